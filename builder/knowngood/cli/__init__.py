@@ -1,0 +1,57 @@
+"""The command line. Each command is the ``command`` of the module that bears its name."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from knowngood.errors import KnowngoodError
+
+# Loaded on demand, so that `pick` and `table` never pay for the builder's imports.
+COMMANDS = (
+    *("run", "plan", "render", "build", "check", "table", "pick", "publish"),
+    *("explain", "import", "merge", "wheel", "doctor", "clean"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = importlib.import_module(f"{__name__}.{module}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="knowngood")
+def cli() -> None:
+    """Find the container of Python, torch, CUDA and mmcv that is proven to work on your hardware."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = cli.main(prog_name="knowngood", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted", err=True)
+        status = 130
+    except KnowngoodError as error:
+        lines = (f"error: {error.message}", error.excerpt, error.fix)
+        click.echo("\n".join(line for line in lines if line), err=True)
+        status = error.exit_code
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except OSError as error:
+        click.echo(f"error: {error}", err=True)
+        status = 3
+    sys.exit(status if isinstance(status, int) else 0)

@@ -1,0 +1,1 @@
+"""The edge that talks to the Docker engine."""

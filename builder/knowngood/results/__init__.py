@@ -1,0 +1,1 @@
+"""Result records, their folder, and the verdicts read from them."""

@@ -1,0 +1,119 @@
+"""A result: one immutable record of what happened. It holds outcomes, never a verdict."""
+
+import uuid
+from datetime import datetime, timezone
+from typing import Literal
+
+from msgspec import Struct, field
+
+from knowngood.model import Level
+
+FORMAT = 1
+
+
+def now() -> str:
+    """UTC with a fixed width, so that times sort as text."""
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+class Image(Struct, frozen=True):
+    tag: str
+    """``knowngood:<cell id>-<start of the content hash>``."""
+    id: str
+    content: str
+    """A hash of the layer digests and the run configuration. Proof belongs to this."""
+    size: int = 0
+    base: str | None = None
+    """The digest of the base image, or its id where it has none."""
+    pushed: str | None = None
+    """``repository@sha256:...``, once a registry holds it."""
+
+
+class Host(Struct, frozen=True):
+    id: str = ""
+    """Tells machines apart without naming them."""
+    gpu: str | None = None
+    sm: str | None = None
+    """The compute capability, as ``8.0``."""
+    gpu_count: int = 0
+    """The GPUs that this test used."""
+    driver: str | None = None
+    nodes: int = 1
+    machines: int = 1
+    """Fewer machines than nodes: the nodes were simulated."""
+
+
+class Settings(Struct, frozen=True):
+    env: dict[str, str] = {}
+    gpu_count: int | None = None
+    timeout: int | None = None
+
+
+class Rank(Struct, frozen=True):
+    rank: int
+    status: Literal["passed", "failed", "skipped", "victim"]
+    """``victim``: it was stopped by another rank's failure."""
+    detail: str = ""
+    seconds: float = 0.0
+
+
+class CheckRun(Struct, frozen=True):
+    name: str
+    revision: str
+    core: bool
+    ranks: list[Rank]
+
+
+class Problem(Struct, frozen=True):
+    """Why a stage or an attempt came to no proper end."""
+
+    status: Literal["failed", "error", "not-run"]
+    reason: str
+    excerpt: str = ""
+
+
+class Attempt(Struct, frozen=True):
+    world_size: int
+    checks: list[CheckRun] = []
+    problem: Problem | None = None
+
+
+class Kernels(Struct, frozen=True):
+    sm: list[str] = []
+    ptx: list[str] = []
+
+
+class Static(Struct, frozen=True):
+    """What the binaries hold. It is never evidence that they work."""
+
+    kernels: dict[str, Kernels] = {}
+    """For ``torch``, ``torchvision`` and ``mmcv``, where they could be read."""
+    mmcv_ops: Literal["cpu", "cuda"] | None = None
+    unresolved: list[str] = []
+    """Shared libraries that are needed and missing, apart from the driver's."""
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    time: str = field(default_factory=now)
+    cell: str
+    inputs: str
+    """``Cell.inputs()``: what ties a record to the spec when no recipe could be made."""
+    recipe: str | None
+    stage: Literal["lock", "build", "smoke", "push"]
+    level: Level | None = None
+    host: Host = Host()
+    image: Image | None = None
+    versions: dict[str, str] = {}
+    """What the lock promises: ``python``, ``cuda``, and the packages that decide which checks apply."""
+    settings: Settings = field(default_factory=Settings)
+    suite: str | None = None
+    """A hash of the suite's source."""
+    static: Static | None = None
+    attempts: list[Attempt] = []
+    """The first try and, after a failure, the one retry."""
+    problem: Problem | None = None
+    seconds: float = 0.0
+    log: str | None = None
+    """Relative to the results folder."""

@@ -1,0 +1,1 @@
+"""The compatibility table and its formats."""

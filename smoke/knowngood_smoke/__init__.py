@@ -1,0 +1,1 @@
+"""The smoke suite that runs inside an image."""
