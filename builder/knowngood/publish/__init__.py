@@ -1,0 +1,1 @@
+"""The verified images in a registry, and the static site that lists them."""
