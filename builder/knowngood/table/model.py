@@ -38,6 +38,8 @@ class Check(Struct, frozen=True, kw_only=True):
     sm: str | None
     core: bool
     required: bool = False
+    user: bool = False
+    """One of the user's own ``[[smoke.check]]``."""
     status: Literal["passed", "failed", "skipped"]
     detail: str | None
 

@@ -1,0 +1,42 @@
+"""``knowngood merge``."""
+
+from pathlib import Path
+
+import click
+
+from knowngood.cli.options import matrix_options, note
+from knowngood.plan import load_plan
+from knowngood.recipes import current_recipe
+from knowngood.results.merge import merge, results_folder
+from knowngood.results.text import counted
+
+
+@click.command("merge")
+@click.argument("folders", nargs=-1, required=True, metavar="DIR...", type=click.Path(path_type=Path))
+@matrix_options
+def command(folders: tuple[Path, ...], file: Path, only: tuple[str, ...]) -> None:
+    """Add other hosts' results, and their logs, to this matrix's.
+
+    Each DIR is a results folder, or a folder that holds one. Any order and any number of repeats give the
+    same table. Nothing is changed or removed.
+    """
+    plan = load_plan(file, only)
+    sources = [results_folder(folder) for folder in folders]
+    ids = frozenset(cell.id for cell in plan.cells)
+    cells: set[str] = set()
+    for source in sources:
+        merged = merge(source, plan.results_dir, ids if only else None)
+        cells |= merged.cells
+        if merged.cells:
+            note(f"{source}: added {counted(merged.added, 'result')}; {merged.present:,} already here")
+        else:
+            note(f"warning: {source} holds no results{' for these cells' if only else ''}")
+    if strangers := cells - ids:
+        note(f"{file} lacks {counted(len(strangers), 'cell')} of these results, such as {min(strangers)}")
+    bare = [cell.id for cell in plan.cells if cell.id in cells and not current_recipe(plan.recipes_dir, cell)]
+    if bare:
+        note(
+            f"{plan.recipes_dir} has no recipe for {counted(len(bare), 'cell')} of these results, such as "
+            f"{bare[0]}. Evidence is stale without one: copy the other host's dockerfiles/, or run "
+            "`knowngood render`."
+        )

@@ -1,0 +1,58 @@
+"""Joining results folders. Records are copied byte for byte under the name that their bytes give them."""
+
+import filecmp
+from pathlib import Path, PurePosixPath
+
+from msgspec import Struct, field
+
+from knowngood.cli.options import note
+from knowngood.errors import InputError
+from knowngood.files import write_atomically
+from knowngood.results.record import Result
+from knowngood.results.store import LOGS, path_of, scan
+from knowngood.results.text import one_line
+
+
+class Merged(Struct):
+    added: int = 0
+    present: int = 0
+    cells: set[str] = field(default_factory=set)
+
+
+def results_folder(given: Path) -> Path:
+    """A results folder, or the folder that holds one."""
+    if not given.is_dir():
+        raise InputError(f"{given} is not a folder", "Name another host's results folder.")
+    return given / "results" if (given / "results").is_dir() else given
+
+
+def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) -> Merged:
+    merged = Merged()
+    for result, data in scan(source, cells):
+        if cells is not None and result.cell not in cells:
+            continue
+        merged.cells.add(result.cell)
+        _copy_log(result, source, results_dir)
+        path = path_of(results_dir, result, data)
+        if path.is_file() and path.read_bytes() == data:
+            merged.present += 1
+        else:
+            write_atomically(path, data)
+            merged.added += 1
+    return merged
+
+
+def _copy_log(result: Result, source: Path, results_dir: Path) -> None:
+    if result.log is None:
+        return
+    parts = PurePosixPath(result.log).parts
+    origin, target = source.joinpath(*parts), results_dir.joinpath(*parts)
+    plain = parts[:1] == (LOGS,) and ".." not in parts and result.log.isprintable()
+    if not plain or not origin.resolve().is_relative_to(source.resolve() / LOGS):
+        note(one_line(f"warning: skipped the log {result.log}: it does not lie under {source / LOGS}"))
+    elif not origin.is_file():
+        return
+    elif not target.exists():
+        write_atomically(target, origin.read_bytes())
+    elif not filecmp.cmp(origin, target, shallow=False):
+        note(one_line(f"warning: skipped {origin}: {target} is another log of that name"))

@@ -1,0 +1,28 @@
+"""Text from logs, specs and other people's tables, made harmless to print."""
+
+import re
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Without escape codes, control characters and marks that reorder text. Lines and tabs are kept."""
+    if text.isprintable():
+        return text
+    return _CONTROLS.sub("", _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def one_line(text: str) -> str:
+    return text if text.isprintable() else " ".join(printable(text).split())
+
+
+def headline(text: str, limit: int = 200) -> str:
+    """The line that says most: the first, or the last of a traceback."""
+    lines = printable(text).strip().splitlines() or [""]
+    line = lines[-1 if lines[0].startswith("Traceback") else 0].strip()
+    return line if len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
