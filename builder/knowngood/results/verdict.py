@@ -10,8 +10,8 @@ from knowngood.results.demands import Demands, Expected
 from knowngood.results.record import Attempt, CheckRun, Problem, Result, Settings
 from knowngood.results.text import counted, headline
 
-CPU_OPS = "mmcv has CPU ops only"
-CPU_BUILD = "torch is built without CUDA"
+CPU_OPS = "its mmcv has CPU ops only"
+CPU_BUILD = "its torch is a CPU build"
 
 
 class Verdict(Struct, frozen=True):
@@ -85,13 +85,11 @@ def of_problem(problem: Problem) -> Verdict:
 def outcome(run: CheckRun, world_size: int) -> Outcome:
     """A check has passed when each rank says so, once."""
     ranks = run.ranks
-    expected = 0
-    for rank in ranks:
-        if rank.status != "passed" or rank.rank != expected:
+    for number, rank in enumerate(ranks):
+        if rank.status != "passed" or rank.rank != number:
             break
-        expected += 1
     else:
-        if expected == world_size > 0:
+        if len(ranks) == world_size > 0:
             return _ALL_PASSED
 
     for status in ("failed", "victim"):

@@ -59,6 +59,8 @@ def _read(source: str) -> tuple[str, bytes]:
 def _download(url: str) -> tuple[str, bytes]:
     import requests
 
+    from knowngood.net import ca_bundle
+
     try:
         parts = urlsplit(url)
     except ValueError as error:
@@ -68,8 +70,9 @@ def _download(url: str) -> tuple[str, bytes]:
         parts = parts._replace(path=f"{site or '/'}{FILE_NAME}")
     name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # No password, no token.
     data = bytearray()
+    verify = str(ca_bundle() or "") or True
     try:
-        with requests.get(urlunsplit(parts), timeout=30, stream=True) as response:
+        with requests.get(urlunsplit(parts), timeout=30, stream=True, verify=verify) as response:
             if not response.ok:
                 blame = (
                     HostError if response.status_code >= 500 or response.status_code == 429 else InputError
@@ -84,6 +87,6 @@ def _download(url: str) -> tuple[str, bytes]:
     except requests.RequestException as error:
         raise HostError(
             f"cannot download {name} ({type(error).__name__})",
-            "Check the address and the network. For a private CA, set REQUESTS_CA_BUNDLE.",
+            "Check the address and the network. For a private CA, set SSL_CERT_FILE.",
         ) from None
     return name, bytes(data)

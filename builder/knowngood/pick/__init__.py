@@ -1,0 +1,1 @@
+"""Choosing one verified image from a table."""
