@@ -1,0 +1,1 @@
+"""The host's side of the smoke tests: what this machine can run, running it, and what came back."""

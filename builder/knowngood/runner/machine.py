@@ -1,0 +1,48 @@
+"""What a machine has to test with."""
+
+import os
+import shutil
+
+import docker
+from msgspec import Struct
+
+from knowngood.engine.client import engine_errors
+from knowngood.engine.leftovers import machine_id
+from knowngood.errors import HostError, NotRunnable
+from knowngood.model import fingerprint
+from knowngood.results.record import Problem
+from knowngood.runner.nvidia import Gpu, find_gpus, visible
+
+
+class Machine(Struct, frozen=True):
+    id: str
+    gpus: tuple[Gpu, ...] = ()
+    """Those that ``CUDA_VISIBLE_DEVICES`` leaves."""
+    driver: str | None = None
+    runtime: bool = True
+    """Whether the engine can hand a GPU to a container."""
+    no_gpu: Problem | None = None
+    """Why ``gpus`` is empty."""
+
+
+def detect(client: docker.DockerClient | None) -> Machine:
+    """With no client, for tests that run outside containers."""
+    identity, runtime = machine_id(), True
+    if client is not None:
+        with engine_errors("describe itself"):
+            info = client.info()
+        # The engine's name and not ours: knowngood may itself be in one of its containers.
+        identity = fingerprint([info.get("ID"), info.get("Name")])[:12]
+        runtime = (
+            "nvidia" in (info.get("Runtimes") or {})
+            or "Docker Desktop" in info.get("OperatingSystem", "")
+            # `--gpus` needs only this hook, with no runtime registered.
+            or shutil.which("nvidia-container-runtime-hook") is not None
+        )
+    try:
+        found, driver = find_gpus()
+    except (NotRunnable, HostError) as error:
+        return Machine(identity, runtime=runtime, no_gpu=Problem(error.status, error.message))
+    gpus = tuple(visible(found, os.environ.get("CUDA_VISIBLE_DEVICES")))
+    hidden = Problem("not-run", "no GPU: CUDA_VISIBLE_DEVICES leaves none of this host's")
+    return Machine(identity, gpus, driver, runtime, None if gpus else hidden)

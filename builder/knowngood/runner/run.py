@@ -1,0 +1,159 @@
+"""A trial from start to record: its GPUs, its nodes, and the one retry."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import docker
+from msgspec import structs
+
+from knowngood.engine import containers, leftovers
+from knowngood.engine.client import image_content, inspect_image
+from knowngood.errors import HostError
+from knowngood.model import SmokeSettings
+from knowngood.results.demands import Demands
+from knowngood.results.record import Attempt, Problem, Result, now
+from knowngood.results.verdict import judge_attempt
+from knowngood.runner import blame, leases
+from knowngood.runner.job import Job, Node, make_job, suite_snapshot
+from knowngood.runner.nvidia import Gpu
+from knowngood.runner.output import Ending, append
+from knowngood.runner.reports import Joined, Report, join, read_report
+from knowngood.runner.sandbox import run_node
+from knowngood.runner.trials import Subject, Trial
+
+Launch = Callable[[Job], Sequence[tuple[Node, Ending]]]
+"""Runs every node of a job, wherever that is."""
+
+PEER_GRACE = 20.0
+"""How long the other nodes may take to end by themselves after one has broken down."""
+
+_NO_P2P = {"NCCL_P2P_DISABLE": "1"}
+_P2P_HANG = Problem(
+    "error",
+    "it hangs on this host's GPU peer-to-peer links, and passes with NCCL_P2P_DISABLE=1",
+    'Turn off ACS or the IOMMU, or set env = { NCCL_P2P_DISABLE = "1" } in [smoke].',
+)
+
+
+def run_trial(
+    client: docker.DockerClient, subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path
+) -> Result:
+    """Tests the image on this engine. ``folder`` holds the matrix file."""
+    leftovers.pause()
+    with contextlib.ExitStack() as held:
+        gpus = trial.candidates[: trial.host.gpu_count] if smoke.share_gpus else ()
+        image, tested = "", subject.image
+
+        def launch(job: Job) -> Sequence[tuple[Node, Ending]]:
+            nonlocal gpus, image, tested
+            if not image:
+                attributes = inspect_image(client, tested.id) if tested else None
+                if tested is None or attributes is None:
+                    raise HostError("its image is not on this engine")
+                image = attributes["Id"]
+                if (content := image_content(attributes)) != tested.content:
+                    tested = structs.replace(tested, content=content, pushed=None)
+            if count := trial.host.gpu_count - len(gpus):
+                gpus = held.enter_context(leases.lease(client, image, trial.candidates, count, 3 * job.limit))
+            return _run_nodes(client, image, job, gpus, log)
+
+        result = conduct(subject, trial, smoke, folder, log, launch)
+    return structs.replace(result, image=tested)
+
+
+def conduct(
+    subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path, launch: Launch
+) -> Result:
+    """All of a trial that does not depend on where its nodes run."""
+    began = time.monotonic()
+    demands = Demands.of(smoke, folder)
+    tries: list[Joined] = []
+    problem = trial.blocked
+
+    def attempt(job: Job, title: str) -> tuple[Joined, str]:
+        append(log, f"== {job.level}: {title}, {now()}\n".encode())
+        joined = join(job, launch(job))
+        if fault := blame.host_fault(joined.attempt, demands.revisions):
+            joined = structs.replace(joined, attempt=structs.replace(joined.attempt, problem=fault))
+        versions = joined.versions if subject.foreign else subject.versions
+        return joined, judge_attempt(joined.attempt, job.level, versions, demands).status
+
+    try:
+        if problem is None:
+            job = make_job(subject, trial, smoke, folder, demands.revisions)
+            for title in ("first try", "retry"):
+                joined, status = attempt(job, title)
+                tries.append(joined)
+                if status != "failed":
+                    break
+            else:
+                if _may_be_p2p(trial, job, joined.attempt):
+                    without = structs.replace(job, env=job.env | _NO_P2P)
+                    problem = _P2P_HANG if attempt(without, "without peer-to-peer")[1] == "passed" else None
+            if smoke.checks and Demands.of(smoke, folder).revisions != demands.revisions:
+                problem = Problem("error", "the files of a [[smoke.check]] changed while it was being tested")
+    except (HostError, OSError) as error:
+        problem = blame.as_problem(error)
+    leftovers.pause()  # What an interruption cut short is no evidence.
+
+    seen = next((each for each in reversed(tries) if each.versions), Joined(Attempt(0)))
+    return Result(
+        cell=subject.cell,
+        inputs=subject.inputs,
+        recipe=subject.recipe,
+        stage="smoke",
+        level=trial.level,
+        host=structs.replace(trial.host, sm=trial.host.sm or seen.sm) if trial.host.gpu else trial.host,
+        image=subject.image,
+        versions=(seen.versions if subject.foreign else None) or subject.versions,
+        settings=demands.settings,
+        suite=suite_snapshot()[0],
+        static=seen.static,
+        attempts=[each.attempt for each in tries],
+        problem=problem,
+        seconds=round(time.monotonic() - began, 3),
+    )
+
+
+def _may_be_p2p(trial: Trial, job: Job, attempt: Attempt) -> bool:
+    return trial.host.gpu_count > 1 and not _NO_P2P.keys() & job.env.keys() and blame.has_hung(attempt)
+
+
+def _run_nodes(
+    client: docker.DockerClient, image: str, job: Job, gpus: Sequence[Gpu], log: Path
+) -> list[tuple[Node, Ending]]:
+    if job.nodes == 1:
+        node = Node(gpus=tuple(gpus))
+        return [(node, run_node(client, image, job, node, log))]
+
+    done: queue.SimpleQueue[tuple[Node, Ending | BaseException]] = queue.SimpleQueue()
+    call_off_at = float("inf")
+
+    def work(node: Node) -> None:
+        try:
+            done.put((node, run_node(client, image, job, node, log, lambda: time.monotonic() > call_off_at)))
+        except BaseException as error:
+            done.put((node, error))
+
+    parts, errors = [], []
+    with containers.private_network(client, job.limit) as network:
+        for rank in range(job.nodes):
+            node = Node(rank, tuple(gpus[rank * job.nproc : (rank + 1) * job.nproc]), network)
+            threading.Thread(target=work, args=[node], daemon=True).start()
+        for _ in range(job.nodes):
+            node, ending = done.get()
+            if isinstance(ending, BaseException):
+                errors.append(ending)
+                call_off_at = 0.0
+                continue
+            parts.append((node, ending))
+            report = read_report(job, node, ending)
+            if not isinstance(report, Report) or report.problem:
+                call_off_at = min(call_off_at, time.monotonic() + PEER_GRACE)
+    if errors:
+        raise errors[0]
+    return parts
