@@ -1,0 +1,34 @@
+"""Every check, and which of them apply where. This imports without torch."""
+
+import hashlib
+from pathlib import Path
+from typing import List, Mapping
+
+from knowngood_smoke import checks  # noqa: F401 (importing them registers them)
+from knowngood_smoke.levels import GPU
+from knowngood_smoke.registry import REGISTERED, Check
+from knowngood_smoke.versions import satisfies
+
+__all__ = ["CHECKS", "Check", "applicable", "suite_hash"]
+
+# In running order. Capabilities come last, so that they cannot harm a core check, and local checks come
+# before the process group exists, since OpenMMLab's code starts to communicate once it sees one.
+CHECKS = tuple(sorted(REGISTERED.values(), key=lambda check: (not check.core, check.distributed)))
+
+
+def applicable(level: str, versions: Mapping[str, str]) -> List[Check]:
+    return [
+        check
+        for check in CHECKS
+        if level in check.levels
+        and all(satisfies(versions, need) for need in check.needs + (() if level in GPU else check.cpu_needs))
+    ]
+
+
+def suite_hash() -> str:
+    root = Path(__file__).parent
+    digest = hashlib.sha256()
+    for path in sorted(root.rglob("*.py")):
+        source = path.read_bytes()
+        digest.update(b"%s\0%d\0%s" % (path.relative_to(root).as_posix().encode(), len(source), source))
+    return digest.hexdigest()

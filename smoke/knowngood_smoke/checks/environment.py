@@ -1,0 +1,43 @@
+"""Is this the environment that was asked for?"""
+
+import importlib
+
+from knowngood_smoke import versions
+from knowngood_smoke.context import Run, require
+from knowngood_smoke.lazy import torch
+from knowngood_smoke.registry import check
+
+
+@check("versions")
+def installed_versions(run: Run) -> None:
+    found = versions.installed(run.versions)
+    found["cuda"] = ".".join((torch.version.cuda or "cpu").split(".")[:2])
+    complaints = []
+    for name, expected in run.versions.items():
+        got = found.get(name)
+        if got is None:
+            complaints.append(f"{name} is not installed, expected {expected}")
+        elif not (f"{got}.".startswith(f"{expected}.") if name == "python" else versions.same(got, expected)):
+            complaints.append(f"{name} is {got}, expected {expected}")
+    require(not complaints, "; ".join(complaints))
+    # Metadata can belong to another copy than the one that Python imports.
+    for name, module in versions.MODULES.items():
+        if name in run.versions:
+            imported = importlib.import_module(module).__version__
+            expected = run.versions[name]
+            require(versions.same(imported, expected), f"{name} imports as {imported}, expected {expected}")
+
+
+@check("numpy-bridge", needs=["numpy"])
+def numpy_bridge(run: Run) -> None:
+    import numpy
+
+    values = [[1, -2, 3], [4, 5, -6]]
+    for dtype in ("float32", "float64", "int64"):
+        array = numpy.array(values, dtype=dtype)
+        tensor = torch.from_numpy(array)
+        run.close(f"from_numpy of {dtype}", tensor.to(run.device), values)
+        back = run.put(values, tensor.dtype).t().cpu().numpy()
+        run.equal(f"numpy() of {dtype}", (str(back.dtype), back.T.tolist()), (dtype, values))
+        array[0, 0] = 7
+        run.equal("a write to the array, seen from its tensor", tensor[0, 0].item(), 7)

@@ -1,0 +1,100 @@
+"""What is installed, read without importing it. The images have neither packaging nor importlib.metadata."""
+
+import os
+import platform
+import re
+import sys
+from typing import Dict, Iterable, Mapping, Optional, Tuple
+
+# The packages that decide which checks apply, and the modules that they install.
+MODULES = {
+    "torch": "torch",
+    "torchvision": "torchvision",
+    "numpy": "numpy",
+    "mmcv": "mmcv",
+    "mmengine": "mmengine",
+    "mmdet": "mmdet",
+    "mmrotate": "mmrotate",
+    "mmsegmentation": "mmseg",
+}
+
+
+def release(version: str) -> Tuple[int, ...]:
+    """The leading numbers without trailing zeros: ``2.0.0rc4`` is ``(2,)``."""
+    match = re.match(r"\d+(\.\d+)*", version)
+    numbers = [int(part) for part in match.group().split(".")] if match else []
+    while numbers and numbers[-1] == 0:
+        numbers.pop()
+    return tuple(numbers)
+
+
+def public(version: str) -> str:
+    """The version without its local label: ``1.12.1+cu102`` is ``1.12.1``."""
+    return str(version).partition("+")[0]
+
+
+def same(one: str, other: str) -> bool:
+    def suffix(version: str) -> str:
+        return re.sub(r"^[\d.]*|[-_.]", "", public(version).lower())
+
+    return release(one) == release(other) and suffix(one) == suffix(other)
+
+
+def satisfies(versions: Mapping[str, str], need: str) -> bool:
+    """Whether ``name`` or ``name>=version`` holds. A pre-release counts as its release."""
+    name, _, minimum = need.partition(">=")
+    return name in versions and release(versions[name]) >= release(minimum)
+
+
+def package_folder(module: str) -> Optional[str]:
+    from importlib.util import find_spec
+
+    spec = find_spec(module)
+    if spec is None or not spec.origin or not spec.origin.endswith("__init__.py"):
+        return None
+    return os.path.dirname(spec.origin)
+
+
+def installed(further: Iterable[str] = ()) -> Dict[str, str]:
+    """``python``, ``cuda``, and those of the usual packages and of ``further`` that are here."""
+    distributions = _distributions()
+    if "mmcv-full" in distributions:
+        distributions["mmcv"] = distributions["mmcv-full"]
+    found = {"python": platform.python_version()}
+    for name in (*MODULES, *further):
+        if name in distributions and name not in ("python", "cuda"):
+            found[name] = distributions[name]
+    source = _read(os.path.join(package_folder("torch") or os.devnull, "version.py"))
+    built = re.search(r"^__version__\b.*?=\s*['\"](.+?)['\"]", source, re.MULTILINE)
+    if built:
+        found.setdefault("torch", public(built.group(1)))
+        cuda = re.search(r"^cuda\b.*?=\s*['\"](\d+\.\d+)", source, re.MULTILINE)
+        found["cuda"] = cuda.group(1) if cuda else "cpu"
+    return found
+
+
+def _distributions() -> Dict[str, str]:
+    found: Dict[str, str] = {}
+    for folder in sys.path:
+        try:
+            entries = sorted(os.listdir(folder or "."))
+        except OSError:
+            continue
+        for entry in entries:
+            if not entry.endswith((".dist-info", ".egg-info", "EGG-INFO")):
+                continue
+            path = os.path.join(folder, entry)
+            text = _read(path + "/METADATA") or _read(path + "/PKG-INFO") or _read(path)
+            name = re.search(r"^Name: *(\S+)", text, re.MULTILINE)
+            version = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
+            if name and version:
+                found.setdefault(re.sub(r"[-_.]+", "-", name.group(1)).lower(), public(version.group(1)))
+    return found
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as stream:
+            return stream.read(4096)
+    except OSError:
+        return ""
