@@ -1,0 +1,74 @@
+"""``knowngood plan``."""
+
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from textwrap import fill
+
+import click
+import msgspec
+
+from knowngood.cli.options import matrix_options, note
+from knowngood.model import Cell
+from knowngood.plan import load_plan
+
+_WIDEST_ALIGNED_ID = 64
+
+
+@click.command("plan")
+@matrix_options
+@click.option("--json", "as_json", is_flag=True, help="Print the cells as JSON.")
+def command(file: Path, only: tuple[str, ...], as_json: bool) -> None:
+    """List the cells, and rule out the impossible ones. Needs no engine or network."""
+    cells = load_plan(file, only).cells
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode({"cells": [*map(_as_json, cells)]})))
+        return
+    click.echo("\n".join(_lines(cells)))
+    impossible = sum(cell.status == "impossible" for cell in cells)
+    noun = "cell" if len(cells) == 1 else "cells"
+    note(f"\n{len(cells):,} {noun}: {len(cells) - impossible:,} possible, {impossible:,} impossible")
+
+
+def _as_json(cell: Cell) -> dict[str, object]:
+    return {
+        "id": cell.id,
+        "python": cell.python,
+        "torch": cell.torch,
+        "torchvision": None if cell.torchvision == "auto" else cell.torchvision,
+        "cuda": cell.cuda,
+        "mmcv": cell.mmcv,
+        "packages": dict(cell.packages),
+        "status": cell.status,
+        "reason": cell.reason,
+        "nearest": cell.nearest,
+        "notes": cell.notes,
+        "mmcv_ops": cell.mmcv_ops,
+        "needs_gpu": cell.needs_gpu,
+    }
+
+
+def _lines(cells: Sequence[Cell]) -> Iterator[str]:
+    """Plain columns: a rich table takes seconds for every thousand rows."""
+    id_width = min(max(len(cell.id) for cell in cells), _WIDEST_ALIGNED_ID)
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    statuses = {"possible": "possible", "impossible": click.style("impossible", fg="red")}
+
+    @cache
+    def detail(text: str) -> str:
+        if not columns:
+            return f"    {text}"
+        wrapped = fill(
+            text, columns, initial_indent="    ", subsequent_indent="      ", break_on_hyphens=False
+        )
+        return click.style(wrapped, dim=True)
+
+    yield click.style(f"{'cell':{id_width}}  torchvision  mmcv ops  status", bold=True)
+    for cell in cells:
+        possible = cell.status == "possible"
+        status = statuses[cell.status] + (", needs a GPU" if cell.needs_gpu and possible else "")
+        ops = cell.mmcv_ops if possible else None
+        yield f"{cell.id:{id_width}}  {cell.torchvision or '-':11}  {ops or '-':8}  {status}"
+        yield from map(detail, cell.notes if possible else (cell.reason, f"nearest: {cell.nearest}"))
