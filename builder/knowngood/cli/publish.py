@@ -1,0 +1,46 @@
+"""``knowngood publish``."""
+
+from pathlib import Path
+
+import click
+
+from knowngood.cli.options import matrix_options, note
+from knowngood.engine.client import connect
+from knowngood.plan import load_plan
+from knowngood.publish.folder import check_folder, replace_site
+from knowngood.publish.images import push_passed
+from knowngood.publish.registry import check_repository
+from knowngood.publish.site import site_files
+from knowngood.results import store
+from knowngood.table.build import build_table
+
+
+@click.command()
+@matrix_options
+@click.option(
+    "--out",
+    required=True,
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="The site's folder. An earlier site in it is replaced; other files stay.",
+)
+@click.option(
+    "--registry", metavar="REPO", help="First push the images that passed, as to ghcr.io/team/images."
+)
+def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) -> None:
+    """Write the table as a static site, and push the verified images."""
+    if registry is not None:
+        check_repository(registry)
+    plan = load_plan(file, only)
+    results = store.load(plan.results_dir, {cell.id for cell in plan.cells})
+    table = build_table(plan, results)
+    files = site_files(plan, table)
+    if registry is not None:
+        # Whatever would stop the site is found before gigabytes are sent.
+        check_folder(out, files)
+        if not any(row.status in ("passed", "cpu-only") for row in table.cells):
+            note("no cell has passed, so there is nothing to push")
+        elif pushes := push_passed(connect(), plan, table, results, registry, note):
+            files = site_files(plan, build_table(plan, [*results, *pushes]))
+    replace_site(out, files)
+    click.echo(out / "index.html")

@@ -1,0 +1,187 @@
+// An opened cell: why it has its verdict, how to get its image, and the evidence.
+
+const BY_DIGEST = /^[\w.:/[\]-]+@sha256:[0-9a-f]{64}$/;
+
+const section = (title, ...body) => h("section", {}, h("h3", {}, title), body);
+const cellLink = (id, state, text = h("code", {}, id)) => h("a", { href: address({ ...state, cell: id }) }, text);
+const gpuName = (run) => run.sm && `${run.gpu ?? "GPU"} (${smName(run.sm)})`;
+
+function cellBody(cell, details, data, state) {
+  const more = { evidence: [], notes: [], level_reasons: {}, kernels: {}, ...details.cells[cell.id] };
+  const checks = details.checkLists[more.checks].map((number) => details.checks[number]);
+  const status = verdict(cell, state);
+  return [
+    headline(cell, more, status, state),
+    cell.status === "failed" && failure(more, state),
+    more.nearest && nearest(more.nearest, details, state),
+    works(status) && image(cell, more, state),
+    versions(cell, more),
+    cell.status !== "impossible" && section("Evidence", evidence(cell, more, data)),
+    more.excerpt && section("Log excerpt", h("pre", { tabindex: 0 }, more.excerpt)),
+    checks.length > 0 && section("Checks", checkGroups(checks)),
+    kernels(more.kernels),
+    recipe(cell, more),
+  ];
+}
+
+function headline(cell, more, status, { gpu, level }) {
+  const scope = [gpu && `on ${smName(gpu)}`, level && `at ${level}`].filter(Boolean).join(" ");
+  const remarks = [more.reason ?? STATUSES[cell.status][1], ...more.notes];
+  return h(
+    "div",
+    { class: "headline" },
+    h(
+      "p",
+      { class: "pills" },
+      scope && pill(status, `${label(status)} ${scope}`),
+      pill(cell.status, label(cell.status) + (scope && " overall")),
+    ),
+    remarks.map((text) => h("p", {}, text)),
+    cell.cpuOps && h("p", { class: "notice" }, "This image's mmcv has CPU ops only. It cannot pass a GPU level."),
+  );
+}
+
+function failure({ cause, neighbours }, state) {
+  const change = ({ id, name, old, new: next }) => {
+    const text = old && next ? `${name} ${old} → ${next}` : next ? `add ${name} ${next}` : `leave out ${name}`;
+    return h("li", {}, cellLink(id, state, h("b", {}, text)), h("small", {}, h("code", {}, id)));
+  };
+  return h(
+    "div",
+    { class: "failure", "data-status": "failed" },
+    cause && section(`Cause (${cause.blame})`, h("p", {}, cause.cause), h("p", {}, h("b", {}, "Fix: "), cause.fix)),
+    section(
+      "One change away",
+      neighbours.length
+        ? [h("p", {}, "This passes where the cell fails:"), h("ul", {}, neighbours.map(change))]
+        : h("p", {}, "No cell that passes differs from this one by a single version."),
+    ),
+  );
+}
+
+function nearest(id, details, state) {
+  const listed = Object.hasOwn(details.cells, id);
+  return section("Nearest possible cell", h("p", {}, listed ? cellLink(id, state) : h("code", {}, id)));
+}
+
+function image(cell, more, { gpu, level }) {
+  // Hosts may have tested different builds of one recipe: offer the one that this verdict is about.
+  const inScope = (run) => (level ? run.level === level : true) && (!gpu || run.sm === gpu || !isGpuLevel(level || "gpu"));
+  const proven = more.evidence.filter((run) => run.status === "passed" && inScope(run)).map((run) => run.image);
+  const reference = proven.includes(more.image) ? more.image : proven.at(-1);
+  if (BY_DIGEST.test(reference)) return section("Pull the image that passed", command(`docker pull ${reference}`));
+  return section(
+    "Image",
+    h("p", {}, "It is in no registry. To build and test it from the matrix file:"),
+    command(`knowngood run --only ${cell.id}`),
+  );
+}
+
+function command(text) {
+  const code = h("code", {}, text);
+  const copy = async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch {
+      // Plain HTTP has no clipboard interface.
+      getSelection().selectAllChildren(code);
+      button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  };
+  const button = h("button", { type: "button", "aria-live": "polite", click: copy }, "Copy");
+  return h("div", { class: "command" }, code, button);
+}
+
+function versions(cell, more) {
+  const size = more.size >= 1e9 ? `${(more.size / 1e9).toFixed(1)} GB` : `${Math.ceil(more.size / 1e6)} MB`;
+  const pairs = [
+    ["Python", cell.python],
+    ["torch", cell.torch],
+    ["torchvision", more.torchvision],
+    ["CUDA", cell.cuda],
+    ["mmcv", cell.mmcv],
+    ...Object.entries(cell.packages),
+    ["Size", more.size && size],
+  ];
+  const pair = ([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  return h("dl", { class: "versions" }, pairs.map(pair));
+}
+
+function evidence(cell, more, data) {
+  const item = (level, status, facts, why) =>
+    h("li", {}, pill(status), h("div", {}, h("b", {}, level), [facts, why].map((text) => text && h("small", {}, text))));
+  const facts = (run) =>
+    [
+      run.sm && `${run.gpu_count} × ${gpuName(run)}`,
+      run.driver && `driver ${run.driver}`,
+      run.simulated ? "nodes simulated on one machine" : run.hosts > 1 && `${run.hosts} machines`,
+      ...Object.entries(run.settings?.env ?? {}).map(([name, value]) => `${name}=${value}`),
+      `${run.time.slice(0, 16).replace("T", " ")} UTC`,
+    ].filter(Boolean);
+  const level = (name) => {
+    const runs = more.evidence.filter((run) => run.level === name);
+    const status = cell.levels[name];
+    const unexplained = status && !runs.some((run) => run.status === status);
+    return [
+      unexplained && item(name, status, null, more.level_reasons[name]),
+      runs.map((run) => item(name, run.status, facts(run).join(" · "), run.reason)),
+    ];
+  };
+  return h("ul", { class: "evidence" }, data.levels.map(level));
+}
+
+function checkGroups(checks) {
+  const groups = new Map();
+  for (const check of checks) {
+    const name = check.level + (check.sm ? ` on ${smName(check.sm)}` : "");
+    groups.set(name, [...(groups.get(name) ?? []), check]);
+  }
+  const counts = (check) => check.core || check.required;
+  const rank = (check) => (check.status === "passed" ? 2 : counts(check) ? 0 : 1);
+  const line = (check) =>
+    h(
+      "li",
+      {},
+      check.status === "skipped" ? pill("not-run", "Skipped") : pill(check.status),
+      h(
+        "div",
+        {},
+        h("code", {}, check.name),
+        !check.core && h("em", {}, check.required ? " required" : " capability, not required"),
+        check.detail && h("small", {}, check.detail),
+      ),
+    );
+  return [...groups].map(([name, members]) => {
+    const sums = ["passed", "failed", "skipped"].flatMap((status) => {
+      const count = members.filter((check) => check.status === status).length;
+      return count ? `${count} ${status}` : [];
+    });
+    members.sort((a, b) => rank(a) - rank(b));
+    const fault = members.filter((check) => rank(check) === 0).map((check) => check.name);
+    return h(
+      "details",
+      {},
+      h("summary", {}, h("b", {}, name), " ", sums.join(", "), fault.length > 0 && h("small", {}, fault.join(", "))),
+      h("ul", { class: "evidence" }, members.map(line)),
+    );
+  });
+}
+
+function kernels(byPackage) {
+  const line = ([name, { sm = [], ptx = [] }]) => {
+    const code = [...sm.map(smName), ...ptx.map((each) => `PTX ${each}`)];
+    return h("p", {}, h("b", {}, name), " ", code.join(", ") || "none");
+  };
+  const lines = Object.entries(byPackage).map(line);
+  return lines.length > 0 && section("Kernels", h("small", {}, "Read from the binaries. This is not a test."), lines);
+}
+
+function recipe(cell, { files, recipe: hash }) {
+  const link = (name) => h("li", {}, h("a", { href: ["cells", cell.id, name].map(encodeURIComponent).join("/") }, name));
+  return (
+    (hash || files.length > 0) &&
+    section("Recipe", h("ul", { class: "files" }, files.map(link)), hash && h("small", {}, "Hash ", h("code", {}, hash)))
+  );
+}

@@ -1,0 +1,33 @@
+"""The status badge: how many of the possible cells have which verdict."""
+
+from collections import Counter
+
+from knowngood.model import Status
+from knowngood.publish.templates import render
+from knowngood.table.model import Table
+
+_GREY = "#5f6773"
+# The first status that any cell has gives the colour, so green means that every cell passed.
+_COLOURS: dict[Status, str] = {
+    "failed": "#c0322b",
+    "flaky": "#96600a",
+    "error": "#96600a",
+    "stale": _GREY,
+    "not-run": _GREY,
+    "cpu-only": "#2563b8",
+    "passed": "#1a7f45",
+}
+_WORDS = {"cpu-only": "CPU only", "not-run": "not run"}
+_PIXELS_PER_CHARACTER = 6.2
+
+
+def render_badge(table: Table) -> str:
+    counts = Counter(row.status for row in table.cells)
+    present = [status for status in _COLOURS if counts[status]]
+    message = ", ".join(f"{counts[s]} {_WORDS.get(s, s)}" for s in reversed(present)) or "no possible cell"
+    return render(
+        "badge.svg",
+        message=message,
+        colour=_COLOURS[present[0]] if present else _GREY,
+        width=round(len(message) * _PIXELS_PER_CHARACTER),
+    )

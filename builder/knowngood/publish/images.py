@@ -1,0 +1,65 @@
+"""Pushes the images that passed, and records where they went."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import docker
+from msgspec.structs import replace
+
+from knowngood.model import Plan
+from knowngood.publish.registry import ImageGone, push_image
+from knowngood.results import store
+from knowngood.results.record import Result
+from knowngood.table.model import Row, Table
+
+
+def proven_contents(row: Row) -> dict[str, bool]:
+    """Each content of the cell that passed, and whether it is the one that the table names for the cell."""
+    if row.status not in ("passed", "cpu-only"):
+        return {}
+    return {e.content: e.image == row.image for e in row.evidence if e.status == "passed" and e.content}
+
+
+def push_passed(
+    client: docker.DockerClient,
+    plan: Plan,
+    table: Table,
+    results: Sequence[Result],
+    repository: str,
+    note: Callable[[str], None],
+) -> list[Result]:
+    """Returns the new records. Each is saved as soon as its push is checked, so a repeat goes on from it."""
+    history: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in sorted(results, key=lambda result: result.time):
+        if result.image:
+            history[result.cell, result.image.content].append(result)
+
+    records = []
+    for row in table.cells:
+        for content, is_main in proven_contents(row).items():
+            past = history[row.id, content]
+            tested = next(r for r in reversed(past) if r.stage == "smoke" and r.recipe == row.recipe)
+            assert tested.image
+            pushes = [r.image.pushed for r in past if r.image and r.image.pushed]
+            known = pushes[-1] if pushes else None
+            note(f"{row.id}: checking {repository}")
+            try:
+                image = push_image(
+                    client, replace(tested.image, pushed=known), repository, row.id, verified=is_main
+                )
+            except ImageGone as gone:
+                note(f"{row.id}: not pushed: {gone.message}. `knowngood run --only {row.id}` makes it again.")
+                continue
+            note(f"{row.id}: {image.pushed}")
+            if image.pushed != known or not any(r.stage == "push" for r in past):
+                record = Result(
+                    cell=row.id,
+                    inputs=tested.inputs,
+                    recipe=tested.recipe,
+                    stage="push",
+                    image=image,
+                    versions=tested.versions,
+                )
+                store.save(plan.results_dir, record)
+                records.append(record)
+    return records

@@ -1,0 +1,59 @@
+"""The files of the static site."""
+
+from typing import Any
+
+import msgspec
+
+from knowngood.errors import InputError
+from knowngood.model import Cell, Plan
+from knowngood.publish import sbom
+from knowngood.publish.badge import render_badge
+from knowngood.publish.page import render_index
+from knowngood.publish.patterns import URL_LOGIN
+from knowngood.publish.redact import redact
+from knowngood.recipes import read_files, read_lock, recipe_hash
+from knowngood.table.formats import to_csv, to_json, to_markdown
+from knowngood.table.model import Table
+
+
+def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
+    """Every file by its path in the site. The same table and recipes give the same bytes."""
+    table = redact(table, plan)
+    cells = {cell.id: _cell_files(plan, cell) for cell in plan.cells if cell.status == "possible"}
+    texts = {
+        "index.html": render_index(table, {cell: sorted(files) for cell, files in cells.items()}),
+        "table.json": to_json(table),
+        "table.md": to_markdown(table),
+        "table.csv": to_csv(table),
+        "badge.svg": render_badge(table),
+        # Keeps GitHub Pages from reading log text as a Jekyll template.
+        ".nojekyll": "",
+    }
+    return {
+        **{name: text.encode() for name, text in texts.items()},
+        "table.schema.json": _json(table_schema()),
+        **{f"cells/{cell}/{name}": data for cell, files in cells.items() for name, data in files.items()},
+    }
+
+
+def table_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Table)}
+
+
+def _cell_files(plan: Plan, cell: Cell) -> dict[str, bytes]:
+    lock = read_lock(plan.recipes_dir, cell)
+    if lock is None:
+        return {}
+    files = read_files(plan.recipes_dir / cell.id)
+    for name, data in files.items():
+        # A recipe is identified by its bytes, so it cannot be cleaned as a log is.
+        if b"@" in data and URL_LOGIN.search(data.decode(errors="replace")):
+            raise InputError(
+                f"{plan.recipes_dir / cell.id / name} holds a URL with a login, and is not published",
+                "Take the login out. One under [indexes] reaches the build as a secret.",
+            )
+    return {**files, sbom.FILE_NAME: _json(sbom.make_sbom(cell, lock, recipe_hash(files)))}
+
+
+def _json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
