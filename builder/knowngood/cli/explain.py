@@ -1,0 +1,104 @@
+"""``knowngood explain``."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+from click.core import ParameterSource
+
+from knowngood.cli.options import matrix_options, note
+from knowngood.errors import InputError
+from knowngood.explain import Diagnosis
+from knowngood.explain.first_error import Weight
+from knowngood.explain.source import Source
+
+if TYPE_CHECKING:
+    from knowngood.explain.images import Suggestion
+
+_BLAME = {"environment": "the environment", "code": "your code, config or data", "host": "the host"}
+
+
+@click.command("explain")
+@click.argument("log", metavar="LOG")
+@matrix_options
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+def command(log: str, file: Path, only: tuple[str, ...], as_json: bool) -> None:
+    """Name the cause of a failure from its log, and the fix. LOG may be - for standard input.
+
+    With a matrix file and its results at hand, also name the nearest verified image.
+    """
+    source = Source(log)
+    diagnosis = source.diagnose()
+    image = _nearest_image(file, only, diagnosis, source)
+    if as_json:
+        keys = ("cause", "blame", "line", "line_number", "fix", "source")
+        answer = {
+            "findings": [{key: getattr(finding, key) for key in keys} for finding in diagnosis.findings],
+            "first_error": diagnosis.first_error and diagnosis.first_error.line,
+            "image": image,
+        }
+        click.echo(msgspec.json.format(msgspec.json.encode(answer)))
+    else:
+        click.echo("\n".join(_text(diagnosis, image)))
+
+
+def _nearest_image(
+    file: Path, only: tuple[str, ...], diagnosis: Diagnosis, source: Source
+) -> "Suggestion | None":
+    """Another image cures only a fault of the environment."""
+    named = click.get_current_context().get_parameter_source("file") is ParameterSource.COMMANDLINE
+    if named and not file.is_file():
+        raise InputError(f"there is no matrix file {file}")
+    if not diagnosis.findings or diagnosis.findings[0].blame != "environment":
+        return None
+    if not (file.is_file() and (file.parent / "results").is_dir()):
+        return None
+    from knowngood.explain.images import suggest
+    from knowngood.reports.environment import read_environment
+
+    try:
+        image = suggest(file, only, diagnosis.findings[0], read_environment(source.kept()))
+    except InputError as error:
+        note(f"No image is suggested: {error.message}")
+        return None
+    if image is None:
+        note(f"No verified image of {file} avoids this. `knowngood import` makes a matrix to find one.")
+    return image
+
+
+def _text(diagnosis: Diagnosis, image: "Suggestion | None") -> Iterator[str]:
+    findings, error = diagnosis.findings, diagnosis.first_error
+    for index, finding in enumerate(findings):
+        yield f"\nAlso: {finding.cause}" if index else finding.cause
+        yield _field("blame", _BLAME[finding.blame])
+        yield f"  {f'line {finding.line_number}:':<7} {finding.line}"
+        yield _field("fix", finding.fix)
+        yield _field("source", finding.source)
+        if image and not index:
+            yield _field("image", image.image)
+            yield _field("", image.note)
+    if error is None:
+        if not findings:
+            yield "No error found in this log."
+    elif not findings:
+        yield "The cause is not one that knowngood knows."
+        if error.weight is Weight.SYMPTOM:
+            yield "This error usually follows another: look earlier, and in the other ranks' logs."
+        yield f"The first error is on line {error.line_number}:\n  {error.line}"
+    elif error.weight is Weight.RAISED and error.line_number < min(each.line_number for each in findings) - 3:
+        yield f"\nAn earlier error, on line {error.line_number}, has no known cause:\n  {error.line}"
+
+
+def _field(name: str, text: str) -> str:
+    first = f"  {name + ':' if name else '':<7} "
+    return textwrap.fill(
+        text,
+        100,
+        initial_indent=first,
+        subsequent_indent=" " * 10,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

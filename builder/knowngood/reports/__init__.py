@@ -1,0 +1,1 @@
+"""From a pasted environment report to a matrix."""

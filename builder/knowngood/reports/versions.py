@@ -1,0 +1,126 @@
+"""Find the versions of Python and of packages in a report, whichever tool printed it."""
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+
+from msgspec import Struct
+from packaging.version import InvalidVersion, Version
+
+_SPELLINGS = {
+    "python": "python",
+    "torch": "pytorch|torch",
+    "mmcv": "mmcv[-_]full|mmcv[-_]lite|mmcv",
+    "mmdet": "mmdetection|mmdet",
+    "mmdet3d": "mmdetection3d|mmdet3d",
+    "mmsegmentation": "mmsegmentation|mmseg",
+    "mmcls": "mmclassification|mmcls",
+    "mmtrack": "mmtracking|mmtrack",
+    **{
+        name: name
+        for name in (
+            *("torchvision", "torchaudio", "mmengine", "mmrotate", "mmpose", "mmpretrain", "mmocr", "mmyolo"),
+            *("mmaction2", "numpy", "pillow", "protobuf", "setuptools", "yapf"),
+        )
+    },
+}
+_NAME = "|".join(f"(?P<{name}>{spellings})" for name, spellings in _SPELLINGS.items())
+_VERSION = (
+    r"v?(?P<version>\d{1,4}(?:\.\d{1,4}){1,3}(?:(?:a|b|rc)\d{1,3})?(?:\.?post\d{1,4})?(?:\.?dev\d{1,8})?)"
+    r"(?:(?:\+|%2b)(?P<label>[a-z0-9]{0,20}))?(?![0-9a-z]|\.[0-9x])"
+)
+_MENTION = re.compile(
+    rf"(?<![\w.-])(?:{_NAME})"
+    r"(?P<joint>(?:[ _]version|\.__version__)?(?:\[\w{1,20}\])?['\"*`]{0,3}"
+    r"(?:\s{0,4}(?:={1,3}|[:,|\uff1a]|is\b)[\s'\"*`]{0,60}|[ \t]{1,120}(?:\|[ \t]{1,60}|\()?|-|\s{0,2})"
+    rf"){_VERSION}",
+    re.IGNORECASE | re.ASCII,
+)
+_LINE_START = re.compile(r"(?:^|[\r\n]|\[(?:pip3?|conda|uv)\]|::)[ \t>|*`'\"-]*$")
+_REPORT_KEYS = re.compile(r"Python|PyTorch|TorchVision|MM[A-Z]\w+")
+_NOT_INSTALLED_BEFORE = re.compile(
+    r"\b(?:in|from|since|before|after|until|than|to|requires?|requirement|needs?|for|on|try|tried|recommends?"
+    r"|recommended|supports?|uninstalled|uninstalling|installation:|please (?:install|use))\s+\W?$",
+    re.IGNORECASE,
+)
+_NOT_INSTALLED_AFTER = re.compile(r"\W? (?:or|and) (?:later|newer|higher|above|earlier|older|below)| onwards")
+
+
+class Trust(IntEnum):
+    REPORT = 0
+    """Printed by the running program."""
+    LISTING = 1
+    PROSE = 2
+
+
+class Mention(Struct, frozen=True):
+    name: str
+    spelling: str
+    version: str
+    label: str
+    """What follows the ``+``."""
+    rest: str
+    """The start of what follows it on its line: conda's build string."""
+    trust: Trust
+
+
+def installed(text: str) -> tuple[dict[str, list[Mention]], list[str]]:
+    """For each package, the mentions of its version, most trusted first; and what was left undecided."""
+    by_name: dict[str, list[Mention]] = {}
+    for mention in _mentions(text):
+        by_name.setdefault(mention.name, []).append(mention)
+    chosen, doubts = {}, []
+    for name, mentions in by_name.items():
+        mentions.sort(key=lambda each: (each.trust, each.spelling not in ("mmcv-full", "mmcv_full")))
+        best = mentions[0]
+        peers = [each for each in mentions if each.trust == best.trust]
+        best = next((each for each in peers if each.version.startswith(f"{best.version}.")), best)
+        others = {each.version for each in peers if not f"{best.version}.".startswith(f"{each.version}.")}
+        if others:
+            listed = ", ".join([best.version, *sorted(others)[:4]])
+            outcome = "none is taken" if best.trust is Trust.PROSE else f"{best.version} is taken"
+            doubts.append(f"The report names more than one {name} ({listed}); {outcome}.")
+        if not others or best.trust is not Trust.PROSE:
+            chosen[name] = [each for each in mentions if each.version == best.version]
+    return chosen, doubts
+
+
+def _mentions(text: str) -> Iterator[Mention]:
+    for match in _MENTION.finditer(text):
+        name = next(name for name in _SPELLINGS if match[name])
+        trust = _trust(text, match, name)
+        try:
+            version = Version(match["version"])
+        except InvalidVersion:
+            continue
+        cut_short = trust is Trust.REPORT and len(version.release) < 3 and text[match.end() :] in ("", ".")
+        if trust is None or cut_short or (name == "python" and version.major not in (2, 3)):
+            continue
+        rest = re.split(r"[\r\n]", text[match.end() : match.end() + 80])[0]
+        yield Mention(name, match[name].lower(), str(version), (match["label"] or "").lower(), rest, trust)
+
+
+def _trust(text: str, match: re.Match[str], name: str) -> Trust | None:
+    """``None`` for a version that is spoken of but is not said to be installed."""
+    before = text[max(match.start() - 60, 0) : match.start()]
+    after = text[match.end() : match.end() + 40]
+    joint = match["joint"]
+    if "," in joint and not re.search("['\"]", joint):
+        return None
+    if joint == "-":
+        # A wheel's file name, in a requirement or in pip's summary of what it installed.
+        line = text[max(match.start() - 2000, 0) : match.start()].rpartition("\n")[2]
+        if "Successfully installed" in line or re.search(rf"(?i)^\W*{name}\S* @ \S*$", line):
+            return Trust.LISTING
+        return None
+    if before.endswith(("/", "\\", "to build ")) or re.search(r"(?:^|\n)[ \t]*#[ \t]*$", before):
+        return None
+    if _REPORT_KEYS.fullmatch(match[name]) and re.search(r"[:,]|\s\s\s", joint):
+        return Trust.REPORT
+    if after.startswith(" is used but incompatible"):
+        return Trust.LISTING
+    if _NOT_INSTALLED_AFTER.match(after) or (match["label"] == "" and not name.startswith("mm")):
+        return None
+    if _LINE_START.search(before) and not re.match(r",? [a-z]+ [a-z]+\b(?![-_])", after):
+        return Trust.LISTING
+    return None if _NOT_INSTALLED_BEFORE.search(before) else Trust.PROSE
