@@ -23,7 +23,7 @@ def run_command(choice: Choice, want: Want) -> list[str]:
     if is_gpu_level(proof.level) or want.sms:
         counts = settings and settings.gpu_count and proof.level == "multi-gpu"
         words += ["--gpus", str(proof.gpu_count) if counts else "all", "--ulimit", "memlock=-1"]
-    words += ["--shm-size", "2g"]
+    words += ["--shm-size", "8g"]
     for name, value in sorted(settings.env.items()) if settings else ():
         words += ["-e", f"{name}={value}"]
     return [*words, choice.image]

@@ -78,9 +78,7 @@ def _of_cell(before: Row, after: Row) -> list[Change]:
         return Change(kind, after.id, None, None, None, before.status, after.status, after.reason)
 
     then, now = _states(before), _states(after)
-    no_image = after.status in _BAD and not any(
-        status in ("failed", "flaky") for status in after.levels.values()
-    )
+    no_image = after.status in ("failed", "impossible") and after.image is None
     if no_image and (before.status in _GOOD or any(was == "passed" for was, _ in then.values())):
         return [whole("regression")]
     changes = []

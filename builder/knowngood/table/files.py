@@ -26,6 +26,8 @@ def read_table(path_or_url: str | Path) -> Table:
     source = str(path_or_url)
     if re.match("https?://", source, re.IGNORECASE):
         name, data = _download(source)
+        if data.lstrip()[:9].lower() == b"<!doctype" and not name.endswith(".json"):
+            name, data = _download(re.sub(r"(?=[?#]|$)", "/", source, count=1))
     else:
         name, data = _read(source)
     try:

@@ -30,6 +30,8 @@ def print_table(table: Table, format: str = "text", folder: Path = Path()) -> No
         colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         width = shutil.get_terminal_size().columns if terminal else None
         encoding = sys.stdout.encoding or "utf-8"
+        if folder.is_relative_to(Path.cwd()):
+            folder = folder.relative_to(Path.cwd())
         text = to_text(table, width=width, colour=colour, folder=folder)
         click.echo(text.encode(encoding, "replace").decode(encoding), nl=False, color=True)
     elif format == "html":

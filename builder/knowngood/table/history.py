@@ -96,7 +96,7 @@ class History:
         counted = []
         for hosts in kinds.values():
             counted += self._of_kind(hosts.values())
-        return counted
+        return [judged for judged in counted if not _is_overtaken(judged, counted)]
 
     def _of_kind(self, hosts: Iterable[Sequence[Result]]) -> list[Judged]:
         """Each host's newest verdict or, if no host has one, the best account of why not."""
@@ -154,6 +154,18 @@ class History:
 def no_gpu_pass(cell: Cell) -> str | None:
     """Why no GPU level can pass, whatever the host."""
     return CPU_BUILD if cell.cuda == "cpu" else CPU_OPS if cell.mmcv_ops == "cpu" else None
+
+
+def _is_overtaken(judged: Judged, counted: list[Judged]) -> bool:
+    """A host that could not see its GPUs left a record of no kind, which no later test would replace."""
+    result = judged.result
+    if result.host.sm or not is_gpu_level(result.level or "") or judged.verdict.status in DECISIVE:
+        return False
+    return any(
+        other.verdict.status in DECISIVE or other.result.time > result.time
+        for other in counted
+        if other.result.level == result.level and other.result.host.sm
+    )
 
 
 def _age(result: Result) -> tuple[str, bool, str]:

@@ -10,7 +10,9 @@ from knowngood.table.summary import SIMULATED, TROUBLE, Notes, check_columns, is
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # Markup anywhere; what makes a bare link or a mention; and what opens a block at the start of a line.
-_MARKUP = re.compile(r"[<>&\\`*_\[\]|~$#@!]|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)", re.IGNORECASE)
+_MARKUP = re.compile(
+    r"[<>&\\`*\[\]|~$#@]|(?<![a-z0-9])_|_(?![a-z0-9])|:(?=//)|(?<=www)\.|^[-+=]", re.IGNORECASE
+)
 
 
 def to_markdown(table: Table) -> str:
@@ -41,7 +43,8 @@ def to_markdown(table: Table) -> str:
 
 
 def escape(text: str) -> str:
-    return _MARKUP.sub(lambda match: _ENTITIES.get(match[0]) or f"\\{match[0]}", one_line(text).strip())
+    text = _MARKUP.sub(lambda match: _ENTITIES.get(match[0]) or f"\\{match[0]}", one_line(text).strip())
+    return re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", text)
 
 
 def grid(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
@@ -56,4 +59,5 @@ def _trouble(row: Row) -> Iterator[str]:
         fence = "`" * max(3, 1 + max(map(len, re.findall("`+", excerpt)), default=0))
         yield f"{fence}text\n{excerpt}\n{fence}"
     if row.cause:
-        yield f"Cause ({row.cause.blame}): {escape(row.cause.cause)} Fix: {escape(row.cause.fix)}"
+        cause, fix = escape(row.cause.cause.rstrip(".")), escape(row.cause.fix)
+        yield f"Cause ({row.cause.blame}): {cause}. Fix: {fix}"

@@ -92,7 +92,8 @@ def _remarks(row: Row) -> Iterable[str]:
         status, reason = row.levels.get(level), row.level_reasons.get(level)
         on_gpus = [item for item in row.evidence if item.level == level and item.sm]
         for item in on_gpus:
-            why = f": {item.reason}" if item.reason else ""
+            shown = item.status in TROUBLE and (row.reason or "").endswith(item.reason or "")
+            why = f": {item.reason}" if item.reason and not shown else ""
             shared[f"{item.status} on {gpu_name(item.gpu, item.sm)}{why}"].append(level)
         if reason and not on_gpus and not (status in TROUBLE and (row.reason or "").endswith(reason)):
             shared[reason].append(level)
@@ -103,7 +104,8 @@ def _remarks(row: Row) -> Iterable[str]:
         yield row.reason
     for text, levels in shared.items():
         yield f"{_named(levels)}: {text}"
-    yield from row.notes
+    # How mmcv is to be built belongs to the plan's output.
+    yield from (note for note in row.notes if not note.startswith("mmcv: "))
 
 
 def _named(levels: list[Level]) -> str:

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import groupby
 from pathlib import Path
 
 import click
@@ -54,11 +54,20 @@ def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) 
             one_line(row.id),
             row.status,
             *(_status(row, level) for level in headers),
-            ",".join(map(str, notes.of(row))),
+            _ranges(notes.of(row)),
         ]
         for row in rows
     ]
     yield from _grid(list(zip(*header, strict=True)), body, width, paint)
+
+
+def _ranges(numbers: list[int]) -> str:
+    """As ``1,3-5``."""
+    runs = (list(run) for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
+    return ",".join(
+        f"{run[0][1]}-{run[-1][1]}" if len(run) > 2 else ",".join(str(number) for _, number in run)
+        for run in runs
+    )
 
 
 def _status(row: Row, level: Level) -> str:
@@ -127,7 +136,9 @@ def _grid(
         if len(first) > widths[0]:
             yield first
             first = ""
-        parts = (style(text) + " " * (size - len(text)) for text, size in zip_longest(fields, widths[1:]))
+        parts = (
+            style(text) + " " * (size - len(text)) for text, size in zip(fields, widths[1:], strict=True)
+        )
         yield (" " * gap).join([first.ljust(widths[0]), *parts]).rstrip()
 
 

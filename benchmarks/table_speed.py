@@ -1,0 +1,151 @@
+"""How long ``table`` and ``pick`` take over 10,000 results, through the real command.
+
+The results are made up: 500 cells, each built, pushed, and tested at every level on two hosts with four
+GPUs. Almost none is superseded, which is the costly case, and one cell in twenty has failed.
+"""
+
+import itertools
+import json
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from knowngood.model import LEVELS, Cell, Plan, is_gpu_level
+from knowngood.plan import load_plan
+from knowngood.recipes import current_recipe
+from knowngood.results import store
+from knowngood.results.demands import Demands
+from knowngood.results.record import Attempt, CheckRun, Host, Image, Kernels, Rank, Result, Static
+
+RESULTS = 10_000
+RUNS = 5
+MATRIX = f"""
+[[matrix]]
+python = ["3.8", "3.9", "3.10", "3.11"]
+torch = ["2.0.1", "2.1.0", "2.1.1", "2.1.2", "2.2.2"]
+cuda = "11.8"
+mmcv = "2.1.0"
+packages = {{ einops = {json.dumps([f"0.{minor}.0" for minor in range(25)])} }}
+"""
+GPUS = {
+    "a": [("Tesla V100", "7.0"), ("Tesla T4", "7.5")],
+    "b": [("NVIDIA A100", "8.0"), ("NVIDIA H100", "9.0")],
+}
+COMMANDS = {
+    "table_text": ["table"],
+    "table_json": ["table", "--format", "json"],
+    "pick": ["pick", "--torch", ">=2.0", "--mmcv", "2.*", "--gpu", "A100", "--level", "multi-gpu"],
+}
+TRACEBACK = "Traceback (most recent call last):\n{}RuntimeError: CUDA error: an illegal memory access at {}"
+
+
+def measure() -> dict[str, float]:
+    """Median seconds of wall time for each command, and of CPU time under ``NAME_cpu``."""
+    figures = {}
+    with tempfile.TemporaryDirectory() as folder:
+        fill(Path(folder))
+        for name, arguments in COMMANDS.items():
+            walls, cpus = zip(*(_time(arguments, folder) for _ in range(RUNS)), strict=True)
+            figures[name] = round(statistics.median(walls), 3)
+            figures[f"{name}_cpu"] = round(statistics.median(cpus), 3)
+    return figures
+
+
+def fill(folder: Path) -> None:
+    (folder / "matrix.toml").write_text(MATRIX)
+    plan = load_plan(folder / "matrix.toml")
+    demands = Demands.of(plan.smoke, folder)
+    dice = random.Random(0)
+    count = 0
+    for number, cell in enumerate(plan.cells):
+        for result in itertools.islice(_results(plan, cell, demands, dice, number % 20 == 0), 20):
+            data = msgspec.json.encode(result)
+            path = store.path_of(plan.results_dir, result, data)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+            count += 1
+    if count != RESULTS or any(cell.status != "possible" for cell in plan.cells):
+        raise RuntimeError(f"the matrix no longer gives {RESULTS} results of possible cells")
+
+
+def _results(plan: Plan, cell: Cell, demands: Demands, dice: random.Random, fails: bool) -> Iterator[Result]:
+    recipe = plan.recipes_dir / cell.id
+    recipe.mkdir(parents=True)
+    pins = [
+        {"name": f"package-{n}", "sha256": dice.randbytes(32).hex(), "file": "x" * 150} for n in range(90)
+    ]
+    (recipe / "lock.json").write_text(json.dumps({"format": 1, "inputs": cell.inputs(), "pins": pins}))
+    (recipe / "Dockerfile").write_text("# a line of a Dockerfile\n" * 200)
+    (recipe / "requirements.txt").write_text(json.dumps(pins[:40]))
+
+    content = dice.randbytes(32).hex()
+    image = Image(f"knowngood:{cell.id}-{content[:12]}", f"sha256:{content}", content, 6 << 30, content)
+    named = {"python": f"{cell.python}.9", "cuda": cell.cuda, "torch": cell.torch, "mmcv": cell.mmcv}
+    more = {"torchvision": cell.torchvision, "mmengine": "0.10.3", "numpy": "1.26.2", **dict(cell.packages)}
+    versions = {name: version for name, version in {**named, **more}.items() if version}
+    base = Result(
+        cell=cell.id,
+        inputs=cell.inputs(),
+        recipe=current_recipe(plan.recipes_dir, cell),
+        stage="build",
+        image=image,
+        versions=versions,
+    )
+
+    def record(**fields: object) -> Result:
+        fresh = Result(cell="", inputs="", recipe=None, stage="build")
+        return msgspec.structs.replace(base, id=fresh.id, time=fresh.time, **fields)
+
+    yield record(host=Host("a"))
+    yield record(stage="push", image=msgspec.structs.replace(image, pushed=f"example.org/x@sha256:{content}"))
+    kernels = Kernels(["5.0", "6.0", "7.0", "7.5", "8.0", "8.6", "9.0"])
+    static = Static(dict.fromkeys(("torch", "torchvision", "mmcv"), kernels), "cuda")
+    for host, level in itertools.product(GPUS, LEVELS):
+        size = 2 if level.startswith("multi") else 1
+        for gpu, sm in GPUS[host] if is_gpu_level(level) else [(None, None)]:
+            checks = [
+                CheckRun(name, check.revision, check.core, [_passed(rank, dice) for rank in range(size)])
+                for name, check in demands.syllabus(level, versions).checks.items()
+            ]
+            if fails and sm == "9.0":
+                detail = TRACEBACK.format('  File "check.py", line 1, in check\n' * 12, content[:8])
+                next(run for run in checks if run.core).ranks[0] = Rank(0, "failed", detail)
+            yield record(
+                stage="smoke",
+                level=level,
+                host=Host(host, gpu, sm, size if gpu else 0, gpu and "535.104.05", 1 + ("node" in level)),
+                suite=demands.suite,
+                static=static,
+                attempts=[Attempt(size, checks)] * (2 if fails and sm == "9.0" else 1),
+                log=f"logs/{cell.id}/{level}.log",
+            )
+
+
+def _passed(rank: int, dice: random.Random) -> Rank:
+    return Rank(rank, "passed", "", round(dice.random(), 3))
+
+
+def _time(arguments: list[str], folder: str) -> tuple[float, float]:
+    def cpu() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    began, used = time.perf_counter(), cpu()
+    command = [sys.executable, "-m", "knowngood", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
+    figures = time.perf_counter() - began, cpu() - used
+    if b"py3.11-torch2.2.2" not in done.stdout + done.stderr or b"warning" in done.stderr:
+        raise RuntimeError(f"{' '.join(arguments)} did not answer from the results: {done.stderr[:500]!r}")
+    return figures
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(), indent=2))
