@@ -22,7 +22,7 @@ _USERS = "checks"
 
 START_SECONDS = 600
 RESTART_SECONDS = 60
-_CHECK_SECONDS = 600
+_USERS_CHECK_SECONDS = 600
 
 
 class Node(Struct, frozen=True):
@@ -81,9 +81,8 @@ def make_job(
         options += ["--timeout", str(smoke.timeout)]
     if own:
         options += ["--user-checks", json.dumps(described)]
-    usual = smoke.timeout or _CHECK_SECONDS
-    limits = [usual for check in catalogue.CHECKS if trial.level in check.levels]
-    limits += [check.timeout or usual for check in own]
+    limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if trial.level in check.levels]
+    limits += [check.timeout or smoke.timeout or _USERS_CHECK_SECONDS for check in own]
     return Job(
         trial.level,
         trial.host.nodes,

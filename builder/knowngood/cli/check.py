@@ -1,0 +1,164 @@
+"""``knowngood check``: the suite on any image, or on a Python environment of this machine."""
+
+import difflib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import docker
+import msgspec
+from msgspec import structs
+
+from knowngood.cli.options import note
+from knowngood.engine import leftovers
+from knowngood.engine.client import connect
+from knowngood.errors import CellFailure, InputError
+from knowngood.files import write_atomically
+from knowngood.model import LEVELS, Level, SmokeSettings
+from knowngood.results.demands import Demands
+from knowngood.results.record import Problem, Result
+from knowngood.results.text import headline
+from knowngood.results.verdict import judge
+from knowngood.runner import foreign
+from knowngood.runner.checkup import Checkup, shareable, shortfall, summarise
+from knowngood.runner.local import run_local_trial
+from knowngood.runner.machine import Machine, detect
+from knowngood.runner.run import run_trial
+from knowngood.runner.trials import Subject, plan_trials
+from knowngood_smoke.catalogue import CHECKS
+
+_NEEDS_IMAGE = Problem("not-run", "nodes are containers, so it needs --image")
+_COLOURS = {"passed": "green", "failed": "red", "error": "red", "flaky": "yellow", "cpu-only": "yellow"}
+
+
+@click.command("check")
+@click.option("--image", metavar="REF", help="An image on the Docker engine. Default: no container.")
+@click.option("--python", metavar="PATH", help="The interpreter. Default: the first that has torch.")
+@click.option(
+    "--level",
+    "levels",
+    multiple=True,
+    type=click.Choice(LEVELS, case_sensitive=False),
+    help="Only this level, which must then pass. May be repeated.",
+)
+@click.option(
+    "--require", multiple=True, metavar="CHECK", help="A capability that must pass. May be repeated."
+)
+@click.option("--share-gpus", is_flag=True, help="Use GPUs even if other work is on them.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write every outcome to a file that is fit to send to others.",
+)
+def command(
+    image: str | None,
+    python: str | None,
+    levels: tuple[Level, ...],
+    require: tuple[str, ...],
+    share_gpus: bool,
+    as_json: bool,
+    report: Path | None,
+) -> int:
+    """Run the smoke suite on an image, or on the current Python environment."""
+    _refuse_mistakes(require, report)
+    smoke = SmokeSettings(require=require, levels=levels or LEVELS, share_gpus=share_gpus)
+    demands = Demands.of(smoke, Path())
+    client = None if image is None else connect()
+    machine = detect(client)
+    results: list[Result] = []
+    try:
+        if client and image is not None:
+            leftovers.sweep(client)
+            subject = foreign.of_image(client, image, python)
+        else:
+            subject = foreign.of_environment(python)
+        note(f"testing {image or subject.python[0]}")
+        results += _run_levels(client, subject, machine, demands)
+        checkup = summarise(results, demands, machine)
+    except CellFailure as error:
+        note(f"{error.excerpt}\n{error.fix}")
+        checkup = Checkup(
+            status="failed",
+            reason=error.message,
+            levels=dict.fromkeys(LEVELS, "not-run"),
+            level_reasons=dict.fromkeys(LEVELS, error.message),
+        )
+    except KeyboardInterrupt:
+        if client:
+            leftovers.stop_own(client)
+        raise
+
+    click.echo(msgspec.json.format(msgspec.json.encode(checkup)) if as_json else "\n".join(_lines(checkup)))
+    if report:
+        write_atomically(report, shareable(checkup, results))
+        note(f"wrote {report}")
+    if checkup.status not in ("passed", "cpu-only"):
+        return 3 if checkup.status == "error" else 1
+    if reason := shortfall(checkup, machine, levels):
+        note(reason)
+    return 1 if reason else 0
+
+
+def _refuse_mistakes(require: tuple[str, ...], report: Path | None) -> None:
+    known = [check.name for check in CHECKS]
+    for name in require:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+            raise InputError(f"--require {name}: no such check", f"Did you mean {nearest}?")
+    if report:
+        folder = next(parent for parent in report.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise InputError(f"--report {report}: {folder} is not a folder that can be written to")
+        if report.exists() and not report.is_file():
+            raise InputError(f"--report {report}: not a plain file")
+
+
+def _run_levels(
+    client: docker.DockerClient | None, subject: Subject, machine: Machine, demands: Demands
+) -> Iterator[Result]:
+    handle, name = tempfile.mkstemp(prefix="knowngood-check-", suffix=".log")
+    os.close(handle)
+    log, keep_log = Path(name), False
+    try:
+        for level in (each for each in LEVELS if each in demands.smoke.levels):
+            smoke = structs.replace(demands.smoke, levels=(level,))
+            for trial in plan_trials(subject, machine, smoke):
+                if client is None and trial.host.nodes > 1 and not trial.blocked:
+                    trial = structs.replace(trial, blocked=_NEEDS_IMAGE)
+                if not trial.blocked:
+                    note(f"running {level}" + (f" on {trial.host.gpu}" if trial.host.gpu else ""))
+                if client:
+                    result = run_trial(client, subject, trial, smoke, Path(), log)
+                else:
+                    result = run_local_trial(subject, trial, smoke, log)
+                if (verdict := judge(result, demands)).status not in ("passed", "not-run"):
+                    keep_log = log.stat().st_size > 0
+                    note(f"{level}: {verdict.status}: {verdict.reason}\n{verdict.excerpt}".rstrip())
+                if result.static and result.static.mmcv_ops == "cpu":
+                    subject = structs.replace(subject, mmcv_ops="cpu")
+                yield result
+    finally:
+        if keep_log:
+            note(f"log: {log}")
+        else:
+            log.unlink(missing_ok=True)
+
+
+def _lines(checkup: Checkup) -> Iterator[str]:
+    def word(status: str, width: int = 0) -> str:
+        return click.style(status.ljust(width), fg=_COLOURS.get(status))
+
+    if checkup.versions:
+        yield ", ".join(f"{name} {version}" for name, version in checkup.versions.items()) + "\n"
+    for level, status in checkup.levels.items():
+        checks = [check for check in checkup.checks if check.level == level]
+        others = [check for check in checks if check.status != "passed"]
+        count = f"{len(checks) - len(others)} of {len(checks)} checks"
+        yield f"{level:<16}{word(status, 9)}{checkup.level_reasons.get(level, count)}"
+        for check in others:
+            kind = "core" if check.core else "required" if check.required else "capability"
+            yield f"  {check.name} ({kind}) {check.status}: {headline(check.detail or '')}".rstrip(": ")
+    yield f"\n{word(checkup.status)}" + (f": {checkup.reason}" if checkup.reason else "")

@@ -1,0 +1,35 @@
+"""``knowngood doctor``: is this host ready?"""
+
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from knowngood.cli.options import matrix_options
+from knowngood.doctor import examine
+from knowngood.model import Plan
+from knowngood.plan import load_plan
+from knowngood.results.text import one_line
+
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+@click.command("doctor")
+@matrix_options
+@click.pass_context
+def command(context: click.Context, file: Path, only: tuple[str, ...]) -> int:
+    """Check the engine, BuildKit, driver, NVIDIA runtime, disk and indexes, and say how to fix each.
+
+    The matrix file is optional. It supplies the indexes, and the CUDA versions that the driver must run.
+    """
+    named = context.get_parameter_source("file") is not ParameterSource.DEFAULT
+    plan = load_plan(file, only) if named or only or file.exists() else Plan(file, ())
+    status = 0
+    for finding in examine(plan.indexes, plan.cells):
+        word = click.style(f"{finding.status:<9}", fg=_COLOURS[finding.status])
+        click.echo(f"{word}{finding.topic:<17}{one_line(finding.detail)}")
+        if finding.fix:
+            click.echo(f"{'':<26}fix: {finding.fix}")
+        if finding.status == "problem":
+            status = 3
+    return status
