@@ -29,7 +29,7 @@ def resolve(python: str, torch: str, torchvision: str, cuda: str, with_mmcv: boo
         python=_default_python(torch, vision, with_mmcv) if python == AUTO else minor(python),
         torch=torch,
         torchvision=vision,
-        cuda=_default_cuda(torch) if cuda == AUTO else cuda,
+        cuda=default_cuda(torch) if cuda == AUTO else cuda,
     )
 
 
@@ -64,7 +64,7 @@ def _default_python(torch: str, torchvision: str | None, with_mmcv: bool) -> str
     return ([each for each in choices if ceiling and numbers(each) <= ceiling] or choices)[-1]
 
 
-def _default_cuda(torch: str) -> str | None:
+def default_cuda(torch: str) -> str | None:
     release = facts.torch_release(torch)
     if release and release.index_path:
         release = neighbour(torch)

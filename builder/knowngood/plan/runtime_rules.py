@@ -10,8 +10,7 @@ from knowngood import facts
 from knowngood.facts import TorchRelease
 from knowngood.facts.gpus import Gpu, may_serve, serves
 from knowngood.facts.tables import minor, numbers
-from knowngood.plan.runtime import OLDEST_PYTHON, Runtime, neighbour, pythons
-from knowngood.spec.model import AUTO
+from knowngood.plan.runtime import OLDEST_PYTHON, Runtime, default_cuda, neighbour, pythons
 
 Gpus = tuple[Gpu, ...]
 _memo = lru_cache(maxsize=4096)
@@ -136,9 +135,8 @@ def nearest(runtime: Runtime, gpus: Gpus) -> Runtime:
     python, torch, torchvision, cuda = runtime
     new_torch, new_cuda = _nearest_wheel(torch, cuda, gpus)
     release = facts.torch_release(new_torch)
-    if release and torchvision:
-        if new_torch != torch or torchvision == AUTO or _wrong_torchvision(torch, torchvision):
-            torchvision = release.torchvision
+    if release and torchvision and (new_torch != torch or _wrong_torchvision(torch, torchvision)):
+        torchvision = release.torchvision
     if _wrong_python(python, new_torch, torchvision):
         python = _closest(python, pythons(neighbour(new_torch), torchvision))
     return Runtime(python, new_torch, torchvision, new_cuda)
@@ -156,6 +154,7 @@ def _closest(wanted: str, choices: Sequence[str]) -> str:
 def _nearest_wheel(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, str | None]:
     if _never_released(torch):
         torch = neighbour(torch).version
+        cuda = cuda or default_cuda(torch)
     release = facts.torch_release(torch)
     if not release or not cuda or not _wrong_cuda(torch, cuda, gpus):
         return torch, cuda

@@ -75,4 +75,7 @@ def matches(pattern: str, value: str | None, cuda: str | None = None) -> bool:
     pattern, _, label = pattern.partition("+")
     if label and cuda != facts.cuda_of(label):
         return False
-    return fnmatchcase(value, pattern) or value.startswith(pattern + ".")
+    # With the ".0", 3.8 also answers to "3.8.*", and a package pinned as 1.26 to "1.26.0".
+    return (
+        fnmatchcase(value, pattern) or fnmatchcase(value + ".0", pattern) or value.startswith(pattern + ".")
+    )

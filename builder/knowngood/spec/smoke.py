@@ -117,11 +117,6 @@ def _path(folder: Path, value: object) -> str:
         raise InputError(
             f"{show(path)} is not a relative path inside the matrix file's folder", "Move or copy it there."
         )
-    if target == Path(root):
-        raise InputError(
-            "the whole folder holds the results, which change with every run",
-            "Name the files and folders that the check needs.",
-        )
     if not os.path.exists(target):
         raise InputError(f"{show(path)} does not exist", "Paths start from the matrix file's folder.")
     return path

@@ -25,6 +25,8 @@ def _refuse(said: str, noun: str, example: str, known: Sequence[str] = ()) -> In
         fix = f'A matrix lists exact versions, as ["{example}"], and no ranges.'
     elif re.search(r"\.\w+\s*[,; ]\s*\w+\.", said):
         fix = f'Quote each value of a list by itself: ["{example}", ...].'
+    elif family := [each for each in known if each.startswith(said.removeprefix("cu").rstrip(".*x") + ".")]:
+        fix = f"Name one release, from {family[0]!r} to {family[-1]!r}."
     elif close := difflib.get_close_matches(said[:40], known, n=1):
         fix = f"Did you mean {close[0]!r}?"
     else:

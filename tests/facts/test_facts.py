@@ -1,0 +1,116 @@
+from datetime import date
+
+import pytest
+from packaging.version import Version
+
+from knowngood import facts
+from knowngood.errors import InputError
+from knowngood.facts.gpus import Gpu, find_gpu, may_serve, serves
+from knowngood.facts.tables import rows
+
+TABLES = (
+    *("torch_releases", "torch_archs", "cuda_toolkits", "cuda_devel_images"),
+    *("mmcv_wheels", "openmmlab_bounds", "gpus"),
+)
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_every_row_is_whole_and_names_its_source(table):
+    assert rows(table)
+    for row in rows(table):
+        assert row["source"] and None not in row and None not in row.values()
+
+
+def test_releases_are_in_order():
+    torches = [release.version for release in facts.torch_releases()]
+    for versions in (torches, facts.mmcv_releases(), *map(facts.bounded_versions, facts.NEED_MMCV)):
+        assert list(versions) == sorted(set(versions), key=Version)
+
+
+def test_the_tables_agree():
+    for row in rows("torch_archs"):
+        assert row["variant"] in facts.torch_release(row["torch"]).variants
+        assert set(row["sm"].split(";")) - {""} <= set(facts.toolkit(facts.cuda_of(row["variant"])).all_sm)
+    for release in facts.torch_releases():
+        if release.variants and release.pypi_variant:
+            assert release.pypi_variant in release.variants
+
+
+def test_a_release():
+    release = facts.torch_release("1.4.0")
+    assert (release.released, release.torchvision) == (date(2020, 1, 15), "0.5.0")
+    assert (release.pypi_variant, release.unlabelled_variants) == ("cu101", ("cu101",))
+    assert facts.torch_release("9.9.9") is None
+
+
+@pytest.mark.parametrize(("cuda", "variant"), [("9.2", "cu92"), ("12.1", "cu121"), ("cpu", "cpu")])
+def test_variants(cuda, variant):
+    assert (facts.variant(cuda), facts.cuda_of(variant)) == (variant, cuda)
+
+
+def test_required_driver_counts_minor_compatibility():
+    drivers = [facts.required_driver(cuda) for cuda in ("10.2", "12.4", "13.4", "14.0", "cpu", None)]
+    assert drivers == ["440.33", "525.60.13", "580.65.06", None, None, None]
+
+
+def test_bounds_are_the_asserted_ones_and_take_pre_releases():
+    allowed = facts.bounds("mmdet", "3.3.0")["mmcv"]
+    assert "2.0.0rc4" in allowed and "2.1.0" in allowed and "2.2.0" not in allowed
+    assert facts.bounds("mmdet", "9.0.0") == facts.bounds("numpy", "1.0") == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "sm"),
+    [
+        ("a100", "A100", "8.0"),
+        ("NVIDIA A100-SXM4-80GB", "A100", "8.0"),
+        ("NVIDIA A10", "A10", "8.6"),
+        ("Tesla V100-SXM2-32GB", "V100", "7.0"),
+        ("3090", "RTX 3090", "8.6"),
+        ("rtx2080ti", "RTX 2080 Ti", "7.5"),
+        ("NVIDIA GeForce RTX 4070 Ti SUPER", "RTX 4070", "8.9"),
+        ("NVIDIA RTX 6000 Ada Generation", "RTX 6000 Ada", "8.9"),
+        ("Quadro RTX 6000", "Quadro RTX 6000", "7.5"),
+        ("sm_86", None, "8.6"),
+        ("SM120", None, "12.0"),
+        ("sm_90a", None, "9.0"),
+        ("8.6", None, "8.6"),
+        ("sm_140", None, "14.0"),
+    ],
+)
+def test_gpus_by_any_name(text, name, sm):
+    assert find_gpu(text) == Gpu(name, sm)
+
+
+def test_every_listed_gpu_is_found_as_itself():
+    for row in rows("gpus"):
+        assert find_gpu(row["name"]) == Gpu(row["name"], row["compute_capability"])
+
+
+@pytest.mark.parametrize("text", ["RTX 6000", "TITAN X (Pascal)", "RTX A1000", "A100, V100", "12.4", ""])
+def test_a_gpu_is_never_guessed(text):
+    with pytest.raises(InputError):
+        find_gpu(text)
+
+
+def test_an_unknown_gpu_gets_the_nearest_name():
+    with pytest.raises(InputError) as caught:
+        find_gpu("H1000")
+    assert "H100?" in caught.value.fix
+
+
+@pytest.mark.parametrize(
+    ("torch", "cuda", "sm", "how", "maybe"),
+    [
+        ("1.12.1", "10.2", "7.5", "native", True),
+        ("1.12.1", "11.3", "8.9", "native", True),
+        ("1.12.1", "11.3", "9.0", None, False),
+        ("1.4.0", "10.1", "8.0", "ptx", True),
+        ("1.4.0", "10.1", "3.5", None, False),
+        ("2.6.0", "11.8", "12.0", None, True),
+        ("2.9.0", "13.0", "7.0", None, False),
+    ],
+)
+def test_which_code_serves_which_gpu(torch, cuda, sm, how, maybe):
+    kernels = facts.torch_kernels(torch, cuda)
+    assert (serves(kernels, sm), may_serve(kernels, sm)) == (how, maybe)
