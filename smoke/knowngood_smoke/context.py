@@ -89,7 +89,7 @@ class Run:
         dtype: Any = None,
         tolerance: Optional[float] = None,
     ) -> Tensor:
-        """Compare a function on the device with a float64 reference: its output and every input's gradient."""
+        """Compare a function's output and gradients on the device with those of a float64 reference."""
         ours = [self.put(each, dtype).requires_grad_() for each in inputs]
         exact = [each.detach().cpu().double().clone().requires_grad_() for each in ours]
         got, expected = function(*ours), reference(*exact)

@@ -1,6 +1,6 @@
 """What some projects need and others never use.
 
-These declare no version in ``needs``: they apply everywhere, so that requiring one rules out a torch without it.
+They declare no ``needs``, so that requiring one rules out a torch that lacks it.
 """
 
 import re

@@ -118,7 +118,7 @@ def _on_mmengine(run: Run, package: str, config: Config, truth: Any) -> Calls:
     config["train_cfg"]["sampler"] = {"type": "mmdet.PseudoSampler"}
     model = importlib.import_module(f"{package}.registry").MODELS.build(ConfigDict(config)).to(run.device)
     image = run.put(run.uniform(1, 3, SIZE, SIZE))
-    sample = DetDataSample(metainfo={**{key: (SIZE, SIZE) for key in SHAPES}, "scale_factor": (1.0, 1.0)})
+    sample = DetDataSample(metainfo={**dict.fromkeys(SHAPES, (SIZE, SIZE)), "scale_factor": (1.0, 1.0)})
     sample.gt_instances = InstanceData(bboxes=truth, labels=run.put([0], torch.int64))
 
     def predict() -> Tensor:

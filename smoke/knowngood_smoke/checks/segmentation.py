@@ -63,7 +63,7 @@ def _on_mmengine(run: Run, config: Dict[str, Any], image: Tensor, truth: Tensor)
 
     register_all_modules()
     model = MODELS.build(ConfigDict(config, train_cfg={}, test_cfg={"mode": "whole"})).to(run.device)
-    sample = SegDataSample(metainfo={key: (SIZE, SIZE) for key in ("img_shape", "ori_shape", "pad_shape")})
+    sample = SegDataSample(metainfo=dict.fromkeys(("img_shape", "ori_shape", "pad_shape"), (SIZE, SIZE)))
     sample.gt_sem_seg = PixelData(data=truth)
     return (
         model,
@@ -77,7 +77,7 @@ def _on_mmcv(run: Run, config: Dict[str, Any], image: Tensor, truth: Tensor) -> 
     from mmseg.models import build_segmentor
 
     model = build_segmentor(ConfigDict(config), test_cfg=ConfigDict(mode="whole")).to(run.device)
-    metas = [{"flip": False, **{key: (SIZE, SIZE, 3) for key in ("img_shape", "ori_shape", "pad_shape")}}]
+    metas = [{"flip": False, **dict.fromkeys(("img_shape", "ori_shape", "pad_shape"), (SIZE, SIZE, 3))}]
     return (
         model,
         lambda: model(image, metas, gt_semantic_seg=truth[None]),
@@ -118,6 +118,6 @@ def dataset_order(run: Run) -> None:
     for rank, other in enumerate(orders):
         require(
             other == orders[0],
-            f"the dataset follows the order of each node's folder: rank 0 starts with {orders[0][0]} and rank "
-            f"{rank} with {other[0]}, so gathered predictions are scored against the wrong labels",
+            f"the dataset follows the order of each node's folder: rank 0 starts with {orders[0][0]} and "
+            f"rank {rank} with {other[0]}, so gathered predictions are scored against the wrong labels",
         )

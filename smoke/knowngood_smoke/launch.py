@@ -1,0 +1,82 @@
+"""The command lines and environments with which jobs start."""
+
+import json
+import os
+import sys
+import tempfile
+from typing import Dict, List
+
+from knowngood_smoke import versions
+from knowngood_smoke.job import Job
+from knowngood_smoke.peers import Peers
+from knowngood_smoke.settings import Settings, UserCheck
+
+_MINDER = "knowngood_smoke.minder"
+
+
+class Launcher:
+    def __init__(self, settings: Settings, installed: Dict[str, str], peers: Peers, scratch: str) -> None:
+        self._settings, self._peers, self._scratch = settings, peers, scratch
+        self._has_torchrun = versions.satisfies(installed, "torch>=1.10")
+
+    def workers(self) -> Job:
+        settings, folder = self._settings, tempfile.mkdtemp(dir=self._scratch)
+        env = self._environment()
+        env.update(
+            NVIDIA_TF32_OVERRIDE="0",
+            # A kernel cached by an earlier run would hide a broken compiler.
+            TORCHINDUCTOR_CACHE_DIR=os.path.join(folder, "inductor"),
+            TRITON_CACHE_DIR=os.path.join(folder, "triton"),
+            TORCHINDUCTOR_COMPILE_THREADS="1",
+        )
+        worker = [
+            "knowngood_smoke.worker",
+            folder,
+            settings.level,
+            str(settings.nproc),
+            json.dumps(settings.versions),
+        ]
+        command = [*self._torchrun(folder), _MINDER, folder, ".", sys.executable, "-m", *worker]
+        return Job(command, env, folder, settings.ranks, self._peers)
+
+    def user_check(self, check: UserCheck) -> Job:
+        settings, folder = self._settings, tempfile.mkdtemp(dir=self._scratch)
+        env, minder = self._environment(), [_MINDER, folder, check.cwd or "."]
+        env["KNOWNGOOD_LEVEL"] = settings.level
+        if check.script:
+            command = [*self._torchrun(folder), *minder, sys.executable, check.script, *check.args]
+            return Job(command, env, folder, settings.ranks, self._peers)
+        env.pop("LOCAL_RANK", None)
+        env.update(
+            NNODES=str(settings.nnodes),
+            NODE_RANK=str(settings.node_rank),
+            NPROC_PER_NODE=str(settings.nproc),
+            MASTER_ADDR=settings.master_addr,
+            MASTER_PORT=str(self._peers.free_port()),
+        )
+        command = [sys.executable, "-m", *minder, *check.command, *check.args]
+        return Job(command, env, folder, settings.ranks[:1], self._peers)
+
+    def _torchrun(self, folder: str) -> List[str]:
+        # With a fixed address, since --standalone needs the host's name to resolve.
+        settings = self._settings
+        place = [
+            f"--nnodes={settings.nnodes}",
+            f"--node_rank={settings.node_rank}",
+            f"--nproc_per_node={settings.nproc}",
+            f"--master_addr={settings.master_addr}",
+            f"--master_port={self._peers.free_port()}",
+        ]
+        if self._has_torchrun:
+            launcher = ["torch.distributed.run", "--max_restarts=0", f"--log_dir={folder}/launcher"]
+        else:
+            launcher = ["torch.distributed.launch", "--use_env"]
+        return [sys.executable, "-m", *launcher, *place, "-m"]
+
+    def _environment(self) -> Dict[str, str]:
+        env = dict(os.environ, PYTHONFAULTHANDLER="1", PYTHONUNBUFFERED="1")
+        if not self._settings.on_gpu:
+            env["CUDA_VISIBLE_DEVICES"] = ""
+        if self._settings.nnodes == 1:
+            env.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        return env

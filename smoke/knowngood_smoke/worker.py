@@ -1,0 +1,106 @@
+"""One rank: ``worker FOLDER LEVEL NPROC VERSIONS``. It does what the supervisor orders, a step at a time.
+
+An order is the name of a check, or of one of Worker's own steps after a colon.
+"""
+
+import gc
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+from typing import Any, Dict, Optional
+
+from knowngood_smoke import gpu, levels
+from knowngood_smoke.catalogue import CHECKS
+from knowngood_smoke.context import Run, Skip, Wrong, require
+from knowngood_smoke.lazy import dist, torch
+from knowngood_smoke.minder import pipe, tell
+from knowngood_smoke.outcomes import Problem
+
+
+class Worker:
+    def __init__(self, folder: str, level: str, nproc: int, versions: Dict[str, str]) -> None:
+        self.folder, self.nproc, self.versions = folder, nproc, versions
+        self.on_gpu = level in levels.GPU
+        self.rank, self.local_rank = int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"])
+        self.world_size = int(os.environ["WORLD_SIZE"])
+        self.device: Any = None
+        self.joined = False
+        self.facts: Dict[str, Any] = {}
+
+    def serve(self) -> None:
+        with open(pipe(self.folder, "orders", self.local_rank)) as orders:
+            for line in orders:
+                if line == ":exit\n":
+                    return self.leave()
+                self.facts = {}
+                answer = self.obey(line.strip())
+                tell(self.folder, answer={**answer, "facts": self.facts})
+        return None
+
+    def obey(self, order: str) -> Dict[str, str]:
+        try:
+            if order.startswith(":"):
+                getattr(self, order[1:])()
+            else:
+                self.check(order)
+        except Skip as skip:
+            return {"status": "skipped", "detail": str(skip)}
+        except Exception as error:
+            detail = str(error) if isinstance(error, (Wrong, Problem)) else f"{type(error).__name__}: {error}"
+            problem: Optional[Problem] = error if isinstance(error, Problem) else None
+            if problem is None:
+                traceback.print_exc()
+                problem = gpu.host_problem(detail) if self.on_gpu and self.device else None
+            if problem:
+                self.facts["problem"] = problem.as_json()
+            return {"status": "failed", "detail": detail.strip()[:1500]}
+        return {"status": "passed", "detail": ""}
+
+    def start(self) -> None:
+        import torch.utils.data.distributed  # Old releases leave it out of `import torch`.
+
+        self.facts["declared"] = declared = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
+        if self.on_gpu:
+            self.facts.update(
+                gpu.claim(self.local_rank, self.nproc, self.versions.get("cuda", "cpu"), declared)
+            )
+        self.device = torch.device("cuda", self.local_rank) if self.on_gpu else torch.device("cpu")
+
+    def warm_up(self) -> None:
+        gpu.warm_up()
+
+    def join(self) -> None:
+        dist.init_process_group("nccl" if self.on_gpu else "gloo", init_method="env://")
+        self.joined = True
+        place = (dist.get_rank(), dist.get_world_size())
+        require(place == (self.rank, self.world_size), "joined as rank {} of {}".format(*place))
+        if self.on_gpu:
+            self.probe()  # NCCL connects at its first collective.
+
+    def probe(self) -> None:
+        """Fails or hangs if a failure has poisoned the CUDA context or put the ranks out of step."""
+        token = torch.ones(7, device=self.device) * 3
+        if self.joined:
+            dist.all_reduce(token)
+        expected = [3.0 * (self.world_size if self.joined else 1)] * 7
+        require(token.tolist() == expected, f"the first sum gave {token.tolist()}, expected {expected}")
+
+    def check(self, name: str) -> None:
+        folder = Path(self.folder, f"rank-{self.rank}", name)
+        folder.mkdir(parents=True)
+        run = Run(self.device, self.rank, self.world_size, self.versions, folder)
+        torch.manual_seed(0)
+        next(check for check in CHECKS if check.name == name).body(run)
+        run.synchronize()  # A kernel's error surfaces only later, and must not fall on the next check.
+
+    def leave(self) -> None:
+        if self.joined:
+            gc.collect()  # DDP wrappers sit in reference cycles, and keep the group's threads alive.
+            dist.barrier()
+            dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    Worker(sys.argv[1], sys.argv[2], int(sys.argv[3]), json.loads(sys.argv[4])).serve()
