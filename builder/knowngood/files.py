@@ -1,6 +1,11 @@
 """Where knowngood keeps its caches, and how it writes a file."""
 
+import atexit
+import contextlib
+import functools
 import os
+import shutil
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -27,3 +32,21 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@functools.cache
+def scratch_dir() -> Path:
+    """A folder for this process alone. It goes at exit, or with the next process if this one is killed."""
+    from filelock import FileLock, Timeout  # slow to import, and most commands never get here
+
+    root = cache_dir("tmp")
+    with FileLock(root / "all.lock"):
+        for folder in filter(Path.is_dir, root.iterdir()):
+            with contextlib.suppress(Timeout), FileLock(folder / "owner.lock", timeout=0):
+                shutil.rmtree(folder, ignore_errors=True)
+        own = Path(tempfile.mkdtemp(dir=root))
+        owner = FileLock(own / "owner.lock", thread_local=False)
+        owner.acquire()
+    atexit.register(owner.release)
+    atexit.register(shutil.rmtree, own, ignore_errors=True)
+    return own

@@ -17,6 +17,16 @@ class _Header(msgspec.Struct):
     inputs: str = ""
 
 
+class Recipe(msgspec.Struct, frozen=True):
+    cell: Cell
+    lock: Lock
+    files: dict[str, bytes]
+
+    @property
+    def hash(self) -> str:
+        return recipe_hash(self.files)
+
+
 def recipe_hash(files: Mapping[str, bytes]) -> str:
     digest = hashlib.sha256()
     for name in sorted(files):

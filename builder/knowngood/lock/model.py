@@ -4,13 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from knowngood.model import MmcvOps
+from knowngood.model import Cell, MmcvOps
 
 FORMAT = 1
 FILE_NAME = "lock.json"
 
-Layer = Literal["python", "nvidia", "torch", "packages", "mmcv", "toolchain", "build"]
+Layer = Literal["python", "nvidia", "torch", "packages", "cudart", "mmcv", "toolchain", "build"]
 BUILD_ONLY: tuple[Layer, ...] = ("toolchain", "build")
+_WATCHED = ("torch", "torchvision", "numpy", "mmcv", "mmengine", "mmdet", "mmrotate", "mmsegmentation")
 
 
 class Pin(Struct, frozen=True, order=True):
@@ -21,6 +22,10 @@ class Pin(Struct, frozen=True, order=True):
     """``pypi``, ``torch:cu118``, ``openmmlab:cu118/torch2.0.0`` or ``conda-forge:linux-64``."""
     file: str
     sha256: str
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.file.endswith(".whl")
 
 
 class Lock(Struct, frozen=True, kw_only=True):
@@ -42,3 +47,17 @@ class Lock(Struct, frozen=True, kw_only=True):
 
     def installed(self) -> tuple[Pin, ...]:
         return tuple(pin for pin in self.pins if pin.layer not in BUILD_ONLY)
+
+    def has_cuda_runtime(self) -> bool:
+        """Whether torch loads a libcudart that other extensions can link to."""
+        return any(pin.name.startswith("nvidia-cuda-runtime") for pin in self.layer("nvidia"))
+
+    def versions(self, cell: Cell) -> dict[str, str]:
+        """What the image must hold: the cell's own versions, and those that decide which checks apply."""
+        named = {*_WATCHED, *(name for name, _ in cell.packages)}
+        versions = {"python": cell.python} | ({"cuda": self.cuda} if self.cuda else {})
+        for pin in self.layer("torch") + self.layer("packages") + self.layer("mmcv"):
+            name = "mmcv" if pin.layer == "mmcv" else pin.name
+            if name in named:
+                versions[name] = pin.version.partition("+")[0]
+        return versions

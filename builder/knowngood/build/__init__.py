@@ -1,0 +1,1 @@
+"""Turning a recipe into an image with BuildKit."""

@@ -1,0 +1,100 @@
+"""The base image: the one named, or an equivalent of the default where no registry answers."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import docker
+from docker.errors import APIError
+from filelock import FileLock
+
+from knowngood import processes
+from knowngood.build import buildx, debian
+from knowngood.engine.client import LABEL, engine_errors, inspect_image
+from knowngood.errors import HostError
+from knowngood.faults import host_fault
+from knowngood.files import cache_dir, scratch_dir
+from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
+
+BOOTSTRAPPED = f"knowngood-base:{debian.SUITE}"
+
+_DOCKERFILE = f"""\
+FROM scratch AS unpacked
+ADD root.tar /
+RUN set -e; export DEBIAN_FRONTEND=noninteractive; cd /{debian.PACKAGES_DIR}; \\
+    for first in base-passwd base-files dpkg libc6 mawk; do dpkg --force-depends --install $first.deb; done; \\
+    dpkg --force-depends --unpack *.deb; dpkg --force-depends --configure --pending; \\
+    cd /; rm -r {debian.PACKAGES_DIR} var/log/*.log; test -z "$(dpkg --audit)" # knowngood
+FROM scratch
+COPY --from=unpacked / /
+LABEL {LABEL}=base
+CMD ["bash"]
+"""
+
+
+def ensure_image(client: docker.DockerClient, reference: str) -> None:
+    """Pull the image unless the engine has it. KNOWNGOOD_PULL=never keeps to what it has."""
+    if inspect_image(client, reference):
+        return
+    why = "KNOWNGOOD_PULL is never"
+    if os.environ.get("KNOWNGOOD_PULL") != "never":
+        with engine_errors(f"pull {reference}"):
+            try:
+                client.images.pull(reference)
+                return
+            except APIError as error:
+                why = str(error.explanation)
+    raise HostError(
+        f"the image {reference} is not on this engine and cannot be pulled",
+        "Load it with `docker load`, or name one that a mirror of yours holds.",
+        why,
+    )
+
+
+def ensure_base(client: docker.DockerClient, named: str, indexes: Indexes, say: Callable[[str], None]) -> str:
+    """The local image that stands for ``named``. KNOWNGOOD_BASE_IMAGE stands in for the default."""
+    if named == DEFAULT_BASE_IMAGE:
+        named = os.environ.get("KNOWNGOOD_BASE_IMAGE") or named
+    if named != DEFAULT_BASE_IMAGE:
+        ensure_image(client, named)
+        return named
+    with FileLock(cache_dir("locks") / "base.lock"):
+        if inspect_image(client, named) or not inspect_image(client, BOOTSTRAPPED):
+            try:
+                ensure_image(client, named)
+                return named
+            except HostError:
+                say(f"{named} cannot be pulled: making an equivalent from Debian's packages, once")
+                _bootstrap(indexes.debian or debian.host_mirror(), indexes)
+    say(f"{BOOTSTRAPPED}, made from Debian's packages, stands in for {named}")
+    return BOOTSTRAPPED
+
+
+def digest_of(client: docker.DockerClient, reference: str) -> str:
+    """The image's digest in its registry, or its id if it came from none."""
+    attributes = inspect_image(client, reference)
+    if attributes is None:
+        raise HostError(f"the image {reference} was removed during the run")
+    digests = [digest.partition("@")[2] for digest in attributes.get("RepoDigests") or ()]
+    return str(min(digests, default=attributes["Id"]))
+
+
+def _bootstrap(mirror: str, indexes: Indexes) -> None:
+    with tempfile.TemporaryDirectory(dir=scratch_dir()) as context:
+        debian.write_unconfigured_root(mirror, Path(context, "root.tar"))
+        Path(context, "Dockerfile").write_text(_DOCKERFILE)
+        command = [
+            *buildx.ensure_buildx(indexes),
+            "build",
+            "--progress=plain",
+            "--tag",
+            BOOTSTRAPPED,
+            context,
+        ]
+        lines: list[str] = []
+        if processes.run(command, lines.append, buildx.environment()):
+            excerpt = "".join(lines[-15:])
+            raise host_fault(excerpt, excerpt) or HostError(
+                "the base image could not be made from Debian's packages", None, excerpt
+            )

@@ -1,0 +1,2 @@
+def drop(client, image):
+    raise NotImplementedError

@@ -1,0 +1,56 @@
+"""Reading BuildKit's plain output: what it is doing now and, after a failure, who is to blame."""
+
+import re
+from collections import defaultdict, deque
+
+from knowngood.errors import CellFailure, HostError, KnowngoodError
+from knowngood.faults import host_fault
+
+_LINE = re.compile(r"#(\d+) (?:\d+\.\d+ )?(.*)")
+_STEP = re.compile(r"\[([\w-]+) +\d+/\d+\] (.*)")
+_PROGRESS = re.compile(r"compiled (\d+/\d+)")
+_DECISIVE = re.compile(r"\berror\b|Error\b|undefined|fatal", re.IGNORECASE)
+# The only steps in which a cell can be at fault. All others install files that the lock has already found.
+_OWN_STEPS = {
+    "mmcv_setup.py /sdist": "mmcv does not compile",
+    "--dest /sdist": "mmcv's setup.py fails",
+    "--prefix /built": "a package that has no wheel does not build",
+    "mmcv._ext": "mmcv's compiled ops do not load",
+}
+
+
+class Output:
+    def __init__(self) -> None:
+        self._commands: dict[str, str] = {}
+        self._lines: defaultdict[str, deque[str]] = defaultdict(lambda: deque(maxlen=400))
+        self._failed: str | None = None
+
+    def read(self, line: str) -> str | None:
+        """Takes one line, and returns what to show if that has changed."""
+        found = _LINE.match(line)
+        step, text = found.groups() if found else ("", line.rstrip())
+        if header := _STEP.match(text):
+            self._commands[step] = header[2]
+            return None
+        if step and text.startswith("ERROR: ") and line.startswith(f"#{step} ERROR") and not self._failed:
+            self._failed = step
+        if text and text != "...":
+            self._lines[step].append(text)
+        if progress := _PROGRESS.match(text):
+            return f"compiling mmcv, {progress[1]} files"
+        return "exporting layers" if text == "exporting layers" else None
+
+    def blame(self) -> KnowngoodError:
+        lines = list(self._lines[self._failed or ""])
+        own = [line[:400] for line in lines if not line.startswith("ERROR: executor failed")] or lines
+        decisive = [line for line in own if _DECISIVE.search(line) and not line.startswith("ERROR: process")]
+        excerpt = "\n".join(dict.fromkeys([*decisive[:6], *own[-8:]]))
+        if fault := host_fault("\n".join(lines), excerpt):
+            return fault
+        command = self._commands.get(self._failed or "", "")
+        # Anything but an exit status from the step's own command is the engine's doing.
+        if lines and "exit code: " in lines[-1]:
+            for mark, reason in _OWN_STEPS.items():
+                if mark in command:
+                    return CellFailure(f"{reason}: {decisive[0]}" if decisive else reason, None, excerpt)
+        return HostError("the build broke off at a step that does not depend on the cell", None, excerpt)

@@ -1,0 +1,81 @@
+"""What each cell is doing, on standard error: a live view on a terminal, and plain lines elsewhere."""
+
+import time
+from types import TracebackType
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from knowngood.flow.journal import Journal
+from knowngood.results.demands import Demands
+from knowngood.results.text import one_line
+from knowngood.results.verdict import judge
+
+_STYLES = {"failed": "red", "error": "yellow", "flaky": "yellow"}
+
+
+def clock(seconds: float) -> str:
+    return f"{int(seconds // 60)}:{int(seconds % 60):02}"
+
+
+class Display:
+    def __init__(self, total: int) -> None:
+        self._console = Console(stderr=True, highlight=False, soft_wrap=True)
+        self._began = time.monotonic()
+        self._total, self._finished = total, 0
+        self._active: dict[str, tuple[str, float]] = {}
+        self._spinner = Spinner("dots")
+        self._live = Live(
+            console=self._console, get_renderable=self._view, transient=True, refresh_per_second=4
+        )
+
+    def __enter__(self) -> "Display":
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._live.stop()
+
+    def say(self, message: str, style: str = "") -> None:
+        self._console.print(Text(f"[{clock(time.monotonic() - self._began)}] {one_line(message)}", style))
+
+    def show(self, cell: str, doing: str) -> None:
+        before, since = self._active.get(cell, ("", time.monotonic()))
+        self._active[cell] = doing, since
+        if doing != before and not self._console.is_terminal:
+            self.say(f"{cell}: {doing}")
+
+    def finish(self, journal: Journal, demands: Demands) -> None:
+        """Tells what came of the work done in this run. The table tells the rest."""
+        self._finished += 1
+        if not (active := self._active.pop(journal.cell.id, None)):
+            return
+        statuses = [(r.level, judge(r, demands).status) for r in journal.added if r.stage == "smoke"]
+        parts = [f"{level} {status}" for level, status in statuses if status != "not-run"]
+        found = [str(status) for _, status in statuses]
+        if journal.problem:
+            parts.append(f"{journal.problem.status}: {journal.problem.reason}")
+            found.append(journal.problem.status)
+        style = next((style for status, style in _STYLES.items() if status in found), "")
+        self.say(
+            f"{journal.cell.id}: {', '.join(parts) or 'done'} ({clock(time.monotonic() - active[1])})", style
+        )
+
+    def _view(self) -> RenderableType:
+        view = Table.grid(padding=(0, 2))
+        now = time.monotonic()
+        for cell, (doing, since) in list(self._active.items()):
+            view.add_row(self._spinner, Text(cell, "bold"), Text(doing), Text(clock(now - since), "dim"))
+        view.add_row(
+            "",
+            Text(f"{self._finished} of {self._total} cells done", "dim"),
+            "",
+            Text(clock(now - self._began), "dim"),
+        )
+        return view

@@ -1,0 +1,1 @@
+"""Turning a cell into a lock."""

@@ -1,0 +1,53 @@
+"""Child processes that all end when the run is interrupted, and when this process is killed."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+
+STOPPED = threading.Event()
+_RUNNING: set[subprocess.Popen[str]] = set()
+# The shell's standard input is a pipe from this process, which closes however this process ends.
+_GUARD = 'exec 3<&0 </dev/null; (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+
+
+def run(
+    command: Sequence[str], on_line: Callable[[str], object], env: Mapping[str, str] | None = None
+) -> int:
+    """Run a command, hand on each line that it prints, and return its exit status."""
+    with subprocess.Popen(
+        ["sh", "-c", _GUARD, "sh", *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=env,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        assert process.stdout
+        _RUNNING.add(process)
+        try:
+            while not STOPPED.is_set() and (line := process.stdout.readline(1 << 16)):
+                on_line(line)
+            if not STOPPED.is_set():
+                process.wait()
+        finally:
+            _RUNNING.discard(process)
+            _kill(process)
+    if STOPPED.is_set():
+        raise KeyboardInterrupt
+    return process.returncode
+
+
+def _kill(process: subprocess.Popen[str]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def stop_all() -> None:
+    STOPPED.set()
+    for process in list(_RUNNING):
+        _kill(process)
