@@ -23,7 +23,6 @@ _ENOUGH_GB, _TOO_LITTLE_GB = 30, 5
 _OPTIONAL_INDEXES = {
     "torch": "Only builds of torch that PyPI lacks need it.",
     "openmmlab": "Only prebuilt mmcv wheels need it.",
-    "debian": "Only building images needs it.",
 }
 
 

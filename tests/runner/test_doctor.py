@@ -29,7 +29,7 @@ def examine(knowngood, nvidia_smi):
         threading.Thread(target=server.serve_forever).start()
 
         def run(*down, **env):
-            for name in ("pypi", "torch", "conda", "openmmlab", "debian"):
+            for name in ("pypi", "torch", "conda", "openmmlab"):
                 port = (closed if name in down else server.socket).getsockname()[1]
                 env[f"KNOWNGOOD_{name.upper()}_INDEX"] = f"http://me:s3cret@127.0.0.1:{port}/{name}"
             done = knowngood("doctor", **env)

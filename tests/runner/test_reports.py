@@ -131,7 +131,6 @@ def test_a_capability_is_retried_only_if_required(verdict):
     [
         ("OSError: [Errno 28] No space left on device", "disk space"),
         ("CUDA error: all CUDA-capable devices are busy or unavailable", "GPU is busy"),
-        ("CUDA error: out of memory", "GPU is busy"),
     ],
 )
 def test_the_hosts_faults_are_errors_and_are_not_retried(verdict, detail, reason):
@@ -139,13 +138,9 @@ def test_the_hosts_faults_are_errors_and_are_not_retried(verdict, detail, reason
     assert (found.status, len(verdict.jobs)) == ("error", 1) and reason in found.reason
 
 
-def test_a_users_check_that_fills_the_gpu_has_failed(verdict, tmp_path):
-    checks = (UserCheck("mine", command=("true",)),)
-    document = report("gpu")
-    revision = Demands.of(SmokeSettings(checks=checks), tmp_path).revisions["mine"]
-    ranks = [{"rank": 0, "status": "failed", "detail": "CUDA out of memory"}]
-    document["checks"].append({"name": "mine", "revision": revision, "core": False, "ranks": ranks})
-    assert verdict("gpu", [ending(document)], checks=checks).status == "failed"
+def test_an_operator_that_asks_for_too_much_memory_has_failed(verdict):
+    greedy = report("gpu", failing="CUDA out of memory. Tried to allocate 9000 GiB")
+    assert verdict("gpu", [ending(greedy, 1)]).status == "failed"
 
 
 def two_gpus(failing=None):

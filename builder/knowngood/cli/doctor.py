@@ -10,6 +10,7 @@ from knowngood.doctor import examine
 from knowngood.model import Plan
 from knowngood.plan import load_plan
 from knowngood.results.text import one_line
+from knowngood.spec.indexes import indexes_from_env
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -23,7 +24,11 @@ def command(context: click.Context, file: Path, only: tuple[str, ...]) -> int:
     The matrix file is optional. It supplies the indexes, and the CUDA versions that the driver must run.
     """
     named = context.get_parameter_source("file") is not ParameterSource.DEFAULT
-    plan = load_plan(file, only) if named or only or file.exists() else Plan(file, ())
+    plan = (
+        load_plan(file, only)
+        if named or only or file.exists()
+        else Plan(file, (), indexes=indexes_from_env())
+    )
     status = 0
     for finding in examine(plan.indexes, plan.cells):
         word = click.style(f"{finding.status:<9}", fg=_COLOURS[finding.status])

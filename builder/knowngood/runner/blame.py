@@ -1,7 +1,7 @@
 """Tells the failures that are the host's fault, and so say nothing about the image."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from knowngood.errors import KnowngoodError
 from knowngood.results.record import Attempt, Problem
@@ -9,7 +9,6 @@ from knowngood.runner.trials import NO_RUNTIME
 
 _NO_SPACE = re.compile(r"no space left on device|disk quota exceeded|insufficient shared memory", re.I)
 _GPU_TAKEN = re.compile(r"busy or unavailable|uncorrectable ECC error|fallen off the bus")
-_GPU_FULL = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 _HANG = re.compile(r"\b(hung|hangs?|timed out|time limit)\b", re.I)
 
 
@@ -20,14 +19,14 @@ def _complaints(attempt: Attempt) -> Iterator[tuple[str | None, str]]:
         yield from ((check.name, rank.detail) for rank in check.ranks if rank.status == "failed")
 
 
-def host_fault(attempt: Attempt, users_checks: Collection[str]) -> Problem | None:
+def host_fault(attempt: Attempt) -> Problem | None:
     if attempt.problem and attempt.problem.status != "failed":
         return None
     for name, text in _complaints(attempt):
         if _NO_SPACE.search(text):
             return Problem("error", f"{name or 'the suite'} ran out of disk space or shared memory", text)
-        # The suite's own tensors are tiny. A user's check can fill a GPU unaided.
-        if _GPU_TAKEN.search(text) or (_GPU_FULL.search(text) and name not in users_checks):
+        # Not "out of memory": a broken operator can ask for too much, and only the suite can tell.
+        if _GPU_TAKEN.search(text):
             return Problem("error", "the GPU is busy or unavailable", text)
     return None
 

@@ -20,8 +20,9 @@ MOUNT = "/run/knowngood"
 SUITE = "suite"
 _USERS = "checks"
 
-START_SECONDS = 600
-RESTART_SECONDS = 60
+_START_SECONDS = 600
+_GPU_START_SECONDS = 3600  # The driver may have to compile PTX.
+_RESTART_SECONDS = 60
 _USERS_CHECK_SECONDS = 600
 
 
@@ -83,6 +84,7 @@ def make_job(
         options += ["--user-checks", json.dumps(described)]
     limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if trial.level in check.levels]
     limits += [check.timeout or smoke.timeout or _USERS_CHECK_SECONDS for check in own]
+    start = _GPU_START_SECONDS if trial.host.gpu_count else _START_SECONDS
     return Job(
         trial.level,
         trial.host.nodes,
@@ -91,7 +93,7 @@ def make_job(
         tuple(options),
         dict(smoke.env),
         {**suite_snapshot()[1], **files},
-        START_SECONDS + sum(limit + RESTART_SECONDS for limit in limits),
+        start + sum(limit + _RESTART_SECONDS for limit in limits),
     )
 
 

@@ -77,7 +77,7 @@ def conduct(
     def attempt(job: Job, title: str) -> tuple[Joined, str]:
         append(log, f"== {job.level}: {title}, {now()}\n".encode())
         joined = join(job, launch(job))
-        if fault := blame.host_fault(joined.attempt, demands.revisions):
+        if fault := blame.host_fault(joined.attempt):
             joined = structs.replace(joined, attempt=structs.replace(joined.attempt, problem=fault))
         versions = joined.versions if subject.foreign else subject.versions
         return joined, judge_attempt(joined.attempt, job.level, versions, demands).status
