@@ -49,6 +49,7 @@ def load(tmp_path):
         ('"2024-01-05"', '"2024/1/5"'),
         ('["index-reduce-int64"]', '"Index_Reduce_Int64"'),
         ('"1"', "1"),
+        ('"11.8"', '"\uff11\uff11\uff0e\uff18"'),
         (" = ", "\xa0=\xa0"),
     ],
 )
@@ -65,8 +66,9 @@ def test_typed_forms(load, clean, typed):
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         ("# 旋转检测\n" + CLEAN).encode("gbk"),
+        f"```toml\n{CLEAN}```\n".encode(),
     ],
-    ids=["bom", "crlf", "cr", "utf-16", "gbk-comment"],
+    ids=["bom", "crlf", "cr", "utf-16", "gbk-comment", "fenced"],
 )
 def test_saved_forms(load, data):
     assert load(data) == load(CLEAN)

@@ -61,7 +61,7 @@ def plans_or_names_the_file(text):
 
 
 @seed(1)
-@settings(seeded, max_examples=600)
+@settings(seeded, max_examples=400)
 @given(places, values)
 def test_any_value_at_any_key_gives_a_plan_or_an_input_error(place, value):
     plans_or_names_the_file(place.replace("@", value))

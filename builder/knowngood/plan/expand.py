@@ -58,7 +58,7 @@ def _builds(block: Block) -> Iterator[tuple[str, str, str, str]]:
 
 def _stacks(block: Block) -> Iterator[Stack]:
     axes = [[(name, version) for version in versions] for name, versions in block.packages]
-    for mmcv, *pins in product(block.mmcv, *axes):
+    for mmcv, pins in product(block.mmcv, product(*axes)):
         yield stack.resolve(mmcv, tuple(pin for pin in pins if pin[1] != NONE))
 
 

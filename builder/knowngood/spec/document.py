@@ -45,8 +45,11 @@ def read_text(file: Path) -> str:
 
 
 def clean(text: str) -> str:
-    """Undoes what editors and web pages add: a BOM, other line ends, no-break spaces."""
-    return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff")).replace("\xa0", " ")
+    """Undoes what editors and web pages add: a BOM, other line ends, no-break spaces, a code fence."""
+    text = re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff")).replace("\xa0", " ")
+    if fence := re.match(r"(\s*)```\w*", text):
+        return fence[1] + text[fence.end() :].rstrip().removesuffix("```")
+    return text
 
 
 def load(text: str, file: Path) -> dict[str, Any]:

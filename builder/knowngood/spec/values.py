@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import date
 from typing import TypeVar
+from unicodedata import normalize
 
 from knowngood.errors import InputError
 from knowngood.spec.reader import show, suggest
@@ -34,7 +35,8 @@ def word(value: object) -> str:
     """One value in lower case. A list of one will do."""
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
-    return (str(value) if isinstance(value, bool) else text(value)).strip().lower()
+    # NFKC turns the full-width forms of a Chinese or Japanese keyboard into ASCII.
+    return normalize("NFKC", str(value) if isinstance(value, bool) else text(value)).strip().lower()
 
 
 def boolean(value: object) -> bool:
