@@ -14,6 +14,8 @@ class Weight(IntEnum):
     """An exception or a compiler's error."""
     LOGGED = 1
     SYMPTOM = 2
+    FRAGMENT = 3
+    """A traceback that is cut off before its exception."""
 
 
 class Error(Struct, frozen=True):
@@ -31,11 +33,17 @@ _FORMS = [
         (Weight.RAISED, rb"Exception(?<![:.]Exception)(?::(?!:)|(?=[\r\n]|\Z))"),
         (Weight.RAISED, rb"error(?:(?<=: error)|(?<=fatal error)|(?<=\w\.error)) ?: "),
         (Weight.RAISED, rb"what\(\): "),
-        (Weight.RAISED, rb"StopIteration(?=[\r\n]|\Z)"),
+        # Whatever ends a plain traceback, such as StopIteration or socket.timeout.
+        (
+            Weight.RAISED,
+            rb'", line \d+, in \S{1,80}\n(?:    .{0,400}\n){1,3}(?!Traceback)(\w[\w.]{3,80})(?:: |\n)',
+        ),
         (Weight.LOGGED, rb"ERROR(?<!\wERROR)(?=[]:]| +[|-] )"),
         (Weight.LOGGED, rb"rror(?<![^\n][Ee]rror)(?<=[Ee]rror): (?![\d.]+\s)"),
         (Weight.SYMPTOM, rb"Segmentation fault|Signal \d+ \(SIG"),
         (Weight.SYMPTOM, rb"\(core dumped\)"),
+        (Weight.SYMPTOM, rb"Killed(?<![^\n]Killed)(?=\n|\Z)"),
+        (Weight.FRAGMENT, rb"Traceback \(most recent call last\)"),
     )
 ]
 # Where a message ends in a log that has lost its line ends.
@@ -64,7 +72,7 @@ class FirstError:
 
 
 def _judge(window: Window, match: re.Match[bytes], weight: Weight) -> Error | None:
-    at, end = match.span()
+    at, end = match.span(match.lastindex or 0)
     start, stop = window.bounds(at)
     lead = window.folded[max(start, at - 80) : at]
     if re.search(rb"\b(?:except|raise|class|import|as) [\w., (]*$", lead):
@@ -76,5 +84,5 @@ def _judge(window: Window, match: re.Match[bytes], weight: Weight) -> Error | No
         end = stop = window.bounds(min(stop + 1, len(window.text)))[1]
     rest = _NEXT_RECORD.split(window.folded[at : min(stop, at + 1000)], maxsplit=1)[0]
     if symptoms().search(b" ".join(lead.rsplit(b" ", 2)[-2:]) + rest):
-        weight = Weight.SYMPTOM
+        weight = max(weight, Weight.SYMPTOM)
     return Error(weight, window.offset + at, window.line_number(at), window.quote(at, end))

@@ -115,5 +115,5 @@ def _rank(hits: dict[str, _Hit], error: Error | None) -> tuple[Finding, ...]:
 
     ranked = [hit for hit in shown if not hit.firm and explains(hit)] + firm
     if not ranked and not (error and error.weight is Weight.RAISED):
-        ranked = shown
+        ranked = [hit for hit in shown if causes[hit.finding.id].kind == "symptom"][:1] or shown
     return tuple(hit.finding for hit in ranked)

@@ -22,8 +22,10 @@ _CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]|\x00+")
 _COLOUR = re.compile(rb"\x1b(?:\[[0-9;?]{0,24}[A-Za-z]|\(B)")
 # A colour code whose escape character was spelled out, as JSON, `cat -v` and web pages do.
 _SPELLED = (rb"\u001b[", rb"\x1b[", rb"\033[", b"^[[", "\ufffd[".encode(), "\u241b[".encode())
-# Not before a small letter, where it is more likely a Windows path such as torch\nn.
-_ESCAPED_BREAK = re.compile(rb"\\n(?![a-z])")
+_ESCAPED_BREAK = re.compile(rb"\\n(?!n\\)")
+# Among Windows paths, a backslash before a small n is more likely part of one.
+_DRIVE = re.compile(rb":\\(?<=\b[A-Za-z]:\\)")
+_ESCAPED_BREAK_AMONG_PATHS = re.compile(rb"\\n(?![a-z])")
 _TYPOGRAPHY = {"\u2018\u2019": "'", "\u201c\u201d": '"', "\u00a0\u202f": " ", "\ufeff\u200b": ""}
 _ENTITIES = {b"&#39;": b"'", b"&quot;": b'"', b"&lt;": b"<", b"&gt;": b">", b"&nbsp;": b" "}
 
@@ -39,7 +41,8 @@ def tidy(data: bytes) -> bytes:
         data = data.replace(spelling, b"\x1b[")
     data = _COLOUR.sub(b"", data)
     if b"\\" in data:
-        data = _ESCAPED_BREAK.sub(b"\r", data).replace(b'\\"', b'"').replace(b"\\'", b"'")
+        breaks = _ESCAPED_BREAK_AMONG_PATHS if _DRIVE.search(data) else _ESCAPED_BREAK
+        data = breaks.sub(b"\r", data).replace(b'\\"', b'"').replace(b"\\'", b"'")
     if b"&" in data:
         for entity, plain in _ENTITIES.items():
             data = data.replace(entity, plain)

@@ -19,7 +19,8 @@ _RAISED = re.compile(
 )
 _TRACEBACK = re.compile(rb"traceback \(|file '[^']*', line \d|warn(?:ings\.warn)?\(")
 _SURVIVED = re.compile(
-    rb"(?:failed|unable|not able) to (?:load|import|open)|(?:could ?n[o']t|can ?not) (?:be )?(?:load|import)"
+    rb"(?:fail(?:ed)?|unable|not able) to (?:load|import|open)"
+    rb"|(?:could ?n[o']t|can ?not) (?:be )?(?:load|import)"
     rb"|dlerror|plugin|optional|falling back|fall ?back|retry|skipp|ignor|disabl|continuing"
 )
 _CARRIED_ON = re.compile(
@@ -32,7 +33,8 @@ _SOURCE = re.compile(
     rb"|\b(?:if you (?:see|get|hit|encounter|run into|meet)|in case of|to avoid|to prevent)\b[^.]{0,60}$"
     rb"|(?:\w ?= ?|\bif |\bin )[\[(]? *(?:'[^']*', *)*[fr]?'[^']{0,80}$"
 )
-_LISTING = re.compile(rb"(?:-+> *|\xe2\x94\x82 +(?:\xe2\x9d\xb1 +)?)\d+ ")
+_COMMENT = re.compile(rb"#(?<![#\w]#) [^#]{0,80}$")
+_LISTING = re.compile(rb" *(?:-+> *|\xe2\x94\x82 +(?:\xe2\x9d\xb1 +)?)\d+ ")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -77,8 +79,9 @@ class Window:
         return start, min((end for end in ends if end >= 0), default=ceiling)
 
     def is_raised(self, at: int) -> bool:
-        """Whether an exception's name comes just before."""
-        return bool(re.search(rb"[a-z]error: [^.]{0,40}$", self.lead(at)))
+        """Whether an exception's name comes just before, or ends a line a little above."""
+        above = self.text[max(at - _LEAD, 0) : at]
+        return bool(re.search(rb"[a-z]error: [^.]{0,40}$", self.lead(at)) or re.search(rb"Error: ?\n", above))
 
     def is_source(self, at: int, end: int) -> bool:
         """Whether the words are a line of a program, a config or advice, and not something that happened."""
@@ -86,8 +89,8 @@ class Window:
         lead = self.folded[max(start, at - _LEAD) : at]
         if _SOURCE.search(lead) and not re.search(rb"(?:msg|message|err|error|exception)='[^']*$", lead):
             return True
-        commented = lead.lstrip().startswith(b"# ") or _LISTING.match(lead.lstrip())
-        return bool(commented) and not _RAISED.search(self.folded[max(start, at - _LEAD) : end])
+        listed = _COMMENT.search(lead) or _LISTING.match(lead)
+        return listed is not None and not _RAISED.search(lead[listed.start() :] + self.folded[at:end])
 
     def is_survived(self, at: int, end: int) -> bool:
         """Whether the words are in a warning or a notice, after which the program went on."""
@@ -96,7 +99,7 @@ class Window:
         levels = list(_LEVEL.finditer(self.folded, floor, at))
         flattened = stop - start > _LONGEST_LINE or len(_LEVEL.findall(self.folded, start, stop)) > 1
         tail = b"" if flattened else self.folded[end:stop]
-        if harmless().search(self.folded, max(floor, at - 100), min(stop, end + 60)):
+        if harmless().search(self.folded, max(floor, at - 100), min(stop, end + 100)):
             return True
         if _CARRIED_ON.search(tail):
             return True
@@ -110,9 +113,10 @@ class Window:
         message = between[: raised.start() if raised else at - level.end()]
         if _SURVIVED.search(message[-160:]):
             return True
+        warned = level[0].startswith((b"warn", b"[w"))
         if raised:
-            return level[0].startswith(b"warn") and bool(_QUOTING.search(message))
-        return not flattened or len(message) < 25
+            return warned and bool(_QUOTING.search(message))
+        return not flattened or len(message) < (120 if warned else 25)
 
     def quote(self, at: int, end: int) -> str:
         """The line of a match; of a very long line, the part around it."""

@@ -16,10 +16,12 @@ _GPU_KEY = re.compile(
 )
 _GPU_END = re.compile(
     r"[\r\n'\",;|]|\s\s|\s(?:CUDA_HOME|MUSA_HOME|NVCC|GCC|MSVC|GPU \d)"
-    r"|\s(?:Nvidia driver|Driver version|cuDNN|PyTorch)|\s?\((?:arch|UUID)|$"
+    r"|\s(?:Nvidia driver|Driver version|cuDNN|PyTorch)|\s(?:C|CU\w*|GC?|GPU?|NV?C?|Nvidia ?\w*)$"
+    r"|\s?\((?:arch|UUID)|$"
 )
 _GPU_ELSEWHERE = re.compile(
-    r"\| +\d+ +(\w[\w -]{2,40}?) +(?:On|Off|WDDM|TCC) +\||(?i:\bGPUs?\b)\W{1,8}([^\r\n,]{2,50})"
+    r"\| +\d+ +(\w[\w -]{2,40}?) +(?:On|Off|WDDM|TCC) +\|"
+    r"|(?i:\bGPUs?)[ *]{0,4}[:=\uff1a][ *`]{0,8}([^\r\n,]{2,50})"
 )
 _MAKES = re.compile(r"NVIDIA|GeForce|Tesla|Quadro|TITAN|GRID|[RG]TX|AMD|Radeon", re.IGNORECASE)
 

@@ -1,6 +1,7 @@
 """Write the matrix for a report: its own cell, the nearest possible ones, and every assumption made."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ from knowngood.reports.neighbours import Search, cuda_limit, ops_for, pypi_cuda
 from knowngood.reports.stack import nearest_stack
 
 _STACK = ("mmengine", *facts.NEED_MMCV)
+# The upper limit is taken as exclusive, as it often is whatever the message says.
+_ASSERTED = re.compile(r"install mmcv>=(\d\.\d+(?:\.\d+)?(?:rc\d)?)(?:, ?<=?(\d\.\d+(?:\.\d+)?))?", re.ASCII)
 
 
 class Matrix(Struct, frozen=True):
@@ -34,6 +37,8 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
     if known:
         helps = "" if known.blame == "environment" else f" The {known.blame} is to blame, not the versions."
         notes.append(f"Known error: {known.cause}.{helps} {known.fix}")
+    if known and (asserted := _ASSERTED.search(known.line)):
+        wants["mmcv"] = SpecifierSet(f">={asserted[1]}" + (f",<{asserted[2]}" if asserted[2] else ""))
     if environment.driver_cuda:
         wants["cuda"] = cuda_limit(environment.driver_cuda)
 

@@ -1,6 +1,7 @@
 """The few possible cells that lie nearest to a reported one."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
@@ -23,38 +24,34 @@ class Search(Struct, frozen=True, kw_only=True):
 
     def neighbours(self) -> list[Block]:
         """The two nearest if torch has to change; else the same torch and the minor release each side."""
-        torch = self.reported.torch
+        torch, allowed = self.reported.torch, self._allowed_torch()
+        releases = tuple(
+            each.version for each in facts.torch_releases() if each.released and each.version in allowed
+        )
         same = self._at(torch)
-        if same and self._allows(torch):
-            newest = {minor(each): each for each in self._releases() if minor(each) != minor(torch)}
+        if same and torch in allowed:
+            newest = {minor(each): each for each in releases if minor(each) != minor(torch)}
             older = [each for each in reversed(newest.values()) if Version(each) < Version(torch)]
             newer = [each for each in newest.values() if Version(each) > Version(torch)]
             return [same, *self._first(1, older[:1]), *self._first(1, newer[:1])]
-        found = self._first(2, nearest_first(self._releases(), torch))
-        return found or ([same] if same else [])
+        return self._first(2, nearest_first(releases, torch)) or ([same] if same else [])
 
-    def _allows(self, torch: str) -> bool:
+    def _allowed_torch(self) -> SpecifierSet:
         """mmcv 1.x builds under torch 2, but its DDP wrapper does not train there."""
-        if "torch" in self.wants:
-            return self.wants["torch"].contains(torch, prereleases=True)
-        reported = {**self.reported.packages, **({"mmcv": self.reported.mmcv} if self.reported.mmcv else {})}
-        mmcv = (nearest_stack(reported, torch, self.wants) or {}).get("mmcv")
-        return mmcv is None or Version(mmcv).major >= 2 or Version(torch).major < 2
+        mmcv = (self._stack(self.reported.torch) or {}).get("mmcv")
+        return self.wants.get("torch", SpecifierSet("<2" if mmcv and Version(mmcv).major < 2 else ""))
 
-    def _releases(self) -> list[str]:
-        return [
-            each.version for each in facts.torch_releases() if each.released and self._allows(each.version)
-        ]
+    def _stack(self, torch: str) -> dict[str, str] | None:
+        mmcv = {"mmcv": self.reported.mmcv} if self.reported.mmcv else {}
+        return nearest_stack({**self.reported.packages, **mmcv}, torch, self.wants)
 
     def _first(self, count: int, torches: list[str]) -> list[Block]:
         found = filter(None, map(self._at, torches))
-        return [block for _, block in zip(range(count), found, strict=False)]
+        return list(islice(found, count))
 
     def _at(self, torch: str) -> Block | None:
         """The possible cell with this torch that keeps the most of the report."""
-        reported = self.reported
-        mmcv = {"mmcv": reported.mmcv} if reported.mmcv else {}
-        stack = nearest_stack({**reported.packages, **mmcv}, torch, self.wants)
+        stack = self._stack(torch)
         if stack is None:
             return None
         pins = {name: next(iter(spec)).version for name, spec in self.wants.items() if name not in _AXES}
@@ -87,7 +84,7 @@ class Search(Struct, frozen=True, kw_only=True):
         if cuda == "cpu" or not (release and release.variants):
             return [cuda]
         offered = [facts.cuda_of(each) for each in release.variants if each != "cpu"]
-        usable = [each for each in offered if self._driver_runs(each)]
+        usable = tuple(each for each in offered if self._driver_runs(each))
         return [*nearest_first(usable, cuda or pypi_cuda(torch), self.wants.get("cuda"))]
 
     def _driver_runs(self, cuda: str) -> bool:

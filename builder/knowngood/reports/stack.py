@@ -1,6 +1,7 @@
 """The OpenMMLab releases that accept each other and lie nearest to those of a report."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -12,8 +13,9 @@ _ABOVE_MMCV = ("mmrotate", "mmsegmentation", "mmdet")
 """mmrotate comes before mmdet, which it constrains."""
 
 
+@cache
 def nearest_first(
-    versions: Iterable[str], target: str | None, allowed: SpecifierSet | None = None
+    versions: tuple[str, ...], target: str | None, allowed: SpecifierSet | None = None
 ) -> list[str]:
     """The allowed versions: those of the target's major release first. With no target, newest first."""
     ordered = sorted(
@@ -67,7 +69,7 @@ def _on(mmcv: str, names: list[str], reported: Mapping[str, str], wants: Wants) 
         if name in reported and not _is_covered(name, reported[name]):
             known.remove(reported[name])
         target = reported.get(name) or ("0" if name in wants else None)
-        for version in nearest_first(known, target, limits.get(name)):
+        for version in nearest_first(tuple(known), target, limits.get(name)):
             bounds = facts.bounds(name, version)
             if mmcv in bounds.get("mmcv", SpecifierSet(prereleases=True)):
                 stack[name] = version

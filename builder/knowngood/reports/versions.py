@@ -27,12 +27,12 @@ _SPELLINGS = {
 _NAME = "|".join(f"(?P<{name}>{spellings})" for name, spellings in _SPELLINGS.items())
 _VERSION = (
     r"v?(?P<version>\d{1,4}(?:\.\d{1,4}){1,3}(?:(?:a|b|rc)\d{1,3})?(?:\.?post\d{1,4})?(?:\.?dev\d{1,8})?)"
-    r"(?:(?:\+|%2b)(?P<label>[a-z0-9]{0,20}))?(?![0-9a-z]|\.[0-9x])"
+    r"(?:(?:\+|%2b| \+ ?(?=cu\d|cpu))(?P<label>[a-z0-9]{0,20}))?(?![0-9a-z]|\.[0-9x])"
 )
 _MENTION = re.compile(
     rf"(?<![\w.-])(?:{_NAME})"
     r"(?P<joint>(?:[ _]version|\.__version__)?(?:\[\w{1,20}\])?['\"*`]{0,3}"
-    r"(?:\s{0,4}(?:={1,3}|[:,|\uff1a]|is\b)[\s'\"*`]{0,60}|[ \t]{1,120}(?:\|[ \t]{1,60}|\()?|-|\s{0,2})"
+    r"(?:\s{0,4}(?:={1,3}|[:,|\uff1a]|is\b)[\s'\"*`]{0,60}|[ \t]{1,120}(?:\|[ \t]{1,60}|\()?|-|\s{0,2}'?)"
     rf"){_VERSION}",
     re.IGNORECASE | re.ASCII,
 )
@@ -113,7 +113,11 @@ def _trust(text: str, match: re.Match[str], name: str) -> Trust | None:
         if "Successfully installed" in line or re.search(rf"(?i)^\W*{name}\S* @ \S*$", line):
             return Trust.LISTING
         return None
-    if before.endswith(("/", "\\", "to build ")) or re.search(r"(?:^|\n)[ \t]*#[ \t]*$", before):
+    if after.startswith(".*") and name != "python":
+        return None
+    if before.endswith(("/", "\\", "; ", ";")) and not _REPORT_KEYS.fullmatch(match[name]):
+        return None
+    if before.endswith("to build ") or re.search(r"(?:^|\n)[ \t]*#[ \t]*$", before):
         return None
     if _REPORT_KEYS.fullmatch(match[name]) and re.search(r"[:,]|\s\s\s", joint):
         return Trust.REPORT

@@ -1,0 +1,1 @@
+from results.conftest import knowngood  # noqa: F401
