@@ -1,12 +1,17 @@
+import importlib.util
 from pathlib import Path
 
 import click
 
 from knowngood.cli.options import note
+from knowngood.cli.shard_option import in_shard, shard_option
 from knowngood.cli.stage_options import stage_options
+from knowngood.errors import HostError, InputError
+from knowngood.flow.journal import Journal
 from knowngood.flow.local import run_locally
+from knowngood.flow.shards import Shard
 from knowngood.flow.stages import Options
-from knowngood.model import LEVELS, Level
+from knowngood.model import LEVELS, Level, Plan
 from knowngood.plan import load_plan
 from knowngood.publish.registry import check_repository
 from knowngood.results import store
@@ -28,6 +33,10 @@ from knowngood.table.formats import print_table
 @click.option(
     "--drop", is_flag=True, help="Work on one cell at a time, and remove each image when it is done."
 )
+@shard_option
+@click.option(
+    "--ray", metavar="ADDRESS", help="Build and test on the Ray cluster with this head. Needs --registry."
+)
 def command(
     file: Path,
     only: tuple[str, ...],
@@ -37,12 +46,15 @@ def command(
     require_level: tuple[Level, ...],
     registry: str | None,
     drop: bool,
+    shard: Shard | None,
+    ray: str | None,
 ) -> int:
     """Plan, lock, render, build and test, redoing only what changed, and print the table."""
-    plan = load_plan(file, only)
-    if registry:
+    whole = load_plan(file, only)
+    if registry is not None:
         check_repository(registry)
-    journals = run_locally(plan, Options(jobs, relock, retest, bool(only), registry, drop), "smoke")
+    plan, options = in_shard(whole, shard), Options(jobs, relock, retest, bool(only), registry, drop)
+    journals = run_locally(plan, options, "smoke") if ray is None else _run_on_cluster(plan, options, ray)
     table = build_table(plan, store.load(plan.results_dir, [cell.id for cell in plan.cells]))
     print_table(table, "text")
 
@@ -62,8 +74,21 @@ def command(
         for level in require_level
         if row.status != "impossible" and row.levels[level] != "passed"
     ]
-    if require_level and not journals:
+    if require_level and not any(cell.status == "possible" for cell in whole.cells):
         lacking.append("no cell is possible, so none has passed")
     for line in lacking:
         note(line)
     return 3 if errors else 1 if lacking else 0
+
+
+def _run_on_cluster(plan: Plan, options: Options, address: str) -> list[Journal]:
+    if not options.registry:
+        raise InputError(
+            "--ray needs --registry: images travel from node to node through it",
+            "Name a repository that every node can push to and pull from.",
+        )
+    if not importlib.util.find_spec("ray"):
+        raise HostError("--ray needs Ray, which is not installed", "Install the extra: knowngood[ray].")
+    from knowngood.cluster.run import run_on_cluster  # A local run never imports Ray.
+
+    return run_on_cluster(plan, options, address)

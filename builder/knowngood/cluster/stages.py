@@ -1,0 +1,184 @@
+"""The steps of the flow, with all that needs an engine handed to the cluster."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from knowngood.cluster import steps
+from knowngood.cluster.placement import Key, Member, Need, Order, machines, plan_orders, to_build
+from knowngood.cluster.pool import Pool
+from knowngood.cluster.seat import Say, Seat
+from knowngood.cluster.trial import run_on_seats
+from knowngood.cluster.worker import NodeLost
+from knowngood.engine.leftovers import machine_id
+from knowngood.errors import HostError
+from knowngood.flow.journal import Journal
+from knowngood.flow.stages import Options, Stages
+from knowngood.model import Plan, fingerprint
+from knowngood.recipes import Recipe
+from knowngood.results.record import Image, Result
+from knowngood.results.verdict import settled
+from knowngood.runner.blame import as_problem
+from knowngood.runner.machine import Machine
+from knowngood.runner.output import append
+from knowngood.runner.run import conduct
+from knowngood.runner.trials import Subject, Trial
+
+
+class ClusterStages(Stages):
+    """In the results the cluster is one host, so it does not matter which node Ray chose last time."""
+
+    def __init__(self, plan: Plan, options: Options, pool: Pool, say: Say) -> None:
+        assert options.registry
+        gpus = tuple(gpu for member in pool.known() for gpu in member.machine.gpus)
+        super().__init__(plan, options, None, Machine(fingerprint(["ray", machine_id()])[:12], gpus), say)
+        self._pool = pool
+        self._registry = options.registry
+        self._say = say
+
+    def is_finished(self, journal: Journal, recipe: Recipe) -> bool:
+        return False  # The registry keeps what the nodes drop.
+
+    def image(self, journal: Journal, recipe: Recipe) -> Image:
+        """The image that the registry holds of the recipe, which a node builds if there is none."""
+        if not self.options.retest:
+            journal.halt_if_failed_before("build", recipe.hash)
+
+        def has_image(result: Result) -> bool:
+            return result.recipe == recipe.hash and bool(result.image and result.image.pushed)
+
+        last = journal.newest(lambda result: result.stage == "build" and has_image(result))
+        if last and last.image and self._is_in_registry(last.image):
+            return last.image
+        known = last or next(filter(has_image, reversed(journal.results)), None)
+        arguments = recipe, self.plan.indexes, known.image if known else None, self._registry
+        journal.show("waiting to build")
+        began = 0.0
+
+        def supply(seats: Sequence[Seat]) -> Image:
+            nonlocal began
+            began = time.monotonic()
+            return seats[0].start(steps.supply, *arguments).wait()
+
+        with journal.stage("build", recipe.hash) as (log, path):
+            image = self._pool.work(self._to_build, supply, log, journal.show)
+        versions, seconds = recipe.lock.versions(recipe.cell), round(time.monotonic() - began, 1)
+        journal.record(
+            path, stage="build", recipe=recipe.hash, image=image, versions=versions, seconds=seconds
+        )
+        return image
+
+    def smoke(self, journal: Journal, recipe: Recipe, image: Image) -> None:
+        subject = self.subject(recipe, image)
+        kinds: dict[object, list[tuple[Key, Order]]] = {}
+        for key, order in plan_orders(subject, self._pool.known(), self.plan.smoke).items():
+            if self._is_open(journal, subject, key, order):
+                kinds.setdefault(key[1:], []).append((key, order))
+
+        # Side by side, so that a cell which waits for one kind of GPU leaves no other kind idle.
+        ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        def work(orders: list[tuple[Key, Order]]) -> None:
+            try:
+                for key, order in orders:
+                    self._test(journal, subject, key, order)
+                ended.put(None)
+            except BaseException as error:
+                ended.put(error)
+
+        for orders in kinds.values():
+            threading.Thread(target=work, args=[orders], daemon=True).start()
+        for _ in kinds:
+            if error := ended.get():
+                raise error
+
+    def dispose(self, journal: Journal, recipe: Recipe, image: Image) -> None:
+        if self._passed(journal, image) and not self._pushed(journal, image):
+            self.push(journal, recipe, image, self._registry)
+        if self.options.drop:
+            for member in {member.machine.id: member for member in self._pool.live()}.values():
+                try:
+                    self._pool.ask(member, steps.drop, image)
+                except (HostError, NodeLost) as error:
+                    self._say(f"{member.address} could not drop {image.tag}: {error}")
+
+    def push(self, journal: Journal, recipe: Recipe, image: Image, registry: str) -> Image:
+        def promote(seats: Sequence[Seat]) -> Image:
+            return seats[0].start(steps.promote, image, registry, recipe.cell.id).wait()
+
+        with journal.stage("push", recipe.hash) as (log, path):
+            pushed = self._pool.work(self._to_push(image), promote, log, journal.show)
+        journal.record(path, stage="push", recipe=recipe.hash, image=pushed)
+        return pushed
+
+    def _to_build(self, members: Sequence[Member]) -> Need | None:
+        return to_build(members, self.options.jobs)
+
+    def _to_push(self, image: Image) -> Callable[[Sequence[Member]], Need | None]:
+        """An engine can only push what it holds, and for another it would mean a pull."""
+
+        def need(members: Sequence[Member]) -> Need | None:
+            holders = [member for member in members if self._says_yes(member, steps.is_on_engine, image)]
+            return Need(tuple(holders or members), cpus=0.01) if members else None
+
+        return need
+
+    def _is_in_registry(self, image: Image) -> bool:
+        if not str(image.pushed).startswith(f"{self._registry}@"):
+            return False
+        return any(self._says_yes(member, steps.is_in_registry, image) for member in self._pool.live()[:1])
+
+    def _says_yes(self, member: Member, question: Callable[[Image], bool], image: Image) -> bool:
+        with contextlib.suppress(HostError, NodeLost):
+            return self._pool.ask(member, question, image)
+        return False
+
+    def _is_open(self, journal: Journal, subject: Subject, key: Key, order: Order) -> bool:
+        last = journal.newest(
+            lambda result: (
+                (result.level, result.host.gpu) == key[:2]
+                and result.recipe == subject.recipe
+                and result.image
+                and subject.image
+                and result.image.content == subject.image.content
+            )
+        )
+        if last is None or order.need is None:
+            return last is None or last.problem != order.trial.blocked
+        among = order.need.among
+        return (
+            self.options.retest
+            or not settled(last, self.demands)
+            or last.host.machines < min(order.need.nodes, len(machines(among)))
+            or (bool(last.host.gpu) and last.host.driver not in {each.machine.driver for each in among})
+        )
+
+    def _test(self, journal: Journal, subject: Subject, key: Key, order: Order) -> None:
+        trial = replace(order.trial, host=replace(order.trial.host, id=self.machine.id))
+        log = journal.new_log(trial.level)
+
+        def need(members: Sequence[Member]) -> Need | None:
+            now = plan_orders(subject, members, self.plan.smoke).get(key)
+            return now.need if now else None
+
+        def blocked(trial: Trial) -> Result:
+            return conduct(subject, trial, self.plan.smoke, self.plan.folder, log, lambda _: [])
+
+        if trial.blocked:
+            journal.add(blocked(trial))
+            return
+        journal.show(f"waiting to test {trial.level}{f' on {trial.host.gpu}' if trial.host.gpu else ''}")
+        try:
+            result = self._pool.work(
+                need,
+                lambda seats: run_on_seats(seats, subject, trial, self.plan, log),
+                lambda text: append(log, text.encode()),
+                journal.show,
+            )
+        except (HostError, OSError) as error:
+            result = blocked(replace(trial, blocked=as_problem(error)))
+        journal.add(result, log)
