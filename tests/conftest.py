@@ -1,9 +1,27 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
+from knowngood.build.base import ensure_base
 from knowngood.engine.client import connect
 from knowngood.errors import HostError
+from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
+
+# No test pulls an image or reaches PyTorch's or OpenMMLab's index. Nothing listens on port 1.
+os.environ["KNOWNGOOD_PULL"] = "never"
+os.environ["KNOWNGOOD_TORCH_INDEX"] = "http://127.0.0.1:1/torch"
+os.environ["KNOWNGOOD_OPENMMLAB_INDEX"] = "http://127.0.0.1:1/openmmlab"
+
+TORCH_MATRIX = """\
+[matrix]
+python = "3.10"
+torch = "1.12.1"
+mmcv = "2.0.1"
+mmcv_ops = "cpu"
+packages = { mmdet = "3.1.0", mmrotate = "1.0.0rc1", mmsegmentation = "1.2.2" }
+"""
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +42,28 @@ def client(missing):
         return connect()
     except HostError as error:
         missing(error.message)
+
+
+@pytest.fixture(scope="session")
+def base_image(client):
+    return ensure_base(client, DEFAULT_BASE_IMAGE, Indexes(), print)
+
+
+@pytest.fixture(scope="session")
+def torch_matrix(client, tmp_path_factory):
+    """A matrix file whose one cell, with real torch and OpenMMLab wheels, is rendered and built."""
+    file = tmp_path_factory.mktemp("torch") / "matrix.toml"
+    file.write_text(TORCH_MATRIX)
+    command = [sys.executable, "-m", "knowngood", "build", "-f", str(file)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout, done.stderr
+    return file
+
+
+@pytest.fixture(scope="session")
+def torch_image(torch_matrix):
+    (recipe,) = (torch_matrix.parent / "dockerfiles").iterdir()
+    return f"knowngood:{recipe.name}"
 
 
 def pytest_collection_modifyitems(items):

@@ -1,7 +1,6 @@
 """Where knowngood keeps its caches, and how it writes a file."""
 
 import atexit
-import contextlib
 import functools
 import os
 import shutil
@@ -34,17 +33,29 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def is_cache_in_use() -> bool:
+    """Whether a live process has a scratch folder. Those of dead ones are removed on the way."""
+    from filelock import FileLock, Timeout  # Slow to import, and most commands never get here.
+
+    in_use = False
+    with FileLock(cache_dir("locks") / "scratch.lock", is_singleton=True):
+        for folder in filter(Path.is_dir, cache_dir("scratch").iterdir()):
+            try:
+                with FileLock(folder / "owner.lock", timeout=0):
+                    shutil.rmtree(folder, ignore_errors=True)
+            except (Timeout, FileNotFoundError):
+                in_use = True
+    return in_use
+
+
 @functools.cache
 def scratch_dir() -> Path:
-    """A folder for this process alone. It goes at exit, or with the next process if this one is killed."""
-    from filelock import FileLock, Timeout  # slow to import, and most commands never get here
+    """A private folder for this process. It goes at exit, or with the next process if this one is killed."""
+    from filelock import FileLock
 
-    root = cache_dir("tmp")
-    with FileLock(root / "all.lock"):
-        for folder in filter(Path.is_dir, root.iterdir()):
-            with contextlib.suppress(Timeout), FileLock(folder / "owner.lock", timeout=0):
-                shutil.rmtree(folder, ignore_errors=True)
-        own = Path(tempfile.mkdtemp(dir=root))
+    with FileLock(cache_dir("locks") / "scratch.lock", is_singleton=True):
+        is_cache_in_use()
+        own = Path(tempfile.mkdtemp(dir=cache_dir("scratch")))
         owner = FileLock(own / "owner.lock", thread_local=False)
         owner.acquire()
     atexit.register(owner.release)

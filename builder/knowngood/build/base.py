@@ -25,7 +25,7 @@ ADD root.tar /
 RUN set -e; export DEBIAN_FRONTEND=noninteractive; cd /{debian.PACKAGES_DIR}; \\
     for first in base-passwd base-files dpkg libc6 mawk; do dpkg --force-depends --install $first.deb; done; \\
     dpkg --force-depends --unpack *.deb; dpkg --force-depends --configure --pending; \\
-    cd /; rm -r {debian.PACKAGES_DIR} var/log/*.log; test -z "$(dpkg --audit)" # knowngood
+    cd /; rm -r {debian.PACKAGES_DIR} var/log/*.log; test -z "$(dpkg --audit)" # /knowngood/
 FROM scratch
 COPY --from=unpacked / /
 LABEL {LABEL}=base

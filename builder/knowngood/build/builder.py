@@ -29,9 +29,10 @@ _SHARED_STAGES = (
     ("system", "installing system packages", ()),
     ("python", "installing Python", ("python.txt",)),
     ("toolchain", "installing compilers", ("toolchain.txt",)),
+    ("any-python", "installing Python", ()),
     ("nvidia", "installing NVIDIA's libraries", ("nvidia.txt",)),
     ("torch", "installing torch", _TORCH),
-    ("mmcv-wheel", "compiling mmcv", (*_TORCH, "build.txt", "mmcv.txt")),
+    ("mmcv-build", "compiling mmcv", (*_TORCH, "build.txt", "mmcv.txt")),
 )
 
 Say = Callable[[str], object]

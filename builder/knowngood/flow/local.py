@@ -1,6 +1,7 @@
 """A run on this host's engine."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import docker
@@ -9,6 +10,7 @@ from knowngood import processes
 from knowngood.build.builder import REPOSITORY
 from knowngood.engine import leftovers
 from knowngood.engine.client import connect, inspect_image
+from knowngood.files import scratch_dir
 from knowngood.flow import Goal, run_cell, space
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Journal
@@ -22,6 +24,7 @@ from knowngood.runner.machine import detect
 def session(plan: Plan, options: Options, engine: bool, cells: int) -> Iterator[tuple[Stages, Display]]:
     """Clears what a killed run left behind, and leaves nothing behind itself."""
     client = connect() if engine else None
+    scratch_dir()  # Holding one tells `clean` that the caches are in use.
     with Display(cells) as display:
         if client and (count := leftovers.sweep(client)):
             display.say(f"removed {count} containers and networks that an earlier run left")
@@ -42,8 +45,17 @@ def run_locally(plan: Plan, options: Options, goal: Goal) -> list[Journal]:
         if goal != "render":
             wanted = [cell for cell in cells if not stages.lacks_gpu_for(cell)]
             _foresee_disk(stages.client, wanted, options.drop, display)
-        workers = 1 if options.drop else options.jobs + stages.test_slots
-        return work_through(cells, stages, display, workers, lambda journal: run_cell(stages, journal, goal))
+
+        def work(journal: Journal) -> None:
+            run_cell(stages, journal, goal)
+
+        if not options.drop:
+            return work_through(cells, stages, display, options.jobs + stages.test_slots, work)
+        journals = []
+        for _, sharing in itertools.groupby(cells, lambda cell: (cell.cuda, cell.torch, cell.python)):
+            journals += work_through(list(sharing), stages, display, 1, work)
+            stages.dropper.free_layers()
+        return journals
 
 
 def _foresee_disk(client: docker.DockerClient, cells: list[Cell], drop: bool, display: Display) -> None:

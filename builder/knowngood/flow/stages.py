@@ -1,6 +1,7 @@
 """The steps of the flow on this host, each of which knows when it need not be done again."""
 
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -10,8 +11,8 @@ from dataclasses import dataclass
 import docker
 from msgspec.structs import replace
 
-from knowngood.build import housekeeping
 from knowngood.build.builder import Builder
+from knowngood.build.housekeeping import Dropper
 from knowngood.engine.client import image_content, inspect_image
 from knowngood.errors import HostError
 from knowngood.flow.journal import Journal
@@ -70,6 +71,10 @@ class Stages:
     def builder(self) -> Builder:
         assert self._builder, "rendering is the only goal that needs no engine"
         return self._builder
+
+    @functools.cached_property
+    def dropper(self) -> Dropper:
+        return Dropper(self.client)
 
     def lacks_gpu_for(self, cell: Cell) -> bool:
         return cell.needs_gpu and not self.machine.gpus and not self.options.named
@@ -181,7 +186,7 @@ class Stages:
             self.push(journal, recipe, image, registry)
         if self.options.drop and all(verdict != "error" for verdict in self._verdicts(journal, image)):
             journal.show("dropping the image")
-            housekeeping.drop(self.client, image)
+            self.dropper.drop(image)
 
     def push(self, journal: Journal, recipe: Recipe, image: Image, registry: str) -> Image:
         with journal.stage("push", recipe.hash) as (_, path):

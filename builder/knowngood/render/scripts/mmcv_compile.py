@@ -74,6 +74,11 @@ def surroundings(flags: Tuple[str, ...]) -> str:
     return digest(flags, versions, [content(os.path.realpath(path)) for path in paths])
 
 
+def is_plain(source: str) -> bool:
+    """C++ that is not the Python bindings."""
+    return source.endswith(".cpp") and "pybind" not in source
+
+
 def plan_units(commands: List[List[str]]) -> List[Unit]:
     sources: Dict[Tuple[str, ...], List[str]] = {}
     for command in commands:
@@ -85,7 +90,7 @@ def plan_units(commands: List[List[str]]) -> List[Unit]:
         sources.setdefault(tuple(words), []).append(os.path.abspath(source))
     units = []
     for flags, paths in sources.items():
-        joinable = {path: Path(path).read_text("utf-8", "replace") for path in paths if path.endswith(".cpp")}
+        joinable = {path: Path(path).read_text("utf-8", "replace") for path in paths if is_plain(path)}
         groups = group(joinable) + [[path] for path in paths if path not in joinable]
         units += [Unit(flags, tuple(members)) for members in groups]
     # The longest first, so that no core is left waiting at the end.
@@ -116,7 +121,7 @@ class Compiler:
         return next((str(slot) for slot in self.slots(unit) if slot.exists()), None)
 
     def takes_header(self, unit: Unit) -> bool:
-        return bool(self.header) and unit.sources[0].endswith(".cpp") and "pybind" not in unit.sources[0]
+        return bool(self.header) and is_plain(unit.sources[0])
 
     def precompile(self, flags: Tuple[str, ...]) -> None:
         header = BUILD / (digest(flags) + ".h")

@@ -1,0 +1,52 @@
+# Thin calls of the knowngood command, in an environment that lives in .venv.
+# Pass options with ARGS, as in: make matrix ARGS="--only 'py3.10-*'"
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+GPU_CELL ?= py3.10-torch2.1.2-cu121-mmcv2.1.0
+
+.PHONY: matrix publish verify-gpu clean test lint bench lock
+
+matrix: .venv/run.stamp
+	@$(BIN)/knowngood run $(ARGS)
+
+publish: .venv/run.stamp
+	@$(BIN)/knowngood publish --out site $(if $(REGISTRY),--registry '$(REGISTRY)') $(ARGS)
+
+verify-gpu: .venv/run.stamp
+	@$(BIN)/knowngood build --only '$(GPU_CELL)'
+	@$(BIN)/knowngood check --image 'knowngood:$(GPU_CELL)' --report gpu-report.json
+
+clean: .venv/run.stamp
+	@$(BIN)/knowngood clean $(ARGS)
+
+test: .venv/dev.stamp
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/dev.stamp
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# After a change to the dependencies in pyproject.toml.
+lock: .venv/run.stamp
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --generate-hashes --no-header \
+		pyproject.toml --group dev --output-file requirements/dev.txt
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --generate-hashes --no-header \
+		pyproject.toml --constraints requirements/dev.txt --no-annotate --output-file requirements/run.txt
+
+.venv/run.stamp: requirements/run.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "knowngood needs Python 3.10 or later: make PYTHON=...")'
+	@echo "setting up .venv" >&2
+	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv .venv
+	@$(INSTALL) --require-hashes -r requirements/run.txt
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/dev.stamp: requirements/dev.txt .venv/run.stamp
+	@$(INSTALL) --require-hashes -r requirements/dev.txt
+	@touch $@

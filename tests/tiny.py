@@ -1,0 +1,90 @@
+"""Cells whose torch is an empty stand-in, for tests in which torch is not the point.
+
+They lock and build in seconds, and truly fail the smoke suite. With TINY_SLEEP in [smoke] env, importing
+their torch takes that many seconds. Use it as: ``from tiny import tiny``.
+"""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+
+import pytest
+from indexes import Index, wheel
+
+from knowngood.build import housekeeping
+from knowngood.results import store
+
+_TORCH = 'import os, time\ntime.sleep(float(os.environ.get("TINY_SLEEP", 0)))\n__version__ = "{}"\n'
+
+
+class Tiny:
+    def __init__(self, folder):
+        self.folder = folder
+        self.index = Index()
+        self.env = {}
+        self.versions = []
+        self.started = []
+
+    def release(self, variant="cpu", requires=(), **listing):
+        """Puts a torch that nothing has cached on the index, and returns its version."""
+        version = f"1.999.{random.SystemRandom().randrange(10**9)}"
+        files = {"torch/__init__.py": _TORCH.format(version)}
+        self.index.add(f"torch/{variant}/torch/", *wheel("torch", f"{version}+{variant}", files, requires), **listing)
+        self.versions.append(version)
+        return version
+
+    def matrix(self, *versions, more="", smoke="", python='"3.10"'):
+        """Writes matrix.toml. ``more`` goes into its block."""
+        (self.folder / "matrix.toml").write_text(
+            f'[matrix]\npython = {python}\ntorch = {json.dumps(versions)}\ntorchvision = "none"\ncuda = "cpu"\n'
+            f'{more}\n[smoke]\nlevels = ["cpu"]\n{smoke}\n'
+        )
+
+    def environment(self):
+        return os.environ | {"KNOWNGOOD_TORCH_INDEX": self.index.url("torch")} | self.env
+
+    def start(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        command = [sys.executable, "-m", "knowngood", *arguments]
+        self.started.append(subprocess.Popen(command, cwd=self.folder, env=self.environment(), **pipes))
+        return self.started[-1]
+
+    def run(self, *arguments, status=0):
+        return finish(self.start(*arguments), status)
+
+    def rows(self):
+        return json.loads(self.run("table", "--format", "json").stdout)["cells"]
+
+    def results(self, stage=None):
+        return [result for result in store.load(self.folder / "results") if stage in (None, result.stage)]
+
+
+def finish(process, status=0, timeout=900):
+    out, err = process.communicate(timeout=timeout)
+    assert process.returncode == status, f"{out}\n{err}"
+    assert "Traceback" not in err
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def wait_for(condition, process, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.fixture
+def tiny(client, tmp_path):
+    made = Tiny(tmp_path)
+    yield made
+    for process in made.started:
+        process.kill()
+        process.communicate()
+    made.index.close()
+    for tags in housekeeping.own_images(client):
+        if any(f"-torch{version}-" in tags[0] for version in made.versions):
+            housekeeping.untag(client, tags)
