@@ -4,12 +4,14 @@ import os
 import struct
 from typing import BinaryIO, Dict, List, NamedTuple, Tuple
 
-_NEEDED, _RPATH, _RUNPATH = 1, 15, 29
+_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
 
 
 class Needs(NamedTuple):
     libraries: List[str]
     folders: List[str]
+    own_names: List[str]
+    """Once loaded, the file answers to this name too."""
 
 
 def sections(stream: BinaryIO) -> Dict[str, Tuple[int, int]]:
@@ -29,7 +31,7 @@ def sections(stream: BinaryIO) -> Dict[str, Tuple[int, int]]:
 
 
 def needs(path: str) -> Needs:
-    found = Needs([], [])
+    found = Needs([], [], [])
     with open(path, "rb") as stream:
         table = sections(stream)
         if ".dynamic" not in table or ".dynstr" not in table:
@@ -40,6 +42,8 @@ def needs(path: str) -> Needs:
                 break
             if tag == _NEEDED:
                 found.libraries.append(_string(stream, table[".dynstr"][0] + value))
+            elif tag == _SONAME:
+                found.own_names.append(_string(stream, table[".dynstr"][0] + value))
             elif tag in (_RPATH, _RUNPATH):
                 text = _string(stream, table[".dynstr"][0] + value).replace("${ORIGIN}", "$ORIGIN")
                 found.folders.extend(text.replace("$ORIGIN", os.path.dirname(path)).split(":"))

@@ -66,6 +66,7 @@ def unresolved() -> List[str]:
         while queue:
             path, inherited = queue.popleft()
             needs = elf.needs(path)
+            loaded.update(needs.own_names)
             folders = needs.folders + inherited
             for name in needs.libraries:
                 if name in loaded or _DRIVER.match(name):

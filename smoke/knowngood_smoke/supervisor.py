@@ -117,7 +117,7 @@ class _Supervisor:
                 self.stop()
         return self.job
 
-    def order(self, order: str, limit: float, coupled: bool = True) -> List[Outcome]:
+    def order(self, order: str, limit: float, coupled: bool = True, core: bool = True) -> List[Outcome]:
         outcomes = self.workers().order(order, limit, coupled)
         problems = []
         for each in outcomes:
@@ -125,6 +125,8 @@ class _Supervisor:
             if "problem" in facts:
                 problems.append(Problem(**facts.pop("problem")))
             self.facts.setdefault(each.rank, {}).update(facts)
+        # A driver too old for one capability, such as a JIT compiler, still runs all the rest.
+        problems = [problem for problem in problems if core or problem.status == "error"]
         if problems:
             raise min(problems, key=lambda problem: ["error", "not-run", "failed"].index(problem.status))
         return outcomes
@@ -134,7 +136,7 @@ class _Supervisor:
             return self.failed_join
         self.workers()
         limit = self.settings.timeout or check.timeout * self.allowance
-        outcomes = self.order(check.name, limit, check.distributed)
+        outcomes = self.order(check.name, limit, check.distributed, check.core)
         alive = all(each.alive for each in outcomes)
         troubled = any(each.status in ("failed", "victim") for each in outcomes)
         if not alive or (troubled and not _all_passed(self.order(":probe", _PROBE_LIMIT))):

@@ -58,8 +58,12 @@ def torchscript_fusion(run: Run) -> None:
 def torch_compile(run: Run) -> None:
     if not hasattr(torch, "compile"):
         raise Skip("torch.compile came with torch 2.0")
-    from torch._inductor import metrics
+    from torch._inductor import config, metrics
 
+    # On a CPU, probing for vector instructions and precompiling headers take far longer than the kernel.
+    for options, name in ((config.cpp, "vec_isa_ok"), (config, "cpp_cache_precompile_headers")):
+        if hasattr(options, name):
+            setattr(options, name, False)
     x, y = run.uniform(16, 32), run.uniform(16, 32)
     run.close("compiled function", torch.compile(_gate, fullgraph=True)(run.put(x), run.put(y)), _gate(x, y))
     require(metrics.generated_kernel_count > 0, "torch.compile ran the function without compiling it")
