@@ -106,7 +106,7 @@ def test_it_opens_on_the_grid_and_asks_for_nothing_else(page, visit):
     expect(square(page, "2.1.2, CUDA 12.1").locator("b")).to_have_text(
         ["1 CPU only", "1 passed", "1 impossible"]
     )
-    expect(square(page, "2.1.2, CUDA 12.1")).to_contain_text("mmcv: CPU ops only")
+    expect(square(page, "2.1.2, CUDA 12.1")).to_contain_text("1 with CPU ops only")
     assert requests == [page.url]
 
 
@@ -125,8 +125,9 @@ def test_no_square_is_greener_than_its_evidence(page, visit):
         "#level=multi-gpu&gpu=7.0": "not-run not-run not-run failed not-run not-run",
         "#level=nonsense": "not-run not-run not-run failed not-run not-run",
     }
+    visit()
     for fragment, expected in cases.items():
-        visit(fragment)
+        page.evaluate("to => { location.hash = to; dispatchEvent(new Event('hashchange')); }", fragment)
         assert squares(page) == expected.split(), fragment
 
 
@@ -185,7 +186,7 @@ def test_by_keyboard_alone(page, visit):
     expect(page.get_by_role("dialog").locator("h2")).to_have_text("torch 2.1.2 · CUDA 12.1")
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
-    expect(page.get_by_role("dialog").locator("h2")).to_have_text("py3.6-torch2.1.2-cu121")
+    expect(page.get_by_role("dialog").locator("h2")).to_have_text("py3.9-torch2.1.2-cu121-mmcv2.1.0")
     page.keyboard.press("Escape")
     expect(square(page, "2.1.2, CUDA 12.1")).to_be_focused()
     expect(page).not_to_have_url(re.compile("#"))
@@ -210,7 +211,7 @@ def test_on_a_phone_in_light_and_dark(page, visit, scheme):
     page.set_viewport_size({"width": 360, "height": 740})
     page.emulate_media(color_scheme=scheme)
     visit("#cell=py3.10-torch2.0.1-cu121&gpu=7.0")
-    for element in ("html", "dialog"):
+    for element in ("html", "#grid", "dialog"):
         assert page.locator(element).evaluate("e => e.scrollWidth <= e.clientWidth"), element
     contrast, is_dark = page.evaluate(CONTRAST)
     assert contrast >= 4.5

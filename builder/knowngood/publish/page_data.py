@@ -11,6 +11,10 @@ from knowngood.publish.neighbours import find_neighbours
 from knowngood.table.model import Check, Row, Table
 
 _LONGEST_SUMMARY = 200
+_DETAILS = (
+    *("torchvision", "reason", "level_reasons", "image", "size", "recipe"),
+    *("evidence", "kernels", "nearest", "notes", "cause", "excerpt"),
+)
 
 
 def overview(table: Table) -> dict[str, Any]:
@@ -35,10 +39,8 @@ def details(table: Table, files: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     cells = {}
     for row in table.cells:
         numbers = tuple(checks.setdefault(check, len(checks)) for check in row.checks)
-        fields = ("torchvision", "reason", "level_reasons", "image", "size", "recipe", "evidence", "kernels")
-        fields += ("nearest", "notes", "cause", "excerpt")
         cells[row.id] = {
-            **{name: value for name in fields if (value := getattr(row, name))},
+            **{name: value for name in _DETAILS if (value := getattr(row, name))},
             "checks": lists.setdefault(numbers, len(lists)),
             "neighbours": neighbours.get(row.id, []),
             "files": files.get(row.id, []),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import docker
+from docker.auth import resolve_repository_name
 from docker.credentials import StoreError
 from docker.errors import APIError, DockerException
 from msgspec.structs import replace
@@ -95,7 +96,7 @@ def _in_registry(client: docker.DockerClient, repository: str, tag: str) -> str 
     """What the registry says that the tag names. If it will not say, a push finds out why."""
     with engine_errors(f"look up {repository}:{tag}"):
         try:
-            found = client.api.inspect_distribution(f"{repository}:{tag}")
+            found = client.api.inspect_distribution(f"{repository}:{tag}")  # type: ignore[no-untyped-call]
         except (DockerException, StoreError):
             return None
     return f"{repository}@{found['Descriptor']['digest']}"
@@ -149,7 +150,7 @@ def _transfer(verb: str, reference: str, start: Callable[[], Iterable[dict[str, 
 
 
 def _failure(verb: str, reference: str, why: str) -> HostError:
-    registry, _ = docker.auth.resolve_repository_name(reference)
+    registry, _ = resolve_repository_name(reference)
     fix = f"Check that the engine can reach {registry}."
     if _REFUSED.search(why):
         fix = f"Run `docker login {registry}` as a user who may {verb} there."

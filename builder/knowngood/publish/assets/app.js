@@ -71,6 +71,7 @@ function drawPage(filters) {
 
 function drawPanel(state) {
   const members = views.filter(({ cell }) => cell.torch === state.torch && cell.cuda === state.cuda);
+  members.sort((a, b) => WORST_FIRST.indexOf(a.status) - WORST_FIRST.indexOf(b.status));
   const squareName = `torch ${state.torch} · ${cudaName(state.cuda)}`;
   let title = squareName;
   let body = cellList(members, state);

@@ -38,13 +38,19 @@ function square(views, data, state) {
   const target = views.length === 1 ? { cell: id } : { torch, cuda };
   const verdictLine = ([status, count]) =>
     h("b", { "data-status": status }, icon(status), views.length === 1 ? label(status) : counted(status, count), " ");
-  const about = [...versionsIn(possible.length ? possible : views, data), reach(possible, data, state)];
+  const versions = versionsIn(possible.length ? possible : views, data);
+  const remarks = [...versions, ...caveats(possible, state), reach(possible, data, state)];
   return h(
     "a",
-    { class: "square", "data-status": counts[0][0], href: address({ ...state, ...target }) },
+    {
+      class: "square",
+      href: address({ ...state, ...target }),
+      "data-status": counts[0][0],
+      "data-column": cudaName(cuda),
+    },
     spoken(`torch ${torch}, ${cudaName(cuda)}: `),
     counts.map(verdictLine),
-    [...about, ...caveats(possible, state)].filter(Boolean).map((text) => h("small", {}, text, " ")),
+    remarks.filter(Boolean).map((text) => h("small", {}, text, " ")),
     counts.length > 1 && shares(counts),
   );
 }
@@ -52,8 +58,7 @@ function square(views, data, state) {
 function versionsIn(views, data) {
   const list = (axis, name) => {
     const used = data[axis].filter((version) => views.some((view) => view.cell[axis] === version));
-    if (used.join() === "none") return null;
-    return used.length > 2 ? `${name}: ${used.length} versions` : `${name} ${used.join(", ")}`;
+    return used.length <= 2 && used.join() !== "none" && `${name} ${used.join(", ")}`;
   };
   return [list("python", "Python"), list("mmcv", "mmcv")];
 }
@@ -64,7 +69,7 @@ function reach(views, data, { gpu, level }) {
   const passed = (each) =>
     views.every(({ cell }) => levelStatus(cell, each, gpu) === "passed" && !isSimulated(cell, each, gpu));
   const highest = data.levels.findLast(passed);
-  return highest && `at ${highest}`;
+  return highest && `passed at ${highest}`;
 }
 
 function shares(counts) {

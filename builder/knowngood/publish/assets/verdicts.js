@@ -67,8 +67,9 @@ const isSimulated = (cell, level, gpu) => runsAt(cell, level, gpu).some((run) =>
 /** What a reader must know before trusting these verdicts. */
 function caveats(views, { gpu, level }) {
   const working = views.filter((view) => works(view.status)).map((view) => view.cell);
+  const cpuOps = views.filter((view) => view.cell.cpuOps).length;
   return [
-    views.some(({ cell }) => cell.cpuOps) && "mmcv: CPU ops only",
+    cpuOps && (cpuOps < views.length ? `${cpuOps} with CPU ops only` : "mmcv: CPU ops only"),
     level && working.some((cell) => isSimulated(cell, level, gpu)) && "simulated nodes",
     working.some((cell) => cell.status === "failed" || cell.status === "flaky") && "fails elsewhere",
   ].filter(Boolean);
