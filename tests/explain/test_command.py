@@ -29,6 +29,13 @@ def test_encodings_and_windows_line_ends(knowngood, tmp_path, encoding):
     assert list(finding) == ["cause", "blame", "line", "line_number", "fix", "source"]
 
 
+@pytest.mark.parametrize(("line_end", "number"), [("\r", 4), ("\n", 3)])
+def test_a_carriage_return_counts_as_a_line_only_without_line_feeds(tmp_path, line_end, number):
+    (tmp_path / "log").write_bytes(f"start\n 50%\r100%\n{INDEX_REDUCE}".replace("\n", line_end).encode())
+    (finding,) = Source(str(tmp_path / "log")).diagnose().findings
+    assert finding.line_number == number
+
+
 @pytest.mark.parametrize("command", ["explain", "import"])
 @pytest.mark.parametrize(
     ("content", "message"),

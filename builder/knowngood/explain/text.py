@@ -58,7 +58,7 @@ def read(name: str) -> Iterator[bytes]:
     empty = True
     try:
         with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as stream:
-            for piece in _cut_between_words(_as_utf8(stream, name)):
+            for piece in _cut_between_words(_with_line_feeds(_as_utf8(stream, name))):
                 plain = tidy(piece)
                 empty = empty and not plain.strip()
                 yield plain
@@ -104,6 +104,14 @@ def _as_utf8(stream: IO[bytes], name: str) -> Iterator[bytes]:
     while data:
         yield data if encoding == "utf-8" else decoder.decode(data).encode()
         data = stream.read(CHUNK)
+
+
+def _with_line_feeds(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """A CR ends a line only in text that has no LF; elsewhere it redraws a progress bar."""
+    has_line_feeds = False
+    for piece in pieces:
+        has_line_feeds = has_line_feeds or b"\n" in piece
+        yield piece if has_line_feeds else piece.replace(b"\r", b"\n")
 
 
 def _cut_between_words(pieces: Iterator[bytes]) -> Iterator[bytes]:
