@@ -79,7 +79,7 @@ class Lab:
 
         def rank(name, number):
             if name not in fail:
-                return Rank(number, "passed")
+                return Rank(number, "passed", seconds=len(self.results) / 7)
             return Rank(number, "failed", detail) if number == size - 1 else Rank(number, "victim", "closed")
 
         checks = [

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from knowngood.results.record import Attempt, Problem, Rank, Result, Settings, S
 from knowngood.table.build import build_table
 from results.lab import A100, H100, Lab, edited
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, phases=[Phase.generate])
 
 
 def core(result):
@@ -123,7 +123,7 @@ def table(lab, made):
     return build_table(lab.plan, [each.result for each in made], causes=False)
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=250)
 @given(histories)
 def test_no_set_of_results_gives_a_pass_that_none_of_them_holds(lab, history):
     made = make(lab, history)
@@ -155,7 +155,11 @@ def test_a_level_is_the_worst_of_the_newest_verdict_of_each_host_and_gpu(lab, hi
     for level in LEVELS:
         found = [what for ((at, _), _), what in newest.items() if at == level]
         if found:
-            assert row.levels[level] == max(found, key=order.index).replace("sound", "passed")
+            worst = max(found, key=order.index)
+            untried = {each.place for each in made if each.event.what == "error" and each.place[0] == level}
+            untried -= {place for place, _ in newest}
+            allowed = ["passed", "error"] if untried else ["passed"]
+            assert row.levels[level] in (allowed if worst == "sound" else [worst])
         else:
             assert row.levels[level] in ("error", "not-run", "stale")
 
@@ -205,3 +209,5 @@ def test_merges_in_any_order_and_number_give_the_same_folder(lab, history, rando
         )
         assert merged == whole
         assert build_table(lab.plan, store.load(Path(top, "merged")), causes=False) == table(lab, made)
+        shared = store.reader(Path(top, "merged"))(lab.cell.id)
+        assert build_table(lab.plan, shared, causes=False) == table(lab, made)

@@ -3,17 +3,28 @@
 import difflib
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from knowngood.errors import InputError
 from knowngood.model import LEVELS, SmokeSettings, UserCheck, fingerprint, is_gpu_level
-from knowngood.results.record import Settings
+from knowngood.results.record import Result, Settings
 from knowngood_smoke import catalogue
+
+T = TypeVar("T")
+
+# Cells that differ only in other packages owe the same checks.
+_DECIDING = {
+    "cuda",
+    "torch",
+    *(re.split("[<>=!~ ]", need)[0] for check in catalogue.CHECKS for need in check.needs + check.cpu_needs),
+}
 
 
 class Expected(Struct, frozen=True):
@@ -41,6 +52,7 @@ class Demands:
     revisions: dict[str, str]
     """Of the user's checks: a hash of the command and of the content of its files."""
     _syllabi: dict[object, Syllabus] = field(default_factory=dict, repr=False, compare=False)
+    _answers: dict[object, tuple[object, Any]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, smoke: SmokeSettings, folder: Path) -> "Demands":
@@ -61,11 +73,19 @@ class Demands:
         return catalogue.suite_hash()
 
     def syllabus(self, level: str, versions: Mapping[str, str]) -> Syllabus:
-        key = (level, *versions.items())
+        key = (level, *map(versions.get, _DECIDING))
         if (found := self._syllabi.get(key)) is None:
             found = Syllabus(self._checks(level, versions), self._out_of_reach(versions))
             self._syllabi[key] = found
         return found
+
+    def once(self, result: Result, question: object, work: Callable[[], T]) -> T:
+        """Results that share their attempts and owe the same checks share an answer."""
+        key = (id(result.attempts), question, result.level, *map(result.versions.get, _DECIDING))
+        if (kept := self._answers.get(key)) is None:
+            kept = self._answers[key] = (result.attempts, work())  # Holding them keeps their id theirs.
+        answer: T = kept[1]
+        return answer
 
     def _checks(self, level: str, versions: Mapping[str, str]) -> dict[str, Expected]:
         require = self.smoke.require

@@ -6,14 +6,14 @@ A record is named after its bytes and never rewritten, so writers need no lock a
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import msgspec
 
 from knowngood.cli.options import note
 from knowngood.files import write_atomically
-from knowngood.results.record import FORMAT, Result
+from knowngood.results.record import FORMAT, Attempt, Result
 from knowngood.results.text import one_line
 
 LOGS = "logs"
@@ -21,6 +21,7 @@ LOGS = "logs"
 _LARGEST = 64 << 20
 _CELL = re.compile(r"\w[\w.+-]{0,254}", re.ASCII)
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", re.ASCII)
+_TIMING = re.compile(rb',"seconds":[-+.e\d]+')
 _DECODER = msgspec.json.Decoder(Result)
 
 
@@ -30,6 +31,13 @@ class Unreadable(Exception):
 
 class _Header(msgspec.Struct):
     format: int
+
+
+class _Undecoded(msgspec.Struct):
+    attempts: msgspec.Raw
+
+
+_RAW_DECODER = msgspec.json.Decoder(_Undecoded)
 
 
 def save(results_dir: Path, result: Result) -> Path:
@@ -50,6 +58,32 @@ def load(results_dir: Path, cells: Collection[str] | None = None) -> list[Result
     wanted = None if cells is None else frozenset(cells)
     results = [result for result, _ in scan(results_dir, wanted) if wanted is None or result.cell in wanted]
     return sorted(results, key=lambda result: (result.time, result.id))
+
+
+def reader(results_dir: Path) -> Callable[[str], list[Result]]:
+    """A function that gives one cell's results for judging, without their ranks' timings.
+
+    Timings aside, most reports are the same as many others. Those share one list of attempts, which is
+    decoded once and judged once.
+    """
+    known: dict[bytes, list[Attempt]] = {}
+
+    def sharing(data: bytes) -> Result:
+        try:
+            raw = bytes(_RAW_DECODER.decode(data).attempts)
+            if (key := _TIMING.sub(b"", raw)) not in known:
+                known[key] = msgspec.json.decode(key, type=list[Attempt])
+            return msgspec.structs.replace(decode(data.replace(raw, b"[]", 1)), attempts=known[key])
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return decode(data)
+
+    loose = [result for result, _ in scan(results_dir, ())]
+
+    def read(cell: str) -> list[Result]:
+        filed = (result for entry in _entries(results_dir / cell) for result, _ in _read(entry, sharing))
+        return [result for result in (*loose, *filed) if result.cell == cell]
+
+    return read
 
 
 def scan(results_dir: Path, cells: Collection[str] | None = None) -> Iterator[tuple[Result, bytes]]:
@@ -90,7 +124,9 @@ def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
         return []
 
 
-def _read(entry: os.DirEntry[str]) -> Iterator[tuple[Result, bytes]]:
+def _read(
+    entry: os.DirEntry[str], decoder: Callable[[bytes], Result] = decode
+) -> Iterator[tuple[Result, bytes]]:
     try:
         if not entry.is_file() or (size := entry.stat().st_size) > _LARGEST:
             raise Unreadable("not a knowngood result")
@@ -99,7 +135,7 @@ def _read(entry: os.DirEntry[str]) -> Iterator[tuple[Result, bytes]]:
             data = os.read(descriptor, size)
         finally:
             os.close(descriptor)
-        result = decode(data)
+        result = decoder(data)
     except Unreadable as error:
         note(one_line(f"warning: skipped {entry.path}: {error}"))
     except OSError as error:

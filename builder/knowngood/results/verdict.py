@@ -42,7 +42,11 @@ def judge(result: Result, demands: Demands) -> Verdict:
         return of_problem(result.problem) if result.problem else Verdict("not-run", "not tested yet")
 
     same_suite = result.suite == demands.suite
-    verdicts = [_judge(attempt, level, result.versions, demands, same_suite) for attempt in result.attempts]
+    verdicts = demands.once(
+        result,
+        ("verdicts", same_suite),
+        lambda: [_judge(each, level, result.versions, demands, same_suite) for each in result.attempts],
+    )
     last = verdicts[-1] if verdicts else Verdict("failed", "the suite left no report")
     if result.problem:
         last = of_problem(result.problem)

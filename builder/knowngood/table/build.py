@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from knowngood.model import LEVELS, Cell, Level, MmcvOps, Plan, Status, is_gpu_l
 from knowngood.recipes import current_recipe, read_lock
 from knowngood.results.demands import Demands
 from knowngood.results.record import Result, Settings
-from knowngood.results.store import load
+from knowngood.results.store import reader
 from knowngood.results.text import printable
 from knowngood.results.verdict import Verdict
 from knowngood.table.checks import checks_of
@@ -23,22 +23,26 @@ _NO_SETTINGS = Settings()
 
 def load_table(plan: Plan, *, causes: bool = True) -> Table:
     """The table of the results that lie beside the matrix file."""
-    return build_table(plan, load(plan.results_dir, [cell.id for cell in plan.cells]), causes=causes)
+    return _table(plan, reader(plan.results_dir), causes)
 
 
 def build_table(plan: Plan, results: Sequence[Result], *, causes: bool = True) -> Table:
     """Reads the cells' recipes and the user's check files. The order of ``results`` does not matter."""
-    demands = Demands.of(plan.smoke, plan.folder)
     by_cell: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         by_cell[result.cell].append(result)
+    return _table(plan, by_cell.__getitem__, causes)
+
+
+def _table(plan: Plan, results_of: Callable[[str], list[Result]], causes: bool) -> Table:
+    demands = Demands.of(plan.smoke, plan.folder)
     recipes_dir = plan.recipes_dir
     rows = []
     for cell in plan.cells:
         if cell.status == "impossible":
             rows.append(_bare_row(cell, "impossible"))
             continue
-        history = History(cell, current_recipe(recipes_dir, cell), by_cell.get(cell.id, ()), demands)
+        history = History(cell, current_recipe(recipes_dir, cell), results_of(cell.id), demands)
         row = _row(plan, history, demands)
         if causes and row.status in ("failed", "flaky"):
             row = replace(row, cause=_cause(f"{row.excerpt or ''}\n{row.reason}"))

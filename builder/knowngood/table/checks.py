@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -20,10 +21,11 @@ def checks_of(results: Iterable[Result], demands: Demands) -> list[Check]:
     for result in results:
         if level := result.level:
             sm = result.host.sm if is_gpu_level(level) else None
-            groups[level, sm].append(_of_result(result, level, sm, demands))
+            work = partial(_of_result, result, level, sm, demands)
+            groups[level, sm].append(demands.once(result, ("checks", sm), work))
     checks: list[Check] = []
     for reports in groups.values():
-        checks += reports[0].values() if len(reports) == 1 else _joined(reports)
+        checks += reports[0].values() if all(each is reports[0] for each in reports) else _joined(reports)
     return checks
 
 
