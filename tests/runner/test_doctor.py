@@ -1,6 +1,5 @@
 import http.server
 import shutil
-import socket
 import threading
 
 import pytest
@@ -14,7 +13,7 @@ from runner.stand_ins import machine
 
 class Index(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send_response(200)
+        self.send_response(200 if self.path.startswith("/up") else 404)
         self.end_headers()
 
     do_HEAD = do_GET
@@ -22,16 +21,15 @@ class Index(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def examine(knowngood, nvidia_smi):
-    """Runs `doctor` with every index on loopback. Those that are ``down`` refuse connections."""
+    """Runs `doctor` with every index but PyPI on loopback. Those that are ``down`` answer 404 there."""
     nvidia_smi()
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Index) as server, socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Index) as server:
         threading.Thread(target=server.serve_forever).start()
 
         def run(*down, **env):
-            for name in ("pypi", "torch", "conda", "openmmlab"):
-                port = (closed if name in down else server.socket).getsockname()[1]
-                env[f"KNOWNGOOD_{name.upper()}_INDEX"] = f"http://me:s3cret@127.0.0.1:{port}/{name}"
+            for name in {"torch", "conda", "openmmlab", *down}:
+                url = f"http://me:s3cret@127.0.0.1:{server.server_port}/{'down' if name in down else 'up'}"
+                env[f"KNOWNGOOD_{name.upper()}_INDEX"] = url
             done = knowngood("doctor", **env)
             assert "s3cret" not in done.stdout + done.stderr
             return done.returncode, " ".join(done.stdout.split())

@@ -21,6 +21,9 @@ MEMORY_SHARE = 0.9
 
 _SCRATCH = "rw,exec,nosuid,nodev,size=8g"
 
+_memlock_refused: set[str] = set()
+"""Engines that cannot raise their own limit on locked memory, as rootless ones cannot."""
+
 
 class Account(Struct, frozen=True):
     user: str
@@ -73,7 +76,7 @@ def environment(
     }
 
 
-def _placement(client: docker.DockerClient, node: Node) -> tuple[dict[str, Any], dict[str, Any]]:
+def _placement(node: Node) -> tuple[dict[str, Any], dict[str, Any]]:
     """The network and the GPUs, as host configuration and as options of the container."""
     host: dict[str, Any] = {"network_mode": node.network}
     if node.gpus:
@@ -85,11 +88,8 @@ def _placement(client: docker.DockerClient, node: Node) -> tuple[dict[str, Any],
     name = f"node{node.rank}"
     if node.network == "none":
         return {**host, "extra_hosts": {name: "127.0.0.1"}}, {"hostname": name}
-    endpoint = client.api.create_endpoint_config(aliases=[name])
-    return host, {
-        "hostname": name,
-        "networking_config": client.api.create_networking_config({node.network: endpoint}),
-    }
+    endpoints = {node.network: {"Aliases": [name]}}
+    return host, {"hostname": name, "networking_config": {"EndpointsConfig": endpoints}}
 
 
 def run_node(
@@ -134,7 +134,7 @@ def run_sandboxed(
         account = choose_account(
             config.get("User") or "", containers.read_file(client, carrier, "/etc/passwd")
         )
-        host, options = _placement(client, node)
+        host, options = _placement(node)
         host |= {
             "init": True,
             "volumes_from": [f"{carrier}:ro"],
@@ -164,9 +164,11 @@ def run_sandboxed(
                 ended = containers.run(client, made, capture.feed, capture.watch(limit, called_off))
             return capture.finish(ended)
 
-        try:
-            return start(Ulimit(name="memlock", soft=-1, hard=-1))
-        except HostError as error:
-            if "rlimit" not in error.message:
-                raise
-        return start()  # A rootless engine cannot raise its own limit on locked memory.
+        if client.api.base_url not in _memlock_refused:
+            try:
+                return start(Ulimit(name="memlock", soft=-1, hard=-1))
+            except HostError as error:
+                if "rlimit" not in error.message:
+                    raise
+                _memlock_refused.add(client.api.base_url)
+        return start()
