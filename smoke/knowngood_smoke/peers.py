@@ -87,9 +87,9 @@ class Peers:
                 link, node = _Link(server.accept()[0], timeout=10), None
                 with contextlib.suppress(OSError, ValueError):
                     node = link.receive()
-                if node in range(1, self.count) and node not in self._links:
+                if isinstance(node, int) and 0 < node < self.count and node not in self._links:
                     link.connection.settimeout(_PATIENCE)
-                    self._links[int(node)] = link
+                    self._links[node] = link
                 else:
                     link.close()
 

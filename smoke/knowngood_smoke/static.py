@@ -47,6 +47,8 @@ def kernels(declared: Optional[str]) -> Dict[str, Kernels]:
 
 def mmcv_ops() -> Optional[str]:
     for path in _binaries("mmcv"):
+        if not os.path.isdir(os.path.join(os.path.dirname(path), "ops")):
+            return None  # Before 1.0 the extension only warps optical flow.
         with open(path, "rb") as stream:
             return "cuda" if ".nv_fatbin" in elf.sections(stream) else "cpu"
     return None

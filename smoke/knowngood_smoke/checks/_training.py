@@ -13,7 +13,7 @@ MOMENTUM = 0.9
 def regressor(run: Run, names: Sequence[str] = ("trunk",)) -> Any:
     """The model of ``references.regression``. Calling it gives the loss."""
 
-    class Regressor(torch.nn.Module):  # type: ignore[misc, name-defined]
+    class Regressor(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.branches = torch.nn.ModuleDict([(name, torch.nn.Linear(3, 1, bias=False)) for name in names])

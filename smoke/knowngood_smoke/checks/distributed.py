@@ -30,7 +30,7 @@ def _reductions(run: Run) -> None:
         for dtype in (torch.float32, torch.int64):
             tensor = run.put(_share(run.rank), dtype)
             dist.all_reduce(tensor, getattr(dist.ReduceOp, name))
-            run.close(f"all_reduce {name}", tensor, list(map(fold, columns)))  # type: ignore[arg-type]
+            run.close(f"all_reduce {name}", tensor, list(map(fold, columns)))
 
     # Large messages take other buffers and protocols than small ones.
     pattern = (torch.arange(1 << 20, device=run.device) % 251).float()

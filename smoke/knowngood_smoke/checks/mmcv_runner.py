@@ -83,7 +83,7 @@ def _mmcv_epoch(run: Run, regressor: Any, wrap: bool, epoch: int, checkpoint: Op
     from mmcv.parallel import DataContainer, MMDistributedDataParallel
     from mmcv.runner import CheckpointHook, EpochBasedRunner, OptimizerHook
 
-    class Model(torch.nn.Module):  # type: ignore[misc, name-defined]
+    class Model(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.regressor = regressor
