@@ -73,9 +73,12 @@ def reader(results_dir: Path) -> Callable[[str], list[Result]]:
             raw = bytes(_RAW_DECODER.decode(data).attempts)
             if (key := _TIMING.sub(b"", raw)) not in known:
                 known[key] = msgspec.json.decode(key, type=list[Attempt])
-            return msgspec.structs.replace(decode(data.replace(raw, b"[]", 1)), attempts=known[key])
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return decode(data)
+        before, name, rest = data.partition(b'"attempts":')
+        if not rest.startswith(raw):  # Laid out by another writer.
+            return decode(data)
+        return msgspec.structs.replace(decode(before + name + b"[]" + rest[len(raw) :]), attempts=known[key])
 
     loose = [result for result, _ in scan(results_dir, ())]
 
