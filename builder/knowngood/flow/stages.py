@@ -191,7 +191,8 @@ class Stages:
     def push(self, journal: Journal, recipe: Recipe, image: Image, registry: str) -> Image:
         with journal.stage("push", recipe.hash) as (_, path):
             journal.show("pushing")
-            pushed = push_image(self.client, image, registry, recipe.cell.id)
+            verified = self._passed(journal, image)
+            pushed = push_image(self.client, image, registry, recipe.cell.id, verified=verified)
         journal.record(path, stage="push", recipe=recipe.hash, image=pushed)
         return pushed
 
