@@ -12,6 +12,7 @@ import docker
 import pytest
 from msgspec import structs
 
+from knowngood.engine.leftovers import sweep
 from knowngood.model import SmokeSettings, UserCheck
 from knowngood.results.demands import Demands
 from knowngood.results.verdict import judge
@@ -177,9 +178,10 @@ def test_an_engine_that_goes_away_is_an_error(suite, client, owned, tmp_path_fac
         thread.join()
     finally:
         cut.set()
-        for left in owned():
-            client.api.remove_container(left["Id"], v=True, force=True)
+        left = owned()
+        sweep(client)
     assert found.status == "error" and "Docker engine did not answer" in found.reason
+    assert left and not owned()
 
 
 def test_a_missing_image_is_an_error(suite, shell_image):

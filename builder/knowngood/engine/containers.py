@@ -71,8 +71,7 @@ def container(
     try:
         yield made
     finally:
-        # What a stopped engine cannot remove now, the next run's sweep does.
-        with contextlib.suppress(HostError):
+        with leftovers.removing(made):
             leftovers.remove_container(client, made)
 
 
@@ -85,7 +84,7 @@ def private_network(client: docker.DockerClient, lifetime: float) -> Iterator[st
     try:
         yield name
     finally:
-        with contextlib.suppress(HostError), engine_errors("remove a network"):
+        with leftovers.removing(name):
             client.api.remove_network(name)
 
 

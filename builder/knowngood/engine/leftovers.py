@@ -23,6 +23,7 @@ _STOP_SECONDS = 7.0
 _stopping = threading.Event()
 _changed = threading.Condition()
 _in_the_making = 0
+_unremoved: set[str] = set()
 
 
 def _read(path: str) -> str:
@@ -111,12 +112,12 @@ def _remove(client: docker.DockerClient, label: str, doomed: Callable[[Mapping[s
         containers = client.api.containers(all=True, filters={"label": label})
         # What runs goes first, so that a GPU's lease and a volume outlast the test that uses them.
         for container in sorted(containers, key=lambda each: each["State"] == "created"):
-            if doomed(container["Labels"]):
+            if container["Id"] in _unremoved or doomed(container["Labels"]):
                 with contextlib.suppress(HostError):
                     remove_container(client, container["Id"])
                     removed += 1
         for network in client.api.networks(filters={"label": label}):
-            if doomed(network["Labels"]):
+            if network["Name"] in _unremoved or doomed(network["Labels"]):
                 with contextlib.suppress(APIError):
                     client.api.remove_network(network["Id"])
                     removed += 1
@@ -126,6 +127,16 @@ def _remove(client: docker.DockerClient, label: str, doomed: Callable[[Mapping[s
 def sweep(client: docker.DockerClient) -> int:
     """Removes the containers and networks whose owning process is dead, and counts them."""
     return _remove(client, OWNER, is_abandoned)
+
+
+@contextlib.contextmanager
+def removing(what: str) -> Iterator[None]:
+    """What the engine fails to remove now, a later sweep does, even while this process lives."""
+    try:
+        with engine_errors(f"remove {what}"):
+            yield
+    except HostError:
+        _unremoved.add(what)
 
 
 def pause(seconds: float = 0.0) -> None:

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from knowngood.engine import containers, leftovers
 from knowngood.engine.client import image_content, inspect_image
-from knowngood.errors import HostError
+from knowngood.errors import HostError, InputError
 from knowngood.model import SmokeSettings
 from knowngood.results.demands import Demands
 from knowngood.results.record import Attempt, Problem, Result, now
@@ -96,7 +96,7 @@ def conduct(
                     problem = _P2P_HANG if attempt(without, "without peer-to-peer")[1] == "passed" else None
             if smoke.checks and Demands.of(smoke, folder).revisions != demands.revisions:
                 problem = Problem("error", "the files of a [[smoke.check]] changed while it was being tested")
-    except (HostError, OSError) as error:
+    except (HostError, InputError, OSError) as error:
         problem = blame.as_problem(error)
     leftovers.pause()  # What an interruption cut short is no evidence.
 
