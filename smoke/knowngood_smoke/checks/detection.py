@@ -1,5 +1,6 @@
 """A tiny RetinaNet of mmdet and of mmrotate takes a training step and predicts."""
 
+import functools
 import importlib
 import math
 from typing import Any, Callable, Dict, List, Tuple
@@ -53,6 +54,10 @@ def mmrotate_model(run: Run) -> None:
         head["bbox_coder"] = {"type": "DeltaXYWHAOBBoxCoder", "angle_range": "le90"}
         config["test_cfg"]["nms"] = {"iou_thr": 0.5}
         calls = _on_mmcv(run, "mmrotate", config, run.put([TRUTH]))
+        if not run.on_gpu:
+            # mmrotate 0.x is written for GPUs: it passes the device as a dtype and gets anchors on "cuda".
+            generator = calls[0].bbox_head.anchor_generator
+            generator.grid_priors = functools.partial(generator.grid_priors, device=run.device)
     _train_and_predict(run, calls, ANCHORS)
 
 
