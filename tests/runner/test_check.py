@@ -138,8 +138,9 @@ def test_sigterm_ends_the_suite_too(tmp_path):
     os.close(child)
 
 
-def test_an_image_that_is_not_there(knowngood, client):
-    done = knowngood("check", "--image", "knowngood-test-absent:1")
+@pytest.mark.parametrize("reference", ["knowngood-test-absent:1", "NOT:::valid", ""])
+def test_an_image_that_is_not_there(knowngood, client, reference):
+    done = knowngood("check", "--image", reference)
     assert done.returncode == 2 and "docker pull" in done.stderr
 
 

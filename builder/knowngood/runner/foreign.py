@@ -1,6 +1,7 @@
 """Finds the interpreter that has torch, in an image or an environment that no lock describes."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ import docker
 import msgspec
 
 from knowngood.engine.client import image_content, inspect_image
-from knowngood.errors import CellFailure, InputError
+from knowngood.errors import CellFailure, HostError, InputError
 from knowngood.results.record import Image
 from knowngood.runner.job import Node
 from knowngood.runner.local import run_process
@@ -18,6 +19,7 @@ from knowngood.runner.sandbox import run_sandboxed
 from knowngood.runner.trials import Subject
 
 _SECONDS = 120
+_REFERENCE = re.compile(r"[\w\[][\w./:@\[\]-]*", re.ASCII)
 
 # It does not import torch: a torch that cannot be imported is for the suite to report.
 _PROBE = """
@@ -36,9 +38,12 @@ print(json.dumps(found))
 
 
 def of_image(client: docker.DockerClient, reference: str, python: str | None) -> Subject:
-    attributes = None
-    if reference.strip() and not any(mark in reference for mark in ("..", "?", "#", " ")):
-        attributes = inspect_image(client, reference)
+    try:
+        attributes = inspect_image(client, reference) if _REFERENCE.fullmatch(reference) else None
+    except HostError as error:
+        if "invalid reference format" not in error.message:
+            raise
+        attributes = None
     if attributes is None:
         raise InputError(
             f"the engine has no image {reference!r}", "`docker images` lists them; `docker pull` fetches one."
