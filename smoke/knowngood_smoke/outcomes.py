@@ -3,7 +3,7 @@
 import re
 from typing import Any, Dict, List, NamedTuple, Optional
 
-_LOST_PEER = re.compile(
+LOST_PEER = re.compile(
     r"Connection (closed|reset) by (remote )?peer|[gG]loo.*(Broken pipe|Socket (unexpectedly )?closed)"
     r"|ncclRemoteError|remote process exited"
 )
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 
 def failed_by_itself(outcome: Outcome) -> bool:
-    return outcome.status == "failed" and not _LOST_PEER.search(outcome.detail)
+    return outcome.status == "failed" and not LOST_PEER.search(outcome.detail)
 
 
 def blame(outcomes: List[Outcome], coupled: bool) -> List[Outcome]:

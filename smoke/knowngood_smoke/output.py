@@ -6,6 +6,8 @@ import signal
 import sys
 from typing import List, Tuple
 
+from knowngood_smoke.outcomes import LOST_PEER
+
 _SHOWN = 128 << 10
 _KEPT = 32 << 10
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in (\S+)$', re.MULTILINE)
@@ -67,6 +69,8 @@ class Output:
 
     def was_waiting(self) -> bool:
         """Whether it stood in a collective, or in a backward pass or synchronize that waits for one."""
+        if LOST_PEER.search(self._text()):
+            return True  # Another node aborted its rank a moment sooner.
         return any(_COLLECTIVE.search(path) for path, _, _ in self._stack()[:1])
 
     def _stack(self) -> List[Tuple[str, str, str]]:
