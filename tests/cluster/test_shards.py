@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from tiny import tiny  # noqa: F401
 
 from knowngood.flow.shards import Shard, cost, take
 from knowngood.model import Cell, Plan
+from tiny import tiny  # noqa: F401
 
 
 def grid(torches, pythons, **more):

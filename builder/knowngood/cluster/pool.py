@@ -23,6 +23,7 @@ TRIES = 3
 """Work that itself brings nodes down must not go through the whole cluster."""
 _STOP_SECONDS = 7.5
 _ANSWER_SECONDS = 120
+_ASK_SECONDS = 1800
 
 
 class Pool:
@@ -33,12 +34,11 @@ class Pool:
         self._out: set[str] = set()
         self._surveying = threading.Lock()
         self._changed = threading.Condition()
-        self._reservations = 0
+        self._users = 0
 
     def live(self) -> list[Member]:
         """Takes in the nodes that have joined. One with no CPUs, as heads often are, is left alone."""
-        with self._surveying:
-            check_interrupt()
+        with self._surveying, self._using_ray():
             listed = ray.nodes()  # type: ignore[no-untyped-call]
             nodes = {n["NodeID"]: n for n in listed if n["Alive"] and n["Resources"].get("CPU")}
             for id in self._members.keys() - nodes.keys():
@@ -62,8 +62,9 @@ class Pool:
         return sorted(self._members.values(), key=lambda member: (member.address, member.id))
 
     def ask(self, member: Member, function: Callable[..., T], *arguments: object) -> T:
-        """For a short question, which needs no resources."""
-        answer: T = fetch(_on(member.id, function, *arguments))
+        """For what needs no resources of Ray's."""
+        with self._using_ray():
+            answer: T = fetch(_on(member.id, function, *arguments), _ASK_SECONDS)
         return answer
 
     def work(
@@ -92,9 +93,9 @@ class Pool:
         raise HostError("the nodes that could do this work were lost", "Bring them back and run again.")
 
     def wait_until_idle(self) -> None:
-        """After an interrupt, each thread clears its own seats."""
+        """After an interrupt, each thread clears its own seats. None may be in Ray as it shuts down."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._reservations, _STOP_SECONDS + 1)
+            self._changed.wait_for(lambda: not self._users, _STOP_SECONDS + 1)
 
     def _leave_out(self, id: str, address: str, why: str) -> None:
         if id not in self._out:
@@ -103,7 +104,8 @@ class Pool:
 
     def _examine(self, member: Member) -> None:
         try:
-            fetch(_describe(member.id, 0), _ANSWER_SECONDS)
+            with self._using_ray():
+                fetch(_describe(member.id, 0), _ANSWER_SECONDS)
         except (HostError, NodeLost) as error:
             self._leave_out(member.id, member.address, str(error))
 
@@ -112,10 +114,7 @@ class Pool:
         """Fills ``seats``, or leaves it empty if a member that could have served is lost meanwhile."""
         ids = {member.id: member for member in need.among}
         bundle = {name: float(amount) for name, amount in (("CPU", need.cpus), ("GPU", need.gpus)) if amount}
-        with contextlib.ExitStack() as stack:
-            self._count(+1)
-            stack.callback(self._count, -1)
-            check_interrupt()
+        with self._using_ray(), contextlib.ExitStack() as stack:
             group = placement_group(
                 [bundle] * need.nodes,
                 strategy="STRICT_SPREAD",
@@ -136,10 +135,17 @@ class Pool:
                     seats.append(Seat(ids[place], actor, voice))
             yield
 
-    def _count(self, change: int) -> None:
+    @contextlib.contextmanager
+    def _using_ray(self) -> Iterator[None]:
         with self._changed:
-            self._reservations += change
-            self._changed.notify_all()
+            check_interrupt()
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._users -= 1
+                self._changed.notify_all()
 
 
 def _on(id: str, function: Callable[..., object], *arguments: object) -> Any:

@@ -78,5 +78,9 @@ def _connected(address: str) -> Iterator[None]:
         signal.signal(signal.SIGTERM, handler)  # Ray puts its own in place.
     try:
         yield
+    except ray.exceptions.RayError as error:
+        raise HostError(
+            f"the Ray cluster at {address} stopped answering", "Start it, and run again.", str(error)
+        ) from None
     finally:
         ray.shutdown()

@@ -23,7 +23,7 @@ def check_interrupt() -> None:
 
 
 def fetch(reference: Any, seconds: float = 300) -> Any:
-    """``ray.get`` that an interrupt ends. Nothing that is fetched so takes long on a sound node."""
+    """``ray.get`` that an interrupt ends. A node that outlasts ``seconds`` counts as lost."""
     for _ in range(int(seconds / 0.5)):
         check_interrupt()
         try:

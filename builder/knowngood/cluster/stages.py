@@ -52,7 +52,9 @@ class ClusterStages(Stages):
             return result.recipe == recipe.hash and bool(result.image and result.image.pushed)
 
         last = journal.newest(lambda result: result.stage == "build" and has_image(result))
-        if last and last.image and self._is_in_registry(last.image):
+        # A failure that came from another host stands until some host records a later success.
+        disputed = self.options.retest and any(r.stage == "build" and r.problem for r in journal.results)
+        if last and last.image and not disputed and self._is_in_registry(last.image):
             return last.image
         known = last or next(filter(has_image, reversed(journal.results)), None)
         arguments = recipe, self.plan.indexes, known.image if known else None, self._registry

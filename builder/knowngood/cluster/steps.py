@@ -90,9 +90,13 @@ def is_on_engine(image: Image) -> bool:
 
 
 def drop(image: Image) -> None:
-    dropper = Dropper(connect())
-    dropper.drop(image)
-    dropper.free_layers()
+    if is_on_engine(image):
+        with FileLock(
+            cache_dir("locks") / "drop.lock"
+        ):  # An engine lists its cache for one caller at a time.
+            dropper = Dropper(connect())
+            dropper.drop(image)
+            dropper.free_layers()
 
 
 def supply(worker: Worker, recipe: Recipe, indexes: Indexes, known: Image | None, registry: str) -> Image:
@@ -116,11 +120,11 @@ def supply(worker: Worker, recipe: Recipe, indexes: Indexes, known: Image | None
 
 
 def promote(worker: Worker, image: Image, registry: str, cell_id: str) -> Image:
-    """Gives an image that passed the tag that a local run would."""
+    """Gives an image that passed the tags that a local run would."""
     image = _fetch(worker, image)
     worker.show("pushing")
     with _transferring(image):
-        return push_image(worker.client, image, registry, cell_id)
+        return push_image(worker.client, image, registry, cell_id, verified=True)
 
 
 def prepare(worker: Worker, image: Image, host: Host, count: int, share: bool, lifetime: float) -> None:

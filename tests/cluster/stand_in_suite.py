@@ -1,0 +1,46 @@
+"""The ``sitecustomize`` of a tiny image. It answers for the suite, and is no evidence about any torch.
+
+What the cluster must provide it really tries: the nodes meet, and the user's commands run.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+
+
+def answer(words):
+    from knowngood_smoke.catalogue import applicable
+    from knowngood_smoke.peers import Peers
+
+    parser = argparse.ArgumentParser()
+    for name, default in (("nproc", 1), ("nnodes", 1), ("node-rank", 0), ("master-port", 0)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    for name in ("level", "expect", "master-addr", "user-checks"):
+        parser.add_argument(f"--{name}")
+    given, _ = parser.parse_known_args(words)
+    versions = json.loads(given.expect)
+    peers = Peers(given.nnodes, given.node_rank, given.master_addr, given.master_port)
+    peers.connect()
+    print(f"met {peers.exchange(given.node_rank)} by {os.environ.get('GLOO_SOCKET_IFNAME')}", file=sys.stderr)
+    time.sleep(float(os.environ.get("TINY_SLEEP", 0)))
+
+    def entry(name, revision, core, passed):
+        ranks = range(given.node_rank * given.nproc, (given.node_rank + 1) * given.nproc)
+        outcomes = [{"rank": rank, "status": "passed" if passed else "failed"} for rank in ranks]
+        return {"name": name, "revision": revision, "core": core, "ranks": outcomes}
+
+    checks = [entry(each.name, each.revision, each.core, True) for each in applicable(given.level, versions)]
+    for own in json.loads(given.user_checks or "[]"):
+        status = subprocess.call(own["command"], cwd=own["cwd"], stdout=sys.stderr)
+        checks.append(entry(own["name"], own["revision"], False, status == 0))
+    report = {"format": 1, "level": given.level, "world_size": given.nnodes * given.nproc}
+    report |= {"versions": versions, "devices": [], "checks": checks, "problem": None, "complete": True}
+    print(json.dumps(report), flush=True)
+    os._exit(0)
+
+
+if sys.orig_argv[1:3] == ["-m", "knowngood_smoke"]:
+    answer(sys.orig_argv[3:])
