@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import time
@@ -63,19 +64,18 @@ class Job:
     def __init__(
         self, command: Sequence[str], env: Mapping[str, str], folder: str, ranks: Sequence[int], peers: Peers
     ) -> None:
-        self._peers = peers
+        self._folder, self._peers = folder, peers
         self._family = Family()
         self._ranks = [_Rank(folder, local_rank, rank) for local_rank, rank in enumerate(ranks)]
         self._output = Output("launcher")
-        self._pipe, writer = os.pipe()
+        self._pipe, self._writer = os.pipe()
         os.set_blocking(self._pipe, False)
-        self._writer = writer
         self._launcher = subprocess.Popen(
             command,
             env=env,
             stdin=subprocess.DEVNULL,
-            stdout=writer,
-            stderr=writer,
+            stdout=self._writer,
+            stderr=self._writer,
             start_new_session=True,
             preexec_fn=die_with_parent,
         )
@@ -111,6 +111,7 @@ class Job:
             return blame(ended, coupled)
 
     def close(self) -> None:
+        """Kill every process of the job, and remove its folder."""
         self._family.kill()
         self._launcher.poll()
         self._read(0)
@@ -123,6 +124,7 @@ class Job:
             *(fd for rank in self._ranks for fd in rank.pipes.values()),
         ):
             os.close(descriptor)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _orphaned(self, rank: _Rank, code: Optional[int]) -> Optional[Outcome]:
         if code is None:

@@ -15,12 +15,12 @@ _MINDER = "knowngood_smoke.minder"
 
 
 class Launcher:
-    def __init__(self, settings: Settings, installed: Dict[str, str], peers: Peers, scratch: str) -> None:
-        self._settings, self._peers, self._scratch = settings, peers, scratch
+    def __init__(self, settings: Settings, installed: Dict[str, str], peers: Peers) -> None:
+        self._settings, self._peers = settings, peers
         self._has_torchrun = versions.satisfies(installed, "torch>=1.10")
 
     def workers(self) -> Job:
-        settings, folder = self._settings, tempfile.mkdtemp(dir=self._scratch)
+        settings, folder = self._settings, tempfile.mkdtemp(prefix="knowngood-")
         env = self._environment()
         env.update(
             NVIDIA_TF32_OVERRIDE="0",
@@ -40,7 +40,7 @@ class Launcher:
         return Job(command, env, folder, settings.ranks, self._peers)
 
     def user_check(self, check: UserCheck) -> Job:
-        settings, folder = self._settings, tempfile.mkdtemp(dir=self._scratch)
+        settings, folder = self._settings, tempfile.mkdtemp(prefix="knowngood-")
         env, minder = self._environment(), [_MINDER, folder, check.cwd or "."]
         env["KNOWNGOOD_LEVEL"] = settings.level
         if check.script:

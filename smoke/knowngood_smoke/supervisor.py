@@ -3,7 +3,6 @@
 It never imports torch, so nothing that a check does can reach it. Every node runs this same code in step.
 """
 
-import tempfile
 from typing import Any, Dict, List, Optional
 
 from knowngood_smoke import static, versions
@@ -28,8 +27,7 @@ _JIT_ALLOWANCE = 5
 
 
 def run_level(settings: Settings) -> Report:
-    with tempfile.TemporaryDirectory(prefix="knowngood-") as scratch:
-        return _Supervisor(settings, scratch).run()
+    return _Supervisor(settings).run()
 
 
 def passed(report: Report) -> bool:
@@ -38,11 +36,11 @@ def passed(report: Report) -> bool:
 
 
 class _Supervisor:
-    def __init__(self, settings: Settings, scratch: str) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.installed = versions.installed(settings.versions)
         self.peers = Peers(settings.nnodes, settings.node_rank, settings.master_addr, settings.master_port)
-        self.launcher = Launcher(settings, self.installed, self.peers, scratch)
+        self.launcher = Launcher(settings, self.installed, self.peers)
         self.job: Optional[Job] = None
         self.joined = False
         self.failed_join: List[Outcome] = []
