@@ -1,13 +1,18 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from knowngood.build.base import ensure_base
+from knowngood.build.builder import Builder
 from knowngood.engine.client import connect
 from knowngood.errors import HostError
 from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
+from knowngood.plan import load_plan
+from knowngood.recipes import Recipe, read_lock
+from knowngood.render import render
 
 # No test pulls an image or reaches PyTorch's or OpenMMLab's index. Nothing listens on port 1.
 os.environ["KNOWNGOOD_PULL"] = "never"
@@ -47,6 +52,16 @@ def client(missing):
 @pytest.fixture(scope="session")
 def base_image(client):
     return ensure_base(client, DEFAULT_BASE_IMAGE, Indexes(), print)
+
+
+@pytest.fixture(scope="session")
+def installers(client):
+    """Leaves uv in the build cache, so that later builds can do with a loopback index as their only one."""
+    plan = load_plan(Path(__file__).parents[1] / "matrix.toml")
+    cell, lock = plan.cells[0], read_lock(plan.recipes_dir, plan.cells[0])
+    builder = Builder(client, plan.indexes, print)
+    with builder._session(Recipe(cell, lock, render(cell, lock)), print, print) as (_, run):
+        run(["--target=tools", "--output=type=cacheonly"])
 
 
 @pytest.fixture(scope="session")

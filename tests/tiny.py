@@ -24,15 +24,19 @@ class Tiny:
     def __init__(self, folder):
         self.folder = folder
         self.index = Index()
+        for name in ("pip", "setuptools", "numpy"):
+            self.index.add(f"pypi/{name}/", *wheel(name, "1.0"))
         self.env = {}
         self.versions = []
         self.started = []
 
     def release(self, variant="cpu", requires=(), **listing):
         """Puts a torch that nothing has cached on the index, and returns its version."""
-        version = f"1.999.{random.SystemRandom().randrange(10**9)}"
+        version = f"0.999.{random.SystemRandom().randrange(10**9)}"
         files = {"torch/__init__.py": _TORCH.format(version)}
-        self.index.add(f"torch/{variant}/torch/", *wheel("torch", f"{version}+{variant}", files, requires), **listing)
+        self.index.add(
+            f"torch/{variant}/torch/", *wheel("torch", f"{version}+{variant}", files, requires), **listing
+        )
         self.versions.append(version)
         return version
 
@@ -44,7 +48,8 @@ class Tiny:
         )
 
     def environment(self):
-        return os.environ | {"KNOWNGOOD_TORCH_INDEX": self.index.url("torch")} | self.env
+        indexes = {f"KNOWNGOOD_{name.upper()}_INDEX": self.index.url(name) for name in ("torch", "pypi")}
+        return os.environ | indexes | self.env
 
     def start(self, *arguments):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -78,7 +83,7 @@ def wait_for(condition, process, seconds=600):
 
 
 @pytest.fixture
-def tiny(client, tmp_path):
+def tiny(client, installers, tmp_path):
     made = Tiny(tmp_path)
     yield made
     for process in made.started:

@@ -1,8 +1,10 @@
 """Finding, among an engine's images and build cache, what knowngood made, and removing only that."""
 
 import re
+import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import docker
 from docker.errors import APIError
@@ -53,9 +55,21 @@ def untag(client: docker.DockerClient, tags: Iterable[str]) -> list[str]:
     return held
 
 
+def disk_usage(client: docker.DockerClient) -> dict[str, Any]:
+    """Older engines work this out for one caller at a time."""
+    with engine_errors("measure its disk use"):
+        while True:
+            try:
+                usage: dict[str, Any] = client.df()
+                return usage
+            except APIError as error:
+                if "already running" not in str(error):
+                    raise
+            time.sleep(0.5)
+
+
 def own_cache(client: docker.DockerClient) -> list[CacheRecord]:
-    with engine_errors("list the build cache"):
-        entries = client.df().get("BuildCache") or ()
+    entries = disk_usage(client).get("BuildCache") or ()
     records = [
         CacheRecord(
             entry["ID"],

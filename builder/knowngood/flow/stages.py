@@ -119,9 +119,14 @@ class Stages:
         if not self.options.retest:
             journal.halt_if_failed_before("build", recipe.hash)
         last = journal.newest(lambda result: result.stage == "build" and result.recipe == recipe.hash)
+        # A failure that came from another host stands until some host records a later success.
+        disputed = self.options.retest and any(
+            result.stage == "build" and result.problem for result in journal.results
+        )
         with contextlib.suppress(HostError):
             if (
                 last
+                and not disputed
                 and last.image
                 and self._is_here(last.image)
                 and last.image.base == self.builder.base_digest(recipe)

@@ -111,7 +111,9 @@ def _revision(check: UserCheck, folder: Path) -> str:
     names = [*([check.script] if check.script else []), *check.files]
     try:
         contents = {
-            name: {ascii(os.path.relpath(path, folder / name)): _hash(path) for path in _walk(folder, name)}
+            name: {
+                ascii(os.path.relpath(path, folder / name)): _hash(path) for path in files_of(folder, name)
+            }
             for name in names
         }
     except OSError as error:
@@ -122,7 +124,7 @@ def _revision(check: UserCheck, folder: Path) -> str:
     return fingerprint([check.script, check.command, check.args, check.timeout, contents])[:16]
 
 
-def _walk(folder: Path, name: str) -> Iterator[Path]:
+def files_of(folder: Path, name: str) -> Iterator[Path]:
     """Leaves out what changes by itself, so that ``files = ["."]`` is not stale after every run."""
     top = folder / name
     if not top.is_dir():

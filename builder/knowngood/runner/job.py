@@ -11,7 +11,7 @@ from msgspec import Struct
 
 import knowngood_smoke
 from knowngood.model import Level, SmokeSettings, UserCheck
-from knowngood.results.demands import _walk
+from knowngood.results.demands import files_of
 from knowngood.runner.nvidia import Gpu
 from knowngood.runner.trials import Subject, Trial
 from knowngood_smoke import catalogue
@@ -112,7 +112,7 @@ def _user_checks(
             return posixpath.normpath(f"{_USERS}/{number}/{os.path.relpath(path, top)}")
 
         files[f"{inside(folder)}/.knowngood"] = b""  # The working folder exists even with no file in it.
-        files |= {inside(path): path for name in names for path in _walk(folder, name) if path.is_file()}
+        files |= {inside(path): path for name in names for path in files_of(folder, name) if path.is_file()}
         what = {"script": f"{MOUNT}/{inside(folder / check.script)}"} if check.script else {}
         described.append(
             {

@@ -142,6 +142,8 @@ def run_sandboxed(
             "read_only": account.passwd is None and account.scratch_home is not None,
             "tmpfs": {"/tmp": f"{_SCRATCH},mode=1777"},
             "shm_size": "8g",
+            # Sixteen times the weight of all builds together, so no compile starves a check into a time-out.
+            "cpu_shares": 16384,
         }
         if account.scratch_home:
             host["tmpfs"][account.home] = account.scratch_home

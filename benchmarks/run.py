@@ -1,0 +1,42 @@
+"""Measure, and write benchmarks/latest.json. docs/performance.md gives the method.
+
+Name parts to run only those; the figures of the others are kept. `builds` and `matrix` start from empty
+caches, so they begin with `knowngood clean`, which removes knowngood's images.
+"""
+
+import importlib
+import json
+from pathlib import Path
+
+import click
+from builds import knowngood
+
+LATEST = Path(__file__).with_name("latest.json")
+PARTS = {
+    "baseline": "bake",
+    "builds": "builds",
+    "matrix": "default_matrix",
+    "plan": "plan_speed",
+    "table": "table_speed",
+    "explain": "explain_speed",
+    "page": "page_speed",
+}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+def main(parts: tuple[str, ...]) -> None:
+    for part in parts or PARTS:
+        if part in ("builds", "matrix"):
+            knowngood("clean")
+        measured = importlib.import_module(PARTS[part]).measure()
+        figures = json.loads(LATEST.read_text()) if LATEST.exists() else {}
+        for name, value in measured.items():
+            entry = figures.setdefault(name, {"ours": None, "baseline": None})
+            entry["baseline" if part == "baseline" else "ours"] = round(value, 2)
+            click.echo(f"{name}: {entry}")
+        LATEST.write_text(json.dumps(figures, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()
