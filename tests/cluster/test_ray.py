@@ -70,12 +70,16 @@ def cluster(base_image, missing, tmp_path_factory):
         made.close()
 
 
-@pytest.fixture(scope="module")
-def registry(start_shared_registry, client):
-    yield start_shared_registry()
+def remove_image(client):
     for tags in housekeeping.own_images(client):
         if any(tag.startswith(f"knowngood:{CELL}") for tag in tags):
             housekeeping.untag(client, tags)
+
+
+@pytest.fixture(scope="module")
+def registry(start_shared_registry, client):
+    yield start_shared_registry()
+    remove_image(client)
 
 
 class Driver:
@@ -185,7 +189,8 @@ def test_a_lost_nodes_work_is_done_again_elsewhere(driver, cluster, relay, clien
     else:
         cluster.kill(OTHER)
 
-    assert f"the node {OTHER} is left out" in finish(process).stderr
+    done = finish(process)
+    assert f"the node {OTHER} is left out" in done.stderr and OTHER not in done.stdout
     (tested,) = driver.results("smoke")
     assert len(tested.attempts) == 1 and driver.rows()[0]["levels"]["multi-node-cpu"] == "passed"
     assert f"\non {HEAD}\n" in driver.log(tested).partition("a node was lost")[2]
@@ -209,7 +214,7 @@ def test_an_image_is_built_once_and_travels_without_looking_verified(driver, cli
     assert not driver.results("push")
 
     # As on a node that has never seen it.
-    housekeeping.untag(client, [built.image.tag, f"knowngood:{CELL}"])
+    remove_image(client)
     assert inspect_image(client, built.image.id) is None
     script.write_text("#!/bin/sh\necho said on the node\n")
     driver.run()

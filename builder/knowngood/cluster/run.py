@@ -5,6 +5,7 @@ import logging
 import re
 import signal
 import socket
+import sys
 from collections import Counter
 from collections.abc import Iterator
 
@@ -77,7 +78,8 @@ def _connected(address: str) -> Iterator[None]:
     finally:
         signal.signal(signal.SIGTERM, handler)  # Ray puts its own in place.
     try:
-        yield
+        with contextlib.redirect_stdout(sys.stderr):  # Ray prints its news of lost nodes.
+            yield
     except ray.exceptions.RayError as error:
         raise HostError(
             f"the Ray cluster at {address} stopped answering", "Start it, and run again.", str(error)

@@ -34,7 +34,7 @@ def fetch(reference: Any, seconds: float = 300) -> Any:
             cause = error.cause
             raise HostError(cause.message if isinstance(cause, KnowngoodError) else repr(cause)) from None
         except RayError as error:
-            raise NodeLost(f"Ray reports {type(error).__name__}") from None
+            raise NodeLost(f"it stopped answering, with Ray's {type(error).__name__}") from None
     raise NodeLost(f"it gave no answer for {seconds:.0f} s")
 
 
