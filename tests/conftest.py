@@ -14,6 +14,8 @@ from knowngood.plan import load_plan
 from knowngood.recipes import Recipe, read_lock
 from knowngood.render import render
 
+pytest_plugins = ["tiny"]
+
 # No test pulls an image or reaches PyTorch's or OpenMMLab's index. Nothing listens on port 1.
 os.environ["KNOWNGOOD_PULL"] = "never"
 os.environ["KNOWNGOOD_TORCH_INDEX"] = "http://127.0.0.1:1/torch"
@@ -21,7 +23,7 @@ os.environ["KNOWNGOOD_OPENMMLAB_INDEX"] = "http://127.0.0.1:1/openmmlab"
 
 TORCH_MATRIX = """\
 [matrix]
-python = "3.10"
+python = "3.9"
 torch = "1.12.1"
 mmcv = "2.0.1"
 mmcv_ops = "cpu"

@@ -1,7 +1,7 @@
 """Cells whose torch is an empty stand-in, for tests in which torch is not the point.
 
 They lock and build in seconds, and truly fail the smoke suite. With TINY_SLEEP in [smoke] env, importing
-their torch takes that many seconds. Use it as: ``from tiny import tiny``.
+their torch takes that many seconds.
 """
 
 import json
@@ -12,8 +12,8 @@ import sys
 import time
 
 import pytest
-from indexes import Index, wheel
 
+from indexes import Index, wheel
 from knowngood.build import housekeeping
 from knowngood.results import store
 
@@ -43,8 +43,8 @@ class Tiny:
     def matrix(self, *versions, more="", smoke="", python='"3.10"'):
         """Writes matrix.toml. ``more`` goes into its block."""
         (self.folder / "matrix.toml").write_text(
-            f'[matrix]\npython = {python}\ntorch = {json.dumps(versions)}\ntorchvision = "none"\ncuda = "cpu"\n'
-            f'{more}\n[smoke]\nlevels = ["cpu"]\n{smoke}\n'
+            f'[matrix]\npython = {python}\ntorch = {json.dumps(versions)}\ntorchvision = "none"\n'
+            f'cuda = "cpu"\n{more}\n[smoke]\nlevels = ["cpu"]\n{smoke}\n'
         )
 
     def environment(self):

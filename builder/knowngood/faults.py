@@ -20,8 +20,8 @@ _FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
         "Check the mirror. If the file was changed on purpose, pass --relock.",
     ),
     (
-        r"Killed signal terminated|exit code: 137|^\W*[\d.]* ?Killed$|ended with status -9|cannot allocate memory"
-        r"|memory exhausted|died due to signal 9",
+        r"Killed signal terminated|exit code: 137|^\W*[\d.]* ?Killed$|ended with status -9"
+        r"|cannot allocate memory|memory exhausted|died due to signal 9",
         HostError,
         "a build step was killed, most likely for lack of memory",
         "Give Docker more memory, or lower --jobs.",
@@ -46,13 +46,15 @@ _FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
         "Point SSL_CERT_FILE at a bundle that holds your network's certificate authority.",
     ),
     (
-        r"dns error|failed to lookup address|Name or service not known|Could not resolve|failure (in name )?resol",
+        r"dns error|failed to lookup address|Name or service not known|Could not resolve"
+        r"|failure (in name )?resol",
         HostError,
         "an index is unreachable: its name does not resolve",
         _NETWORK_FIX,
     ),
     (
-        r"Failed to fetch|error sending request|error decoding response body|status server error|too many 5\d\d"
+        r"Failed to fetch|error sending request|error decoding response body"
+        r"|status server error|too many 5\d\d"
         r"|Connection (refused|reset|broken|aborted)|Read timed out|operation timed out|network timeout"
         r"|Max retries exceeded|Retrying \(Retry|IncompleteRead|end of file before message length",
         Transient,

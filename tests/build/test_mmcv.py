@@ -8,7 +8,6 @@ import uuid
 from pathlib import Path
 
 import pytest
-from tiny import tiny  # noqa: F401
 
 from knowngood.lock.resolver import Resolver
 from knowngood.lock.wheels import Target

@@ -3,7 +3,6 @@
 import json
 
 from indexes import wheel
-from tiny import tiny  # noqa: F401
 
 
 def test_a_wheel_that_is_not_the_locked_one_is_refused_and_stops_no_other_cell(tiny):

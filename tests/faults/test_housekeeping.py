@@ -8,10 +8,10 @@ from pathlib import Path
 
 import docker
 import pytest
-from tiny import tiny, wait_for  # noqa: F401
 
 from knowngood.build import buildx, housekeeping
 from knowngood.model import Indexes
+from tiny import wait_for
 
 START = """
 mount -t tmpfs none /run && mount -t tmpfs -o size=400m none "$0/data" && echo {} > "$0/daemon.json" &&

@@ -4,10 +4,10 @@ import signal
 import threading
 
 import pytest
-from relay import Relay
-from tiny import finish, tiny, wait_for  # noqa: F401
 
 from knowngood.engine import leftovers
+from relay import Relay
+from tiny import finish, wait_for
 
 SLOW = 'env = { TINY_SLEEP = "600" }'
 

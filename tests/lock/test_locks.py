@@ -2,8 +2,8 @@ import datetime
 import hashlib
 
 import pytest
-from indexes import Index, wheel
 
+from indexes import Index, wheel
 from knowngood import net
 from knowngood.errors import CellFailure, HostError, NotRunnable
 from knowngood.lock import traps

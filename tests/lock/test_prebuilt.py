@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from indexes import Index, wheel
 
+from indexes import Index, wheel
 from knowngood import net
 from knowngood.errors import CellFailure, HostError
 from knowngood.lock import mmcv

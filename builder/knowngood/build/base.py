@@ -23,7 +23,7 @@ _DOCKERFILE = f"""\
 FROM scratch AS unpacked
 ADD root.tar /
 RUN set -e; export DEBIAN_FRONTEND=noninteractive; cd /{debian.PACKAGES_DIR}; \\
-    for first in base-passwd base-files dpkg libc6 mawk; do dpkg --force-depends --install $first.deb; done; \\
+    for it in base-passwd base-files dpkg libc6 mawk; do dpkg --force-depends --install $it.deb; done; \\
     dpkg --force-depends --unpack *.deb; dpkg --force-depends --configure --pending; \\
     cd /; rm -r {debian.PACKAGES_DIR} var/log/*.log; test -z "$(dpkg --audit)" # /knowngood/
 FROM scratch
@@ -52,7 +52,9 @@ def ensure_image(client: docker.DockerClient, reference: str) -> None:
     )
 
 
-def ensure_base(client: docker.DockerClient, named: str, indexes: Indexes, say: Callable[[str], None]) -> str:
+def ensure_base(
+    client: docker.DockerClient, named: str, indexes: Indexes, say: Callable[[str], object]
+) -> str:
     """The local image that stands for ``named``. KNOWNGOOD_BASE_IMAGE stands in for the default."""
     if named == DEFAULT_BASE_IMAGE:
         named = os.environ.get("KNOWNGOOD_BASE_IMAGE") or named

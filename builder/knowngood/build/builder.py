@@ -116,7 +116,7 @@ class Builder:
 
         if processes.run(command, take, buildx.environment()):
             with engine_errors("go on with a build"):
-                self._client.ping()  # type: ignore[no-untyped-call]
+                self._client.ping()
             raise output.blame()
 
     def _tag(self, image_id: str, cell_id: str, base_digest: str) -> Image:

@@ -92,7 +92,8 @@ def prune(client: docker.DockerClient, records: Iterable[CacheRecord]) -> None:
     """BuildKit itself spares what a build is using, and whatever other records stand on."""
     if ids := "|".join(record.id for record in records):
         with engine_errors("prune the build cache"):
-            client.api.prune_builds(filters={"id": ids}, all=True)
+            filters: Any = {"id": ids}
+            client.api.prune_builds(filters=filters, all=True)
 
 
 class Dropper:

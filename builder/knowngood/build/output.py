@@ -15,7 +15,7 @@ _OWN_STEPS = {
     "mmcv_setup.py /sdist": "mmcv does not compile",
     "--dest /sdist": "mmcv's setup.py fails",
     "--prefix /built": "a package that has no wheel does not build",
-    "mmcv._ext": "mmcv's compiled ops do not load",
+    "exit code: 86": "mmcv's compiled ops do not load",
 }
 
 
@@ -51,6 +51,6 @@ class Output:
         # Anything but an exit status from the step's own command is the engine's doing.
         if lines and "exit code: " in lines[-1]:
             for mark, reason in _OWN_STEPS.items():
-                if mark in command:
+                if mark in command or lines[-1].endswith(mark):
                     return CellFailure(f"{reason}: {decisive[0]}" if decisive else reason, None, excerpt)
         return HostError("the build broke off at a step that does not depend on the cell", None, excerpt)

@@ -1,4 +1,4 @@
-"""What a build needs to reach its indexes. It travels as BuildKit secrets, and never into a layer or a log."""
+"""What a build needs to reach its indexes. It travels as BuildKit secrets, never into a layer or a log."""
 
 import os
 import shlex

@@ -35,5 +35,5 @@ def report_problems(journals: Sequence[Journal]) -> int:
     for journal in journals:
         if problem := journal.problem:
             lines = (f"{journal.cell.id}: {problem.status}: {problem.reason}", problem.excerpt)
-            note(printable("\n".join(filter(None, (*lines, journal.log and f"log: {journal.log}")))))
+            note(printable("\n".join(filter(None, (*lines, f"log: {journal.log}" if journal.log else "")))))
     return 3 if any(journal.problem and journal.problem.status == "error" for journal in journals) else 0

@@ -49,7 +49,7 @@ def connect() -> docker.DockerClient:
 def inspect_image(client: docker.DockerClient, reference: str) -> dict[str, Any] | None:
     with engine_errors(f"inspect {reference}"):
         try:
-            attributes: dict[str, Any] = client.api.inspect_image(reference)
+            attributes: dict[str, Any] = client.images.get(reference).attrs
         except NotFound:
             return None
     return attributes

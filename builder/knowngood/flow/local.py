@@ -63,7 +63,7 @@ def _foresee_disk(client: docker.DockerClient, cells: list[Cell], drop: bool, di
     if not unbuilt:
         return
     needed, free = space.needed(unbuilt, drop), space.free(client)
-    message = f"{len(unbuilt)} of {len(cells)} images are not here; they need up to about {needed / space.GB:.0f} GB"
+    message = f"images to build: {len(unbuilt)}; they need up to about {needed / space.GB:.0f} GB"
     if free is None:
         display.say(message)
     elif needed > free and not drop:

@@ -19,7 +19,7 @@ from knowngood.files import cache_dir, scratch_dir
 from knowngood.lock.model import Layer, Pin
 from knowngood.model import fingerprint
 
-# The oldest glibc that a base image may have (Ubuntu 18.04). It is fixed, so that no lock depends on the host.
+# Older than any base image's glibc, and fixed, so that no lock depends on the host.
 GLIBC = "2.27"
 _SOLVING = threading.Lock()
 

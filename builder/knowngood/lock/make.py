@@ -117,8 +117,8 @@ def _pin(layer: Layer, file: File, source: str) -> Pin:
 
 
 def _toolchain(pinned: Mapping[str, str], cuda: str | None) -> tuple[str, ...]:
-    # The old C library makes a wheel that also loads outside the image.
-    gcc = (f"gxx_impl_linux-64 {traps.gcc(pinned, cuda)}.*", "sysroot_linux-64 2.17.*")
+    # The old C library makes a wheel that also loads outside the image. Python.h before 3.9 needs crypt.h.
+    gcc = (f"gxx_impl_linux-64 {traps.gcc(pinned, cuda)}.*", "sysroot_linux-64 2.17.*", "libxcrypt")
     return (*gcc, "cuda-nvcc-impl", "cuda-cccl", f"cuda-version {cuda}.*") if cuda else gcc
 
 

@@ -12,13 +12,13 @@ from packaging.version import Version
 
 from knowngood import facts
 from knowngood.errors import CellFailure, NotRunnable
+from knowngood.facts import Kernels
 from knowngood.facts.gpus import serves
 from knowngood.files import scratch_dir
 from knowngood.lock import wheels
 from knowngood.lock.resolver import Resolver
 from knowngood.lock.wheels import File
 from knowngood.model import Cell, MmcvOps
-from knowngood.results.record import Kernels
 from knowngood_smoke.fatbin import architectures
 
 OPENMMLAB_INDEX = "https://download.openmmlab.com/mmcv/dist"
@@ -55,12 +55,12 @@ def choose(cell: Cell, version: str, cuda: str | None, resolver: Resolver, index
 
 
 def _wanted_archs(cell: Cell, cuda: str | None) -> tuple[str, ...]:
-    """The spec's, or else all that torch has. Where the data lacks torch's, the newest known for this CUDA."""
+    """The spec's, or all that torch has, or else those of the newest known torch with this CUDA."""
     if cell.archs or not cuda:
         return cell.archs
     releases = [cell.torch, *(release.version for release in reversed(facts.torch_releases()))]
     kernels = next(
-        (k for release in releases if (k := facts.torch_kernels(release, cuda)) and k.sm), Kernels()
+        (k for release in releases if (k := facts.torch_kernels(release, cuda)) and k.sm), Kernels((), ())
     )
     return tuple(f"{sm}+PTX" if sm in kernels.ptx else sm for sm in kernels.sm)
 
@@ -85,7 +85,8 @@ def _prebuilt(cell: Cell, version: str, cuda: str | None, resolver: Resolver, in
             wheel.read(next(n for n in names if n.endswith("-info/METADATA")))
         )
         library = Path(wheel.extract(extension, folder))
-        held = Kernels(**architectures(str(library)))
+        found = architectures(library)
+        held = Kernels(tuple(found["sm"]), tuple(found["ptx"]))
         cudart = re.search(rb"\0libcudart\.so\.([\d.]+)\0", library.read_bytes())
     if cuda != "cpu":
         wanted = [arch.removesuffix("+PTX") for arch in _wanted_archs(cell, cuda)]
@@ -125,7 +126,7 @@ def _source(
             )
         if Version(cuda).major < 12 and not cell.devel_image:
             raise NotRunnable(
-                f"compiling mmcv for CUDA {cuda} needs an image with that nvcc, and NVIDIA no longer offers one",
+                f"compiling mmcv for CUDA {cuda} needs an image with that nvcc, which NVIDIA has withdrawn",
                 "Name one as devel_image.",
             )
     name = package_name(version)

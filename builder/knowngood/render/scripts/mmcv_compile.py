@@ -124,47 +124,45 @@ class Compiler:
         return bool(self.header) and is_plain(unit.sources[0])
 
     def precompile(self, flags: Tuple[str, ...]) -> None:
-        header = BUILD / (digest(flags) + ".h")
-        header.write_text("{}\n".format(self.header))
-        self.run(
-            [
-                *flags,
-                "-xc++-header",
-                str(header),
-                "-o",
-                str(header) + ".gch",
-                "-MD",
-                "-MF",
-                str(header) + ".d",
-            ]
-        )
-        self.precompiled[flags] = str(header)
+        header = str(BUILD / (digest(flags) + ".h"))
+        Path(header).write_text("{}\n".format(self.header))
+        self.run([*flags, "-xc++-header", header, "-o", header + ".gch", "-MD", "-MF", header + ".d"])
+        self.precompiled[flags] = header
 
-    def run(self, command: List[str]) -> None:
+    def run(self, command: List[str], may_fail: bool = False) -> bool:
         if self.failed:
             raise SystemExit(1)
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        if done.returncode:
+        if done.returncode and not may_fail:
             self.failed = True
             sys.stdout.buffer.write(done.stdout[:20000])
-            sys.exit("error: the compiler ended with status {}".format(done.returncode))
+            print("error: the compiler ended with status {}".format(done.returncode), flush=True)
+            raise SystemExit(1)
+        return not done.returncode
 
-    def compile(self, unit: Unit) -> str:
+    def compile(self, unit: Unit) -> List[str]:
+        """A unit that does not compile is halved, so that only a file's own fault can fail the build."""
+        found = self.cached(unit)
+        if found:
+            return [found]
         stem = str(BUILD / digest(unit))
         source = unit.sources[0]
-        if len(unit.sources) > 1:
+        half = len(unit.sources) // 2
+        if half:
             source = stem + ".cpp"
             Path(source).write_text("".join('#include "{}"\n'.format(path) for path in unit.sources))
-        command = [*unit.flags, source, "-o", stem + ".o"]
+        command = [*unit.flags, source, "-o", stem + ".o", "-MD", "-MF", stem + ".d"]
         read = [stem + ".d"]
         if self.takes_header(unit):
             command += ["-include", self.precompiled[unit.flags]]
             read.append(self.precompiled[unit.flags] + ".d")
-        self.run([*command, "-MD", "-MF", stem + ".d"])
+        if not self.run(command, may_fail=bool(half)):
+            halves = (unit.sources[:half], unit.sources[half:])
+            return [path for sources in halves for path in self.compile(Unit(unit.flags, sources))]
         slot = self.slots(unit)[any(PYTHON_HEADERS in Path(path).read_text() for path in read)]
         shutil.copyfile(stem + ".o", str(slot) + ".part")
         os.replace(str(slot) + ".part", str(slot))
-        return str(slot)
+        return [str(slot)]
 
 
 def compile_all(commands: List[List[str]], cache: Path) -> List[str]:
@@ -181,20 +179,19 @@ def compile_all(commands: List[List[str]], cache: Path) -> List[str]:
     print("{} of {} files are cached; {} jobs".format(len(commands) - total, len(commands), jobs), flush=True)
     finished: List[str] = []
 
-    def build(unit: Unit) -> None:
+    def build(unit: Unit) -> List[str]:
+        if unit not in missing:
+            return compiler.compile(unit)
         if compiler.takes_header(unit):
             headers[unit.flags].result()
         start = time.monotonic()
-        compiler.compile(unit)
+        objects = compiler.compile(unit)
         finished.extend(unit.sources)
-        names = " ".join(map(os.path.basename, unit.sources))
-        print(
-            "compiled {}/{} in {:.0f} s: {}".format(len(finished), total, time.monotonic() - start, names),
-            flush=True,
-        )
+        seconds, names = time.monotonic() - start, " ".join(map(os.path.basename, unit.sources))
+        print("compiled {}/{} in {:.0f} s: {}".format(len(finished), total, seconds, names), flush=True)
+        return objects
 
     with ThreadPoolExecutor(jobs) as pool:
         needed = {unit.flags for unit in missing if compiler.takes_header(unit)}
         headers = {flags: pool.submit(compiler.precompile, flags) for flags in needed}
-        list(pool.map(build, missing))
-    return [str(compiler.cached(unit)) for unit in units]
+        return [path for objects in pool.map(build, units) for path in objects]

@@ -10,6 +10,7 @@ import re
 import runpy
 import sys
 import tarfile
+import warnings
 from pathlib import Path
 from typing import Any, List
 
@@ -66,7 +67,7 @@ def collect_commands(cache: Path) -> None:
     compilers = __import__("distutils.ccompiler").ccompiler
     original = compilers.CCompiler.spawn
     commands: List[List[str]] = []
-    includes = cuda_paths()
+    includes = cuda_paths() + ["-I" + path for path in glob.glob("/opt/toolchain/include")]
 
     def spawn(self: Any, command: List[str], **options: Any) -> None:
         if "-c" in command:
@@ -82,6 +83,7 @@ def collect_commands(cache: Path) -> None:
 
 
 def main(sdist: str, wheel_dir: str, cache: str) -> None:
+    warnings.simplefilter("ignore")  # setuptools has pages of advice for mmcv's authors.
     unpack(sdist)
     let_torch_choose_the_standard()
     collect_commands(Path(cache))

@@ -15,6 +15,14 @@ _COMMENTS_AND_STRINGS = re.compile(
 # Code for accelerators that are never switched on here.
 _OTHER_DEVICES = re.compile(r"^#ifdef MMCV_WITH_(?:DIOPI|MLU)\n(?:(?!#if|#else|#endif).*\n)*#endif", re.M)
 _PRIVATE = re.compile(r"\b(template|static|inline|struct|class|enum|union|typedef|const|constexpr)\b")
+# Bodies, parameters and template arguments shrink to a mark. Default arguments may be stated only once in a
+# unit, so they make a function private.
+_COLLAPSE = (
+    (r"\{[^{}]*\}", "@;"),
+    (r"\([^()=]*=[^()]*\)", "@ static @"),
+    (r"\([^()]*\)", "@"),
+    (r"<[^<>;]*>", ""),
+)
 _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -25,7 +33,7 @@ def private_names(code: str) -> Optional[Set[str]]:
         if line not in _COMMON and not re.match(r"#(ifdef|ifndef|else|endif|pragma omp)\b", line):
             return None
     outline = re.sub(r"^[ \t]*#.*$", "", code, flags=re.M)
-    for brackets, mark in ((r"\{[^{}]*\}", "@;"), (r"\([^()]*\)", "@"), (r"<[^<>;]*>", "")):
+    for brackets, mark in _COLLAPSE:
         count = 1
         while count:
             outline, count = re.subn(brackets, mark, outline)
@@ -35,7 +43,7 @@ def private_names(code: str) -> Optional[Set[str]]:
     for declaration in outline.split(";"):
         if _PRIVATE.search(declaration):
             names.update(re.findall(r"(\w+)\s*(?:[@=\[:]|$)", declaration))
-    return names - {"at", "torch", "std", "c10"}
+    return names - {"at", "torch", "std", "c10", "static"}
 
 
 def group(sources: Dict[str, str]) -> List[List[str]]:

@@ -1,0 +1,85 @@
+import importlib.util
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+import knowngood.render
+from knowngood.errors import InputError
+from knowngood.plan import load_plan
+from knowngood.recipes import current_recipe, read_files, read_lock, recipe_hash
+from knowngood.render import render, write_recipe
+
+PLAN = load_plan(Path(__file__).parents[2] / "matrix.toml")
+CELLS = [cell for cell in PLAN.cells if cell.status == "possible" and not cell.needs_gpu]
+
+
+@pytest.fixture
+def cell():
+    return CELLS[0]
+
+
+@pytest.fixture
+def lock(cell):
+    return read_lock(PLAN.recipes_dir, cell)
+
+
+@pytest.mark.parametrize("cell", CELLS, ids=lambda cell: cell.id)
+def test_the_committed_recipes_are_what_their_locks_render_to(cell, lock):
+    assert render(cell, lock) == read_files(PLAN.recipes_dir / cell.id)
+
+
+@pytest.mark.parametrize("text", ["1.0\nRUN id", "1.0 --index-url=x", "$(id)", "1.0;id", '1"', "1\\"])
+def test_an_edited_lock_cannot_add_an_instruction(cell, lock, text):
+    for edited in (replace(lock, date=text), replace(lock, pins=(replace(lock.pins[0], version=text),))):
+        with pytest.raises(InputError, match="no name or version"):
+            render(cell, edited)
+
+
+def test_a_recipe_counts_only_for_the_spec_that_it_was_locked_from(cell, lock, tmp_path):
+    files = render(cell, lock)
+    write_recipe(tmp_path / cell.id, files | {"left-over.txt": b"old"})
+    assert current_recipe(tmp_path, cell) != recipe_hash(files)
+    write_recipe(tmp_path / cell.id, files)
+    assert current_recipe(tmp_path, cell) == recipe_hash(files)
+    changed = replace(cell, resolve_as_of="latest")
+    assert (current_recipe(tmp_path, changed), read_lock(tmp_path, changed)) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"format": 2}', "format 2"), ('{"format": 1, "inp', "damaged")]
+)
+def test_a_lock_that_cannot_be_read_is_named_and_kept(cell, tmp_path, text, message):
+    write_recipe(tmp_path / cell.id, {"lock.json": text.encode()})
+    with pytest.raises(InputError, match=message):
+        read_lock(tmp_path, cell)
+
+
+def test_a_lock_of_format_1_still_opens(cell, tmp_path):
+    write_recipe(
+        tmp_path / cell.id, {"lock.json": (Path(__file__).parent / "lock-format-1.json").read_bytes()}
+    )
+    assert read_lock(tmp_path, cell).versions(cell)["torchvision"] == "0.5.0"
+
+
+@pytest.mark.parametrize(
+    ("other", "together"),
+    [
+        ("int g() { return 2; }", True),
+        ("int g() { return helper(2); }", False),
+        ("int f(int x = 1);", False),
+        ("#define min(a, b) a\nint g();", False),
+        ("using namespace std;\nint g();", False),
+        ("namespace { int n; }", False),
+        ('#include "local.hpp"\nint g();', False),
+        ("template <typename T, int N> T f(T x) { return x; }", False),
+    ],
+)
+def test_files_share_a_unit_only_if_neither_can_change_the_other(other, together):
+    spec = importlib.util.spec_from_file_location(
+        "units", Path(knowngood.render.__file__).parent / "scripts/mmcv_units.py"
+    )
+    units = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(units)
+    one = '#include "pytorch_cpp_helper.hpp"\nstatic int helper(long) { return 1; }\nint f();'
+    assert (units.group({"a.cpp": one, "b.cpp": other}) == [["a.cpp", "b.cpp"]]) == together
