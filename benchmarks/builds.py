@@ -1,5 +1,6 @@
 """knowngood's side of the build benchmark: the same images as bake.py, from empty caches."""
 
+import os
 import re
 import subprocess
 import sys
@@ -10,9 +11,9 @@ from pathlib import Path
 from disk import layer_bytes
 
 from knowngood.build import housekeeping
-from knowngood.build.base import ensure_base
+from knowngood.build.base import BOOTSTRAPPED, ensure_base
 from knowngood.build.buildx import ensure_buildx
-from knowngood.engine.client import connect
+from knowngood.engine.client import connect, inspect_image
 from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
 
 FOUR = """
@@ -40,8 +41,12 @@ def knowngood(*arguments: str) -> tuple[float, str]:
 
 
 def require_empty_caches() -> None:
-    if housekeeping.own_cache(connect()):
-        raise SystemExit("Something still holds knowngood's build cache, so this would not be a cold build.")
+    """Old engines hold on to some records until they restart. None can match a base that is made afresh."""
+    client = connect()
+    may_pull = os.environ.get("KNOWNGOOD_PULL") != "never"
+    has_base = any(inspect_image(client, name) for name in (DEFAULT_BASE_IMAGE, BOOTSTRAPPED))
+    if housekeeping.own_cache(client) and (may_pull or has_base):
+        raise SystemExit("The engine still holds some of knowngood's build cache. Restart it, and try again.")
 
 
 def measure() -> dict[str, float]:
