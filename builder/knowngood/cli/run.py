@@ -14,10 +14,9 @@ from knowngood.flow.stages import Options
 from knowngood.model import LEVELS, Level, Plan
 from knowngood.plan import load_plan
 from knowngood.publish.registry import check_repository
-from knowngood.results import store
 from knowngood.results.demands import Demands
 from knowngood.results.verdict import judge
-from knowngood.table.build import build_table
+from knowngood.table.build import load_table
 from knowngood.table.formats import print_table
 
 
@@ -55,8 +54,8 @@ def command(
         check_repository(registry)
     plan, options = in_shard(whole, shard), Options(jobs, relock, retest, bool(only), registry, drop)
     journals = run_locally(plan, options, "smoke") if ray is None else _run_on_cluster(plan, options, ray)
-    table = build_table(plan, store.load(plan.results_dir, [cell.id for cell in plan.cells]))
-    print_table(table, "text")
+    table = load_table(plan)
+    print_table(table, "text", plan.folder)
 
     # The table keeps older evidence in front of an error, so errors are counted from this run's own records.
     demands = Demands.of(plan.smoke, plan.folder)

@@ -29,7 +29,7 @@ from knowngood.runner import leases
 from knowngood.runner.job import Job, Node
 from knowngood.runner.machine import Machine, detect
 from knowngood.runner.output import Ending
-from knowngood.runner.run import _run_nodes
+from knowngood.runner.run import run_nodes
 from knowngood.runner.sandbox import run_node
 
 UNVERIFIED = "unverified"
@@ -145,7 +145,7 @@ def prepare(worker: Worker, image: Image, host: Host, count: int, share: bool, l
 
 def run_whole(worker: Worker, parcel: Parcel) -> Sequence[tuple[Node, Ending]]:
     with tempfile.TemporaryDirectory(dir=scratch_dir()) as folder:
-        return _run_nodes(worker.client, worker.image, parcel.unpack(Path(folder)), worker.gpus, worker.log)
+        return run_nodes(worker.client, worker.image, parcel.unpack(Path(folder)), worker.gpus, worker.log)
 
 
 def free_port(_: Worker) -> int:

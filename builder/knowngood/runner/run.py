@@ -59,7 +59,7 @@ def run_trial(
                     tested = structs.replace(tested, content=content, pushed=None)
             if count := trial.host.gpu_count - len(gpus):
                 gpus = held.enter_context(leases.lease(client, image, trial.candidates, count, 3 * job.limit))
-            return _run_nodes(client, image, job, gpus, log)
+            return run_nodes(client, image, job, gpus, log)
 
         result = conduct(subject, trial, smoke, folder, log, launch)
     return structs.replace(result, image=tested)
@@ -123,7 +123,7 @@ def _may_be_p2p(trial: Trial, job: Job, attempt: Attempt) -> bool:
     return trial.host.gpu_count > 1 and not _NO_P2P.keys() & job.env.keys() and blame.has_hung(attempt)
 
 
-def _run_nodes(
+def run_nodes(
     client: docker.DockerClient, image: str, job: Job, gpus: Sequence[Gpu], log: Path
 ) -> list[tuple[Node, Ending]]:
     if job.nodes == 1:

@@ -1,0 +1,36 @@
+"""Real torch, torchvision and mmcv, from a matrix file to a picked image."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+
+def test_a_real_cell_is_tested_tabled_picked_and_then_left_alone(torch_matrix, client, tmp_path):
+    shutil.copytree(torch_matrix.parent, tmp_path, dirs_exist_ok=True)
+    matrix = tmp_path / "matrix.toml"
+    matrix.write_text(matrix.read_text() + '[smoke]\nlevels = ["cpu", "multi-cpu", "gpu"]\n')
+
+    def knowngood(*arguments, status=0):
+        command = [sys.executable, "-m", "knowngood", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    knowngood("run", "--require-level", "multi-cpu")
+    (row,) = json.loads(knowngood("table", "--format", "json"))["cells"]
+    assert row["status"] == "cpu-only"
+    assert [row["levels"][level] for level in ("cpu", "multi-cpu", "gpu")] == ["passed", "passed", "not-run"]
+    checks = {check["name"]: check["status"] for check in row["checks"] if check["level"] == "cpu"}
+    assert (checks["mmcv-nms"], checks["index-reduce-int64"]) == ("passed", "failed")
+
+    picked = client.images.get(knowngood("pick", "--level", "cpu").strip())
+    assert picked.labels["dev.knowngood.recipe"] == row["recipe"]
+    assert knowngood("pick", "--gpu", "V100", status=1) == ""
+
+    records = sorted(tmp_path.glob("results/*/*.json"))
+    knowngood("run", "--require-level", "gpu", status=1)
+    assert sorted(tmp_path.glob("results/*/*.json")) == records
+
+    matrix.write_text(matrix.read_text() + 'require = ["index-reduce-int64"]\n')
+    assert knowngood("pick", "--level", "cpu", status=1) == ""
