@@ -45,14 +45,16 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=from=tools,source=/opt/tools,target=/opt/tools \
     --mount=source=torch.txt,target=/knowngood/torch.txt \
     . /opt/tools/network.sh \
- && uv pip install --no-deps --require-hashes --compile-bytecode -r /knowngood/torch.txt
+ && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt
 
 FROM torch AS image
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=from=tools,source=/opt/tools,target=/opt/tools \
     --mount=source=packages.txt,target=/knowngood/packages.txt \
     . /opt/tools/network.sh \
- && uv pip install --no-deps --require-hashes --compile-bytecode -r /knowngood/packages.txt
+ && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt
+# uv cannot compile bytecode for this Python. As with uv, a file that does not compile is left as it is.
+RUN python -m compileall -qq -j 0 /opt/python/lib/python3.6/site-packages || true # /knowngood/
 ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV LANG=C.UTF-8
