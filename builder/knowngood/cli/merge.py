@@ -7,6 +7,7 @@ import click
 from knowngood.cli.options import matrix_options, note
 from knowngood.plan import load_plan
 from knowngood.recipes import current_recipe
+from knowngood.results import store
 from knowngood.results.merge import merge, results_folder
 from knowngood.results.text import counted
 
@@ -33,7 +34,13 @@ def command(folders: tuple[Path, ...], file: Path, only: tuple[str, ...]) -> Non
             note(f"warning: {source} holds no results{' for these cells' if only else ''}")
     if strangers := cells - ids:
         note(f"{file} lacks {counted(len(strangers), 'cell')} of these results, such as {min(strangers)}")
-    bare = [cell.id for cell in plan.cells if cell.id in cells and not current_recipe(plan.recipes_dir, cell)]
+    bare = [
+        cell.id
+        for cell in plan.cells
+        if cell.id in cells
+        and not current_recipe(plan.recipes_dir, cell)
+        and any(result.recipe for result in store.load(plan.results_dir / cell.id))
+    ]
     if bare:
         note(
             f"{plan.recipes_dir} has no recipe for {counted(len(bare), 'cell')} of these results, such as "
