@@ -195,3 +195,9 @@ def test_cuda_12_takes_nvcc_and_a_gcc_that_it_accepts_from_conda_forge(lock):
     assert toolchain["gxx_impl_linux-64"].startswith("11.")
     assert made.archs == ("8.0",)
     assert not any("nvcc" in pin.name for pin in made.installed())
+
+
+def test_mmcv_is_compiled_with_a_setuptools_that_suits_both_it_and_a_new_torch(lock):
+    made = lock('torch = "2.13.0"\nmmcv = "2.2.0"\nmmcv_ops = "cpu"', pypi=False)
+    (setuptools,) = (pin.version for pin in made.layer("build") if pin.name == "setuptools")
+    assert 77 <= int(setuptools.partition(".")[0]) < 81
