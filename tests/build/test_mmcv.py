@@ -109,3 +109,11 @@ def test_an_mmcv_without_working_ops_is_a_failed_build(mirror):
     before = mirror.results()
     mirror.run("run", "--require-level", "cpu", status=1)
     assert mirror.results() == before
+
+
+def test_a_package_with_no_wheel_is_compiled_outside_the_image(tiny, client):
+    tiny.env["KNOWNGOOD_PYPI_INDEX"] = ""
+    tiny.matrix(tiny.release(), more='packages = { crcmod = "1.7" }\nresolve_as_of = "2023-06-01"')
+    image = tiny.run("build").stdout.strip()
+    script = "python -c 'import crcmod._crcfunext' && ! command -v gcc && echo fine"
+    assert client.containers.run(image, ["sh", "-c", script], remove=True) == b"fine\n"
