@@ -82,7 +82,10 @@ class History:
         built = {image.content for result, image in found if result.stage == "build"}
         by_host: dict[str, Image] = {}
         for result, image in found:
-            if result.stage == "build" or image.content not in built:
+            # With no build on record, a test shows which image a host has. An error shows nothing.
+            if result.stage == "build" or (
+                image.content not in built and judge(result, self._demands).status not in ("error", "not-run")
+            ):
                 by_host.setdefault(result.host.id, image)
         return {image.content: image for image in by_host.values()}
 
