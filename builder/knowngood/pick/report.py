@@ -9,7 +9,7 @@ from knowngood.pick.hardware import kernels_for, oldest_driver
 from knowngood.pick.versions import has_cpu_ops
 from knowngood.results.text import counted, headline
 from knowngood.results.verdict import CPU_OPS
-from knowngood.table.model import Evidence
+from knowngood.table.model import WITHHELD, Evidence
 from knowngood.table.summary import gpu_name
 
 NEAREST = 5
@@ -25,7 +25,7 @@ def run_command(choice: Choice, want: Want) -> list[str]:
         words += ["--gpus", str(proof.gpu_count) if counts else "all", "--ulimit", "memlock=-1"]
     words += ["--shm-size", "8g"]
     for name, value in sorted(settings.env.items()) if settings else ():
-        words += ["-e", f"{name}={value}"]
+        words += ["-e", name if value == WITHHELD else f"{name}={value}"]
     return [*words, choice.image]
 
 
@@ -53,6 +53,9 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
         yield f"picked on CPU evidence, which proves nothing about a GPU{static}"
     if has_cpu_ops(row):
         yield CPU_OPS
+    for name, value in sorted(proof.settings.env.items()) if proof.settings else ():
+        if value == WITHHELD:
+            yield f"the tests ran with {name} set, and the table withholds its value: export your own"
     if (on_gpu or want.sms) and (needed := oldest_driver(row, proof.sm, proof.driver)):
         yield f"needs driver {needed} or later"
     for item in row.evidence:
