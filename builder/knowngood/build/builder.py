@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import docker
@@ -32,8 +32,8 @@ _SHARED_STAGES = (
     ("any-python", "installing Python", ()),
     ("nvidia", "installing NVIDIA's libraries", ("nvidia.txt",)),
     ("torch", "installing torch", _TORCH),
-    ("mmcv-build", "compiling mmcv", (*_TORCH, "build.txt", "mmcv.txt")),
 )
+_MMCV = (*_TORCH, "toolchain.txt", "build.txt", "mmcv.txt")
 
 Say = Callable[[str], object]
 
@@ -48,6 +48,7 @@ class Builder:
         self._secrets = Secrets(indexes)
         self._bases: dict[str, str] = {}
         self._finding_base = threading.Lock()
+        self._compiled: set[Path] = set()
 
     def base_digest(self, recipe: Recipe) -> str:
         return base.digest_of(self._client, self._base(recipe.cell.base_image))
@@ -62,18 +63,33 @@ class Builder:
         }
         with self._session(recipe, show, log) as (folder, run):
             for stage, doing, inputs in _SHARED_STAGES:
-                if f" AS {stage}\n".encode() in recipe.files["Dockerfile"]:
-                    key = recipe_hash({name: recipe.files.get(name, b"") for name in inputs})
+                if _has_stage(recipe, stage):
                     show(doing)
-                    with FileLock(cache_dir("locks") / f"{stage}-{key[:16]}.lock"):
+                    with FileLock(_lock_file(recipe, stage, inputs)):
                         run([f"--target={stage}", "--output=type=cacheonly"])
-            show("installing packages")
-            run([f"--iidfile={folder / 'id'}", "--load", *(f"--label={k}={v}" for k, v in labels.items())])
+            with self._turn_to_compile(recipe, show):
+                run(
+                    [f"--iidfile={folder / 'id'}", "--load", *(f"--label={k}={v}" for k, v in labels.items())]
+                )
             return self._tag((folder / "id").read_text().strip(), recipe.cell.id, base_digest)
 
     def export_wheel(self, recipe: Recipe, target: Path, show: Say, log: Say) -> None:
         with self._session(recipe, show, log) as (_, run):
             run(["--target=mmcv-wheel", f'--output=type=local,"dest={target}"'])
+
+    @contextlib.contextmanager
+    def _turn_to_compile(self, recipe: Recipe, show: Say) -> Iterator[None]:
+        """The first image that needs a wheel compiles it beside its other steps, and the rest wait."""
+        if _has_stage(recipe, "mmcv-build"):
+            show("compiling mmcv")
+            file = _lock_file(recipe, "mmcv-build", _MMCV)
+            with FileLock(file):
+                if file not in self._compiled:
+                    yield
+                    self._compiled.add(file)
+                    return
+        show("installing packages")
+        yield
 
     def _base(self, named: str) -> str:
         with self._finding_base:
@@ -129,6 +145,15 @@ class Builder:
             for tag in (exact, cell_id):
                 self._client.api.tag(image_id, REPOSITORY, tag)
         return Image(f"{REPOSITORY}:{exact}", attributes["Id"], content, attributes["Size"], base_digest)
+
+
+def _has_stage(recipe: Recipe, stage: str) -> bool:
+    return f" AS {stage}\n".encode() in recipe.files["Dockerfile"]
+
+
+def _lock_file(recipe: Recipe, stage: str, inputs: Sequence[str]) -> Path:
+    key = recipe_hash({name: recipe.files.get(name, b"") for name in inputs})
+    return cache_dir("locks") / f"{stage}-{key[:16]}.lock"
 
 
 def _write_context(folder: Path, files: Mapping[str, bytes]) -> Path:
