@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,9 @@ pytest_plugins = ["tiny"]
 os.environ["KNOWNGOOD_PULL"] = "never"
 os.environ["KNOWNGOOD_TORCH_INDEX"] = "http://127.0.0.1:1/torch"
 os.environ["KNOWNGOOD_OPENMMLAB_INDEX"] = "http://127.0.0.1:1/openmmlab"
+
+# A background job starts with SIGINT ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 TORCH_MATRIX = """\
 [matrix]
