@@ -68,6 +68,13 @@ def test_the_sbom_is_valid_and_lists_what_is_installed(project):
     assert [PackageURL.from_string(purl).to_string() for purl in purls] == purls
 
 
+def test_a_withheld_variable_is_taken_from_the_shell_of_whoever_picks(project):
+    done = project.knowngood("pick", "--from", "site", "--level", "cpu", "--json")
+    run = json.loads(done.stdout)["run"]
+    assert run[run.index("-e") :][:4] == ["-e", "DATABASE", "-e", "NCCL_P2P_DISABLE=1"]
+    assert "ran with DATABASE set" in done.stderr
+
+
 def test_nothing_private_is_in_any_file(project):
     everything = b"\n".join(filter(None, snapshot(project.site).values())).decode()
     assert [word for word in [*PRIVATE, str(project.folder)] if word in everything] == []

@@ -275,15 +275,6 @@ def test_from_a_path_what_can_be_pulled_comes_first(site, pick):
     assert "never pushed" in pick.err
 
 
-def test_a_withheld_variable_is_taken_from_the_users_shell(tmp_path, knowngood):
-    lab = Lab(tmp_path, ONE_CELL + '[smoke]\nenv = { NCCL_P2P_DISABLE = "1", HF_TOKEN = "hunter2" }\n')
-    lab.add(lab.smoke(), pushed(lab))
-    assert knowngood("publish", "--out", "site").code == 0
-    done = knowngood("pick", "--from", "site", "--json")
-    assert json.loads(done.out)["run"][-5:-1] == ["-e", "HF_TOKEN", "-e", "NCCL_P2P_DISABLE=1"]
-    assert "ran with HF_TOKEN set" in done.err
-
-
 def test_from_a_url(site, pick, knowngood, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "log_message", lambda *_: None)
