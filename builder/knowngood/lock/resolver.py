@@ -19,6 +19,8 @@ from knowngood.files import cache_dir, scratch_dir
 from knowngood.lock.wheels import File, Target, best_wheel
 
 MMCV_NAMES = ("mmcv", "mmcv-full", "mmcv-lite")
+# Found once, at import: this reads sysconfig, whose first use is not thread-safe before Python 3.12.
+_UV = uv.find_uv_bin()
 NO_DATES = (
     "the package index gives no upload dates, so no dated lock can be made",
     'Use a mirror that passes them on, or set resolve_as_of = "latest".',
@@ -83,7 +85,7 @@ class Resolver:
                 (folder / "limits.txt").write_text("\n".join(limits))
                 flags = [*flags, "--constraints=limits.txt"]
             command = [
-                *(uv.find_uv_bin(), "pip", "compile", "in.txt", f"--directory={folder}", *flags),
+                *(_UV, "pip", "compile", "in.txt", f"--directory={folder}", *flags),
                 *("--config-file=uv.toml", "--output-file=pylock.toml", f"--python={self.interpreter}"),
                 f"--python-platform=x86_64-manylinux_2_{self.target.glibc}",
             ]
