@@ -54,7 +54,7 @@ _FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
     ),
     (
         r"Failed to fetch|error sending request|error decoding response body"
-        r"|status server error|too many 5\d\d"
+        r"|status server error|too many 5\d\d|HTTP Error 5\d\d|closed connection without response"
         r"|Connection (refused|reset|broken|aborted)|Read timed out|operation timed out|network timeout"
         r"|Max retries exceeded|Retrying \(Retry|IncompleteRead|end of file before message length",
         Transient,

@@ -74,21 +74,26 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     . /opt/tools/network.sh \
  && uv pip install --no-deps --require-hashes --compile-bytecode -r /knowngood/torch.txt
 
+FROM tools AS mmcv-source
+RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
+    --mount=source=sdist_download.py,target=/knowngood/sdist_download.py \
+    --mount=source=mmcv.txt,target=/knowngood/mmcv.txt \
+    . /opt/tools/network.sh \
+ && /opt/venv/bin/python /knowngood/sdist_download.py /knowngood/mmcv.txt /mmcv.tar.gz
+
 # mmcv with CPU ops only.
 FROM torch AS mmcv-build
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=from=tools,source=/opt/tools,target=/opt/tools \
     --mount=source=build.txt,target=/knowngood/build.txt \
-    --mount=source=mmcv.txt,target=/knowngood/mmcv.txt \
     . /opt/tools/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/build.txt \
- && python -m pip download --no-deps --no-build-isolation --no-binary :all: --require-hashes \
-        -r /knowngood/mmcv.txt --dest /sdist
+ && uv pip install --no-deps --require-hashes -r /knowngood/build.txt
 COPY mmcv_setup.py mmcv_compile.py mmcv_units.py /knowngood/
 ENV CC=/opt/toolchain/bin/x86_64-conda-linux-gnu-gcc CXX=/opt/toolchain/bin/x86_64-conda-linux-gnu-g++ MMCV_WITH_OPS=1
 RUN --mount=type=cache,id=knowngood-objects,sharing=locked,target=/knowngood/objects \
     --mount=from=toolchain,source=/opt/toolchain,target=/opt/toolchain \
-    python /knowngood/mmcv_setup.py /sdist/*.tar.gz /wheel /knowngood/objects
+    --mount=from=mmcv-source,source=/mmcv.tar.gz,target=/knowngood/mmcv.tar.gz \
+    python /knowngood/mmcv_setup.py /knowngood/mmcv.tar.gz /wheel /knowngood/objects
 
 # `docker build --target mmcv-wheel --output DIR .` exports the wheel.
 FROM scratch AS mmcv-wheel

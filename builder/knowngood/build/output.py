@@ -12,8 +12,7 @@ _PROGRESS = re.compile(r"compiled (\d+/\d+)")
 _DECISIVE = re.compile(r"\berror\b|Error\b|undefined|fatal", re.IGNORECASE)
 # The only steps in which a cell can be at fault. All others install files that the lock has already found.
 _OWN_STEPS = {
-    "mmcv_setup.py /sdist": "mmcv does not compile",
-    "--dest /sdist": "mmcv's setup.py fails",
+    "python /knowngood/mmcv_setup.py": "mmcv does not compile",
     "--prefix /built": "a package that has no wheel does not build",
     "exit code: 86": "mmcv's compiled ops do not load",
 }

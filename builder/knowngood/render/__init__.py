@@ -91,7 +91,8 @@ def render(cell: Cell, lock: Lock) -> dict[str, bytes]:
     mmcv = next(iter(lock.layer("mmcv")), None)
     from_source = bool(mmcv and not mmcv.is_wheel)
     if from_source:
-        files |= {name: _script(name) for name in ("mmcv_setup.py", "mmcv_compile.py", "mmcv_units.py")}
+        scripts = ("sdist_download.py", "mmcv_setup.py", "mmcv_compile.py", "mmcv_units.py")
+        files |= {name: _script(name) for name in scripts}
     if "nvidia.txt" in files:
         files["any-python.txt"] = _script("any-python.txt")
     torch_files = (("torch.txt", None), ("torch-index.txt", torch_index))
