@@ -30,9 +30,9 @@ class Tiny:
         self.versions = []
         self.started = []
 
-    def release(self, variant="cpu", requires=(), **listing):
+    def release(self, variant="cpu", requires=(), major=0, **listing):
         """Puts a torch that nothing has cached on the index, and returns its version."""
-        version = f"0.999.{random.SystemRandom().randrange(10**9)}"
+        version = f"{major}.999.{random.SystemRandom().randrange(10**9)}"
         files = {"torch/__init__.py": _TORCH.format(version)}
         self.index.add(
             f"torch/{variant}/torch/", *wheel("torch", f"{version}+{variant}", files, requires), **listing

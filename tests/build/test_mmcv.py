@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from indexes import wheel
 from knowngood.lock.resolver import Resolver
 from knowngood.lock.wheels import Target
 
@@ -75,6 +76,7 @@ def test_objects_are_reused_only_for_the_same_source_and_the_wheel_serves_as_a_p
     mirror.matrix(version, python='["3.10", "3.11"]', more='mmcv = "2.1.0"\nmmcv_ops = "cpu"')
     images = mirror.run("build", "--jobs", "1").stdout.split()
     assert [value(client, image) for image in images] == [10021, 11021]
+    assert not client.api.images("knowngood:layers-*")
     assert sorted(
         line for log in logs(mirror) for line in ("0 of 3", "2 of 3") if f"{line} files are cached" in log
     ) == ["0 of 3", "2 of 3"]
@@ -109,6 +111,40 @@ def test_an_mmcv_without_working_ops_is_a_failed_build(mirror):
     before = mirror.results()
     mirror.run("run", "--require-level", "cpu", status=1)
     assert mirror.results() == before
+
+
+@pytest.fixture
+def devel_image(client, mirror):
+    """Stands in for NVIDIA's: it has g++, as images of torch 2 do, a made-up CUDA runtime, and no nvcc."""
+    mirror.matrix(mirror.release(major=2))
+    image = mirror.run("build").stdout.strip()
+    script = (
+        "mkdir -p /usr/local/cuda/lib64 && cp -L /usr/lib/*/libz.so.1 /usr/local/cuda/lib64/libcudart.so.11.0"
+    )
+    container = client.containers.run(image, ["sh", "-c", script], detach=True, network_mode="none")
+    assert container.wait()["StatusCode"] == 0
+    name = f"stand-in-{uuid.uuid4().hex}:devel"
+    container.commit(*name.split(":"))
+    container.remove()
+    yield name
+    client.api.remove_image(name, force=True)
+
+
+def test_for_cuda_11_the_compile_runs_in_the_devel_image_and_its_runtime_comes_along(
+    mirror, client, devel_image
+):
+    offer = 'ops if glob.glob("/usr/local/cuda") and __import__("os").environ["FORCE_CUDA"] else []'
+    version = mirror.release("cu118")
+    mirror.index.add("pypi/torch/", *wheel("torch", version))
+    offer_mmcv(mirror, ops=offer)
+    (mirror.folder / "matrix.toml").write_text(
+        f'gpus = ["A100"]\n[matrix]\npython = "3.10"\ntorch = "{version}"\ntorchvision = "none"\n'
+        f'cuda = "11.8"\nmmcv = "2.1.0"\nmmcv_ops = "source"\ndevel_image = "{devel_image}"\n'
+    )
+    image = mirror.run("build").stdout.strip()
+    assert value(client, image) == 10021
+    listed = client.containers.run(image, ["sh", "-c", "ls /usr/local /usr/local/lib"], remove=True).split()
+    assert b"libcudart.so.11.0" in listed and b"cuda" not in listed
 
 
 def test_a_package_with_no_wheel_is_compiled_outside_the_image(tiny, client):

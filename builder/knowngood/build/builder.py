@@ -14,7 +14,7 @@ from knowngood.build import base, buildx
 from knowngood.build.output import Output
 from knowngood.build.secrets import Secrets
 from knowngood.engine.client import LABEL, engine_errors, image_content, inspect_image
-from knowngood.errors import HostError
+from knowngood.errors import HostError, KnowngoodError
 from knowngood.files import cache_dir, scratch_dir
 from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
 from knowngood.recipes import Recipe, recipe_hash
@@ -67,10 +67,9 @@ class Builder:
                     show(doing)
                     with FileLock(_lock_file(recipe, stage, inputs)):
                         run([f"--target={stage}", "--output=type=cacheonly"])
+            flags = [f"--iidfile={folder / 'id'}", "--load", *(f"--label={k}={v}" for k, v in labels.items())]
             with self._turn_to_compile(recipe, show):
-                run(
-                    [f"--iidfile={folder / 'id'}", "--load", *(f"--label={k}={v}" for k, v in labels.items())]
-                )
+                run(flags)
             return self._tag((folder / "id").read_text().strip(), recipe.cell.id, base_digest)
 
     def export_wheel(self, recipe: Recipe, target: Path, show: Say, log: Say) -> None:
@@ -85,11 +84,34 @@ class Builder:
             file = _lock_file(recipe, "mmcv-build", _MMCV)
             with FileLock(file):
                 if file not in self._compiled:
-                    yield
+                    with self._exporting_torch(recipe):
+                        yield
                     self._compiled.add(file)
                     return
         show("installing packages")
         yield
+
+    @contextlib.contextmanager
+    def _exporting_torch(self, recipe: Recipe) -> Iterator[None]:
+        """The engine exports layers only when a build ends, and torch's large ones need not wait for mmcv."""
+        tag = f"{REPOSITORY}:layers-{recipe.hash[:12]}"
+
+        def export() -> None:
+            # Whatever goes wrong here, the image's own build meets and reports.
+            with (
+                contextlib.suppress(KnowngoodError, OSError, KeyboardInterrupt),
+                self._session(recipe, _ignore, _ignore) as (_, run),
+            ):
+                run(["--target=torch", "--load", f"--tag={tag}", f"--label={LABEL}=layers"])
+
+        exporter = threading.Thread(target=export, daemon=True)
+        exporter.start()
+        try:
+            yield
+        finally:
+            exporter.join()
+            with contextlib.suppress(HostError), engine_errors(f"remove {tag}"):
+                self._client.api.remove_image(tag)
 
     def _base(self, named: str) -> str:
         with self._finding_base:
@@ -145,6 +167,10 @@ class Builder:
             for tag in (exact, cell_id):
                 self._client.api.tag(image_id, REPOSITORY, tag)
         return Image(f"{REPOSITORY}:{exact}", attributes["Id"], content, attributes["Size"], base_digest)
+
+
+def _ignore(line: str) -> None:
+    pass
 
 
 def _has_stage(recipe: Recipe, stage: str) -> bool:
