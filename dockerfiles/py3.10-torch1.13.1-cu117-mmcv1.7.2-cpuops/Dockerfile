@@ -64,14 +64,14 @@ FROM nvidia AS torch
 COPY --from=python /opt/python /opt/python
 ENV PATH=/opt/python/bin:$PATH
 # Installers count a package as present only if its dist-info folder is a real one.
-RUN for path in /opt/nvidia/*; do case $path in \
-        *.dist-info) cp -r $path /opt/python/lib/python3.10/site-packages ;; \
-        *) ln -s $path /opt/python/lib/python3.10/site-packages ;; \
-    esac; done # /knowngood/
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=from=tools,source=/opt/tools,target=/opt/tools \
     --mount=source=torch.txt,target=/knowngood/torch.txt \
     . /opt/tools/network.sh \
+ && for path in /opt/nvidia/*; do case $path in \
+        *.dist-info) cp -r $path /opt/python/lib/python3.10/site-packages ;; \
+        *) ln -s $path /opt/python/lib/python3.10/site-packages ;; \
+    esac; done \
  && uv pip install --no-deps --require-hashes --compile-bytecode -r /knowngood/torch.txt
 
 FROM tools AS mmcv-source

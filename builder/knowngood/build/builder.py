@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import docker
@@ -23,16 +24,17 @@ from knowngood.results.record import Image
 REPOSITORY = "knowngood"
 
 _TORCH = ("python.txt", "nvidia.txt", "torch.txt", "torch-index.txt")
-# A stage, what it is shown as, and the files that make it differ from cell to cell.
-_SHARED_STAGES = (
-    ("tools", "installing uv", ()),
-    ("system", "installing system packages", ()),
-    ("python", "installing Python", ("python.txt",)),
-    ("toolchain", "installing compilers", ("toolchain.txt",)),
-    ("any-python", "installing Python", ()),
-    ("nvidia", "installing NVIDIA's libraries", ("nvidia.txt",)),
-    ("torch", "installing torch", _TORCH),
-)
+# Stages that can be built side by side, each with the files that make it differ from cell to cell.
+_SHARED_STAGES: dict[str, dict[str, Sequence[str]]] = {
+    "installing system packages": {"tools": (), "system": ()},
+    "installing Python and tools": {
+        "python": ["python.txt"],
+        "toolchain": ["toolchain.txt"],
+        "any-python": (),
+    },
+    "installing NVIDIA's libraries": {"nvidia": ["nvidia.txt"]},
+    "installing torch": {"torch": _TORCH},
+}
 _MMCV = (*_TORCH, "toolchain.txt", "build.txt", "mmcv.txt")
 
 Say = Callable[[str], object]
@@ -62,11 +64,15 @@ class Builder:
             "org.opencontainers.image.base.digest": base_digest,
         }
         with self._session(recipe, show, log) as (folder, run):
-            for stage, doing, inputs in _SHARED_STAGES:
-                if _has_stage(recipe, stage):
+
+            def make(stage: str, inputs: Sequence[str]) -> None:
+                with FileLock(_lock_file(recipe, stage, inputs)):
+                    run([f"--target={stage}", "--output=type=cacheonly"])
+
+            for doing, stages in _SHARED_STAGES.items():
+                if steps := [partial(make, *each) for each in stages.items() if _has_stage(recipe, each[0])]:
                     show(doing)
-                    with FileLock(_lock_file(recipe, stage, inputs)):
-                        run([f"--target={stage}", "--output=type=cacheonly"])
+                    _side_by_side(steps)
             flags = [f"--iidfile={folder / 'id'}", "--load", *(f"--label={k}={v}" for k, v in labels.items())]
             with self._turn_to_compile(recipe, show):
                 run(flags)
@@ -167,6 +173,25 @@ class Builder:
             for tag in (exact, cell_id):
                 self._client.api.tag(image_id, REPOSITORY, tag)
         return Image(f"{REPOSITORY}:{exact}", attributes["Id"], content, attributes["Size"], base_digest)
+
+
+def _side_by_side(steps: Sequence[Callable[[], None]]) -> None:
+    """On daemon threads, so that an interrupt waits for none. Raises the first error once all have ended."""
+    errors: list[BaseException] = []
+
+    def work(step: Callable[[], None]) -> None:
+        try:
+            step()
+        except BaseException as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=work, args=[step], daemon=True) for step in steps]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
 
 
 def _ignore(line: str) -> None:
