@@ -1,0 +1,197 @@
+"""Run mmcv's compiler commands in parallel, with a precompiled header and a cache of object files.
+
+An object is reused only if the compiler, the flags, and every file on the include path are the same,
+which makes the preprocessed source the same. Python's own headers count only for the files that read
+them, so a second Python recompiles just the bindings.
+"""
+
+import functools
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Optional, Tuple
+
+from mmcv_units import group
+
+BUILD = Path("/tmp/objects")
+GIB_PER_JOB = 2.5
+PYTHON_HEADERS = str(BUILD / "python-headers")
+# Paths that name the Python version, and the links that stand for them on every command line.
+LINKS = {
+    sysconfig.get_paths()["platlib"]: str(BUILD / "site-packages"),
+    sysconfig.get_paths()["include"]: PYTHON_HEADERS,
+}
+
+
+class Unit(NamedTuple):
+    flags: Tuple[str, ...]
+    sources: Tuple[str, ...]
+
+
+def job_count() -> int:
+    """One job for each core, as far as the memory allows."""
+    free = re.search(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
+    memory = int(free.group(1)) * 1024 if free else 0
+    for path in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
+        if path.exists() and path.read_text().strip().isdigit():
+            memory = min(memory, int(path.read_text()))
+    return max(1, min(len(os.sched_getaffinity(0)), int(memory / 2**30 / GIB_PER_JOB)))
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@functools.lru_cache(maxsize=None)
+def content(path: str) -> str:
+    """A hash of a file, or of all below a folder."""
+    if os.path.isdir(path):
+        return digest(*((name, content(os.path.join(path, name))) for name in sorted(os.listdir(path))))
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if os.path.isfile(path) else ""
+
+
+def output_of(*command: str) -> str:
+    return subprocess.check_output(command, stderr=subprocess.STDOUT).decode()
+
+
+@functools.lru_cache(maxsize=None)
+def surroundings(flags: Tuple[str, ...]) -> str:
+    """A hash of all that a compile can depend on, apart from Python's headers."""
+    compiler = os.environ["CXX"]
+    listing = output_of(compiler, "-xc++", "-E", "-v", os.devnull).split("search starts here:")[-1]
+    paths = listing.split("End of search list")[0].split()
+    paths.append(output_of(compiler, "-print-prog-name=cc1plus").strip())
+    paths += [flag[2:] for flag in flags if flag.startswith("-I") and flag[2:] != PYTHON_HEADERS]
+    paths.append("mmcv/ops/csrc")
+    versions = [output_of(program, "--version") for program in (compiler, flags[0])]
+    return digest(flags, versions, [content(os.path.realpath(path)) for path in paths])
+
+
+def is_plain(source: str) -> bool:
+    """C++ that is not the Python bindings."""
+    return source.endswith(".cpp") and "pybind" not in source
+
+
+def plan_units(commands: List[List[str]]) -> List[Unit]:
+    sources: Dict[Tuple[str, ...], List[str]] = {}
+    for command in commands:
+        words = list(command)
+        del words[words.index("-o") : words.index("-o") + 2]
+        source = words.pop(words.index("-c") + 1)
+        for real, link in LINKS.items():
+            words = [word.replace(real, link) for word in words]
+        sources.setdefault(tuple(words), []).append(os.path.abspath(source))
+    units = []
+    for flags, paths in sources.items():
+        joinable = {path: Path(path).read_text("utf-8", "replace") for path in paths if is_plain(path)}
+        groups = group(joinable) + [[path] for path in paths if path not in joinable]
+        units += [Unit(flags, tuple(members)) for members in groups]
+    # The longest first, so that no core is left waiting at the end.
+    return sorted(units, key=lambda unit: ("pybind" not in unit.sources[0], -len(unit.sources)))
+
+
+def common_header() -> Optional[str]:
+    """The torch header that nearly all of this mmcv's files include."""
+    for helper in Path("mmcv/ops/csrc").glob("**/pytorch_cpp_helper.hpp"):
+        found = re.search(r"#include <torch/\w+\.h>", helper.read_text("utf-8"))
+        return found.group() if found else None
+    return None
+
+
+class Compiler:
+    def __init__(self, cache: Path) -> None:
+        self.cache = cache
+        self.header = common_header()
+        self.precompiled: Dict[Tuple[str, ...], str] = {}
+        self.failed = False
+
+    def slots(self, unit: Unit) -> Tuple[Path, Path]:
+        """Where the object is kept if it serves any Python, and where if it read this one's headers."""
+        key = digest(surroundings(unit.flags), self.header, unit.sources, [*map(content, unit.sources)])
+        return self.cache / (key + ".o"), self.cache / (digest(key, content(PYTHON_HEADERS)) + ".o")
+
+    def cached(self, unit: Unit) -> Optional[str]:
+        return next((str(slot) for slot in self.slots(unit) if slot.exists()), None)
+
+    def takes_header(self, unit: Unit) -> bool:
+        return bool(self.header) and is_plain(unit.sources[0])
+
+    def precompile(self, flags: Tuple[str, ...]) -> None:
+        header = str(BUILD / (digest(flags) + ".h"))
+        Path(header).write_text("{}\n".format(self.header))
+        self.run([*flags, "-xc++-header", header, "-o", header + ".gch", "-MD", "-MF", header + ".d"])
+        self.precompiled[flags] = header
+
+    def run(self, command: List[str], may_fail: bool = False) -> bool:
+        if self.failed:
+            raise SystemExit(1)
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if done.returncode and not may_fail:
+            self.failed = True
+            sys.stdout.buffer.write(done.stdout[:20000])
+            print("error: the compiler ended with status {}".format(done.returncode), flush=True)
+            raise SystemExit(1)
+        return not done.returncode
+
+    def compile(self, unit: Unit) -> List[str]:
+        """A unit that does not compile is halved, so that only a file's own fault can fail the build."""
+        found = self.cached(unit)
+        if found:
+            return [found]
+        stem = str(BUILD / digest(unit))
+        source = unit.sources[0]
+        half = len(unit.sources) // 2
+        if half:
+            source = stem + ".cpp"
+            Path(source).write_text("".join('#include "{}"\n'.format(path) for path in unit.sources))
+        command = [*unit.flags, source, "-o", stem + ".o", "-MD", "-MF", stem + ".d"]
+        read = [stem + ".d"]
+        if self.takes_header(unit):
+            command += ["-include", self.precompiled[unit.flags]]
+            read.append(self.precompiled[unit.flags] + ".d")
+        if not self.run(command, may_fail=bool(half)):
+            halves = (unit.sources[:half], unit.sources[half:])
+            return [path for sources in halves for path in self.compile(Unit(unit.flags, sources))]
+        slot = self.slots(unit)[any(PYTHON_HEADERS in Path(path).read_text() for path in read)]
+        shutil.copyfile(stem + ".o", str(slot) + ".part")
+        os.replace(str(slot) + ".part", str(slot))
+        return [str(slot)]
+
+
+def compile_all(commands: List[List[str]], cache: Path) -> List[str]:
+    """The object files that the commands would have made, possibly fewer and larger."""
+    BUILD.mkdir(exist_ok=True)
+    for real, link in LINKS.items():
+        if not os.path.islink(link):
+            os.symlink(real, link)
+    compiler = Compiler(cache)
+    units = plan_units(commands)
+    missing = [unit for unit in units if not compiler.cached(unit)]
+    total = sum(len(unit.sources) for unit in missing)
+    jobs = job_count()
+    print("{} of {} files are cached; {} jobs".format(len(commands) - total, len(commands), jobs), flush=True)
+    finished: List[str] = []
+
+    def build(unit: Unit) -> List[str]:
+        if unit not in missing:
+            return compiler.compile(unit)
+        if compiler.takes_header(unit):
+            headers[unit.flags].result()
+        start = time.monotonic()
+        objects = compiler.compile(unit)
+        finished.extend(unit.sources)
+        seconds, names = time.monotonic() - start, " ".join(map(os.path.basename, unit.sources))
+        print("compiled {}/{} in {:.0f} s: {}".format(len(finished), total, seconds, names), flush=True)
+        return objects
+
+    with ThreadPoolExecutor(jobs) as pool:
+        needed = {unit.flags for unit in missing if compiler.takes_header(unit)}
+        headers = {flags: pool.submit(compiler.precompile, flags) for flags in needed}
+        return [path for objects in pool.map(build, units) for path in objects]

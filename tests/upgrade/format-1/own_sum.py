@@ -1,0 +1,3 @@
+import torch
+
+assert torch.arange(5).sum().item() == 10
