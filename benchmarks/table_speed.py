@@ -1,11 +1,13 @@
-"""How long ``table`` and ``pick`` take over 10,000 results, through the real command.
+"""How long ``table`` and ``pick`` take over 10,000 results, and the memory that ``publish`` needs for them.
 
 The results are made up: 500 cells, each built, pushed, and tested at every level on two hosts with four
 GPUs. Almost none is superseded, which is the costly case, and one cell in twenty has failed.
+An argument gives another number of results, as a multiple of 400.
 """
 
 import itertools
 import json
+import os
 import random
 import resource
 import statistics
@@ -18,6 +20,7 @@ from pathlib import Path
 
 import msgspec
 
+from knowngood.lock.model import Lock, Pin
 from knowngood.model import LEVELS, Cell, Plan, is_gpu_level
 from knowngood.plan import load_plan
 from knowngood.recipes import current_recipe
@@ -27,13 +30,13 @@ from knowngood.results.record import Attempt, CheckRun, Host, Image, Kernels, Ra
 
 RESULTS = 10_000
 RUNS = 5
-MATRIX = f"""
+MATRIX = """
 [[matrix]]
 python = ["3.8", "3.9", "3.10", "3.11"]
 torch = ["2.0.1", "2.1.0", "2.1.1", "2.1.2", "2.2.2"]
 cuda = "11.8"
 mmcv = "2.1.0"
-packages = {{ einops = {json.dumps([f"0.{minor}.0" for minor in range(25)])} }}
+packages = {{ einops = {versions} }}
 """
 GPUS = {
     "a": [("Tesla V100", "7.0"), ("Tesla T4", "7.5")],
@@ -47,20 +50,23 @@ COMMANDS = {
 TRACEBACK = "Traceback (most recent call last):\n{}RuntimeError: CUDA error: an illegal memory access at {}"
 
 
-def measure() -> dict[str, float]:
-    """Median seconds of wall time for each command, and of CPU time under ``NAME_cpu``."""
+def measure(results: int = RESULTS) -> dict[str, float]:
+    """Median seconds of wall time for each command, and of CPU time under ``NAME_cpu``; and sizes in MB."""
     figures = {}
     with tempfile.TemporaryDirectory() as folder:
-        fill(Path(folder))
+        fill(Path(folder), results)
         for name, arguments in COMMANDS.items():
             walls, cpus = zip(*(_time(arguments, folder) for _ in range(RUNS)), strict=True)
             figures[name] = round(statistics.median(walls), 3)
             figures[f"{name}_cpu"] = round(statistics.median(cpus), 3)
+        figures["publish_peak_mb"] = _peak_mb(["publish", "--out", "site"], folder)
+        figures["table_json_mb"] = round(Path(folder, "site", "table.json").stat().st_size / 1e6)
     return figures
 
 
-def fill(folder: Path) -> None:
-    (folder / "matrix.toml").write_text(MATRIX)
+def fill(folder: Path, results: int = RESULTS) -> None:
+    versions = [f"0.{minor}.0" for minor in range(results // 400)]
+    (folder / "matrix.toml").write_text(MATRIX.format(versions=json.dumps(versions)))
     plan = load_plan(folder / "matrix.toml")
     demands = Demands.of(plan.smoke, folder)
     dice = random.Random(0)
@@ -72,19 +78,21 @@ def fill(folder: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
             count += 1
-    if count != RESULTS or any(cell.status != "possible" for cell in plan.cells):
-        raise RuntimeError(f"the matrix no longer gives {RESULTS} results of possible cells")
+    if count != results or any(cell.status != "possible" for cell in plan.cells):
+        raise RuntimeError(f"the matrix no longer gives {results} results of possible cells")
 
 
 def _results(plan: Plan, cell: Cell, demands: Demands, dice: random.Random, fails: bool) -> Iterator[Result]:
     recipe = plan.recipes_dir / cell.id
     recipe.mkdir(parents=True)
-    pins = [
-        {"name": f"package-{n}", "sha256": dice.randbytes(32).hex(), "file": "x" * 150} for n in range(90)
-    ]
-    (recipe / "lock.json").write_text(json.dumps({"format": 1, "inputs": cell.inputs(), "pins": pins}))
+    pins = tuple(
+        Pin("packages", f"package-{n}", "1.0", "pypi", "x" * 90 + ".whl", dice.randbytes(32).hex())
+        for n in range(90)
+    )
+    lock = Lock(inputs=cell.inputs(), date=None, cuda=cell.cuda, pins=pins)
+    (recipe / "lock.json").write_bytes(msgspec.json.encode(lock))
     (recipe / "Dockerfile").write_text("# a line of a Dockerfile\n" * 200)
-    (recipe / "requirements.txt").write_text(json.dumps(pins[:40]))
+    (recipe / "requirements.txt").write_bytes(msgspec.json.encode(pins[:40]))
 
     content = dice.randbytes(32).hex()
     image = Image(f"knowngood:{cell.id}-{content[:12]}", f"sha256:{content}", content, 6 << 30, content)
@@ -147,5 +155,14 @@ def _time(arguments: list[str], folder: str) -> tuple[float, float]:
     return figures
 
 
+def _peak_mb(arguments: list[str], folder: str) -> int:
+    command = [sys.executable, "-m", "knowngood", *arguments]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(arguments)} failed")
+    return round(usage.ru_maxrss * 1024 / 1e6)
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))
+    print(json.dumps(measure(*map(int, sys.argv[1:2])), indent=2))

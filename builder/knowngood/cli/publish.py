@@ -11,8 +11,7 @@ from knowngood.publish.folder import check_folder, replace_site
 from knowngood.publish.images import push_passed
 from knowngood.publish.registry import check_repository
 from knowngood.publish.site import site_files
-from knowngood.results import store
-from knowngood.table.build import build_table
+from knowngood.table.build import load_table
 
 
 @click.command()
@@ -32,15 +31,15 @@ def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) 
     if registry is not None:
         check_repository(registry)
     plan = load_plan(file, only)
-    results = store.load(plan.results_dir, {cell.id for cell in plan.cells})
-    table = build_table(plan, results)
+    table = load_table(plan)
     files = site_files(plan, table)
     if registry is not None:
         # Whatever would stop the site is found before gigabytes are sent.
         check_folder(out, files)
         if not any(row.status in ("passed", "cpu-only") for row in table.cells):
             note("no cell has passed, so there is nothing to push")
-        elif pushes := push_passed(connect(), plan, table, results, registry, note):
-            files = site_files(plan, build_table(plan, [*results, *pushes]))
+        elif push_passed(connect(), plan, table, registry, note):
+            del table, files  # So that a large site is not in memory twice.
+            files = site_files(plan, load_table(plan))
     replace_site(out, files)
     click.echo(out / "index.html")

@@ -1,7 +1,6 @@
 """Pushes the images that passed, and records where they went."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import docker
 from msgspec.structs import replace
@@ -24,20 +23,17 @@ def push_passed(
     client: docker.DockerClient,
     plan: Plan,
     table: Table,
-    results: Sequence[Result],
     repository: str,
     note: Callable[[str], None],
 ) -> list[Result]:
     """Returns the new records. Each is saved as soon as its push is checked, so a repeat goes on from it."""
-    history: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in sorted(results, key=lambda result: result.time):
-        if result.image:
-            history[result.cell, result.image.content].append(result)
-
+    results_of = store.reader(plan.results_dir)
     records = []
     for row in table.cells:
-        for content, is_main in proven_contents(row).items():
-            past = history[row.id, content]
+        contents = proven_contents(row)
+        results = sorted(results_of(row.id), key=lambda r: (r.time, r.id)) if contents else []
+        for content, is_main in contents.items():
+            past = [r for r in results if r.image and r.image.content == content]
             tested = next(r for r in reversed(past) if r.stage == "smoke" and r.recipe == row.recipe)
             assert tested.image
             pushes = [r.image.pushed for r in past if r.image and r.image.pushed]
