@@ -1,8 +1,12 @@
 """Reading a ``table.json``, from a path or a URL."""
 
 import codecs
+import io
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 import msgspec
@@ -13,7 +17,9 @@ from knowngood.table.model import FORMAT, Table
 
 FILE_NAME = "table.json"
 
-_LARGEST = 1 << 30
+LARGEST = 1 << 30
+"""Bytes, once decompressed. A cell that was tested at every level on four kinds of GPU takes 70 kB."""
+_BLOCK = 1 << 16
 _SOURCE = "It should be the output of `knowngood table --format json`, or a published site's table.json."
 
 
@@ -26,7 +32,7 @@ def read_table(path_or_url: str | Path) -> Table:
     source = str(path_or_url)
     if re.match("https?://", source, re.IGNORECASE):
         name, data = _download(source)
-        if data.lstrip()[:9].lower() == b"<!doctype" and not name.endswith(".json"):
+        if data[:1024].lstrip()[:9].lower() == b"<!doctype" and not name.endswith(".json"):
             name, data = _download(re.sub(r"(?=[?#]|$)", "/", source, count=1))
     else:
         name, data = _read(source)
@@ -41,8 +47,23 @@ def read_table(path_or_url: str | Path) -> Table:
                 "Upgrade knowngood.",
             )
         return msgspec.json.decode(data, type=Table)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except RecursionError:
+        raise InputError(f"{name} is not a knowngood table: it is nested too deeply", _SOURCE) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(one_line(f"{name} is not a knowngood table: {error}"), _SOURCE) from None
+
+
+def _within_limit(name: str, declared: int, blocks: Iterable[bytes]) -> bytes:
+    """The bytes of a source that says it has ``declared`` of them. A pipe or a server may send more."""
+    data = io.BytesIO()
+    if declared <= LARGEST:
+        for block in blocks:
+            data.write(block)
+            if data.tell() > LARGEST:
+                break
+        else:
+            return data.getvalue()
+    raise InputError(f"{name} is larger than {LARGEST >> 20} MiB, the limit for a table", _SOURCE)
 
 
 def _read(source: str) -> tuple[str, bytes]:
@@ -53,7 +74,9 @@ def _read(source: str) -> tuple[str, bytes]:
     path = Path(source)
     try:
         path = path / FILE_NAME if path.is_dir() else path
-        return str(path), path.read_bytes()
+        with path.open("rb") as stream:
+            blocks = iter(lambda: stream.read(_BLOCK), b"")
+            return str(path), _within_limit(str(path), os.fstat(stream.fileno()).st_size, blocks)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", _SOURCE) from None
 
@@ -71,19 +94,23 @@ def _download(url: str) -> tuple[str, bytes]:
     if not site or site.endswith("/"):
         parts = parts._replace(path=f"{site or '/'}{FILE_NAME}")
     name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # No password, no token.
-    data = bytearray()
     verify = str(ca_bundle() or "") or True
+
+    def skip_redirect_body(response: requests.Response, **_: Any) -> None:
+        if response.is_redirect:
+            response.close()  # requests would read all of it, with no limit.
+
     try:
-        with requests.get(urlunsplit(parts), timeout=30, stream=True, verify=verify) as response:
+        with requests.get(
+            urlunsplit(parts), timeout=30, stream=True, verify=verify, hooks={"response": skip_redirect_body}
+        ) as response:
             if not response.ok:
                 blame = (
                     HostError if response.status_code >= 500 or response.status_code == 429 else InputError
                 )
                 raise blame(f"{name} answered with HTTP {response.status_code}")
-            for block in response.iter_content(1 << 20):
-                data += block
-                if len(data) > _LARGEST:
-                    raise InputError(f"{name} is over 1 GiB, too large for a table", _SOURCE)
+            declared = response.raw.length_remaining or 0
+            return name, _within_limit(name, declared, response.iter_content(_BLOCK))
     except requests.exceptions.InvalidURL:
         raise InputError(f"{name} is not a valid URL") from None
     except requests.RequestException as error:
@@ -91,4 +118,3 @@ def _download(url: str) -> tuple[str, bytes]:
             f"cannot download {name} ({type(error).__name__})",
             "Check the address and the network. For a private CA, set SSL_CERT_FILE.",
         ) from None
-    return name, bytes(data)
