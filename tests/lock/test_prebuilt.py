@@ -17,8 +17,9 @@ from knowngood.plan import plan_text
 PAGE = "mm/cu121/torch2.1.0/index.html"
 
 
-def extension(*sms, cudart="12"):
-    entries = b"".join(struct.pack("<H2xIQ12xI", 2, 32, 0, sm) for sm in sms)
+def extension(*sms, ptx=(), cudart="12"):
+    codes = [*((2, sm) for sm in sms), *((1, sm) for sm in ptx)]
+    entries = b"".join(struct.pack("<H2xIQ12xI", kind, 32, 0, sm) for kind, sm in codes)
     fatbin = struct.pack("<I2xHQ", 0xBA55ED50, 16, len(entries)) + entries
     names = f"\0.nv_fatbin\0.shstrtab\0libcudart.so.{cudart}\0".encode()
     sections = [(0, 0, 0, 0), (1, 1, 64, len(fatbin)), (12, 3, 64 + len(fatbin), len(names))]
@@ -42,8 +43,8 @@ def offer(index, library, python="cp310"):
     )
 
 
-def choose(index, ops="auto"):
-    text = f'gpus = ["A100"]\n[matrix]\npython = "3.10"\ntorch = "2.1.2"\nmmcv = "2.1.0"\nmmcv_ops = "{ops}"'
+def choose(index, ops="auto", gpus='gpus = ["A100"]'):
+    text = f'{gpus}\n[matrix]\npython = "3.10"\ntorch = "2.1.2"\nmmcv = "2.1.0"\nmmcv_ops = "{ops}"'
     (cell,) = plan_text(text, Path("matrix.toml")).cells
     resolver = Resolver(Target("3.10", 36), Path(sys.executable), None, print)
     return mmcv.choose(cell, "2.1.0", "12.1", resolver, index.url("mm"))
@@ -54,6 +55,28 @@ def test_a_wheel_that_holds_the_architectures_is_taken(index):
     choice = choose(index)
     assert (choice.ops, choice.archs, choice.file.sha256) == ("prebuilt", ("7.0", "8.0"), sha256)
     assert (choice.source, choice.requirements) == ("openmmlab:cu121/torch2.1.0", ("mmengine>=0.3.0",))
+
+
+@pytest.mark.parametrize("ops", ["auto", "prebuilt"])
+def test_with_no_gpus_the_wheel_is_taken_and_its_gaps_are_noted(index, ops):
+    offer(index, extension(60, 70, 75, 80, 86))
+    choice = choose(index, ops, gpus="")
+    assert (choice.ops, choice.archs) == ("prebuilt", ("6.0", "7.0", "7.5", "8.0", "8.6"))
+    (note,) = choice.notes
+    assert "no kernels for 5.0, 9.0" in note and "`gpus`" in note
+
+
+def test_ptx_fills_a_gap_and_is_recorded(index):
+    offer(index, extension(50, 60, 70, 80, ptx=[86]))
+    choice = choose(index, gpus="")
+    assert (choice.archs, choice.notes) == (("5.0", "6.0", "7.0", "8.0", "8.6+PTX"), ())
+
+
+@pytest.mark.parametrize("library", [extension(), extension(35)], ids=["cpu ops", "none of torch's"])
+def test_with_no_gpus_a_wheel_that_serves_none_is_still_refused(index, library):
+    offer(index, library)
+    with pytest.raises(CellFailure, match=r"has no (CUDA ops|kernels)"):
+        choose(index, "prebuilt", gpus="")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from knowngood.engine.client import image_content
 from knowngood.pick.choose import nearest_verified
-from knowngood.results.record import Kernels, Static
+from knowngood.results.record import Kernels, Problem, Static
 from knowngood.table.formats import to_json
 from results.lab import A100, CAPABILITY, CORE, H100, ONE_CELL, V100, Lab
 
@@ -254,6 +254,16 @@ def test_a_local_image_must_still_be_the_one_that_was_tested(lab, client, knowng
     done = knowngood("pick")
     assert (done.code, done.out) == (1, "")
     assert f"`knowngood run --only {lab.cell.id}` rebuilds and retests it" in done.err
+
+
+def test_a_gpu_that_the_mmcv_wheel_lacks_is_never_offered(tmp_path, pick):
+    lab = Lab(tmp_path, f'{ONE_CELL}mmcv = "2.1.0"\n')
+    static = Static({"torch": Kernels(["8.0", "9.0"]), "mmcv": Kernels(["7.5", "8.0", "8.6"])}, "cuda")
+    lacking = lab.smoke("gpu", H100, problem=Problem("not-run", "its mmcv has no kernels: set `gpus`"))
+    lab.add(lab.smoke(static=static), lab.smoke("gpu", A100, static=static), lacking, pushed(lab))
+    assert pick("--gpu a100") == pick("--gpu a100 --level cpu") == lab.cell.id
+    assert pick("--gpu h100") is None and "`gpus`" in pick.err
+    assert pick("--gpu h100 --level cpu") is None and "no sm_90 kernels in mmcv" in pick.err
 
 
 @pytest.fixture

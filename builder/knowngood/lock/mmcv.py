@@ -14,6 +14,7 @@ from knowngood import facts
 from knowngood.errors import CellFailure, NotRunnable
 from knowngood.facts import Kernels
 from knowngood.facts.gpus import serves
+from knowngood.facts.tables import numbers
 from knowngood.files import scratch_dir
 from knowngood.lock import wheels
 from knowngood.lock.resolver import Resolver
@@ -88,17 +89,23 @@ def _prebuilt(cell: Cell, version: str, cuda: str | None, resolver: Resolver, in
         found = architectures(library)
         held = Kernels(tuple(found["sm"]), tuple(found["ptx"]))
         cudart = re.search(rb"\0libcudart\.so\.([\d.]+)\0", library.read_bytes())
+    notes: tuple[str, ...] = ()
     if cuda != "cpu":
         wanted = [arch.removesuffix("+PTX") for arch in _wanted_archs(cell, cuda)]
         if not held.sm and not held.ptx:
             raise _Unfit(f"{file.filename} under {page} has no CUDA ops")
         if lacking := [sm for sm in wanted if not serves(held, sm)]:
-            raise _Unfit(f"{file.filename} under {page} has no kernels for {', '.join(lacking)}")
+            gap = f"{file.filename} under {page} has no kernels for {', '.join(lacking)}"
+            # With no `gpus`, nobody has asked for these, and compiling for all of torch's takes hours.
+            if cell.archs or lacking == wanted:
+                raise _Unfit(gap)
+            notes = (f"{gap}, which torch has; name such a GPU under `gpus` to have mmcv compiled for it",)
     if cudart and cudart[1].decode() != _cudart_version(cuda):
         raise _Unfit(f"{file.filename} under {page} is linked to CUDA {cudart[1].decode()}")
     needs = tuple(need for need in metadata.get_all("Requires-Dist", []) if "extra ==" not in need)
-    archs = tuple(f"{sm}+PTX" if sm in held.ptx else sm for sm in held.sm or held.ptx)
-    return Choice(replace(file, sha256=sha256), f"openmmlab:{page}", needs, "prebuilt", archs, bool(cudart))
+    archs = tuple(f"{sm}+PTX" if sm in held.ptx else sm for sm in sorted({*held.sm, *held.ptx}, key=numbers))
+    pinned = replace(file, sha256=sha256)
+    return Choice(pinned, f"openmmlab:{page}", needs, "prebuilt", archs, bool(cudart), notes)
 
 
 def _cudart_version(cuda: str) -> str:
