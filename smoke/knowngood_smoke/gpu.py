@@ -16,8 +16,8 @@ _FULL = re.compile(r"out of memory|ALLOC_FAILED")
 _ROOM = 256 << 20
 
 
-def claim(index: int, count: int, expected_cuda: str, declared: Optional[str]) -> Dict[str, Any]:
-    """Select GPU ``index`` of the ``count`` that this node needs. Raises Problem."""
+def examine(index: int, count: int, expected_cuda: str, declared: Optional[str]) -> Dict[str, Any]:
+    """The facts of GPU ``index`` of the ``count`` that this node needs. Raises Problem if it will not do."""
     if not torch.version.cuda:
         if expected_cuda != "cpu":
             raise Problem("failed", f"torch is a CPU build, expected CUDA {expected_cuda}")
@@ -29,7 +29,12 @@ def claim(index: int, count: int, expected_cuda: str, declared: Optional[str]) -
         raise Problem("not-run", f"it takes {count} GPUs on this node, and {len(found.gpus)} can be seen")
     gpu = found.gpus[index]
     jit = admit(gpu, found.cuda, _pair(torch.version.cuda), static.kernels(declared))
+    return {"name": gpu.name, "sm": gpu.sm, "jit": jit}
 
+
+def claim(index: int) -> None:
+    """Select the GPU and run a first kernel, which may make the driver compile PTX. Raises Problem."""
+    gpu = driver.query().gpus[index]
     try:
         torch.cuda.set_device(index)
         torch.ones(_ROOM // 4, device="cuda")
@@ -45,7 +50,6 @@ def claim(index: int, count: int, expected_cuda: str, declared: Optional[str]) -
     if hasattr(torch.backends.cudnn, "allow_tf32"):
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
-    return {"name": gpu.name, "sm": gpu.sm, "jit": jit}
 
 
 def admit(

@@ -11,7 +11,7 @@ import time
 from typing import Any, Dict, List, Mapping, Optional, Sequence
 
 from knowngood_smoke.minder import pipe
-from knowngood_smoke.outcomes import Outcome, blame, failed_by_itself
+from knowngood_smoke.outcomes import TIMED_OUT, Outcome, blame, failed_by_itself
 from knowngood_smoke.output import Output
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.processes import Family, die_with_parent
@@ -146,7 +146,7 @@ class Job:
 
         def stuck(rank: _Rank) -> Outcome:
             status = "waiting" if rank.output.was_waiting() else "hung"
-            detail = f"timed out after {limit:g} s{rank.output.place()}"
+            detail = f"{TIMED_OUT} {limit:g} s{rank.output.place()}"
             return Outcome(rank.rank, status, detail, elapsed, facts={"excerpt": rank.output.excerpt()})
 
         return [outcome or stuck(rank) for rank, outcome in zip(self._ranks, outcomes)]

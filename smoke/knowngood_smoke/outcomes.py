@@ -3,6 +3,7 @@
 import re
 from typing import Any, Dict, List, NamedTuple, Optional
 
+TIMED_OUT = "timed out after"
 LOST_PEER = re.compile(
     r"Connection (closed|reset) by (remote )?peer|[gG]loo.*(Broken pipe|Socket (unexpectedly )?closed)"
     r"|ncclRemoteError|remote process exited"

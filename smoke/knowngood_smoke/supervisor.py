@@ -5,11 +5,11 @@ It never imports torch, so nothing that a check does can reach it. Every node ru
 
 from typing import Any, Dict, List, Optional
 
-from knowngood_smoke import static, versions
+from knowngood_smoke import jit, static, versions
 from knowngood_smoke.catalogue import Check, applicable, suite_hash
 from knowngood_smoke.job import Job
 from knowngood_smoke.launch import Launcher
-from knowngood_smoke.outcomes import Outcome, Problem
+from knowngood_smoke.outcomes import TIMED_OUT, Outcome, Problem
 from knowngood_smoke.output import log
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.settings import Settings, UserCheck
@@ -22,8 +22,7 @@ _JOIN_LIMIT = 90
 _EXIT_LIMIT = 60
 _PROBE_LIMIT = 10
 _USER_LIMIT = 600
-# A driver that must compile PTX does so as each kernel is first used.
-_JIT_ALLOWANCE = 5
+_GPU_START_LIMIT = 1500
 
 
 def run_level(settings: Settings) -> Report:
@@ -105,11 +104,15 @@ class _Supervisor:
         """The running ranks, launched anew if the last ones were lost."""
         while self.job is None:
             self.job = self.launcher.workers()
-            outcomes = self.order(":start", _START_LIMIT * (_JIT_ALLOWANCE if self.settings.on_gpu else 1))
+            outcomes = self.order(":start", _GPU_START_LIMIT if self.settings.on_gpu else _START_LIMIT)
             _demand(outcomes, "torch did not start")
             if any(facts.get("jit") for facts in self.facts.values()):
-                self.allowance = _JIT_ALLOWANCE
+                self.allowance = jit.ALLOWANCE
             self.start_seconds = max(each.seconds for each in outcomes)
+            if self.settings.on_gpu:
+                outcomes = self.order(":claim", _GPU_START_LIMIT)
+                _demand(outcomes, "torch did not start")
+                self.start_seconds += max(each.seconds for each in outcomes)
             if self.warm_up and not _all_passed(self.order(":warm_up", _START_LIMIT * self.allowance, False)):
                 self.warm_up = False  # The checks will show which library it was.
                 self.stop()
@@ -127,7 +130,27 @@ class _Supervisor:
         problems = [problem for problem in problems if core or problem.status == "error"]
         if problems:
             raise min(problems, key=lambda problem: ["error", "not-run", "failed"].index(problem.status))
+        self.excuse_compiling(order, outcomes, limit)
         return outcomes
+
+    def excuse_compiling(self, step: str, outcomes: List[Outcome], limit: float) -> None:
+        """Raises an ``error`` if the time ran out while the driver was compiling PTX.
+
+        The steps that load libraries do little else. A check must show it by new code in the driver's
+        cache, so that a real hang still fails, at the latest when all has been compiled.
+        """
+        failed = [each for each in outcomes if each.status == "failed"]
+        only_late = failed and all(each.detail.startswith(TIMED_OUT) for each in failed)
+        # A failure that has already been seen is not to be hidden. Only a failure leads to a probe.
+        if not only_late or self.allowance == 1 or self.core_failed or step == ":probe":
+            return
+        if step in (":claim", ":warm_up") or any(self.peers.exchange(jit.compiled_within(limit / 2))):
+            name = "the start" if step.startswith(":") else step
+            raise Problem(
+                "error",
+                f"the driver was still compiling PTX for this GPU when {name} ran out of time",
+                f"{failed[0].detail}\nRun it again: what the driver has compiled so far is in its cache.",
+            )
 
     def run_check(self, check: Check) -> List[Outcome]:
         if check.distributed and not self.join():
@@ -170,9 +193,9 @@ class _Supervisor:
         self.job = self.launcher.user_check(check)
         outcomes = self.job.wait("pid", _START_LIMIT, coupled=True)
         if _all_passed(outcomes):
-            outcomes = self.job.wait(
-                "code", limit + (round(self.start_seconds) if settings.on_gpu else 0), True
-            )
+            limit += round(self.start_seconds) if settings.on_gpu else 0
+            outcomes = self.job.wait("code", limit, True)
+            self.excuse_compiling(check.name, outcomes, limit)
         self.stop()
         if check.script:
             return outcomes

@@ -64,9 +64,14 @@ class Worker:
         self.facts["declared"] = declared = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
         if self.on_gpu:
             self.facts.update(
-                gpu.claim(self.local_rank, self.nproc, self.versions.get("cuda", "cpu"), declared)
+                gpu.examine(self.local_rank, self.nproc, self.versions.get("cuda", "cpu"), declared)
             )
-        self.device = torch.device("cuda", self.local_rank) if self.on_gpu else torch.device("cpu")
+        else:
+            self.device = torch.device("cpu")
+
+    def claim(self) -> None:
+        gpu.claim(self.local_rank)
+        self.device = torch.device("cuda", self.local_rank)
 
     def warm_up(self) -> None:
         gpu.warm_up()

@@ -1,10 +1,12 @@
 """Which GPUs the suite agrees to judge. The drivers and binaries here are made up."""
 
+import json
 import os
 import shutil
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -110,3 +112,76 @@ def test_a_missing_library_is_named_and_the_drivers_is_not(compile_library, tmp_
     assert python(code, PYTHONPATH=str(tmp_path)).strip() == "['libcudart.so.10.2'] cpu"
     (tmp_path / "mmcv" / "ops").rmdir()  # As before 1.0, when there were no ops to lack CUDA kernels.
     assert python(code, PYTHONPATH=str(tmp_path)).strip().endswith(" None")
+
+
+LAUNCHER = """import os, sys
+os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+os.execv(sys.executable, [sys.executable, *sys.argv[sys.argv.index("-m") :]])
+"""
+IMPATIENT = """from knowngood_smoke import __main__, supervisor
+supervisor._START_LIMIT, supervisor._GPU_START_LIMIT = {}, 10
+__main__.main()
+"""
+PTX, NATIVE = "sm_70 compute_70", "sm_80"
+
+
+@pytest.fixture
+def slow_gpu(compile_library, tmp_path):
+    """The suite's report at the gpu level, with real processes around a stand-in for torch and the driver."""
+    compile_library("libcuda.so.1", DRIVER, "-DSTATUS=0")
+    for folder in ("torch/distributed", "cache"):
+        (tmp_path / folder).mkdir(parents=True)
+    shutil.copy(Path(__file__).parent / "inside" / "slow_torch.py", tmp_path / "torch" / "__init__.py")
+    (tmp_path / "torch" / "version.py").write_text("__version__ = '1.4.0'\ncuda = '10.1'\n")
+    (tmp_path / "torch" / "distributed" / "launch.py").write_text(LAUNCHER)
+
+    def run(check, command="pass", start_limit=60, **env):
+        own = [{"name": "mine", "revision": "1", "command": [sys.executable, "-c", command]}]
+        options = [
+            "--level=gpu",
+            "--json",
+            "--timeout=3",
+            f"--only={check}",
+            f"--user-checks={json.dumps(own)}",
+        ]
+        env |= {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_CACHE_PATH": str(tmp_path / "cache")}
+        env["PYTHONPATH"] = f"{tmp_path}:{Path(gpu.__file__).parents[1]}"
+        program = [sys.executable, "-c", IMPATIENT.format(start_limit), *options]
+        done = subprocess.run(program, env=os.environ | env, capture_output=True, text=True)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    return run
+
+
+def test_a_gpu_that_is_served_is_claimed_and_named(slow_gpu):
+    report = slow_gpu("mine", ARCHS=PTX)
+    assert (report["problem"], report["devices"]) == (None, [{"rank": 0, "name": "A", "sm": "8.0"}])
+    assert report["checks"][0]["ranks"][0]["status"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("check", "options", "step"),
+    [
+        ("matmul", {"SLOW_AT": "ones"}, "the start"),
+        ("matmul", {"SLOW_AT": "mm", "start_limit": 1}, "the start"),
+        ("matmul", {"SLOW_AT": "manual_seed", "COMPILING": "1"}, "matmul"),
+        ("mine", {"command": "import torch; torch.stall()", "COMPILING": "1"}, "mine"),
+    ],
+)
+def test_time_that_runs_out_while_ptx_is_compiled_is_an_error(slow_gpu, check, options, step):
+    report = slow_gpu(check, ARCHS=PTX, **options)
+    assert (report["problem"]["status"], report["checks"]) == ("error", [])
+    assert report["problem"]["reason"].endswith(f"compiling PTX for this GPU when {step} ran out of time")
+
+
+@pytest.mark.parametrize("env", [{"ARCHS": PTX}, {"ARCHS": NATIVE, "COMPILING": "1"}])
+def test_a_check_that_hangs_has_still_failed(slow_gpu, env):
+    report = slow_gpu("matmul", SLOW_AT="manual_seed", **env)
+    (rank,) = report["checks"][0]["ranks"]
+    assert (report["problem"], rank["status"]) == (None, "failed") and "timed out" in rank["detail"]
+
+
+def test_a_first_kernel_that_hangs_with_no_ptx_to_compile_has_failed(slow_gpu):
+    problem = slow_gpu("matmul", ARCHS=NATIVE, SLOW_AT="ones")["problem"]
+    assert problem["status"] == "failed" and "torch did not start: timed out" in problem["reason"]
