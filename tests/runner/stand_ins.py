@@ -24,25 +24,27 @@ def trial_at(level, on=None, subject=SUBJECT, **settings):
     return trial
 
 
-def report(level, ranks=(0,), world_size=None, failing=None, **changes):
-    """A sound report. With ``failing``, the first check fails with that detail."""
+def report(level, ranks=(0,), world_size=None, failing=None, check=None, of=VERSIONS, **changes):
+    """A sound report of these versions. With ``failing``, the named or first check fails with that detail."""
     checks = [
         {
-            "name": check.name,
-            "revision": check.revision,
-            "core": check.core,
+            "name": each.name,
+            "revision": each.revision,
+            "core": each.core,
             "ranks": [{"rank": rank, "status": "passed"} for rank in ranks],
         }
-        for check in applicable(level, VERSIONS)
+        for each in applicable(level, of)
     ]
     if failing:
-        checks[0]["ranks"][0].update(status="failed", detail=failing)
+        next(each for each in checks if check in (None, each["name"]))["ranks"][0].update(
+            status="failed", detail=failing
+        )
     devices = [{"rank": rank, "name": A100, "sm": "8.0"} for rank in ranks if level.endswith("gpu")]
     return {
         "format": 1,
         "level": level,
         "world_size": world_size or len(ranks),
-        "versions": VERSIONS,
+        "versions": of,
         "devices": devices,
         "static": {},
         "checks": checks,

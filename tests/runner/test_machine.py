@@ -1,8 +1,10 @@
 import pytest
 from msgspec import structs
 
+from knowngood.errors import HostError
 from knowngood.model import LEVELS, SmokeSettings
-from knowngood.runner.machine import detect
+from knowngood.runner.blame import as_problem
+from knowngood.runner.machine import detect, has_gpu_runtime
 from knowngood.runner.trials import plan_trials
 from runner.stand_ins import A100, SUBJECT, VERSIONS, machine, trial_at
 
@@ -95,3 +97,54 @@ def test_what_the_data_does_not_describe_is_tried():
     assert trial_at("gpu", subject=with_versions(torch="9.0.0", cuda="19.0")).blocked is None
     foreign = structs.replace(with_versions(torch="1.12.1", cuda="10.2"), foreign=True)
     assert trial_at("gpu", subject=foreign).blocked is None
+
+
+@pytest.mark.parametrize(
+    ("archs", "sm", "runs"),
+    [
+        (("7.0", "8.6"), "9.0", False),
+        (("7.0", "8.6"), "8.0", False),
+        (("7.0", "8.6"), "8.9", True),
+        (("7.0", "8.6+PTX"), "9.0", True),
+    ],
+)
+def test_a_gpu_that_mmcv_lacks_is_not_run_and_the_way_out_is_named(archs, sm, runs):
+    subject = structs.replace(SUBJECT, mmcv_ops="prebuilt", mmcv_archs=archs)
+    blocked = trial_at("gpu", machine(1, "Some GPU", sm), subject).blocked
+    assert (blocked is None) is runs
+    assert runs or (blocked.status == "not-run" and "`gpus`" in blocked.reason)
+
+
+CDI = {"DiscoveredDevices": [{"Source": "cdi", "ID": "nvidia.com/gpu=0"}]}
+
+
+@pytest.mark.parametrize(
+    ("version", "hook", "more", "expected"),
+    [
+        ("20.10.24+dfsg1", "nvidia-container-runtime-hook", {}, True),
+        ("20.10.24+dfsg1", "other", {"Runtimes": {"nvidia": {}}}, True),
+        ("29.2.0", "nvidia-cdi-hook", {}, True),
+        ("29.10.1", "other", CDI, True),
+        ("29.1.5", "nvidia-cdi-hook", CDI, False),
+        ("29.3.0", "other", {"DiscoveredDevices": [{"Source": "cdi", "ID": "amd.com/gpu=0"}]}, False),
+        ("29.3.0", "other", {"DiscoveredDevices": None}, False),
+    ],
+)
+def test_which_engines_can_give_a_container_a_gpu(tmp_path, monkeypatch, version, hook, more, expected):
+    (tmp_path / hook).touch(mode=0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert has_gpu_runtime({"ServerVersion": version, **more}) is expected
+
+
+@pytest.mark.parametrize(
+    ("said", "fix"),
+    [
+        ('could not select device driver "" with capabilities: [[gpu]]', "restart Docker"),
+        ("failed to discover GPU vendor from CDI: no known GPU vendor found", "restart Docker"),
+        ("AMD CDI spec not found", "restart Docker"),
+        ("CDI device injection failed: unresolvable CDI devices nvidia.com/gpu=GPU-0", "cdi generate"),
+    ],
+)
+def test_an_engine_that_refuses_the_gpu_gives_not_run_with_the_fix(said, fix):
+    problem = as_problem(HostError(f"the Docker engine refused to start a container: {said}"))
+    assert problem.status == "not-run" and fix in problem.reason and said in problem.excerpt

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec import structs
 
 from knowngood.model import SmokeSettings, UserCheck
 from knowngood.results.demands import Demands
@@ -18,7 +19,7 @@ HANG = "timed out after 60 s"
 def verdict(tmp_path):
     """Each of ``tries`` is what the nodes of one launch hand back. The last is repeated."""
 
-    def run(level, *tries, on=None, **settings):
+    def run(level, *tries, on=None, subject=SUBJECT, **settings):
         smoke, trial, run.jobs = SmokeSettings(**settings), trial_at(level, on), []
 
         def launch(job):
@@ -27,7 +28,7 @@ def verdict(tmp_path):
             gpus = trial.candidates[: job.nproc]
             return [(Node(rank, gpus), each) for rank, each in enumerate(endings)][::-1]
 
-        run.result = conduct(SUBJECT, trial, smoke, tmp_path, tmp_path / "log", launch)
+        run.result = conduct(subject, trial, smoke, tmp_path, tmp_path / "log", launch)
         return judge(run.result, Demands.of(smoke, tmp_path))
 
     return run
@@ -143,8 +144,8 @@ def test_an_operator_that_asks_for_too_much_memory_has_failed(verdict):
     assert verdict("gpu", [ending(greedy, 1)]).status == "failed"
 
 
-def two_gpus(failing=None):
-    return [ending(report("multi-gpu", [0, 1], failing=failing), 1 if failing else 0)]
+def two_gpus(failing=None, check="collectives", of=VERSIONS):
+    return [ending(report("multi-gpu", [0, 1], failing=failing, check=check, of=of), 1 if failing else 0)]
 
 
 def test_a_hang_that_needs_peer_to_peer_turned_off_is_the_hosts(verdict):
@@ -160,6 +161,55 @@ def test_a_hang_that_needs_peer_to_peer_turned_off_is_the_hosts(verdict):
 )
 def test_other_multi_gpu_failures_stay_failures(verdict, detail, env, launches):
     assert (verdict("multi-gpu", two_gpus(detail), env=env).status, len(verdict.jobs)) == ("failed", launches)
+
+
+NEW = VERSIONS | {"torch": "2.7.0", "cuda": "12.6"}
+CUMEM_HOST = {"on": machine(2, driver="570.86.10"), "subject": structs.replace(SUBJECT, versions=NEW)}
+NCCL_ERROR = "no process group: DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled cuda error"
+NO_CUMEM, NO_P2P = {"NCCL_CUMEM_HOST_ENABLE": "0"}, {"NCCL_P2P_DISABLE": "1"}
+
+
+@pytest.mark.parametrize(
+    ("details", "status", "diagnoses"),
+    [
+        ([NCCL_ERROR, NCCL_ERROR, None], "error", [NO_CUMEM]),
+        (["no process group: killed by SIGSEGV in all_reduce"] * 2 + [None], "error", [NO_CUMEM]),
+        ([HANG, HANG, NCCL_ERROR, None], "error", [NO_P2P, NO_P2P | NO_CUMEM]),
+        ([NCCL_ERROR], "failed", [NO_CUMEM]),
+        ([HANG], "failed", [NO_P2P]),
+        (["wrong value"], "failed", []),
+    ],
+)
+def test_a_pass_with_a_remedy_is_the_hosts_error_and_never_a_pass(verdict, details, status, diagnoses):
+    found = verdict("multi-gpu", *(two_gpus(detail, of=NEW) for detail in details), **CUMEM_HOST)
+    assert (found.status, [job.env for job in verdict.jobs]) == (status, [{}, {}, *diagnoses])
+    assert (verdict.result.settings.env, len(verdict.result.attempts)) == ({}, 2)
+    for name, value in diagnoses[-1].items() if status == "error" else ():
+        assert f"{name}={value}" in found.reason and f'{name} = "{value}"' in found.excerpt
+
+
+@pytest.mark.parametrize(
+    ("changes", "check", "detail"),
+    [
+        ({"subject": SUBJECT}, "collectives", NCCL_ERROR),
+        ({"on": machine(2, driver="550.54.14")}, "collectives", NCCL_ERROR),
+        ({"env": tuple(NO_CUMEM.items())}, "collectives", NCCL_ERROR),
+        ({}, "matmul", HANG),
+    ],
+    ids=["old NCCL", "old driver", "already set", "a check with no NCCL"],
+)
+def test_no_remedy_is_tried_where_it_cannot_help(verdict, changes, check, detail):
+    options = CUMEM_HOST | changes
+    found = verdict("multi-gpu", two_gpus(detail, check, options["subject"].versions), **options)
+    assert (found.status, len(verdict.jobs)) == ("failed", 2)
+
+
+def test_ptx_gets_more_time_and_outside_a_container_the_users_own_cache(verdict):
+    verdict("gpu", [ending(report("gpu"))])
+    (native,) = verdict.jobs
+    verdict("gpu", [ending(report("gpu"))], subject=structs.replace(SUBJECT, mmcv_archs=("7.5+PTX",)))
+    (compiling,) = verdict.jobs
+    assert (compiling.limit, compiling.env) == (5 * native.limit, {})
 
 
 def test_a_blocked_trial_launches_nothing(verdict):

@@ -110,6 +110,14 @@ def put_files(client: docker.DockerClient, target: str, folder: str, files: File
             client.api.put_archive(target, folder, archive)
 
 
+def put_shared_folder(client: docker.DockerClient, target: str, parent: str, name: str) -> None:
+    """Makes a folder in a container that any user can write to. One that is there keeps its files."""
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+    with engine_errors("make a folder in a container"):
+        client.api.put_archive(target, parent, entry.tobuf() + bytes(2 * tarfile.BLOCKSIZE))
+
+
 def read_file(client: docker.DockerClient, source: str, path: str) -> bytes:
     """A small file of a container. Empty if it is missing, or not a plain file."""
     with engine_errors(f"read {path} in a container"):

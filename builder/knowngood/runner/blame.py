@@ -9,10 +9,18 @@ from knowngood.runner.trials import NO_RUNTIME
 
 _NO_SPACE = re.compile(r"no space left on device|disk quota exceeded|insufficient shared memory", re.I)
 _GPU_TAKEN = re.compile(r"busy or unavailable|uncorrectable ECC error|fallen off the bus")
-_HANG = re.compile(r"\b(hung|hangs?|timed out|time limit)\b", re.I)
+# Docker's words for having no NVIDIA device driver. From 29.3 it then tries AMD's, which gives the last two.
+_NO_DEVICE_DRIVER = re.compile(
+    r"could not select device driver|failed to discover GPU vendor from CDI|AMD CDI spec not found"
+)
+_NOT_IN_CDI = (
+    "Docker's CDI specification does not list this GPU: "
+    "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
+)
 
 
-def _complaints(attempt: Attempt) -> Iterator[tuple[str | None, str]]:
+def complaints(attempt: Attempt) -> Iterator[tuple[str | None, str]]:
+    """What each failure said, with the name of its check if it has one."""
     if attempt.problem:
         yield None, f"{attempt.problem.reason}\n{attempt.problem.excerpt}"
     for check in attempt.checks:
@@ -22,7 +30,7 @@ def _complaints(attempt: Attempt) -> Iterator[tuple[str | None, str]]:
 def host_fault(attempt: Attempt) -> Problem | None:
     if attempt.problem and attempt.problem.status != "failed":
         return None
-    for name, text in _complaints(attempt):
+    for name, text in complaints(attempt):
         if _NO_SPACE.search(text):
             return Problem("error", f"{name or 'the suite'} ran out of disk space or shared memory", text)
         # Not "out of memory": a broken operator can ask for too much, and only the suite can tell.
@@ -31,17 +39,15 @@ def host_fault(attempt: Attempt) -> Problem | None:
     return None
 
 
-def has_hung(attempt: Attempt) -> bool:
-    return any(_HANG.search(text) for _, text in _complaints(attempt))
-
-
 def as_problem(error: KnowngoodError | OSError) -> Problem:
     if isinstance(error, OSError):
         said = Problem("error", str(error))
     else:
         said = Problem(error.status, error.message, "\n".join(filter(None, (error.excerpt, error.fix))))
-    if "could not select device driver" in said.reason:
+    if _NO_DEVICE_DRIVER.search(said.reason):
         return Problem("not-run", NO_RUNTIME, said.reason)
+    if "unresolvable CDI devices" in said.reason:
+        return Problem("not-run", _NOT_IN_CDI, said.reason)
     if found := re.search(r"unsatisfied condition: cuda>=([\d.]+)", said.reason):
         return Problem("not-run", f"the driver is too old: the image asks for CUDA {found[1]}", said.reason)
     if _NO_SPACE.search(said.reason):

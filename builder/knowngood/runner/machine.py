@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from typing import Any
 
 import docker
 from msgspec import Struct
@@ -12,6 +13,7 @@ from knowngood.errors import HostError, NotRunnable
 from knowngood.model import fingerprint
 from knowngood.results.record import Problem
 from knowngood.runner.nvidia import Gpu, find_gpus, visible
+from knowngood_smoke.versions import release
 
 
 class Machine(Struct, frozen=True):
@@ -25,6 +27,19 @@ class Machine(Struct, frozen=True):
     """Why ``gpus`` is empty."""
 
 
+def has_gpu_runtime(info: dict[str, Any]) -> bool:
+    """Whether ``--gpus`` is worth trying on the engine that ``docker info`` describes so."""
+    if "nvidia" in (info.get("Runtimes") or {}) or "Docker Desktop" in info.get("OperatingSystem", ""):
+        return True
+    # `--gpus` needs only this hook, with no runtime registered.
+    if shutil.which("nvidia-container-runtime-hook"):
+        return True
+    # From 29.2 CDI alone will do. The engine's list tells of it where the hook is not on our own PATH.
+    listed = any(each.get("ID", "").startswith("nvidia.com/") for each in info.get("DiscoveredDevices") or ())
+    has_cdi = listed or shutil.which("nvidia-cdi-hook") is not None
+    return has_cdi and release(info.get("ServerVersion", "")) >= (29, 2)
+
+
 def detect(client: docker.DockerClient | None) -> Machine:
     """With no client, for tests that run outside containers."""
     identity, runtime = machine_id(), True
@@ -33,12 +48,7 @@ def detect(client: docker.DockerClient | None) -> Machine:
             info = client.info()
         # The engine's name and not ours: knowngood may itself be in one of its containers.
         identity = fingerprint([info.get("ID"), info.get("Name")])[:12]
-        runtime = (
-            "nvidia" in (info.get("Runtimes") or {})
-            or "Docker Desktop" in info.get("OperatingSystem", "")
-            # `--gpus` needs only this hook, with no runtime registered.
-            or shutil.which("nvidia-container-runtime-hook") is not None
-        )
+        runtime = has_gpu_runtime(info)
     try:
         found, driver = find_gpus()
     except (NotRunnable, HostError) as error:

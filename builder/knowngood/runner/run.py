@@ -1,4 +1,4 @@
-"""A trial from start to record: its GPUs, its nodes, and the one retry."""
+"""A trial from start to record: its GPUs, its nodes, and its retries."""
 
 import contextlib
 import queue
@@ -17,26 +17,20 @@ from knowngood.model import SmokeSettings
 from knowngood.results.demands import Demands
 from knowngood.results.record import Attempt, Problem, Result, now
 from knowngood.results.verdict import judge_attempt
-from knowngood.runner import blame, leases
+from knowngood.runner import blame, jit_cache, leases, remedies
 from knowngood.runner.job import Job, Node, make_job, suite_snapshot
 from knowngood.runner.nvidia import Gpu
 from knowngood.runner.output import Ending, append
 from knowngood.runner.reports import Joined, Report, join, read_report
 from knowngood.runner.sandbox import run_node
-from knowngood.runner.trials import Subject, Trial
+from knowngood.runner.trials import Subject, Trial, compiles_ptx
 
 Launch = Callable[[Job], Sequence[tuple[Node, Ending]]]
 """Runs every node of a job, wherever that is."""
 
 PEER_GRACE = 20.0
 """How long the other nodes may take to end by themselves after one has broken down."""
-
-_NO_P2P = {"NCCL_P2P_DISABLE": "1"}
-_P2P_HANG = Problem(
-    "error",
-    "it hangs on this host's GPU peer-to-peer links, and passes with NCCL_P2P_DISABLE=1",
-    'Turn off ACS or the IOMMU, or set env = { NCCL_P2P_DISABLE = "1" } in [smoke].',
-)
+MOST_TRIES = 2 + len(remedies.REMEDIES)
 
 
 def run_trial(
@@ -58,7 +52,8 @@ def run_trial(
                 if (content := image_content(attributes)) != tested.content:
                     tested = structs.replace(tested, content=content, pushed=None)
             if count := trial.host.gpu_count - len(gpus):
-                gpus = held.enter_context(leases.lease(client, image, trial.candidates, count, 3 * job.limit))
+                lease = leases.lease(client, image, trial.candidates, count, MOST_TRIES * job.limit)
+                gpus = held.enter_context(lease)
             return run_nodes(client, image, job, gpus, log)
 
         result = conduct(subject, trial, smoke, folder, log, launch)
@@ -82,18 +77,29 @@ def conduct(
         versions = joined.versions if subject.foreign else subject.versions
         return joined, judge_attempt(joined.attempt, job.level, versions, demands).status
 
+    def diagnose(job: Job, failed: Joined) -> Problem | None:
+        """Remedies add up, since curing one fault can bring out the other."""
+        applied = []
+        while remedy := remedies.next_remedy(subject, trial.host, job.env, failed.attempt):
+            applied.append(remedy)
+            job = structs.replace(job, env=job.env | {remedy.variable: remedy.value})
+            failed, status = attempt(job, f"with {remedy.variable}={remedy.value}")
+            if status == "passed":
+                return remedies.diagnosis(applied)
+        return None
+
     try:
         if problem is None:
             job = make_job(subject, trial, smoke, folder, demands.revisions)
+            if compiles_ptx(subject, trial.host):
+                job = jit_cache.for_ptx(job, in_container=subject.image is not None)
             for title in ("first try", "retry"):
                 joined, status = attempt(job, title)
                 tries.append(joined)
                 if status != "failed":
                     break
             else:
-                if _may_be_p2p(trial, job, joined.attempt):
-                    without = structs.replace(job, env=job.env | _NO_P2P)
-                    problem = _P2P_HANG if attempt(without, "without peer-to-peer")[1] == "passed" else None
+                problem = diagnose(job, joined)
             if smoke.checks and Demands.of(smoke, folder).revisions != demands.revisions:
                 problem = Problem("error", "the files of a [[smoke.check]] changed while it was being tested")
     except (HostError, InputError, OSError) as error:
@@ -117,10 +123,6 @@ def conduct(
         problem=problem,
         seconds=round(time.monotonic() - began, 3),
     )
-
-
-def _may_be_p2p(trial: Trial, job: Job, attempt: Attempt) -> bool:
-    return trial.host.gpu_count > 1 and not _NO_P2P.keys() & job.env.keys() and blame.has_hung(attempt)
 
 
 def run_nodes(

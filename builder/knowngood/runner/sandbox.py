@@ -12,6 +12,7 @@ from msgspec import Struct
 from knowngood.engine import containers
 from knowngood.engine.client import engine_errors, inspect_image
 from knowngood.errors import HostError
+from knowngood.runner import jit_cache
 from knowngood.runner.job import MOUNT, SUITE, Job, Node
 from knowngood.runner.output import Capture, Ending
 
@@ -138,6 +139,7 @@ def run_sandboxed(
         host |= {
             "init": True,
             "volumes_from": [f"{carrier}:ro"],
+            "mounts": jit_cache.mounts(client, attributes["Id"], env),
             # The root stays writable where /etc/passwd must be copied in, or the home is the image's.
             "read_only": account.passwd is None and account.scratch_home is not None,
             "tmpfs": {"/tmp": f"{_SCRATCH},mode=1777"},

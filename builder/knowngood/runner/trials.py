@@ -5,13 +5,13 @@ import re
 from msgspec import Struct
 
 from knowngood import facts
-from knowngood.facts.gpus import may_serve
+from knowngood.facts.gpus import may_serve, serves
 from knowngood.model import LEVELS, Level, MmcvOps, SmokeSettings, is_gpu_level
 from knowngood.results.record import Host, Image, Problem
 from knowngood.runner.machine import Machine
 from knowngood.runner.nvidia import Gpu
 
-NO_RUNTIME = "Docker has no NVIDIA runtime on this host: install the NVIDIA Container Toolkit"
+NO_RUNTIME = "Docker has no NVIDIA runtime on this host: install the NVIDIA Container Toolkit, restart Docker"
 CPU_OPS_ONLY = "its mmcv has CPU ops only"
 
 
@@ -27,6 +27,8 @@ class Subject(Struct, frozen=True):
     foreign: bool = False
     """Not built from a lock: nothing is promised about it, and our data on wheels may not describe it."""
     python: tuple[str, ...] = ("python",)
+    mmcv_archs: tuple[str, ...] = ()
+    """What its mmcv has kernels for, as the lock says it: ``8.0`` or ``8.6+PTX``."""
 
 
 class Trial(Struct, frozen=True):
@@ -95,7 +97,24 @@ def _unfit(subject: Subject, machine: Machine, gpu: Gpu) -> str | None:
     kernels = facts.torch_kernels(torch, cuda)
     if gpu.sm and kernels and kernels.sm and not may_serve(kernels, gpu.sm):
         return f"torch {torch} with CUDA {cuda} has no kernels for {gpu.name} (compute capability {gpu.sm})"
+    if gpu.sm and subject.mmcv_archs and not serves(_mmcv_kernels(subject), gpu.sm):
+        return (
+            f"its mmcv has no kernels for {gpu.name} (compute capability {gpu.sm}): "
+            "name this GPU under `gpus` in the matrix file, so that mmcv is compiled for it"
+        )
     return None
+
+
+def _mmcv_kernels(subject: Subject) -> facts.Kernels:
+    archs = [arch.partition("+") for arch in subject.mmcv_archs]
+    return facts.Kernels(tuple(sm for sm, _, _ in archs), tuple(sm for sm, _, ptx in archs if ptx))
+
+
+def compiles_ptx(subject: Subject, host: Host) -> bool:
+    """Whether torch or mmcv is known to lack machine code for this GPU, so that the driver must make it."""
+    torch = facts.torch_kernels(subject.versions.get("torch", ""), subject.versions.get("cuda"))
+    known = [kernels for kernels in (torch, _mmcv_kernels(subject)) if kernels and kernels.sm]
+    return host.sm is not None and any(serves(kernels, host.sm) != "native" for kernels in known)
 
 
 def _too_few(machine: Machine, gpus: list[Gpu], needed: int) -> str | None:
