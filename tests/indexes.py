@@ -34,6 +34,8 @@ class Index:
         self.requests = []
         self.login = None
         """``user:password``, to demand it."""
+        self.prefix = ""
+        """What every path must start with, such as ``/t/TOKEN``. Pages and files are named without it."""
         self.mishap = lambda path: None
         """Given a path, may block, or return an HTTP status, or "cut" to break the answer off."""
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
@@ -45,13 +47,15 @@ class Index:
 
     def url(self, path):
         login = f"{self.login}@" if self.login else ""
-        return f"http://{login}127.0.0.1:{self._server.server_port}/{path}"
+        return f"http://{login}127.0.0.1:{self._server.server_port}{self.prefix}/{path}"
 
     def add(self, page, filename, data, hashed=True, uploaded="2020-01-01"):
         """Lists a file on a page such as ``torch/cu118/torch/``, and returns its hash."""
         sha256 = hashlib.sha256(data).hexdigest()
         self.files[f"/files/{filename}"] = data
-        self.link(page, filename, f"/files/{quote(filename)}", sha256 if hashed else None, uploaded)
+        self.link(
+            page, filename, f"{self.prefix}/files/{quote(filename)}", sha256 if hashed else None, uploaded
+        )
         return sha256
 
     def link(self, page, filename, url, sha256, uploaded="2020-01-01"):
@@ -80,6 +84,9 @@ def _handler(index):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             path = unquote(self.path)
+            if not path.startswith(prefix := unquote(index.prefix)):
+                return self.send_error(401)
+            path = path.removeprefix(prefix)
             index.requests.append(path)
             mishap = index.mishap(path)
             body, kind = index.answer(path, self.headers.get("Accept", ""))
@@ -97,6 +104,11 @@ def _handler(index):
             return None
 
         do_HEAD = do_GET
+
+        def do_CONNECT(self):
+            """As a proxy, it forbids everything."""
+            index.requests.append(self.path)
+            self.send_error(403)
 
         def log_message(self, *arguments):
             pass

@@ -3,9 +3,10 @@
 import re
 
 from knowngood.errors import HostError
-from knowngood.net import Transient
+from knowngood.net import LOGIN_FIX, NETWORK_FIX, Transient
 
-_NETWORK_FIX = "Check the network, or name a mirror under [indexes]."
+_ROLE = re.compile(r"\[(\w+ index)\]")
+"""What the redactor has put in place of an index's URL."""
 _FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
     (
         r"no space left on device|disk quota exceeded|enough free space",
@@ -34,10 +35,11 @@ _FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
         "Start Docker and run again.",
     ),
     (
-        r"401 Unauthorized|403 Forbidden|40[13] Client Error|HTTP error 40[13]|lack of valid authentication",
+        r"401 +Unauthorized|403 +Forbidden|407 +Proxy Authentication|40[13] Client Error|HTTP error 40[13]"
+        r"|lack of valid authentication|\bUser for \S+: ",  # The last is pip, asking for a login.
         HostError,
         "an index refused the credentials",
-        "Check the user name and password in the index's URL.",
+        LOGIN_FIX,
     ),
     (
         r"UnknownIssuer|invalid peer certificate|CERTIFICATE_VERIFY_FAILED|certificate verification failed",
@@ -50,7 +52,7 @@ _FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
         r"|failure (in name )?resol",
         HostError,
         "an index is unreachable: its name does not resolve",
-        _NETWORK_FIX,
+        NETWORK_FIX,
     ),
     (
         r"Failed to fetch|error sending request|error decoding response body"
@@ -59,13 +61,16 @@ _FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
         r"|Max retries exceeded|Retrying \(Retry|IncompleteRead|end of file before message length",
         Transient,
         "an index is unreachable, or a download broke off",
-        _NETWORK_FIX,
+        NETWORK_FIX,
     ),
 )
 
 
 def host_fault(output: str, excerpt: str) -> HostError | None:
+    """The error that the output shows. It names the index, if the output speaks of only one."""
     for pattern, kind, message, fix in _FAULTS:
         if re.search(pattern, output, re.IGNORECASE | re.MULTILINE):
+            if len(roles := set(_ROLE.findall(output))) == 1:
+                message = message.replace("an index", f"the {roles.pop()}")
             return kind(message, fix, excerpt)
     return None

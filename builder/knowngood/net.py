@@ -1,15 +1,17 @@
-"""HTTP for the host program: the company's CA, retries with back-off, and no password in a message."""
+"""HTTP for the host program: the company's CA, retries with back-off, and no URL in a message."""
 
 import hashlib
 import os
 import re
 from collections.abc import Callable
+from http.client import responses
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import requests
 
+from knowngood import redact
 from knowngood.errors import HostError
 from knowngood.processes import STOPPED
 
@@ -18,22 +20,33 @@ T = TypeVar("T")
 BACK_OFF = (1.0, 3.0, 9.0)
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 _CA_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+NETWORK_FIX = "Check the network, or name a mirror under [indexes]."
+LOGIN_FIX = "Check the login or token in the index's URL, and that no proxy forbids it."
 
 
 class Transient(HostError):
     """A network fault that may pass if the step is tried again."""
 
 
-def redact(text: str) -> str:
-    """The text without the user names and passwords of its URLs."""
-    return _CREDENTIALS.sub("", text)
+class Forbidden(HostError):
+    """The server answered 403, which some also say of a page that they do not have."""
+
+
+def answer_error(server: str, status: int, excerpt: str = "") -> HostError:
+    """The error for an HTTP status. ``server`` is its name in the message, as "the conda index"."""
+    answer = f"{status} {responses.get(status, '')}".rstrip()
+    if status in (401, 403, 407):
+        kind = Forbidden if status == 403 else HostError
+        return kind(f"{server} refused the credentials: it answered {answer}", LOGIN_FIX, excerpt)
+    may_pass = status in (408, 429, 500, 502, 503, 504)
+    return (Transient if may_pass else HostError)(f"{server} answered {answer}", None, excerpt)
 
 
 def with_login(url: str, index: str | None) -> str:
     """A file's URL with the index's credentials, if it is on the index's own server."""
-    login = _CREDENTIALS.search(index or "")
-    if index and login and urlsplit(url)[:2] == urlsplit(redact(index))[:2]:
+    login = _LOGIN.search(index or "")
+    if index and login and urlsplit(url)[:2] == urlsplit(redact.without_logins(index))[:2]:
         return url.replace("://", f"://{login[0]}", 1)
     return url
 
@@ -61,16 +74,18 @@ def _request(url: str, read: Callable[[requests.Response], T], headers: dict[str
                 if response.status_code == 404:
                     return None
                 if not response.ok:
-                    kind = Transient if response.status_code in (408, 429, 500, 502, 503, 504) else HostError
-                    raise kind(f"{redact(url)} answered {response.status_code} {response.reason}")
+                    raise answer_error(redact.name_of(url), response.status_code, redact.hide(url))
                 return read(response)
         except requests.RequestException as error:
-            unknown_name = "NameResolutionError" in str(error)
-            raise (HostError if unknown_name else Transient)(
-                f"{redact(url)} is unreachable",
-                "Check the network, or name a mirror under [indexes].",
-                redact(str(error)),
-            ) from None
+            said = redact.hide(str(error))
+            if refused := re.search(r"Tunnel connection failed: (40[137])", said):
+                raise HostError(
+                    f"the proxy does not let {redact.name_of(url)} be reached: it answered {refused[1]}",
+                    "Check the proxy's login and what it allows, or name a mirror under [indexes].",
+                    said,
+                ) from None
+            kind = HostError if "NameResolutionError" in said else Transient
+            raise kind(f"{redact.name_of(url)} is unreachable", NETWORK_FIX, said) from None
 
     return with_retries(once)
 
@@ -96,9 +111,10 @@ def download(url: str, target: Path, sha256: str | None = None) -> str:
         return digest.hexdigest()
 
     found = _request(url, save, {})
+    file = f"{unquote(urlsplit(url).path).rpartition('/')[2]} from {redact.name_of(url)}"
     if found is None:
-        raise HostError(f"{redact(url)} is listed but answered 404")
+        raise HostError(f"{file} is listed but answered 404")
     if sha256 and found != sha256:
         target.unlink()
-        raise HostError(f"hash mismatch for {redact(url)}: expected {sha256}, got {found}")
+        raise HostError(f"hash mismatch for {file}: expected {sha256}, got {found}")
     return found

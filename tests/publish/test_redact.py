@@ -6,8 +6,9 @@ import pytest
 
 from knowngood.model import Indexes, Plan
 from knowngood.publish.redact import redact
+from knowngood.redact.variables import WITHHELD
 from knowngood.results.record import Settings
-from knowngood.table.model import WITHHELD, Cause, Check, Table
+from knowngood.table.model import Cause, Check, Table
 from publish.samples import row, run
 
 
@@ -44,6 +45,8 @@ def cleaned(text, plan=None):
         ("node3.cluster.acme.com failed", "node3 acme"),
         ("torch.acme.com failed", "acme"),
         ("Connect to 192.168.7.21<4711> and 203.0.113.9:80 failed", "192.168 203.0"),
+        ("GET https://conda.acme.com/key/opal/linux-64/ failed", "opal acme"),
+        ("Max retries exceeded with url: /opal/simple/six/ and failed", "opal"),
         ("peer fd12:3456::7 failed", "fd12"),
         ('File "/home/alice/work/train.py" failed', "alice"),
         ("gcc -I/mnt/nfs/home/alice/include failed", "alice nfs"),
@@ -64,6 +67,7 @@ def test_private_text_goes_and_the_rest_stays(text, private):
         "nvidia-curand-cu12==10.3.2.106 and nvidia-cufft-cu11 10.9.0.58 need opencv-python 4.8.0.76",
         "No module named 'torchvision.io'; mmcv.fileio.io and torch.distributed.rpc.internal differ",
         "see https://github.com/pytorch/pytorch/issues/54245 and https://pytorch.org/docs",
+        "see https://discuss.pytorch.org/t/nccl-hangs-at-start/1234",
         "c10::Error at 12:30:45 on tcp://127.0.0.1:29500, KeyError: 'x', tokenizer=bert",
         "no GPU on this host",
     ],

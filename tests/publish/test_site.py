@@ -1,6 +1,11 @@
 import csv
 import json
+import os
+import shutil
 import socket
+import subprocess
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
@@ -97,18 +102,42 @@ def test_publishing_again_changes_nothing(project):
     assert snapshot(project.site) == before
 
 
-def test_a_recipe_with_a_login_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("RUN get https://a:opal@example.org", "holds a URL with a login"),
+        ("RUN get 'https://opal@${HOST}/a'", "holds a URL with a login"),
+        ("RUN get https://example.org/t/opal/conda-forge", "holds a URL with a login"),
+        ("ENV PASSWORD=opal-fern", "holds an index's URL or a secret"),
+        ("RUN get https://other.example.org/opal7Q2x9/a.whl", "holds an index's URL or a secret"),
+    ],
+)
+def test_a_recipe_with_a_login_or_a_token_is_refused(tmp_path, line, said):
     project = Project(tmp_path, MATRIX)
-    (project.plan.recipes_dir / project.cells[0].id / "Dockerfile").write_text(
-        "RUN get https://a:opal@example.org"
-    )
-    done = project.publish()
-    assert (done.returncode, "holds a URL with a login" in done.stderr, "opal" in done.stderr) == (
-        2,
-        True,
-        False,
-    )
+    (project.plan.recipes_dir / project.cells[0].id / "Dockerfile").write_text(line)
+    done = project.publish(KNOWNGOOD_CONDA_INDEX="https://wheelhouse/opal7Q2x9/conda")
+    assert (done.returncode, said in done.stderr, "opal" in done.stderr) == (2, True, False), done.stderr
     assert not project.site.exists()
+
+
+@pytest.mark.parametrize(
+    "indexes",
+    [{}, {"PYPI": "https://me:password@wheelhouse/simple", "TORCH": "https://download.pytorch.org/whl"}],
+    ids=["no index", "words that the recipes also hold"],
+)
+def test_every_committed_recipe_is_published_as_it_is(tmp_path, indexes):
+    root = Path(__file__).parents[2]
+    shutil.copy(root / "matrix.toml", tmp_path)
+    shutil.copytree(root / "dockerfiles", tmp_path / "dockerfiles")
+    env = os.environ | {f"KNOWNGOOD_{name}_INDEX": url for name, url in indexes.items()}
+    command = [sys.executable, "-m", "knowngood", "publish", "--out", "site"]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    committed = {folder.name: read_files(folder) for folder in (root / "dockerfiles").iterdir()}
+    assert any("sdist_download.py" in files for files in committed.values())
+    published = snapshot(tmp_path / "site" / "cells")
+    for cell, files in committed.items():
+        assert {name: published.get(f"{cell}/{name}") for name in files} == files
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,19 @@ def test_the_report_names_no_host_and_no_home(check, tmp_path):
     assert len(json.loads(text)["results"][0]["attempts"]) == 2
 
 
+def test_the_report_holds_no_secret(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "zebra-quilt")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://wheelhouse/Qx7opal2Z/simple")
+    detail = "zebra-quilt, Qx7opal2Z, password=hunter22, https://bob:fern@nexus/key/moss, 10.1.2.3: it broke"
+    check(answers(cpu=report("cpu", failing=detail)), "--level", "cpu", "--report", "report.json")
+    text = (tmp_path / "report.json").read_text()
+    private = ["zebra", "opal", "hunter22", "bob", "fern", "nexus", "moss", "10.1.2.3"]
+    assert [word for word in private if word in text] == []
+    document = json.loads(text)
+    assert (document["format"], document["status"]) == (1, "failed")
+    assert document["results"][0]["attempts"][0]["checks"][0]["ranks"][0]["detail"].endswith("it broke")
+
+
 def test_an_interpreter_without_torch_fails(check):
     status, found = check(f'exec {sys.executable} -IS "$@"')
     assert (status, found["status"]) == (1, "failed") and "no module named torch" in check.notes

@@ -1,5 +1,6 @@
 """A minimal Debian root file system, put together from a mirror's packages with no root and no tools."""
 
+import contextlib
 import copy
 import hashlib
 import io
@@ -11,12 +12,16 @@ import tarfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from knowngood import net
+from knowngood import net, redact
 from knowngood.errors import HostError
+from knowngood.model import Indexes
+from knowngood.redact.known import tokens_in_path
 
 SUITE = "bookworm"
 PACKAGES_DIR = "var/cache/bootstrap"
+_NAME = "the debian index"
 _INDEX = "main/binary-amd64/Packages.xz"
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _MERGED = ("bin", "sbin", "lib", "lib64")
@@ -47,9 +52,9 @@ def host_mirror() -> str:
 def _fetch(url: str, sha256: str | None = None) -> bytes:
     data = net.get(url)
     if data is None:
-        raise HostError(f"{net.redact(url)} answered 404", _FIX)
+        raise HostError(f"{_NAME} answered 404", _FIX, redact.hide(url))
     if sha256 and hashlib.sha256(data).hexdigest() != sha256:
-        raise HostError(f"hash mismatch for {net.redact(url)}")
+        raise HostError(f"hash mismatch for {url.rpartition('/')[2]} from {_NAME}")
     return data
 
 
@@ -63,14 +68,14 @@ def _release(mirror: str) -> str:
         if b"[GNUPG:] GOODSIG" in done.stderr and b"[GNUPG:] BADSIG" not in done.stderr:
             return done.stdout.decode()
     if not mirror.startswith("https://"):
-        raise HostError(f"the signature of {net.redact(mirror)} cannot be verified on this host", _FIX)
+        raise HostError(f"the signature of {_NAME} cannot be verified on this host", _FIX)
     return signed.decode()
 
 
 def _stanzas(mirror: str) -> dict[str, Stanza]:
     listed = re.search(rf"^ (\w{{64}}) +\d+ {re.escape(_INDEX)}$", _release(mirror), re.MULTILINE)
     if not listed:
-        raise HostError(f"{net.redact(mirror)} does not list {_INDEX}", _FIX)
+        raise HostError(f"{_NAME} does not list {_INDEX}", _FIX)
     text = lzma.decompress(_fetch(f"{mirror}/dists/{SUITE}/{_INDEX}", listed[1])).decode()
     field = re.compile(
         r"^(Package|Essential|Priority|Depends|Pre-Depends|Filename|SHA256): (.*)", re.MULTILINE
@@ -116,14 +121,26 @@ def _contents(package: bytes) -> Iterator[tuple[tarfile.TarInfo, io.BytesIO | No
                 yield entry, io.BytesIO(stream.read()) if stream else None
 
 
+def sources_list(mirror: str) -> str:
+    """What the image's own apt is told. An image may be pushed, so it gets no path that could be secret."""
+    candidates = [mirror] if urlsplit(mirror).path in ("", "/debian") else []
+    with contextlib.suppress(HostError):
+        if not tokens_in_path(urlsplit(own := host_mirror()).path):
+            candidates.append(own)
+    if not candidates:
+        return "# The mirror's URL is private. knowngood's builds take it from KNOWNGOOD_DEBIAN_INDEX.\n"
+    return f"deb {redact.without_logins(candidates[0])} {SUITE} main\n"
+
+
 def write_unconfigured_root(mirror: str, target: Path) -> None:
     """A tar in which dpkg can run, holding in ``PACKAGES_DIR`` the packages that it has yet to install."""
     mirror = mirror.rstrip("/")
+    redact.learn(Indexes(debian=mirror))
     stanzas = _closure(_stanzas(mirror))
     with ThreadPoolExecutor(4) as pool:
         packages = list(pool.map(lambda s: _fetch(f"{mirror}/{s['Filename']}", s["SHA256"]), stanzas))
     files = {name: text.encode() for name, text in _SETTINGS.items()}
-    files["etc/apt/sources.list"] = f"deb {net.redact(mirror)} {SUITE} main\n".encode()
+    files["etc/apt/sources.list"] = sources_list(mirror).encode()
     with tarfile.open(target, "w") as root:
         for stanza, package in zip(stanzas, packages, strict=True):
             files[f"{PACKAGES_DIR}/{stanza['Package']}.deb"] = package

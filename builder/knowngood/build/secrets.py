@@ -3,11 +3,10 @@
 import os
 import shlex
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from knowngood import net
+from knowngood import net, redact
 from knowngood.model import Indexes
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
@@ -20,8 +19,7 @@ class Secrets:
         for name in _PROXIES:
             if value := os.environ.get(name) or os.environ.get(name.upper()):
                 self._variables |= {name: value, name.upper(): value}
-        passwords = filter(None, (urlsplit(value).password for value in self._variables.values()))
-        self._passwords = {form for password in passwords for form in (password, unquote(password))}
+        redact.learn(indexes)  # A node of a cluster reads no matrix file.
 
     def flags(self, folder: Path) -> list[str]:
         """Writes the secrets into a private folder and names them for buildx."""
@@ -33,6 +31,4 @@ class Secrets:
         return [f'--secret=id={name},"src={folder / name}"' for name, data in secrets.items() if data]
 
     def hide(self, text: str) -> str:
-        for password in self._passwords:
-            text = text.replace(password, "****")
-        return net.redact(text)
+        return redact.hide(text)

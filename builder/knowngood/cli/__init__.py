@@ -8,6 +8,7 @@ import sys
 import click
 
 from knowngood.errors import KnowngoodError
+from knowngood.redact import hide
 
 # Loaded on demand, so that `pick` and `table` never pay for the builder's imports.
 COMMANDS = (
@@ -46,12 +47,12 @@ def main() -> None:
         status = 130
     except KnowngoodError as error:
         lines = (f"error: {error.message}", error.excerpt, error.fix)
-        click.echo("\n".join(line for line in lines if line), err=True)
+        click.echo(hide("\n".join(line for line in lines if line)), err=True)
         status = error.exit_code
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
     except OSError as error:
-        click.echo(f"error: {error}", err=True)
+        click.echo(hide(f"error: {error}"), err=True)
         status = 3
     sys.exit(status if isinstance(status, int) else 0)

@@ -9,6 +9,7 @@ from knowngood.cli.options import matrix_options
 from knowngood.doctor import examine
 from knowngood.model import Plan
 from knowngood.plan import load_plan
+from knowngood.redact import hide
 from knowngood.results.text import one_line
 from knowngood.spec.indexes import indexes_from_env
 
@@ -32,7 +33,7 @@ def command(context: click.Context, file: Path, only: tuple[str, ...]) -> int:
     status = 0
     for finding in examine(plan.indexes, plan.cells):
         word = click.style(f"{finding.status:<9}", fg=_COLOURS[finding.status])
-        click.echo(f"{word}{finding.topic:<17}{one_line(finding.detail)}")
+        click.echo(f"{word}{finding.topic:<17}{one_line(hide(finding.detail))}")
         if finding.fix:
             click.echo(f"{'':<26}fix: {finding.fix}")
         if finding.status == "problem":

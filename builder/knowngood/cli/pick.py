@@ -14,16 +14,18 @@ from click.core import ParameterSource
 from knowngood.cli.options import matrix_options, note
 from knowngood.errors import InputError, NegativeAnswer
 from knowngood.facts.gpus import find_gpu
-from knowngood.model import LEVELS, Level, is_gpu_level
+from knowngood.model import LEVELS, Indexes, Level, is_gpu_level
 from knowngood.pick import report
 from knowngood.pick.choose import Choice, Miss, Want, choose
 from knowngood.pick.host import LocalImages, own_driver, own_gpus
 from knowngood.pick.versions import constraints
 from knowngood.plan import load_plan
+from knowngood.redact import redactor
 from knowngood.results.text import one_line
 from knowngood.table.build import load_table
 from knowngood.table.files import read_table
-from knowngood.table.model import Table
+from knowngood.table.model import Row, Table
+from knowngood.table.texts import without_secrets
 from knowngood_smoke import catalogue
 
 
@@ -134,12 +136,16 @@ def _published(source: str, only: tuple[str, ...]) -> Table:
     from fnmatch import fnmatchcase
 
     table = read_table(source)
-    if not only:
-        return table
-    cells = [row for row in table.cells if any(fnmatchcase(row.id, pattern) for pattern in only)]
-    if not cells:
+    cells = [row for row in table.cells if not only or any(fnmatchcase(row.id, glob) for glob in only)]
+    if only and not cells:
         raise InputError(f"no cell of the table matches --only {' '.join(only)}")
-    return Table(cells=cells)
+    return Table(cells=[_safe_to_show(row) for row in cells])
+
+
+def _safe_to_show(row: Row) -> Row:
+    """The JSON table of an older knowngood holds the values of secret variables."""
+    env = {pair for item in row.evidence if item.settings for pair in item.settings.env.items()}
+    return without_secrets(row, redactor(Indexes(), env)) if env else row
 
 
 def _check_names(needs: tuple[str, ...], table: Table, own: list[str]) -> None:

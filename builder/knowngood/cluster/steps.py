@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from requests import RequestException
 
+from knowngood import redact
 from knowngood.build.builder import Builder
 from knowngood.build.housekeeping import Dropper, untag
 from knowngood.cluster import network
@@ -50,6 +51,9 @@ class Parcel(Struct, frozen=True):
         return cls(replace(job, files=files), executable)
 
     def unpack(self, folder: Path) -> Job:
+        redact.learn(
+            env=self.job.env.items()
+        )  # This node writes the log of the checks, which may print them.
         files = dict(self.job.files)
         for number, name in enumerate(self.executable):
             content, path = files[name], folder / str(number)

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from knowngood.flow.journal import Journal
+from knowngood.redact import hide
 from knowngood.results.demands import Demands
 from knowngood.results.text import one_line
 from knowngood.results.verdict import judge
@@ -43,7 +44,8 @@ class Display:
         self._live.stop()
 
     def say(self, message: str, style: str = "") -> None:
-        self._console.print(Text(f"[{clock(time.monotonic() - self._began)}] {one_line(message)}", style))
+        line = one_line(hide(message))
+        self._console.print(Text(f"[{clock(time.monotonic() - self._began)}] {line}", style))
 
     def show(self, cell: str, doing: str) -> None:
         before, since = self._active.get(cell, ("", time.monotonic()))

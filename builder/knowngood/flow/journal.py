@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from knowngood import net
+from knowngood import redact
 from knowngood.errors import HostError, InputError, KnowngoodError
 from knowngood.model import Cell
 from knowngood.results import store
@@ -62,7 +62,10 @@ class Journal:
         """A failure is a finding, and stands until the inputs change. An error is tried again."""
         last = self.newest(lambda result: result.stage == stage and result.recipe == recipe)
         if last and last.problem and last.problem.status == "failed":
-            self.problem, self.log = last.problem, self._results_dir / last.log if last.log else None
+            # An older knowngood may have recorded an index's URL.
+            reason, excerpt = map(redact.hide, (last.problem.reason, last.problem.excerpt))
+            self.problem = replace(last.problem, reason=reason, excerpt=excerpt)
+            self.log = self._results_dir / last.log if last.log else None
             raise Halt
 
     @contextlib.contextmanager
@@ -71,7 +74,7 @@ class Journal:
         began, path = time.monotonic(), self.new_log(stage)
         try:
             with path.open("a", encoding="utf-8", buffering=1) as stream:
-                yield stream.write, path
+                yield (lambda text: stream.write(redact.hide(text))), path
         except InputError:
             raise
         except Exception as error:
@@ -89,6 +92,6 @@ def _problem(error: Exception) -> Problem:
         error = HostError("the disk is full", "Free some space, for instance with `knowngood clean`.")
     if isinstance(error, KnowngoodError):
         reason = f"{error.message}. {error.fix}" if error.fix else error.message
-        return Problem(error.status, net.redact(reason), net.redact(error.excerpt))
+        return Problem(error.status, redact.hide(reason), redact.hide(error.excerpt))
     trace = "".join(traceback.format_exception(error, limit=-3))
-    return Problem("error", net.redact(f"knowngood itself failed: {error!r}"), net.redact(trace))
+    return Problem("error", redact.hide(f"knowngood itself failed: {error!r}"), redact.hide(trace))

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -12,15 +13,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from knowngood import net, processes
+from knowngood import net, processes, redact
 from knowngood.errors import CellFailure, HostError
 from knowngood.faults import host_fault
 from knowngood.files import cache_dir, scratch_dir
 from knowngood.lock.model import Layer, Pin
-from knowngood.model import fingerprint
+from knowngood.model import Indexes, fingerprint
 
 # Older than any base image's glibc, and fixed, so that no lock depends on the host.
 GLIBC = "2.27"
+_NAME = "the conda index"
 _SOLVING = threading.Lock()
 
 
@@ -37,6 +39,7 @@ def python_specs(python: str) -> tuple[str, ...]:
 
 
 def solve(specs: tuple[str, ...], layer: Layer, index: str | None) -> tuple[Pin, ...]:
+    redact.learn(Indexes(conda=index))
     with _SOLVING:
         return net.with_retries(lambda: _solve(specs, layer, index))
 
@@ -60,17 +63,24 @@ def _solve(specs: tuple[str, ...], layer: Layer, index: str | None) -> tuple[Pin
             rattler.solve([channel], specs, gateway, ["linux-64", "noarch"], virtual_packages=virtual)
         )
     except SolverError as error:
-        raise CellFailure(f"conda-forge has no {', '.join(specs)}", None, net.redact(str(error))) from None
+        raise CellFailure(f"conda-forge has no {', '.join(specs)}", None, redact.hide(str(error))) from None
     except GatewayError as error:
-        raise net.Transient(f"{net.redact(channel)} is unreachable", None, net.redact(str(error))) from None
+        raise _blame(redact.hide(str(error))) from None
     pins = []
     for record in records:
         if not record.sha256:
-            raise HostError(f"{net.redact(channel)} gives no hash for {record.file_name}")
+            raise HostError(f"{_NAME} gives no hash for {record.file_name}")
         source = f"conda-forge:{record.subdir}"
         name, version = record.name.normalized, str(record.version)
         pins.append(Pin(layer, name, version, source, record.file_name, record.sha256.hex()))
     return tuple(sorted(pins))
+
+
+def _blame(said: str) -> HostError:
+    """The error for what rattler said when it could not read the channel."""
+    if status := re.search(r"HTTP status \w+ error \((\d{3})", said):
+        return net.answer_error(_NAME, int(status[1]), said)
+    return net.Transient(f"{_NAME} is unreachable", net.NETWORK_FIX, said)
 
 
 def listing(pins: Sequence[Pin]) -> str:
@@ -84,6 +94,7 @@ def host_prefix(pins: Sequence[Pin]) -> Path:
 
 def install_on_host(pins: Sequence[Pin], index: str | None) -> Path:
     """A prefix in the user's cache that holds these packages."""
+    redact.learn(Indexes(conda=index))
     prefix = host_prefix(pins)
     done = prefix / ".complete"
     script = resources.files("knowngood.render") / "scripts" / "conda_install.py"
@@ -96,7 +107,7 @@ def install_on_host(pins: Sequence[Pin], index: str | None) -> Path:
             env = os.environ | {"CONDA_INDEX": index or "", "TMPDIR": str(scratch_dir())}
             lines: list[str] = []
             if processes.run(command, lines.append, env):
-                output = net.redact("".join(lines[-8:]))
+                output = redact.hide("".join(lines[-8:]))
                 raise host_fault(output, output) or net.Transient(
                     "a package of conda-forge could not be installed", None, output
                 )

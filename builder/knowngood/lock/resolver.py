@@ -12,11 +12,12 @@ from typing import Any
 import tomli
 import uv
 
-from knowngood import net, processes
+from knowngood import net, processes, redact
 from knowngood.errors import CellFailure, HostError, KnowngoodError
 from knowngood.faults import host_fault
 from knowngood.files import cache_dir, scratch_dir
 from knowngood.lock.wheels import File, Target, best_wheel
+from knowngood.model import Indexes
 
 MMCV_NAMES = ("mmcv", "mmcv-full", "mmcv-lite")
 # Found once, at import: this reads sysconfig, whose first use is not thread-safe before Python 3.12.
@@ -50,6 +51,9 @@ class Resolver:
     index: str | None
     log: Callable[[str], object]
 
+    def __post_init__(self) -> None:
+        redact.learn(Indexes(pypi=self.index))
+
     def look_up(
         self, requirements: Iterable[str], names: Iterable[str], sdist: bool = False
     ) -> dict[str, File]:
@@ -73,7 +77,7 @@ class Resolver:
         without_needs: Iterable[str],
     ) -> dict[str, File]:
         wanted = list(requirements)
-        self.log(net.redact(f"resolving {' '.join(wanted)} {' '.join(flags)}\n"))
+        self.log(redact.hide(f"resolving {' '.join(wanted)} {' '.join(flags)}\n"))
         with tempfile.TemporaryDirectory(dir=scratch_dir()) as name:
             folder = Path(name)
             (folder / "in.txt").write_text("\n".join(wanted))
@@ -96,9 +100,19 @@ class Resolver:
     def _run(self, command: list[str]) -> None:
         lines: list[str] = []
         if processes.run(command, lines.append, environment(self.index)):
-            output = net.redact("".join(lines))
+            output = redact.hide("".join(lines))
             self.log(output)
-            raise _blame(output)
+            error = _blame(output)
+            if isinstance(error, CellFailure) and "not found in the package registry" in output:
+                self._check_index()
+            raise error
+
+    def _check_index(self) -> None:
+        """A wrong path or token makes some servers answer 404 to everything, which is no fault of a cell."""
+        if self.index and not net.exists(f"{self.index.rstrip('/')}/pip/"):
+            raise HostError(
+                "the pypi index answered 404 even for pip", "Check the path and the token in the index's URL."
+            )
 
     def _file(self, package: dict[str, Any]) -> File:
         def file(entry: dict[str, Any]) -> File:

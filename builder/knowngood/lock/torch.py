@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from knowngood import facts
+from knowngood import facts, net, redact
 from knowngood.errors import CellFailure
 from knowngood.lock import wheels
 from knowngood.lock.resolver import Resolver
-from knowngood.lock.wheels import File
-from knowngood.model import Cell
+from knowngood.lock.wheels import File, Target
+from knowngood.model import Cell, Indexes
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
+SURE_PAGE = "cpu/torch/"
+"""A page that PyTorch's index always has."""
 OWN_PACKAGES = ("torch", "torchvision", "torchaudio")
 
 
@@ -56,8 +58,7 @@ def choose(cell: Cell, resolver: Resolver, index: str | None) -> Choice:
     path = source.partition(":")[2]
     files, requirements = {}, {}
     for name, version in versions.items():
-        page = f"{(index or TORCH_INDEX).rstrip('/')}/{path}/{name}/"
-        file = wheels.find_wheel(page, name, version, path.rpartition("/")[2], resolver.target)
+        file = _find(index, path, name, version, resolver.target)
         if not file:
             raise CellFailure(
                 f"PyTorch's index has no {path} wheel of {name} {version} for Python {cell.python}"
@@ -69,3 +70,26 @@ def choose(cell: Cell, resolver: Resolver, index: str | None) -> Choice:
             file, url = replace(file, sha256=sha256), copy.as_uri()
         files[name], requirements[name] = file, f"{name} @ {url}#sha256={file.sha256}"
     return Choice(source, versions, requirements, files)
+
+
+def _find(index: str | None, path: str, name: str, version: str, target: Target) -> File | None:
+    """The wheel, or ``None`` if the index has none.
+
+    PyTorch's index answers 403 for a page that it lacks. So does a mirror that refuses the credentials, or a
+    proxy that forbids the host, but those also refuse the page that is always there.
+    """
+    redact.learn(Indexes(torch=index))
+    root = (index or TORCH_INDEX).rstrip("/")
+
+    def look() -> File | None:
+        return wheels.find_wheel(f"{root}/{path}/{name}/", name, version, path.rpartition("/")[2], target)
+
+    try:
+        return look()
+    except net.Forbidden:
+        if not any(".whl" in link for link in wheels.links(f"{root}/{SURE_PAGE}") or ()):
+            raise
+    try:
+        return look()  # The first refusal may have been one that has since ended.
+    except net.Forbidden:
+        return None

@@ -81,14 +81,17 @@ class _Links(HTMLParser):
             self.links.append(link)
 
 
-@functools.cache
-def _page(url: str) -> list[str] | None:
-    body = net.get(url, {"Accept": "text/html"})
+def links(page: str) -> list[str] | None:
+    """The URLs that a page links to, or ``None`` if there is no such page."""
+    body = net.get(page, {"Accept": "text/html"})
     if body is None:
         return None
     parser = _Links()
     parser.feed(body.decode(errors="replace"))
-    return [urljoin(url, link) for link in parser.links]
+    return [urljoin(page, link) for link in parser.links]
+
+
+_page = functools.cache(links)
 
 
 def find_wheel(page: str, name: str, version: str, label: str | None, target: Target) -> File | None:

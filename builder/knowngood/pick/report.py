@@ -7,9 +7,10 @@ from knowngood.model import is_gpu_level
 from knowngood.pick.choose import Choice, Miss, Want
 from knowngood.pick.hardware import kernels_for, oldest_driver
 from knowngood.pick.versions import has_cpu_ops
+from knowngood.redact.variables import WITHHELD
 from knowngood.results.text import counted, headline
 from knowngood.results.verdict import CPU_OPS
-from knowngood.table.model import WITHHELD, Evidence
+from knowngood.table.model import Evidence
 from knowngood.table.summary import gpu_name
 
 NEAREST = 5

@@ -5,13 +5,16 @@ from typing import Any
 import msgspec
 
 from knowngood.errors import InputError
+from knowngood.lock.model import Lock
 from knowngood.model import Cell, Plan
 from knowngood.publish import sbom
 from knowngood.publish.badge import render_badge
 from knowngood.publish.page import render_index
-from knowngood.publish.patterns import URL_LOGIN
 from knowngood.publish.redact import redact
 from knowngood.recipes import read_files, read_lock, recipe_hash
+from knowngood.redact import redactor
+from knowngood.redact.shapes import CONDA_TOKEN, URL_LOGIN
+from knowngood.render import render
 from knowngood.table.formats import to_csv, to_json, to_markdown
 from knowngood.table.model import Table
 
@@ -45,14 +48,26 @@ def _cell_files(plan: Plan, cell: Cell) -> dict[str, bytes]:
     if lock is None:
         return {}
     files = read_files(plan.recipes_dir / cell.id)
+    _refuse_secrets(plan, cell, lock, files)
+    return {**files, sbom.FILE_NAME: _json(sbom.make_sbom(cell, lock, recipe_hash(files)))}
+
+
+def _refuse_secrets(plan: Plan, cell: Cell, lock: Lock, files: dict[str, bytes]) -> None:
+    """A recipe is identified by its bytes, so it cannot be cleaned as a log is."""
+    known = redactor(plan.indexes, plan.smoke.env)
     for name, data in files.items():
-        # A recipe is identified by its bytes, so it cannot be cleaned as a log is.
-        if b"@" in data and URL_LOGIN.search(data.decode(errors="replace")):
+        text, path = data.decode(errors="replace"), plan.recipes_dir / cell.id / name
+        if ("@" in text and URL_LOGIN.search(text)) or CONDA_TOKEN.search(text):
             raise InputError(
-                f"{plan.recipes_dir / cell.id / name} holds a URL with a login, and is not published",
+                f"{path} holds a URL with a login, and is not published",
                 "Take the login out. One under [indexes] reaches the build as a secret.",
             )
-    return {**files, sbom.FILE_NAME: _json(sbom.make_sbom(cell, lock, recipe_hash(files)))}
+        # knowngood's own text gives nothing away, even where a password happens to be a word of it.
+        if (found := known.find(text)) and found - known.find(render(cell, lock).get(name, b"").decode()):
+            raise InputError(
+                f"{path} holds an index's URL or a secret of the matrix, and is not published",
+                "Take it out. What is under [indexes] reaches the build as a secret.",
+            )
 
 
 def _json(value: object) -> bytes:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from knowngood.errors import InputError
 from knowngood.model import LEVELS, SmokeSettings, UserCheck, fingerprint, is_gpu_level
+from knowngood.redact import variables
 from knowngood.results.record import Result, Settings
 from knowngood_smoke import catalogue
 
@@ -49,6 +50,7 @@ class Syllabus(Struct, frozen=True):
 class Demands:
     smoke: SmokeSettings
     settings: Settings
+    """As a result stores them, with a digest in place of each secret."""
     revisions: dict[str, str]
     """Of the user's checks: a hash of the command and of the content of its files."""
     _syllabi: dict[object, Syllabus] = field(default_factory=dict, repr=False, compare=False)
@@ -65,7 +67,9 @@ class Demands:
         for check in smoke.checks:
             if known.count(check.name) > 1:
                 raise InputError(f"two checks are named {check.name!r}", "Rename the [[smoke.check]].")
-        settings = Settings(env=dict(smoke.env), gpu_count=smoke.gpu_count, timeout=smoke.timeout)
+        settings = Settings(
+            env=variables.to_record(dict(smoke.env)), gpu_count=smoke.gpu_count, timeout=smoke.timeout
+        )
         return cls(smoke, settings, {check.name: _revision(check, folder) for check in smoke.checks})
 
     @cached_property

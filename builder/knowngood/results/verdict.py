@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from knowngood.model import Status, is_gpu_level
+from knowngood.redact import variables
 from knowngood.results.demands import Demands, Expected
 from knowngood.results.record import Attempt, CheckRun, Problem, Result, Settings
 from knowngood.results.text import counted, headline
@@ -52,7 +53,7 @@ def judge(result: Result, demands: Demands) -> Verdict:
         last = of_problem(result.problem)
     if last.status in ("error", "not-run"):
         return last
-    if changed := _changed_setting(result.settings, demands.settings, level):
+    if changed := _changed_setting(result.settings, demands, level):
         return Verdict("stale", f"tested with another [smoke] {changed}")
     if last.status != "passed":
         return last
@@ -168,8 +169,9 @@ def _failure(failures: list[tuple[str, Outcome]]) -> Verdict:
     return Verdict("failed", reason, first.detail)
 
 
-def _changed_setting(then: Settings, now: Settings, level: str) -> str | None:
-    if then.env != now.env:
+def _changed_setting(then: Settings, demands: Demands, level: str) -> str | None:
+    now = demands.settings
+    if then.env != now.env and not variables.are_same(then.env, dict(demands.smoke.env)):
         return "env"
     if then.timeout != now.timeout:
         return "timeout"

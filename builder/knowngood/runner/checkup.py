@@ -1,16 +1,14 @@
 """What ``knowngood check`` makes of its results, and the file that can be sent to others."""
 
 import importlib.metadata
-import re
-import socket
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from knowngood.model import LEVELS, Level, Status, is_gpu_level
+from knowngood.redact.public import HOST, PublicRedactor
 from knowngood.results.demands import Demands
 from knowngood.results.record import Result
 from knowngood.results.verdict import Verdict, judge, outcome
@@ -87,27 +85,21 @@ def shortfall(checkup: Checkup, machine: Machine, named: Sequence[Level]) -> str
 
 
 def shareable(checkup: Checkup, results: Sequence[Result]) -> bytes:
-    """The verdicts and the raw records, without the names of the host, its users or its registry."""
+    """The verdicts and the raw records, without secrets or the names of machines, users and registries."""
     document = {"format": 1, "knowngood": importlib.metadata.version("knowngood")}
     document |= msgspec.to_builtins(checkup) | {"results": msgspec.to_builtins(results)}
-    host = socket.gethostname()
-    private = [
-        (re.escape(str(Path.home())) + r"(?<!/)(?![\w.-])", "~"),
-        (r"/(home|Users)/[^/\s'\"]+", "~"),
-        (rf"(?i)(?<![\w-]){re.escape(host.partition('.')[0])}(\.[\w-]+)*(?![\w-])", "<host>"),
-    ]
+    public = PublicRedactor(env={pair for result in results for pair in result.settings.env.items()})
 
-    def clean(value: Any, free: bool) -> Any:
+    def clean(value: Any, key: str = "", free: bool = False) -> Any:
+        free = free or key in _FREE_TEXT
+        if key == "env":
+            return public.variables(value)
         if isinstance(value, dict):
-            return {
-                key: each.rpartition("/")[2] if key == "tag" else clean(each, free or key in _FREE_TEXT)
-                for key, each in value.items()
-            }
+            return {name: clean(each, name, free) for name, each in value.items()}
         if isinstance(value, list | tuple):
-            return [clean(each, free) for each in value]
-        if isinstance(value, str) and free:
-            for pattern, stand_in in private:
-                value = re.sub(pattern, stand_in, value)
-        return value
+            return [clean(each, key, free) for each in value]
+        if isinstance(value, str) and key in ("tag", "pushed"):
+            return value.rpartition("/")[2]
+        return public.hide(value).replace(HOST, "<host>") if isinstance(value, str) and free else value
 
-    return msgspec.json.format(msgspec.json.encode(clean(document, False))) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(clean(document))) + b"\n"

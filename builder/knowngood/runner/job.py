@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 import knowngood_smoke
+from knowngood import redact
 from knowngood.model import Level, SmokeSettings, UserCheck
 from knowngood.results.demands import files_of
 from knowngood.runner.nvidia import Gpu
@@ -73,6 +74,7 @@ def suite_snapshot() -> tuple[str, dict[str, bytes]]:
 def make_job(
     subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, revisions: dict[str, str]
 ) -> Job:
+    redact.learn(env=smoke.env)  # A check may print them.
     own = [check for check in smoke.checks if trial.level in check.levels]
     files, described = _user_checks(own, folder, revisions)
     options = []

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from knowngood.engine.containers import Exit
+from knowngood.redact import hide
 
 LOG_HEAD = 512 << 10
 LOG_TAIL = 256 << 10
@@ -37,7 +38,7 @@ def append(log: Path, data: bytes) -> None:
 
 
 class Capture:
-    """The log gets the start of the output as it comes, and its end on ``finish``."""
+    """The log gets the start of the output as it comes, and its end on ``finish``, without secrets."""
 
     def __init__(self, log: Path | None, prefix: str = "") -> None:
         self._log = log
@@ -74,7 +75,7 @@ class Capture:
         self.flush()
         if self._log_error:
             raise self._log_error
-        text = _CONTROL.sub("", self._tail[-8000:].decode(errors="replace"))
+        text = hide(_CONTROL.sub("", self._tail.decode(errors="replace")))[-8000:]
         lines = [line[:300] for line in text.splitlines() if line.strip()]
         return Ending(exit, bytes(self._stdout.rstrip().rpartition(b"\n")[2]), "\n".join(lines[-15:]))
 
@@ -90,7 +91,8 @@ class Capture:
             return
         lost = self._total - self._logged - len(pending)
         lines = [b"[%d bytes left out]" % lost] if lost else []
-        lines += bytes(pending[:size]).removesuffix(b"\n").split(b"\n")
+        text = hide(pending[:size].decode(errors="surrogateescape"))
+        lines += text.encode(errors="surrogateescape").removesuffix(b"\n").split(b"\n")
         self._logged += lost + size
         try:
             append(self._log, b"".join(self._prefix + line + b"\n" for line in lines))

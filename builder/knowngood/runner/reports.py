@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from knowngood.model import is_gpu_level
+from knowngood.redact import hide
 from knowngood.results.record import Attempt, CheckRun, Problem, Static
 from knowngood.runner.job import Job, Node
 from knowngood.runner.nvidia import Gpu
@@ -134,7 +135,8 @@ def join(job: Job, parts: Sequence[tuple[Node, Ending]]) -> Joined:
             # The host's fault comes first, and a node that was only a victim last.
             order = (["error", "not-run", "failed"].index(problem.status), problem.reason == PEER_ENDED)
             where = f"node {node.rank}: " if job.nodes > 1 and problem.status != "not-run" else ""
-            problems.append((order, structs.replace(problem, reason=where + problem.reason)))
+            said = Problem(problem.status, where + hide(problem.reason), hide(problem.excerpt))
+            problems.append((order, said))
     problem = min(problems, key=lambda each: each[0])[1] if problems else _disagreement(reports)
 
     checks = _merge(reports)
@@ -163,5 +165,6 @@ def _merge(reports: Sequence[Report]) -> list[CheckRun]:
     merged: dict[str, CheckRun] = {}
     for run in (run for report in reports for run in report.checks):
         earlier = merged[run.name].ranks if run.name in merged else []
-        merged[run.name] = structs.replace(run, ranks=sorted(earlier + run.ranks, key=lambda each: each.rank))
+        ranks = [structs.replace(rank, detail=hide(rank.detail)) for rank in run.ranks]
+        merged[run.name] = structs.replace(run, ranks=sorted(earlier + ranks, key=lambda each: each.rank))
     return list(merged.values())

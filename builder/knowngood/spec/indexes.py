@@ -4,6 +4,7 @@ import os
 import re
 from urllib.parse import urlsplit
 
+from knowngood import redact
 from knowngood.errors import InputError
 from knowngood.model import Indexes
 from knowngood.spec import keys, values
@@ -35,7 +36,10 @@ def read_indexes(table: Table) -> Indexes:
 
 
 def indexes_from_env(base: Indexes = _DEFAULTS) -> Indexes:
-    """``base``, with each index that ``KNOWNGOOD_<NAME>_INDEX`` names in its place."""
+    """``base``, with each index that ``KNOWNGOOD_<NAME>_INDEX`` names in its place.
+
+    Every command gets its indexes here, so this is where the redactor learns of them.
+    """
     urls = {}
     for name in _NAMES:
         variable = f"KNOWNGOOD_{name.upper()}_INDEX"
@@ -44,4 +48,7 @@ def indexes_from_env(base: Indexes = _DEFAULTS) -> Indexes:
             urls[name] = _url(value) if value else getattr(base, name)
         except InputError as error:
             raise InputError(f"{variable}: {error.message}", error.fix) from None
-    return Indexes(**urls)
+    indexes = Indexes(**urls)
+    redact.learn(base)
+    redact.learn(indexes)
+    return indexes

@@ -1,11 +1,11 @@
 """Walks a matrix file's tables, and gathers every mistake to report them together."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from knowngood.errors import InputError
+from knowngood.redact import hide_by_shape
 from knowngood.spec.lines import Where, locate
 
 T = TypeVar("T")
@@ -15,8 +15,8 @@ MAX_MISTAKES = 1000
 
 
 def show(value: object) -> str:
-    """A user's value, fit to print: quoted, short, and without the password of a URL."""
-    text = re.sub(r"\A.*@(?!sha256:)", "***@", str(value), flags=re.DOTALL)
+    """A user's value, fit to print: quoted, short, and with nothing that might be a secret."""
+    text = hide_by_shape(str(value))
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from knowngood.errors import InputError
 from knowngood.model import LEVELS, Cell, Level, MmcvOps, Plan, Status, is_gpu_level
 from knowngood.recipes import current_recipe, read_lock
+from knowngood.redact import redactor
 from knowngood.results.demands import Demands
 from knowngood.results.record import Result, Settings
 from knowngood.results.store import reader
@@ -17,6 +18,7 @@ from knowngood.results.verdict import Verdict
 from knowngood.table.checks import checks_of
 from knowngood.table.history import DECISIVE, SUMMARY_ORDER, History, Judged, no_gpu_pass
 from knowngood.table.model import Cause, Evidence, Row, Table
+from knowngood.table.texts import without_secrets
 
 _NO_SETTINGS = Settings()
 
@@ -42,12 +44,21 @@ def _table(plan: Plan, results_of: Callable[[str], list[Result]], causes: bool) 
         if cell.status == "impossible":
             rows.append(_bare_row(cell, "impossible"))
             continue
-        history = History(cell, current_recipe(recipes_dir, cell), results_of(cell.id), demands)
-        row = _row(plan, history, demands)
+        results = results_of(cell.id)
+        history = History(cell, current_recipe(recipes_dir, cell), results, demands)
+        row = _safe_to_show(_row(plan, history, demands), plan, results)
         if causes and row.status in ("failed", "flaky"):
             row = replace(row, cause=_cause(f"{row.excerpt or ''}\n{row.reason}"))
         rows.append(row)
     return Table(cells=rows)
+
+
+def _safe_to_show(row: Row, plan: Plan, results: list[Result]) -> Row:
+    """Results hold digests of secrets. Those of an older knowngood hold the secrets, and indexes' URLs."""
+    env = {pair for result in results for pair in result.settings.env.items()}
+    if not env and not any(result.problem and result.stage != "smoke" for result in results):
+        return row
+    return without_secrets(row, redactor(plan.indexes, env.union(plan.smoke.env)))
 
 
 def _bare_row(cell: Cell, status: Status) -> Row:

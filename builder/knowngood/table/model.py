@@ -8,8 +8,6 @@ from knowngood.model import Level, Status
 from knowngood.results.record import Kernels, Settings
 
 FORMAT = 1
-WITHHELD = "[withheld]"
-"""In a published table, in place of a ``[smoke] env`` value that may be private."""
 
 
 class Evidence(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,36 @@
+"""The parts of a row that come from logs and settings, and so may hold something private."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from knowngood.redact import Redactor, variables
+from knowngood.table.model import Evidence, Row
+
+
+def without_secrets(row: Row, known: Redactor) -> Row:
+    """The row as its own user may see it."""
+    return cleaned(row, known.hide, variables.to_show)
+
+
+def cleaned(row: Row, text: Callable[[str], str], env: Callable[[Mapping[str, str]], dict[str, str]]) -> Row:
+    """The row with its free text put through ``text``, and its variables through ``env``."""
+
+    def optional(value: str | None) -> str | None:
+        return value and text(value)
+
+    def evidence(item: Evidence) -> Evidence:
+        settings = item.settings and replace(item.settings, env=env(item.settings.env))
+        return replace(item, reason=optional(item.reason), settings=settings)
+
+    cause = row.cause
+    return replace(
+        row,
+        reason=optional(row.reason),
+        level_reasons={level: text(why) for level, why in row.level_reasons.items()},
+        notes=[text(note) for note in row.notes],
+        excerpt=optional(row.excerpt),
+        cause=cause and replace(cause, cause=text(cause.cause), fix=text(cause.fix)),
+        evidence=[evidence(item) for item in row.evidence],
+        checks=[replace(c, detail=text(c.detail)) if c.detail else c for c in row.checks],
+    )
