@@ -44,6 +44,7 @@ def test_every_spelling_of_an_index_is_hidden(text, hidden):
     [
         "conda-forge has no python 3.99; a simple fix is in /src/simple/a.py and /simple/b.py",
         "/opt/conda-forge/lib, quartz.whl and https://elsewhere.example/simple/six/",
+        "the image mirror.example/team/debian:12 cannot be pulled",
         "http://other.example:9090/docs and error: expected token: ';'",
     ],
 )

@@ -13,6 +13,8 @@ from knowngood.build import debian
 from knowngood.build.secrets import Secrets
 from knowngood.errors import HostError
 from knowngood.faults import host_fault
+from knowngood.lock import conda
+from knowngood.lock.model import Pin
 from knowngood.model import Indexes
 from publish.samples import snapshot
 from tiny import Tiny
@@ -89,6 +91,22 @@ def test_making_the_base_image_names_the_mirror_by_its_role(tmp_path, private, s
     with pytest.raises(HostError, match=r"^the debian index") as caught:
         debian.write_unconfigured_root(private.url("debian"), tmp_path / "root.tar")
     assert leaks(caught.value.message, caught.value.excerpt) == []
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_installing_conda_packages_writes_no_token(tmp_path, private, status, monkeypatch):
+    """The same script installs Python in a build."""
+    monkeypatch.setattr(net, "BACK_OFF", ())
+    monkeypatch.setenv("KNOWNGOOD_CACHE_DIR", str(tmp_path))
+    private.mishap = lambda path: status
+    pin = Pin("python", "absent", "1.0", "conda-forge:linux-64", "absent-1.0-0.conda", "0" * 64)
+    with pytest.raises(HostError) as caught:
+        conda.install_on_host([pin], private.url("conda"))
+    error = caught.value
+    assert private.requests and leaks(error.message, error.excerpt) == []
+    if status != 404:
+        assert error.message == "the conda index refused the credentials", error.excerpt
+        assert not isinstance(error, net.Transient)
 
 
 @pytest.mark.parametrize("status", STATUSES)

@@ -92,7 +92,9 @@ class _Server:
         alone = r"(?<![\w./\]-])" if len(segments) > 1 else _BEFORE_PATH
         self.own = re.compile(rf"(?:{start}|{alone}(?=/)){path}(?![A-Za-z0-9%-])")
         """The URL itself, and so the start of every URL under it."""
-        self.nearby = re.compile(rf"(?:{start}|{_BEFORE_PATH}(?=/{segments[0]}/))(/[^{URL_END}]*)")
+        # With no scheme, it may be an image in a registry on the same host.
+        alike = rf"(?:{start}|{_BEFORE_PATH})(?=/{segments[0]}/)"
+        self.nearby = re.compile(rf"(?:https?://{server}|{alike})(/[^{URL_END}]*)")
         """Any other URL of that server, which may repeat a part of the path."""
 
     def file_only(self, found: re.Match[str]) -> str:
