@@ -1,8 +1,8 @@
 """A recipe on disk: the files of ``dockerfiles/<cell id>/`` and the hash that identifies them."""
 
 import hashlib
-import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -10,6 +10,15 @@ import msgspec
 from knowngood.errors import InputError
 from knowngood.lock.model import FILE_NAME, FORMAT, Lock
 from knowngood.model import Cell
+
+# Every file that any release has rendered for a build step. No file of another name is ever removed.
+_STEP_FILES = (
+    *("network.sh", "conda_install.py", "sdist_download.py"),
+    *("mmcv_setup.py", "mmcv_compile.py", "mmcv_units.py"),
+    *("tools.txt", "python.txt", "any-python.txt", "toolchain.txt", "cudart.txt", "nvidia.txt"),
+    *("torch.txt", "torch-index.txt", "packages.txt", "sdists.txt", "mmcv.txt", "build.txt"),
+)
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class _Header(msgspec.Struct):
@@ -34,18 +43,24 @@ def recipe_hash(files: Mapping[str, bytes]) -> str:
     return digest.hexdigest()
 
 
+def named_files(instructions: str) -> set[str]:
+    """Those of knowngood's files that a Dockerfile, or a part of one, names."""
+    return {name for name in _STEP_FILES if name in instructions and _is_named(name, instructions)}
+
+
+def _is_named(name: str, instructions: str) -> bool:
+    """As a source of COPY or of a mount. Other mentions are paths inside the image."""
+    return bool(re.search(rf"(?m)(?:^COPY (?:\S+ )*|source=){re.escape(name)}[ ,]", instructions))
+
+
 def read_files(folder: Path) -> dict[str, bytes]:
-    """The recipe's files. Hidden ones, which editors and file managers leave, are not part of it."""
-    files = {}
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_file() and not entry.name.startswith("."):
-                    with open(entry.path, "rb", buffering=0) as stream:
-                        files[entry.name] = stream.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    return files
+    """The lock, the Dockerfile and the files that it uses. All else in the folder is the user's."""
+
+    def read(names: Iterable[str]) -> dict[str, bytes]:
+        return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+
+    files = read([FILE_NAME, "Dockerfile"])
+    return files | read(named_files(files.get("Dockerfile", b"").decode(errors="replace")))
 
 
 def current_recipe(recipes_dir: Path, cell: Cell) -> str | None:
@@ -53,7 +68,7 @@ def current_recipe(recipes_dir: Path, cell: Cell) -> str | None:
     files = read_files(recipes_dir / cell.id)
     try:
         header = msgspec.json.decode(files.get(FILE_NAME, b""), type=_Header)
-    except msgspec.DecodeError:
+    except _UNREADABLE:
         return None
     return recipe_hash(files) if header.inputs == cell.inputs() else None
 
@@ -69,10 +84,27 @@ def read_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
                 f"{path} has lock format {header.format}, and this knowngood reads up to {FORMAT}",
                 "Upgrade knowngood.",
             )
-        return msgspec.json.decode(data, type=Lock) if header.inputs == cell.inputs() else None
+        if header.inputs != cell.inputs():
+            return None
+        lock = msgspec.json.decode(data, type=Lock)
     except FileNotFoundError:
         return None
-    except msgspec.DecodeError as error:
-        raise InputError(
-            f"{path} is damaged: {error}", "Restore it from version control, or pass --relock."
-        ) from None
+    except _UNREADABLE as error:
+        raise _damaged(path, "it is nested too deeply" if type(error) is RecursionError else error) from None
+    if lacking := _lacking(lock, cell):
+        raise _damaged(path, f"it has no pin for {', '.join(lacking)}")
+    return lock
+
+
+def _lacking(lock: Lock, cell: Cell) -> list[str]:
+    """What the cell's image must hold and the lock does not install."""
+    wanted = {"python": "python", "torch": "torch"}
+    if cell.torchvision:
+        wanted["torchvision"] = "torch"
+    pinned = {(pin.name, pin.layer) for pin in lock.pins}
+    lacking = [name for name, layer in wanted.items() if (name, layer) not in pinned]
+    return [*lacking, "mmcv"] if cell.mmcv and not lock.layer("mmcv") else lacking
+
+
+def _damaged(path: Path, why: object) -> InputError:
+    return InputError(f"{path} is damaged: {why}", "Restore it from version control, or pass --relock.")

@@ -71,6 +71,7 @@ PINS = (
         "typing_extensions-4.9.0-py3-none-any.whl",
         digest("c"),
     ),
+    Pin("torch", "torchvision", "0.16.2", "pypi", "torchvision-0.16.2-cp310-none-any.whl", digest("e")),
     Pin("toolchain", "gcc", "12.3.0", "conda-forge:linux-64", "gcc-12.3.0-h2_2.conda", digest("d")),
 )
 

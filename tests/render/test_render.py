@@ -1,6 +1,7 @@
 import importlib.util
 from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -38,7 +39,7 @@ def test_an_edited_lock_cannot_add_an_instruction(cell, lock, text):
 
 def test_a_recipe_counts_only_for_the_spec_that_it_was_locked_from(cell, lock, tmp_path):
     files = render(cell, lock)
-    write_recipe(tmp_path / cell.id, files | {"left-over.txt": b"old"})
+    write_recipe(tmp_path / cell.id, files | {"torch.txt": b"old"})
     assert current_recipe(tmp_path, cell) != recipe_hash(files)
     write_recipe(tmp_path / cell.id, files)
     assert current_recipe(tmp_path, cell) == recipe_hash(files)
@@ -46,13 +47,42 @@ def test_a_recipe_counts_only_for_the_spec_that_it_was_locked_from(cell, lock, t
     assert (current_recipe(tmp_path, changed), read_lock(tmp_path, changed)) == (None, None)
 
 
+def test_rendering_removes_its_own_old_files_and_keeps_the_users(cell, lock, tmp_path):
+    folder, with_mmcv = tmp_path / cell.id, CELLS[2]
+    write_recipe(folder, render(with_mmcv, read_lock(PLAN.recipes_dir, with_mmcv)))
+    own = {"NOTES.md": b"mine", "Dockerfile.orig": b"mine", "requirements.txt": b"six", "sdists.txt": b"mine"}
+    for name, data in own.items():
+        (folder / name).write_bytes(data)
+    with (folder / "Dockerfile").open("a") as edited:
+        edited.write("COPY requirements.txt /\n")
+    files = render(cell, lock)
+    write_recipe(folder, files)
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == files | own
+    assert current_recipe(tmp_path, cell) == recipe_hash(files)
+
+
+@pytest.mark.parametrize("cell", [CELLS[2]], ids=["with-mmcv"])
+@pytest.mark.parametrize("name", ["python", "torch", "torchvision", "mmcv"])
+def test_a_lock_that_lacks_a_pin_of_its_cell_is_named(cell, lock, tmp_path, name):
+    edited = replace(lock, pins=tuple(pin for pin in lock.pins if pin.name != name))
+    write_recipe(tmp_path / cell.id, {"lock.json": msgspec.json.encode(edited)})
+    with pytest.raises(InputError, match=f"lock.json is damaged: it has no pin for {name}$"):
+        read_lock(tmp_path, cell)
+
+
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"format": 2}', "format 2"), ('{"format": 1, "inp', "damaged")]
+    ("text", "message"),
+    [
+        ('{"format": 2}', "format 2"),
+        ('{"format": 1, "inp', "damaged"),
+        pytest.param('{"format": 1, "notes": ' + "[" * 200_000, "nested too deeply", id="deep"),
+    ],
 )
 def test_a_lock_that_cannot_be_read_is_named_and_kept(cell, tmp_path, text, message):
     write_recipe(tmp_path / cell.id, {"lock.json": text.encode()})
     with pytest.raises(InputError, match=message):
         read_lock(tmp_path, cell)
+    assert current_recipe(tmp_path, cell) is None
 
 
 def test_a_lock_of_format_1_still_opens(cell, tmp_path):

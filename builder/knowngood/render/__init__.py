@@ -114,10 +114,11 @@ def render(cell: Cell, lock: Lock) -> dict[str, bytes]:
 
 
 def write_recipe(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Make the folder hold exactly these files, touching only those that differ."""
+    """Replaces the folder's recipe, touching only the files that differ. The user's own files stay."""
     present = read_files(folder)
+    # First, while the old Dockerfile still says which files were knowngood's.
+    for name in present.keys() - files.keys():
+        (folder / name).unlink(missing_ok=True)
     for name, data in files.items():
         if present.get(name) != data:
             write_atomically(folder / name, data)
-    for name in present.keys() - files.keys():
-        (folder / name).unlink(missing_ok=True)
