@@ -74,6 +74,13 @@ def surroundings(flags: Tuple[str, ...]) -> str:
     return digest(flags, versions, [content(os.path.realpath(path)) for path in paths])
 
 
+@functools.lru_cache(maxsize=None)
+def lists_headers(compiler: str) -> bool:
+    """Whether it takes -MD, which nvcc does from 10.2 on."""
+    nvcc = re.search(r"Cuda compilation tools, release (\d+)\.(\d+)", output_of(compiler, "--version"))
+    return not nvcc or (int(nvcc.group(1)), int(nvcc.group(2))) >= (10, 2)
+
+
 def is_plain(source: str) -> bool:
     """C++ that is not the Python bindings."""
     return source.endswith(".cpp") and "pybind" not in source
@@ -151,15 +158,18 @@ class Compiler:
         if half:
             source = stem + ".cpp"
             Path(source).write_text("".join('#include "{}"\n'.format(path) for path in unit.sources))
-        command = [*unit.flags, source, "-o", stem + ".o", "-MD", "-MF", stem + ".d"]
-        read = [stem + ".d"]
+        command = [*unit.flags, source, "-o", stem + ".o"]
+        read = [stem + ".d"] if lists_headers(unit.flags[0]) else []
+        command += ["-MD", "-MF", *read] if read else []
         if self.takes_header(unit):
             command += ["-include", self.precompiled[unit.flags]]
             read.append(self.precompiled[unit.flags] + ".d")
         if not self.run(command, may_fail=bool(half)):
             halves = (unit.sources[:half], unit.sources[half:])
             return [path for sources in halves for path in self.compile(Unit(unit.flags, sources))]
-        slot = self.slots(unit)[any(PYTHON_HEADERS in Path(path).read_text() for path in read)]
+        # With no list of what the compiler read, the object is kept for this Python alone.
+        needs_python = not read or any(PYTHON_HEADERS in Path(path).read_text() for path in read)
+        slot = self.slots(unit)[needs_python]
         shutil.copyfile(stem + ".o", str(slot) + ".part")
         os.replace(str(slot) + ".part", str(slot))
         return [str(slot)]
