@@ -10,7 +10,7 @@ from pathlib import Path
 
 from disk import layer_bytes
 
-from knowngood.build import housekeeping
+from knowngood.build import cache
 from knowngood.build.base import BOOTSTRAPPED, ensure_base
 from knowngood.build.buildx import ensure_buildx
 from knowngood.engine.client import connect, inspect_image
@@ -45,7 +45,7 @@ def require_empty_caches() -> None:
     client = connect()
     may_pull = os.environ.get("KNOWNGOOD_PULL") != "never"
     has_base = any(inspect_image(client, name) for name in (DEFAULT_BASE_IMAGE, BOOTSTRAPPED))
-    if housekeeping.own_cache(client) and (may_pull or has_base):
+    if cache.own_records(client) and (may_pull or has_base):
         raise SystemExit("The engine still holds some of knowngood's build cache. Restart it, and try again.")
 
 

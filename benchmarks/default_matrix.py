@@ -7,32 +7,31 @@ import time
 from pathlib import Path
 
 from builds import knowngood, require_empty_caches
+from disk import layer_bytes
 
-from knowngood.build.housekeeping import disk_usage
+from knowngood.engine import storage
 from knowngood.engine.client import connect
 from knowngood.files import cache_dir
+from knowngood.flow import space
+from knowngood.plan import load_plan
+from knowngood.results import store
 
 ROOT = Path(__file__).parents[1]
 
 
-def engine_bytes() -> int:
-    usage = disk_usage(connect())
-    return int(
-        usage["LayersSize"]
-        + sum(record["Size"] for record in usage["BuildCache"] or () if not record["Shared"])
-    )
-
-
 def folder_bytes(*folders: Path) -> int:
-    lines = subprocess.check_output(
-        ["du", "--summarize", "--total", "--bytes", *folders], text=True
-    ).splitlines()
-    return int(lines[-1].split()[0])
+    """As the file system counts them. The engine's own figures leave out what it has lost track of."""
+    command = ["du", "--summarize", "--total", "--one-file-system", "--block-size=1", *folders]
+    return int(subprocess.check_output(command, text=True).split()[-2])
 
 
 def measure() -> dict[str, float]:
     require_empty_caches()
-    before = engine_bytes()
+    client = connect()
+    engine = storage.folder(client)
+    if engine is None:
+        raise SystemExit("The engine's disk must be on this machine.")
+    before = folder_bytes(engine)
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["git", "clone", "--quiet", ROOT, folder], check=True)
 
@@ -42,8 +41,17 @@ def measure() -> dict[str, float]:
             return time.monotonic() - start
 
         cold = make(None)
-        disk = engine_bytes() - before + folder_bytes(cache_dir(), Path(folder))
-        again = statistics.median(make(subprocess.DEVNULL) for _ in range(5))
+        on_engine = folder_bytes(engine) - before
+        images = {r.cell: r.image.tag for r in store.load(Path(folder, "results")) if r.image}
+        cells = [cell for cell in load_plan(Path(folder, "matrix.toml")).cells if cell.id in images]
+        figures = {
+            "matrix_cold": cold,
+            "matrix_disk": on_engine + folder_bytes(cache_dir(), Path(folder)),
+            "matrix_engine_disk": on_engine,
+            "matrix_layers": layer_bytes(client, images.values()),
+            "matrix_estimate": space.needed(cells, False, storage.is_containerd(client)),
+            "matrix_rerun": statistics.median(make(subprocess.DEVNULL) for _ in range(5)),
+        }
         # The images outlive the clone, and so should their evidence.
         knowngood("merge", "-f", str(ROOT / "matrix.toml"), f"{folder}/results")
-    return {"matrix_cold": cold, "matrix_disk": disk, "matrix_rerun": again}
+    return figures

@@ -15,7 +15,7 @@ from knowngood.plan import load_plan
 from knowngood.recipes import Recipe, read_lock
 from knowngood.render import render
 
-pytest_plugins = ["tiny"]
+pytest_plugins = ["tiny", "engines"]
 
 # No test pulls an image or reaches PyTorch's or OpenMMLab's index. Nothing listens on port 1.
 os.environ["KNOWNGOOD_PULL"] = "never"
@@ -62,12 +62,11 @@ def base_image(client):
 
 @pytest.fixture(scope="session")
 def installers(client):
-    """Leaves uv in the build cache, so that later builds can do with a loopback index as their only one."""
+    """Leaves uv on the engine, so that later builds can do with a loopback index as their only one."""
     plan = load_plan(Path(__file__).parents[1] / "matrix.toml")
     cell, lock = plan.cells[0], read_lock(plan.recipes_dir, plan.cells[0])
     builder = Builder(client, plan.indexes, print)
-    with builder._session(Recipe(cell, lock, render(cell, lock)), print, print) as (_, run):
-        run(["--target=tools", "--output=type=cacheonly"])
+    builder.make([builder.steps(Recipe(cell, lock, render(cell, lock)), print)["tools"]], print, print)
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ their torch takes that many seconds.
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ import time
 import pytest
 
 from indexes import Index, wheel
-from knowngood.build import housekeeping
+from knowngood.build import claims, housekeeping
 from knowngood.results import store
 
 _TORCH = 'import os, time\ntime.sleep(float(os.environ.get("TINY_SLEEP", 0)))\n__version__ = "{}"\n'
@@ -85,6 +86,7 @@ def wait_for(condition, process, seconds=600):
 @pytest.fixture
 def tiny(client, installers, tmp_path):
     made = Tiny(tmp_path)
+    steps = set(housekeeping.own_steps(client))
     yield made
     for process in made.started:
         process.kill()
@@ -93,3 +95,8 @@ def tiny(client, installers, tmp_path):
     for tags in housekeeping.own_images(client):
         if any(f"-torch{version}-" in tags[0] for version in made.versions):
             housekeeping.untag(client, tags)
+    # Those of a made-up torch, which no other test can share.
+    for tag in housekeeping.spare_steps(client).keys() - steps:
+        with claims.if_unused(tag) as is_unused:
+            if is_unused and re.search(":(torch|image|sdists|mmcv)-", tag):
+                housekeeping.untag(client, [tag])

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from knowngood import facts
 from knowngood.build.buildx import find_buildx
+from knowngood.engine import storage
 from knowngood.engine.client import connect, engine_errors
 from knowngood.errors import HostError
 from knowngood.files import cache_dir
@@ -35,12 +36,11 @@ class Finding(Struct, frozen=True):
 
 
 def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Finding]:
-    info: dict[str, Any] = {}
     client: docker.DockerClient | None
     try:
         client = connect()
         with engine_errors("describe itself"):
-            info, version = client.info(), client.version()
+            version = client.version()
         yield _engine(version)
     except HostError as error:
         client = None
@@ -52,7 +52,7 @@ def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Finding]:
     yield driver(machine, cells)
     if client:
         yield runtime(machine)
-        yield disk("image disk", Path(info.get("DockerRootDir", "/var/lib/docker")))
+        yield disk("image disk", storage.folder(client))
     try:
         yield disk("cache disk", cache_dir())
     except OSError as error:
@@ -110,11 +110,13 @@ def runtime(machine: Machine) -> Finding:
     )
 
 
-def disk(topic: str, path: Path) -> Finding:
+def disk(topic: str, path: Path | None) -> Finding:
+    fix = f"See that the engine's machine has {_ENOUGH_GB} GB free."
+    if path is None:
+        return Finding(topic, "warning", "cannot be measured from here", fix)
     try:
         free = shutil.disk_usage(path).free / 1e9
     except OSError as error:
-        fix = f"See that the engine's machine has {_ENOUGH_GB} GB free."
         return Finding(topic, "warning", f"cannot measure {path} from here: {error.strerror}", fix)
     detail = f"{free:.0f} GB free in {path}"
     if free >= _ENOUGH_GB:

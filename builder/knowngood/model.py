@@ -84,7 +84,10 @@ class Cell(Struct, frozen=True):
     mmcv_fallback: bool = False
     """Under ``auto``: compile from source if the prebuilt wheel is missing or lacks an architecture."""
     archs: tuple[str, ...] = ()
-    """What mmcv's CUDA ops must serve, as ``8.0`` or ``8.6+PTX``. Empty: all that torch has."""
+    """What mmcv's CUDA ops must serve, as ``8.0`` or ``8.6+PTX``.
+
+    Empty: whatever OpenMMLab's wheel holds or, if the ops are compiled, all that torch has.
+    """
     base_image: str = DEFAULT_BASE_IMAGE
     devel_image: str | None = None
     """The image whose nvcc compiles mmcv. ``None`` takes nvcc from conda-forge (CUDA 12 and later)."""

@@ -76,7 +76,6 @@ def test_objects_are_reused_only_for_the_same_source_and_the_wheel_serves_as_a_p
     mirror.matrix(version, python='["3.10", "3.11"]', more='mmcv = "2.1.0"\nmmcv_ops = "cpu"')
     images = mirror.run("build", "--jobs", "1").stdout.split()
     assert [value(client, image) for image in images] == [10021, 11021]
-    assert not client.api.images("knowngood:layers-*")
     assert sorted(
         line for log in logs(mirror) for line in ("0 of 3", "2 of 3") if f"{line} files are cached" in log
     ) == ["0 of 3", "2 of 3"]

@@ -1,43 +1,21 @@
 """A full disk, `clean` and `--drop`. The first two get an engine of their own, on a small tmpfs."""
 
 import os
+import re
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
-import docker
 import pytest
 
-from knowngood.build import buildx, housekeeping
+from knowngood.build import buildx, cache, claims, housekeeping
 from knowngood.model import Indexes
-from tiny import wait_for
-
-START = """
-mount -t tmpfs none /run && mount -t tmpfs -o size=400m none "$0/data" && echo {} > "$0/daemon.json" &&
-exec dockerd --config-file "$0/daemon.json" --data-root "$0/data" --pidfile "$0/pid" --host "unix://$0/sock" \
-    --bridge none --iptables=false --storage-driver "$1"
-"""
 
 
 @pytest.fixture
-def small_engine(client, base_image, tiny, missing):
-    """In namespaces of its own, where it cannot touch the network or the mounts of the host's engine."""
-    if os.geteuid() or not shutil.which("dockerd"):
-        missing("a second Docker engine needs root and dockerd")
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        Path(folder, "data").mkdir()
-        driver = "fuse-overlayfs" if client.info()["Driver"] == "fuse-overlayfs" else "overlay2"
-        command = ["unshare", "--net", "--mount", "sh", "-c", START, folder, driver]
-        with subprocess.Popen(command, stdout=log, stderr=log) as daemon:
-            try:
-                wait_for(Path(folder, "sock").exists, daemon)
-                tiny.env["DOCKER_HOST"] = f"unix://{folder}/sock"
-                engine = docker.DockerClient(tiny.env["DOCKER_HOST"])
-                engine.images.load(client.images.get(base_image).save(named=True))
-                yield engine, Path(f"/proc/{daemon.pid}/root{folder}/data")
-            finally:
-                daemon.terminate()
+def small_engine(start_engine, tiny):
+    engine = start_engine(size="400m")
+    tiny.env |= engine.env
+    return engine.client, engine.data
 
 
 def test_a_full_disk_is_an_error_that_erases_nothing(tiny, small_engine):
@@ -62,37 +40,56 @@ def test_clean_removes_only_what_knowngood_made(tiny, small_engine, base_image):
         subprocess.run(command, input=text.encode(), env=buildx.environment() | tiny.env, check=True)
 
     build("knowngood:cell", f"FROM {base_image}\nRUN echo ours > /ours # /knowngood/")
+    engine.api.tag("knowngood:cell", "knowngood-step", "used")
+    build("knowngood-step:spare", f"FROM {base_image}\nRUN echo spare > /spare # /knowngood/")
     build("mine:latest", f"FROM {base_image}\nRUN echo theirs > /theirs")
-    cache = tiny.folder / "cache"
-    tiny.env["KNOWNGOOD_CACHE_DIR"] = str(cache)
+    folder = tiny.folder / "cache"
+    tiny.env["KNOWNGOOD_CACHE_DIR"] = str(folder)
     for name in ("uv", "photos"):
-        (cache / name).mkdir(parents=True)
-        (cache / name / "file").write_text("data")
+        (folder / name).mkdir(parents=True)
+        (folder / name / "file").write_text("data")
 
     def state():
         steps = " ".join(record["Description"] for record in engine.df()["BuildCache"])
         tags = {tag for image in engine.images.list() for tag in image.tags}
         return (
             tags,
-            {word for word in ("ours", "theirs") if word in steps},
-            {p.parent.name for p in cache.glob("*/file")},
+            {word for word in ("ours", "spare", "theirs") if word in steps},
+            {p.parent.name for p in folder.glob("*/file")},
         )
 
-    everything = ({base_image, "knowngood:cell", "mine:latest"}, {"ours", "theirs"}, {"uv", "photos"})
+    images = {base_image, "knowngood:cell", "knowngood-step:used", "mine:latest"}
+    everything = (images | {"knowngood-step:spare"}, {"ours", "spare", "theirs"}, {"uv", "photos"})
     assert "knowngood:cell" in tiny.run("clean", "--dry-run").stdout
     assert state() == everything
+    tiny.run("clean", "--keep-images")
+    assert state() == (images, {"ours", "theirs"}, {"photos"})
     assert "freed" in tiny.run("clean").stdout
     assert state() == ({"mine:latest"}, {"theirs"}, {"photos"})
 
 
 def test_a_dropped_image_frees_its_layers_and_is_not_built_again(tiny, client):
     tiny.matrix(tiny.release())
-    before = {record.id for record in housekeeping.own_cache(client)}
+    before = {record.id for record in cache.own_records(client)}, set(housekeeping.own_steps(client))
     tiny.run("run", "--drop")
     (built,) = tiny.results("build")
     assert not client.images.list(built.image.tag)
-    added = [record for record in housekeeping.own_cache(client) if record.id not in before]
-    assert not [record for record in added if "-r /knowngood/torch-index.txt" in record.description]
+    added = " ".join(record.description for record in cache.own_records(client) if record.id not in before[0])
+    assert not re.search(r"-r /knowngood/(torch-index|packages).txt|knowngood-step:(torch|image)", added)
+    assert not [
+        tag for tag in set(housekeeping.own_steps(client)) - before[1] if re.search("torch|image", tag)
+    ]
     results = tiny.results()
     tiny.run("run", "--drop")
     assert tiny.results() == results
+
+
+def test_a_step_that_a_build_is_using_is_not_dropped(tiny, client):
+    tiny.matrix(tiny.release())
+    before = set(housekeeping.own_steps(client))
+    tiny.run("build")
+    (torch,) = (tag for tag in set(housekeeping.own_steps(client)) - before if ":torch-" in tag)
+    with claims.using([torch]):
+        tiny.run("run", "--drop")
+    left = set(housekeeping.own_steps(client)) - before
+    assert torch in left and not [tag for tag in left if ":image-" in tag]

@@ -8,9 +8,8 @@ import sys
 import pytest
 
 from indexes import Index
-from knowngood import net
+from knowngood import net, redact
 from knowngood.build import debian
-from knowngood.build.secrets import Secrets
 from knowngood.errors import HostError
 from knowngood.faults import host_fault
 from knowngood.lock import conda
@@ -116,7 +115,7 @@ def test_what_the_tools_of_a_build_print_is_hidden(tmp_path, private, tool, stat
     private.mishap = lambda path: status
     url = private.url("index")
     if tool == "pip":
-        secrets = Secrets(Indexes(pypi=url))
+        redact.learn(Indexes(pypi=url))
         command = [
             sys.executable,
             "-m",
@@ -133,7 +132,7 @@ def test_what_the_tools_of_a_build_print_is_hidden(tmp_path, private, tool, stat
     else:
         if not shutil.which("apt-get"):
             missing("no apt-get on this host")
-        secrets = Secrets(Indexes(debian=url))
+        redact.learn(Indexes(debian=url))
         (tmp_path / "sources.list").write_text(f"deb {url} bookworm main\n")
         (tmp_path / "lists/partial").mkdir(parents=True)
         (tmp_path / "apt.conf").write_text(
@@ -143,7 +142,7 @@ def test_what_the_tools_of_a_build_print_is_hidden(tmp_path, private, tool, stat
     env = os.environ | {"APT_CONFIG": str(tmp_path / "apt.conf")}
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     printed = done.stdout + done.stderr
-    hidden = "".join(map(secrets.hide, printed.splitlines(keepends=True)))
+    hidden = "".join(map(redact.hide, printed.splitlines(keepends=True)))
     assert leaks(printed) and leaks(hidden) == []
     if status in (401, 403):
         assert host_fault(hidden, "").message.endswith("index refused the credentials")

@@ -1,6 +1,7 @@
 """The base image: the one named, or an equivalent of the default where no registry answers."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ import docker
 from docker.errors import APIError
 from filelock import FileLock
 
-from knowngood import processes
+from knowngood import net, processes
 from knowngood.build import buildx, debian
 from knowngood.engine.client import LABEL, engine_errors, inspect_image
 from knowngood.errors import HostError
@@ -19,6 +20,9 @@ from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
 
 BOOTSTRAPPED = f"knowngood-base:{debian.SUITE}"
 
+_MAY_PASS = re.compile(
+    r"timeout|deadline exceeded|connection reset|EOF|toomanyrequests|status\D{0,20}(429|5\d\d)", re.IGNORECASE
+)
 _DOCKERFILE = f"""\
 FROM scratch AS unpacked
 ADD root.tar /
@@ -34,22 +38,23 @@ CMD ["bash"]
 
 
 def ensure_image(client: docker.DockerClient, reference: str) -> None:
+    net.with_retries(lambda: _pull(client, reference))
+
+
+def _pull(client: docker.DockerClient, reference: str) -> None:
     """Pull the image unless the engine has it. KNOWNGOOD_PULL=never keeps to what it has."""
     if inspect_image(client, reference):
         return
-    why = "KNOWNGOOD_PULL is never"
-    if os.environ.get("KNOWNGOOD_PULL") != "never":
-        with engine_errors(f"pull {reference}"):
-            try:
-                client.images.pull(reference)
-                return
-            except APIError as error:
-                why = str(error.explanation)
-    raise HostError(
-        f"the image {reference} is not on this engine and cannot be pulled",
-        "Load it with `docker load`, or name one that a mirror of yours holds.",
-        why,
-    )
+    message = f"the image {reference} is not on this engine and cannot be pulled"
+    fix = "Load it with `docker load`, or name one that a mirror of yours holds."
+    if os.environ.get("KNOWNGOOD_PULL") == "never":
+        raise HostError(message, fix, "KNOWNGOOD_PULL is never")
+    with engine_errors(f"pull {reference}"):
+        try:
+            client.images.pull(reference)
+        except APIError as error:
+            why = str(error.explanation)
+            raise (net.Transient if _MAY_PASS.search(why) else HostError)(message, fix, why) from None
 
 
 def ensure_base(
@@ -62,14 +67,17 @@ def ensure_base(
         ensure_image(client, named)
         return named
     with FileLock(cache_dir("locks") / "base.lock"):
-        if inspect_image(client, named) or not inspect_image(client, BOOTSTRAPPED):
-            try:
-                ensure_image(client, named)
-                return named
-            except HostError:
-                say(f"{named} cannot be pulled: making an equivalent from Debian's packages, once")
-                _bootstrap(indexes.debian or debian.host_mirror(), indexes)
-    say(f"{BOOTSTRAPPED}, made from Debian's packages, stands in for {named}")
+        has_stand_in = inspect_image(client, BOOTSTRAPPED) is not None
+        try:
+            # Each run asks the registry again, but a host that already does without it does not wait long.
+            (_pull if has_stand_in else ensure_image)(client, named)
+            return named
+        except HostError as error:
+            say(f"{named} cannot be pulled: {error.excerpt or error.message}")
+        if not has_stand_in:
+            say("making an equivalent from Debian's packages, once")
+            _bootstrap(indexes.debian or debian.host_mirror(), indexes)
+    say(f"{BOOTSTRAPPED}, made from Debian's packages, stands in for it until it can be")
     return BOOTSTRAPPED
 
 

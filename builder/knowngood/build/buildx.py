@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from knowngood.files import cache_dir
 from knowngood.lock import conda
@@ -22,11 +23,11 @@ _PACKAGE = Pin(
 
 @functools.cache
 def _has_plugin() -> bool:
-    command = ["docker", "buildx", "version"]
-    return (
-        bool(shutil.which("docker"))
-        and not subprocess.run(command, capture_output=True, check=False).returncode
-    )
+    docker = shutil.which("docker")
+    # Snap's client cannot read hidden folders such as ~/.cache, where the builds' files are.
+    if docker is None or Path(docker).resolve().name == "snap":
+        return False
+    return not subprocess.run([docker, "buildx", "version"], capture_output=True, check=False).returncode
 
 
 def find_buildx() -> list[str] | None:

@@ -1,43 +1,71 @@
-"""Finding, among an engine's images and build cache, what knowngood made, and removing only that."""
+"""Finding, among an engine's images, those that knowngood made, and removing only those."""
 
-import re
-import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from typing import Any
 
 import docker
 from docker.errors import APIError
 
+from knowngood.build import cache, claims, steps
 from knowngood.build.base import BOOTSTRAPPED
 from knowngood.build.builder import REPOSITORY
 from knowngood.engine.client import LABEL, engine_errors, inspect_image
 from knowngood.results.record import Image
 
-# BuildKit's records have no labels, so every RUN step of a recipe holds one of these.
-_MARK = re.compile(r"/knowngood/|/opt/tools/network\.sh")
-
-
-@dataclass(frozen=True)
-class CacheRecord:
-    id: str
-    parents: tuple[str, ...]
-    description: str
-    size: int
-    in_image: bool
+Layers = tuple[str, ...]
 
 
 def own_tags(tags: Collection[str]) -> list[str]:
-    """Of an image's tags: those that a build gave it, and those that a push gave it."""
+    """Of the tags of a cell's image or our base, those that a build or a push gave it."""
     names = {tag.rpartition(":")[2] for tag in tags if tag.rpartition(":")[0] == REPOSITORY}
-    return sorted(tag for tag in tags if tag == BOOTSTRAPPED or tag.rpartition(":")[2] in names)
+    own = sorted(tag for tag in tags if tag == BOOTSTRAPPED or tag.rpartition(":")[2] in names)
+    # A cell's image is also the last of its steps.
+    return [*own, *filter(_is_step, tags)] if own else []
+
+
+def _is_step(tag: str) -> bool:
+    return tag.startswith(f"{steps.REPOSITORY}:")
+
+
+def _labelled(client: docker.DockerClient) -> list[list[str]]:
+    with engine_errors("list images"):
+        return [image.get("RepoTags") or [] for image in client.api.images(filters={"label": LABEL})]
 
 
 def own_images(client: docker.DockerClient) -> list[list[str]]:
     """The tags of each, newest first. An image built on ours inherits the label, so the tag counts too."""
+    return [tags for every_tag in _labelled(client) if (tags := own_tags(every_tag))]
+
+
+def own_steps(client: docker.DockerClient) -> list[str]:
+    return [tag for tags in _labelled(client) for tag in tags if _is_step(tag)]
+
+
+def spare_steps(client: docker.DockerClient) -> dict[str, Layers]:
+    """The steps that are no part of any cell's image, so that removing them frees space."""
+    kept = [_layers(client, tags[0]) for tags in own_images(client)]
+    every = {tag: _layers(client, tag) for tag in own_steps(client)}
+    return {tag: layers for tag, layers in every.items() if not any(_stands_on(k, layers) for k in kept)}
+
+
+def image_bytes(client: docker.DockerClient, tags: Collection[str]) -> int:
+    """What these images take together. Each counts for what it adds to the largest that it stands on."""
     with engine_errors("list images"):
         images = client.api.images(filters={"label": LABEL})
-    return [tags for image in images if (tags := own_tags(image.get("RepoTags") or ()))]
+    sizes = {_layers(client, i["Id"]): i["Size"] for i in images if set(i.get("RepoTags") or ()) & set(tags)}
+
+    def beneath(layers: Layers) -> int:
+        return max((sizes.get(layers[:depth], 0) for depth in range(len(layers))), default=0)
+
+    return sum(size - beneath(layers) for layers, size in sizes.items())
+
+
+def _layers(client: docker.DockerClient, tag: str) -> Layers:
+    attributes = inspect_image(client, tag)
+    return tuple(attributes["RootFS"]["Layers"]) if attributes else ()
+
+
+def _stands_on(upper: Layers, lower: Layers) -> bool:
+    return upper[: len(lower)] == lower
 
 
 def untag(client: docker.DockerClient, tags: Iterable[str]) -> list[str]:
@@ -55,67 +83,36 @@ def untag(client: docker.DockerClient, tags: Iterable[str]) -> list[str]:
     return held
 
 
-def disk_usage(client: docker.DockerClient) -> dict[str, Any]:
-    """Older engines work this out for one caller at a time."""
-    with engine_errors("measure its disk use"):
-        while True:
-            try:
-                usage: dict[str, Any] = client.df()
-                return usage
-            except APIError as error:
-                if "already running" not in str(error):
-                    raise
-            time.sleep(0.5)
-
-
-def own_cache(client: docker.DockerClient) -> list[CacheRecord]:
-    entries = disk_usage(client).get("BuildCache") or ()
-    records = [
-        CacheRecord(
-            entry["ID"],
-            # Newer engines write this key with a leading space.
-            tuple(entry.get("Parents") or entry.get(" Parents") or [entry.get("Parent", "")]),
-            entry["Description"],
-            entry["Size"],
-            entry["Shared"],
-        )
-        for entry in entries
-    ]
-    marked = [record for record in records if _MARK.search(record.description)]
-    # A COPY step has no text to mark. It is ours if one of our steps stands on it.
-    beneath = {parent for record in marked for parent in record.parents}
-    copies = [r for r in records if r.id in beneath and re.search(r"fileop|\b(COPY|ADD)\b", r.description)]
-    return list({record.id: record for record in (*marked, *copies)}.values())
-
-
-def prune(client: docker.DockerClient, records: Iterable[CacheRecord]) -> None:
-    """BuildKit itself spares what a build is using, and whatever other records stand on."""
-    if ids := "|".join(record.id for record in records):
-        with engine_errors("prune the build cache"):
-            filters: Any = {"id": ids}
-            client.api.prune_builds(filters=filters, all=True)
-
-
 class Dropper:
-    """Removes images one by one, and their layers once no cell that is still to come can share them."""
+    """Removes images one by one, and their steps once no cell that is still to come can share them."""
 
     def __init__(self, client: docker.DockerClient) -> None:
         self._client = client
-        self._released: set[str] = set()
+        self._dropped: list[Layers] = []
 
     def drop(self, image: Image) -> None:
-        attributes = inspect_image(self._client, image.tag)
-        held = {record.id for record in own_cache(self._client) if record.in_image}
-        untag(self._client, own_tags(attributes["RepoTags"] if attributes else ()))
-        for record in own_cache(self._client):
-            if record.id in held and not record.in_image and "apt-get" not in record.description:
-                self._released.add(record.id)
+        if attributes := inspect_image(self._client, image.tag):
+            self._dropped.append(tuple(attributes["RootFS"]["Layers"]))
+            untag(self._client, own_tags(attributes["RepoTags"]))
 
     def free_layers(self) -> None:
-        if not self._released:
+        """Debian's packages and the installers stay, since nearly every cell needs them."""
+        if not self._dropped:
             return
-        records = [record for record in own_cache(self._client) if not record.in_image]
-        while above := {r.id for r in records if self._released.intersection(r.parents)} - self._released:
-            self._released |= above
-        prune(self._client, (record for record in records if record.id in self._released))
-        self._released.clear()
+        spare = spare_steps(self._client)
+        released = [
+            layers
+            for tag, layers in spare.items()
+            if not tag.startswith(f"{steps.REPOSITORY}:system-")
+            and any(_stands_on(image, layers) for image in self._dropped)
+        ]
+        held = {record.id for record in cache.own_records(self._client) if record.in_image}
+        for tag, layers in spare.items():
+            # A compile stands on the image's torch, but is no part of the image.
+            if any(_stands_on(layers, lower) for lower in released):
+                with claims.if_unused(tag) as is_unused:
+                    untag(self._client, [tag] if is_unused else [])
+        # BuildKit holds on to the layers of a removed image until its records of them go too.
+        records = cache.own_records(self._client)
+        cache.prune(self._client, (record for record in records if record.id in held and not record.in_image))
+        self._dropped.clear()

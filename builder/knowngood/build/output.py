@@ -7,7 +7,7 @@ from knowngood.errors import CellFailure, HostError, KnowngoodError
 from knowngood.faults import host_fault
 
 _LINE = re.compile(r"#(\d+) (?:\d+\.\d+ )?(.*)")
-_STEP = re.compile(r"\[([\w-]+) +\d+/\d+\] (.*)")
+_STEP = re.compile(r"\[[\w-]* *\d+/\d+\] (.*)")
 _PROGRESS = re.compile(r"compiled (\d+/\d+)")
 _DECISIVE = re.compile(r"\berror\b|Error\b|undefined|fatal", re.IGNORECASE)
 # The only steps in which a cell can be at fault. All others install files that the lock has already found.
@@ -23,21 +23,27 @@ class Output:
         self._commands: dict[str, str] = {}
         self._lines: defaultdict[str, deque[str]] = defaultdict(lambda: deque(maxlen=400))
         self._failed: str | None = None
+        self._export: str | None = None
+        self.is_exported = False
+        """Whether the engine has stored the whole outcome of the build."""
 
     def read(self, line: str) -> str | None:
         """Takes one line, and returns what to show if that has changed."""
         found = _LINE.match(line)
         step, text = found.groups() if found else ("", line.rstrip())
         if header := _STEP.match(text):
-            self._commands[step] = header[2]
+            self._commands[step] = header[1]
             return None
+        if line.startswith(f"#{step} exporting to "):
+            self._export = step
+        elif step == self._export and text.startswith("DONE "):
+            self.is_exported = True
         if step and text.startswith("ERROR: ") and line.startswith(f"#{step} ERROR") and not self._failed:
             self._failed = step
         if text and text != "...":
             self._lines[step].append(text)
-        if progress := _PROGRESS.match(text):
-            return f"compiling mmcv, {progress[1]} files"
-        return "exporting layers" if text == "exporting layers" else None
+        progress = _PROGRESS.match(text)
+        return f"compiling mmcv, {progress[1]} files" if progress else None
 
     def blame(self) -> KnowngoodError:
         lines = list(self._lines[self._failed or ""])

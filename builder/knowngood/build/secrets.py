@@ -29,6 +29,3 @@ class Secrets:
         for name, data in secrets.items():
             (folder / name).write_bytes(data)
         return [f'--secret=id={name},"src={folder / name}"' for name, data in secrets.items() if data]
-
-    def hide(self, text: str) -> str:
-        return redact.hide(text)

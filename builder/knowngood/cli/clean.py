@@ -1,14 +1,16 @@
+import itertools
 import shutil
 from pathlib import Path
 
 import click
 
-from knowngood.build import housekeeping
+from knowngood.build import cache, housekeeping
 from knowngood.cli.options import note
 from knowngood.engine import leftovers
 from knowngood.engine.client import connect
 from knowngood.errors import HostError
 from knowngood.files import cache_dir, is_cache_in_use
+from knowngood.runner import jit_cache
 
 # Named one by one, because KNOWNGOOD_CACHE_DIR may point at a folder that holds other things too.
 _CACHES = ("buildx", "conda", "uv")
@@ -26,28 +28,36 @@ def command(dry_run: bool, keep_images: bool) -> None:
     if not dry_run and (count := leftovers.sweep(client)):
         click.echo(f"removed {count} containers and networks that earlier runs left")
 
-    records = housekeeping.own_cache(client)
-    if keep_images:
-        records = [record for record in records if not record.in_image]
-    else:
-        for tags in housekeeping.own_images(client):
-            click.echo(f"{verb} image {', '.join(tags)}")
-            for tag in () if dry_run else housekeeping.untag(client, tags):
-                note(f"kept {tag}: a container uses it")
-    layers = sum(record.size for record in records)
-    click.echo(f"{verb} {len(records)} layers and build steps: {_size(layers)}")
-    if not dry_run:
-        housekeeping.prune(client, records)
+    if volumes := jit_cache.volumes(client):
+        click.echo(f"{verb} {len(volumes)} volumes of compiled GPU code")
 
+    images, steps = housekeeping.own_images(client), housekeeping.own_steps(client)
+    every_tag = [*itertools.chain(*images), *steps]
+    if keep_images:
+        images, steps = [], list(housekeeping.spare_steps(client))
+    going = [*itertools.chain(*images), *steps]
+    for tags in images:
+        click.echo(f"{verb} image {', '.join(tags)}")
+    click.echo(f"{verb} {len(steps)} build steps, and knowngood's records in BuildKit's cache")
     files = sum(_bytes(cache_dir(name)) for name in _CACHES)
     click.echo(f"{verb} downloads in {cache_dir()}: {_size(files)}")
+
+    def on_engine() -> int:
+        records = sum(record.size for record in cache.own_records(client) if not record.in_image)
+        return housekeeping.image_bytes(client, every_tag) + records
+
+    before = on_engine()
     if dry_run:
-        click.echo(f"this would free up to {_size(layers + files)}")
+        staying = housekeeping.image_bytes(client, set(every_tag) - set(going))
+        click.echo(f"this would free up to {_size(before - staying + files)}")
         return
+    jit_cache.remove(client, volumes)
+    for tag in housekeeping.untag(client, going):
+        note(f"kept {tag}: a container uses it")
+    cache.prune(client, (each for each in cache.own_records(client) if not (keep_images and each.in_image)))
     for name in _CACHES:
         shutil.rmtree(cache_dir(name))
-    left = {record.id for record in housekeeping.own_cache(client)}
-    click.echo(f"freed {_size(files + sum(record.size for record in records if record.id not in left))}")
+    click.echo(f"freed about {_size(max(0, before - on_engine()) + files)}")
 
 
 def _bytes(folder: Path) -> int:

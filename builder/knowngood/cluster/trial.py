@@ -15,7 +15,7 @@ from knowngood.results.record import Result
 from knowngood.runner.job import Job, Node
 from knowngood.runner.output import Ending
 from knowngood.runner.reports import Report, read_report
-from knowngood.runner.run import PEER_GRACE, conduct
+from knowngood.runner.run import MOST_TRIES, PEER_GRACE, conduct
 from knowngood.runner.trials import Subject, Trial
 
 
@@ -32,7 +32,7 @@ def run_on_seats(seats: Sequence[Seat], subject: Subject, trial: Trial, plan: Pl
             count, share = trial.host.gpu_count // len(seats), plan.smoke.share_gpus
             # Every node has the image before any starts, or the first would give up on the last.
             for each in [
-                seat.start(steps.prepare, subject.image, trial.host, count, share, 3 * job.limit)
+                seat.start(steps.prepare, subject.image, trial.host, count, share, MOST_TRIES * job.limit)
                 for seat in seats
             ]:
                 each.wait()

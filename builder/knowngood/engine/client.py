@@ -9,6 +9,7 @@ import docker
 import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import version_lt
 
 from knowngood.errors import HostError
 from knowngood.model import fingerprint
@@ -16,6 +17,8 @@ from knowngood.model import fingerprint
 LABEL = "dev.knowngood"
 """The prefix of every label, and by itself the mark on all that knowngood makes."""
 
+# Later versions of the API drop the fields in which the engine lists its build cache.
+_NEWEST_API = "1.51"
 _RUN_CONFIGURATION = ("Env", "Entrypoint", "Cmd", "User", "WorkingDir", "Volumes")
 
 
@@ -43,7 +46,10 @@ def connect() -> docker.DockerClient:
             "`plan`, `table`, `pick --from`, `explain` and `import` work anywhere.",
         )
     with engine_errors("connect"):
-        return docker.from_env(timeout=300, max_pool_size=32)
+        client = docker.from_env(timeout=300, max_pool_size=32)
+        if version_lt(_NEWEST_API, client.api.api_version):
+            return docker.from_env(timeout=300, max_pool_size=32, version=_NEWEST_API)
+    return client
 
 
 def inspect_image(client: docker.DockerClient, reference: str) -> dict[str, Any] | None:

@@ -8,7 +8,7 @@ import docker
 
 from knowngood import processes
 from knowngood.build.builder import REPOSITORY
-from knowngood.engine import leftovers
+from knowngood.engine import leftovers, storage
 from knowngood.engine.client import connect, inspect_image
 from knowngood.files import scratch_dir
 from knowngood.flow import Goal, run_cell, space
@@ -62,7 +62,7 @@ def _foresee_disk(client: docker.DockerClient, cells: list[Cell], drop: bool, di
     unbuilt = [cell for cell in cells if not inspect_image(client, f"{REPOSITORY}:{cell.id}")]
     if not unbuilt:
         return
-    needed, free = space.needed(unbuilt, drop), space.free(client)
+    needed, free = space.needed(unbuilt, drop, storage.is_containerd(client)), space.free(client)
     message = f"images to build: {len(unbuilt)}; they need up to about {needed / space.GB:.0f} GB"
     if free is None:
         display.say(message)

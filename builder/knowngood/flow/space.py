@@ -6,10 +6,11 @@ from collections.abc import Iterable
 import docker
 from packaging.version import Version
 
-from knowngood.engine.client import engine_errors
+from knowngood.engine import storage
 from knowngood.model import Cell
 
 GB = 10**9
+_WITH_COMPRESSED_COPY = 1.6
 
 
 def _layers(cell: Cell) -> dict[object, float]:
@@ -24,24 +25,31 @@ def _layers(cell: Cell) -> dict[object, float]:
         layers[torch, cell.python] = 5.0  # These wheels bundle NVIDIA's libraries.
     else:
         layers |= {torch: 1.5 if Version(cell.torch).major < 2 else 3.5, (torch, cell.python): 2.2}
-    if cell.mmcv_ops in ("cpu", "source"):
-        layers[cell.devel_image or cell.mmcv_ops] = 9.0 if cell.devel_image else 0.9
+    # OpenMMLab's wheel may turn out to lack one of the GPUs that the matrix names.
+    ops = "source" if cell.mmcv_fallback and cell.archs else cell.mmcv_ops
+    if ops == "source" and cell.devel_image:
+        # The compile takes a copy of torch into the devel image.
+        layers |= {cell.devel_image: 9.0, (cell.devel_image, torch, cell.python): 5.5}
+    elif ops in ("cpu", "source"):
+        layers[ops, cell.cuda if ops == "source" else None] = 0.9 if ops == "cpu" else 2.0
     return layers
 
 
-def needed(cells: Iterable[Cell], one_at_a_time: bool) -> float:
+def needed(cells: Iterable[Cell], one_at_a_time: bool, containerd: bool) -> float:
     """In bytes, with shared layers counted once."""
     layers = [_layers(cell) for cell in cells]
-    if one_at_a_time:
-        return max((sum(each.values()) for each in layers), default=0) * GB
-    return sum({key: size for each in layers for key, size in each.items()}.values()) * GB
+    sizes = {key: size for each in layers for key, size in each.items()}.values()
+    total = max((sum(each.values()) for each in layers), default=0) if one_at_a_time else sum(sizes)
+    if containerd:
+        # BuildKit has a copy of its own of a layer until that is exported.
+        total = total * _WITH_COMPRESSED_COPY + max(sizes, default=0)
+    return total * GB
 
 
 def free(client: docker.DockerClient) -> int | None:
     """In bytes, or ``None`` if the engine's disk cannot be seen from here."""
-    with engine_errors("describe itself"):
-        root = client.info()["DockerRootDir"]
+    folder = storage.folder(client)
     try:
-        return shutil.disk_usage(root).free
+        return shutil.disk_usage(folder).free if folder else None
     except OSError:
         return None

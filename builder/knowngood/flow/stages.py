@@ -146,7 +146,8 @@ class Stages:
     def subject(self, recipe: Recipe, image: Image) -> Subject:
         cell, lock = recipe.cell, recipe.lock
         ops = "cpu" if lock.mmcv_ops and not lock.archs else lock.mmcv_ops
-        return Subject(cell.id, cell.inputs(), recipe.hash, image, lock.versions(cell), ops)
+        versions = lock.versions(cell)
+        return Subject(cell.id, cell.inputs(), recipe.hash, image, versions, ops, mmcv_archs=lock.archs)
 
     def open_trials(self, journal: Journal, subject: Subject, machine: Machine) -> list[Trial]:
         """The machine's trials whose answer is not on record for this very image."""

@@ -1,0 +1,72 @@
+"""knowngood's records in BuildKit's cache, which is shared with all other builds on the engine."""
+
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import docker
+from docker.errors import APIError
+
+from knowngood.build import steps
+from knowngood.engine import storage
+from knowngood.engine.client import engine_errors
+
+# Records have no labels. Every RUN of a recipe holds one of these, as do a step's tag and its stage's name.
+_MARK = re.compile(rf"/knowngood/|/opt/tools/network\.sh|\b{steps.REPOSITORY}\b")
+
+
+@dataclass(frozen=True)
+class Record:
+    id: str
+    parents: tuple[str, ...]
+    description: str
+    size: int
+    in_image: bool
+    is_layer: bool
+    """The others are cache mounts, such as the one that holds mmcv's object files."""
+
+
+def own_records(client: docker.DockerClient) -> list[Record]:
+    records = [
+        Record(
+            entry["ID"],
+            # Newer engines write this key with a leading space.
+            tuple(entry.get("Parents") or entry.get(" Parents") or [entry.get("Parent", "")]),
+            entry["Description"],
+            entry["Size"],
+            entry["Shared"],
+            entry["Type"] == "regular",
+        )
+        for entry in _entries(client)
+    ]
+    marked = [record for record in records if _MARK.search(record.description)]
+    if storage.is_containerd(client):
+        # Here the FROM of a local image leaves records with no description. They hold no work of any
+        # build, but they keep the image's layers on disk after the image is removed.
+        marked += [record for record in records if record.is_layer and not record.description]
+    # On Docker 20.10 a COPY has no text to mark. It is ours if one of our steps stands on it.
+    beneath = {parent for record in marked for parent in record.parents}
+    copies = [r for r in records if r.id in beneath and re.search(r"fileop|\b(COPY|ADD)\b", r.description)]
+    return list({record.id: record for record in (*marked, *copies)}.values())
+
+
+def _entries(client: docker.DockerClient) -> list[dict[str, Any]]:
+    """Not ``client.df()``, which also measures every container and volume."""
+    url = f"{client.api.base_url}/v{client.api.api_version}/system/df"
+    with engine_errors("measure its build cache"):
+        while not (response := client.api.get(url, params={"type": "build-cache"})).ok:
+            # Older engines answer one caller at a time.
+            if "already running" not in response.text:
+                raise APIError(response.reason, response, response.text)
+            time.sleep(0.5)
+        return response.json()["BuildCache"] or []
+
+
+def prune(client: docker.DockerClient, records: Iterable[Record]) -> None:
+    """BuildKit itself spares what a build is using, and whatever other records stand on."""
+    if ids := "|".join(record.id for record in records):
+        with engine_errors("prune the build cache"):
+            filters: Any = {"id": ids}
+            client.api.prune_builds(filters=filters, all=True)
