@@ -14,7 +14,9 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
+from knowngood.plan import load_plan
 from knowngood.publish.badge import render_badge
+from knowngood.publish.site import MOST_RECIPES
 from knowngood.recipes import read_files, recipe_hash
 from knowngood.table.model import Table
 from publish.samples import Project, row, snapshot
@@ -56,7 +58,7 @@ def test_the_table_follows_its_schema_and_the_schema_has_teeth(project):
 
 def test_a_cell_has_the_very_recipe_that_was_tested(project):
     cell = project.cells[0].id
-    files = read_files(project.site / "cells" / cell)
+    files = {path.name: path.read_bytes() for path in (project.site / "cells" / cell).iterdir()}
     del files["sbom.cdx.json"]
     assert recipe_hash(files) == project.published()[cell]["recipe"]
 
@@ -69,6 +71,7 @@ def test_the_sbom_is_valid_and_lists_what_is_installed(project):
         "pkg:conda/python@3.10.13?build=h1_0_cpython&channel=conda-forge&subdir=linux-64",
         "pkg:pypi/torch@2.1.2%2Bcu118",
         "pkg:pypi/typing-extensions@4.9.0",
+        "pkg:pypi/torchvision@0.16.2",
     ]
     assert [PackageURL.from_string(purl).to_string() for purl in purls] == purls
 
@@ -154,3 +157,14 @@ def test_the_badge_is_green_only_when_every_possible_cell_passed(statuses, words
     badge = render_badge(Table(cells=[row(status) for status in statuses]))
     assert ElementTree.fromstring(badge).get("aria-label") == f"knowngood: {words}"
     assert ("#1a7f45" in badge) == green
+
+
+def test_a_site_of_too_many_cells_is_refused_before_any_is_read(tmp_path):
+    versions = [f"1.{number}" for number in range(MOST_RECIPES + 1)]
+    project = Project(tmp_path, '[matrix]\ntorch = "2.1.2"')
+    (tmp_path / "matrix.toml").write_text(f'[matrix]\ntorch = "2.1.2"\npackages = {{ six = {versions} }}')
+    for cell in load_plan(tmp_path / "matrix.toml").cells:
+        (tmp_path / "dockerfiles" / cell.id).mkdir()
+    done = project.publish()
+    assert (done.returncode, project.site.exists()) == (2, False)
+    assert "5,001 cells" in done.stderr and "--only" in done.stderr

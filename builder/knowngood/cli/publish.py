@@ -10,7 +10,7 @@ from knowngood.plan import load_plan
 from knowngood.publish.folder import check_folder, replace_site
 from knowngood.publish.images import push_passed
 from knowngood.publish.registry import check_repository
-from knowngood.publish.site import site_files
+from knowngood.publish.site import check_size, site_files
 from knowngood.table.build import load_table
 
 
@@ -31,6 +31,7 @@ def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) 
     if registry is not None:
         check_repository(registry)
     plan = load_plan(file, only)
+    check_size(plan)
     table = load_table(plan)
     files = site_files(plan, table)
     if registry is not None:

@@ -18,6 +18,18 @@ from knowngood.render import render
 from knowngood.table.formats import to_csv, to_json, to_markdown
 from knowngood.table.model import Table
 
+MOST_RECIPES = 5_000
+"""The site is put together in memory, where a fully tested cell takes about 0.3 MB."""
+
+
+def check_size(plan: Plan) -> None:
+    count = sum((plan.recipes_dir / cell.id).is_dir() for cell in plan.cells)
+    if count > MOST_RECIPES:
+        raise InputError(
+            f"{count:,} cells have a recipe, and one site holds at most {MOST_RECIPES:,}",
+            "Publish the matrix in parts, each with --only and a folder of its own.",
+        )
+
 
 def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
     """Every file by its path in the site. The same table and recipes give the same bytes."""
