@@ -1,0 +1,40 @@
+"""The README's first block of commands, as written, in a fresh clone and on a real cell with mmcv."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_first_commands_of_the_readme(torch_matrix, tmp_path, missing):
+    if not (ROOT / ".git").exists():
+        missing("a fresh clone needs a git checkout")
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path], check=True)
+    # The user's own versions, as the README asks for. With their lock, the image's steps are on the engine.
+    (tmp_path / "matrix.toml").write_text(torch_matrix.read_text() + '[smoke]\nlevels = ["cpu"]\n')
+    shutil.copytree(torch_matrix.parent / "dockerfiles", tmp_path / "dockerfiles", dirs_exist_ok=True)
+
+    # `make test` gets one file to run, or it would run this test again.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "PYTHONPATH"))}
+    env |= {"ARGS": "", "PYTEST_ADDOPTS": "--color=no tests/plan/test_ids.py", "SHELL": "/bin/sh"}
+    typed = "import mmcv.ops; print('mmcv is', mmcv.__version__); exit()\n"
+    block = re.search(r"```sh\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1]
+    said = {}
+    for line in block.splitlines():
+        # `script` gives each command the terminal that `docker run -it` needs.
+        command = ["script", "--quiet", "--return", "--command", line, os.devnull]
+        done = subprocess.run(command, cwd=tmp_path, env=env, input=typed, capture_output=True, text=True)
+        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        said[" ".join(line.split()[:2])] = done.stdout
+
+    assert "cpu-only" in said["make matrix"]
+    assert "mmcv is 2.0.1" in said["docker run"]
+    assert re.search(r"\b\d+ passed", said["make test"])
+    (row,) = json.loads((tmp_path / "site/table.json").read_text())["cells"]
+    assert (row["mmcv"], row["levels"]["cpu"]) == ("2.0.1", "passed")
+    assert row["id"] in (tmp_path / "site/index.html").read_text()
+    assert (tmp_path / "site/cells" / row["id"] / "sdist_download.py").is_file()
