@@ -37,7 +37,8 @@ def measure() -> dict[str, float]:
 
         def make(output: int | None) -> float:
             start = time.monotonic()
-            subprocess.run(["make", "--silent", "-C", folder, "matrix"], stdout=output, check=True)
+            # Without ARGS=, it would inherit those of `make bench`.
+            subprocess.run(["make", "--silent", "-C", folder, "matrix", "ARGS="], stdout=output, check=True)
             return time.monotonic() - start
 
         cold = make(None)
