@@ -3,7 +3,7 @@
 import re
 
 from knowngood.errors import HostError
-from knowngood.net import LOGIN_FIX, NETWORK_FIX, Transient
+from knowngood.net import LOGIN_FIX, NETWORK_FIX, NO_NAME_SERVER, Transient
 
 _ROLE = re.compile(r"\[(\w+ index)\]")
 """What the redactor has put in place of an index's URL."""
@@ -47,9 +47,9 @@ _FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
         "an index's certificate is not trusted",
         "Point SSL_CERT_FILE at a bundle that holds your network's certificate authority.",
     ),
+    (NO_NAME_SERVER, Transient, "an index is unreachable: no name server answered", NETWORK_FIX),
     (
-        r"dns error|failed to lookup address|Name or service not known|Could not resolve"
-        r"|failure (in name )?resol",
+        r"dns error|failed to lookup address|Name or service not known|Could not resolve",
         HostError,
         "an index is unreachable: its name does not resolve",
         NETWORK_FIX,

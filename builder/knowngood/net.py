@@ -21,6 +21,8 @@ BACK_OFF = (1.0, 3.0, 9.0)
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 _CA_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+NO_NAME_SERVER = "Temporary failure (in name resolution|resolving)|address information: Try again"
+"""How glibc, apt and uv say that no name server answered, which one lost packet can cause."""
 NETWORK_FIX = "Check the network, or name a mirror under [indexes]."
 LOGIN_FIX = "Check the login or token in the index's URL, and that no proxy forbids it."
 
@@ -84,7 +86,8 @@ def _request(url: str, read: Callable[[requests.Response], T], headers: dict[str
                     "Check the proxy's login and what it allows, or name a mirror under [indexes].",
                     said,
                 ) from None
-            kind = HostError if "NameResolutionError" in said else Transient
+            has_no_such_name = "NameResolutionError" in said and not re.search(NO_NAME_SERVER, said)
+            kind = HostError if has_no_such_name else Transient
             raise kind(f"{redact.name_of(url)} is unreachable", NETWORK_FIX, said) from None
 
     return with_retries(once)

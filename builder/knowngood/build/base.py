@@ -21,7 +21,9 @@ from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
 BOOTSTRAPPED = f"knowngood-base:{debian.SUITE}"
 
 _MAY_PASS = re.compile(
-    r"timeout|deadline exceeded|connection reset|EOF|toomanyrequests|status\D{0,20}(429|5\d\d)", re.IGNORECASE
+    r"timeout|deadline exceeded|connection reset|EOF|toomanyrequests|status\D{0,20}(429|5\d\d)"
+    f"|{net.NO_NAME_SERVER}",
+    re.IGNORECASE,
 )
 _DOCKERFILE = f"""\
 FROM scratch AS unpacked
