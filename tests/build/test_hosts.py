@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from containers import output_of
 from indexes import wheel
 from knowngood.build import base, buildx
 from knowngood.engine import storage
@@ -97,5 +98,5 @@ def test_cudnn_finds_nvrtc_in_torch_2_0_0_for_cuda_11_8(tiny, client):
     )
     tiny.versions.append("2.0.0-cu118")
     image = tiny.run("build").stdout.strip()
-    command = ["cat", "/opt/python/lib/python3.10/site-packages/torch/lib/libnvrtc.so"]
-    assert client.containers.run(image, command, remove=True, network_mode="none") == b"nvrtc"
+    link = "/opt/python/lib/python3.10/site-packages/torch/lib/libnvrtc.so"
+    assert output_of(client, image, "cat", link) == b"nvrtc"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from containers import output_of
 from indexes import wheel
 from knowngood.lock.resolver import Resolver
 from knowngood.lock.wheels import Target
@@ -63,7 +64,7 @@ def mirror(tiny):
 
 def value(client, image):
     code = "import mmcv._ext as e; print(e.value)"
-    return int(client.containers.run(image, ["python", "-c", code], remove=True, network_mode="none"))
+    return int(output_of(client, image, "python", "-c", code))
 
 
 def logs(tiny):
@@ -142,7 +143,7 @@ def test_for_cuda_11_the_compile_runs_in_the_devel_image_and_its_runtime_comes_a
     )
     image = mirror.run("build").stdout.strip()
     assert value(client, image) == 10021
-    listed = client.containers.run(image, ["sh", "-c", "ls /usr/local /usr/local/lib"], remove=True).split()
+    listed = output_of(client, image, "sh", "-c", "ls /usr/local /usr/local/lib").split()
     assert b"libcudart.so.11.0" in listed and b"cuda" not in listed
 
 
@@ -151,4 +152,4 @@ def test_a_package_with_no_wheel_is_compiled_outside_the_image(tiny, client):
     tiny.matrix(tiny.release(), more='packages = { crcmod = "1.7" }\nresolve_as_of = "2023-06-01"')
     image = tiny.run("build").stdout.strip()
     script = "python -c 'import crcmod._crcfunext' && ! command -v gcc && echo fine"
-    assert client.containers.run(image, ["sh", "-c", script], remove=True) == b"fine\n"
+    assert output_of(client, image, "sh", "-c", script) == b"fine\n"

@@ -2,6 +2,7 @@
 
 import json
 
+from containers import output_of
 from indexes import wheel
 
 
@@ -38,7 +39,7 @@ def test_a_broken_download_is_retried_and_the_password_is_nowhere(tiny, client):
     texts += [path.read_text() for path in tiny.folder.rglob("*") if path.is_file()]
     assert not [text for text in texts if "sesame" in text]
     search = "grep -rlE 'open(%2F|/)sesame' /etc /home /opt /root /run /tmp /var; ls /opt/python/bin/python"
-    assert client.containers.run(tag, ["sh", "-c", search], remove=True) == b"/opt/python/bin/python\n"
+    assert output_of(client, tag, "sh", "-c", search) == b"/opt/python/bin/python\n"
 
 
 def test_an_unreachable_index_is_an_error_and_is_tried_again(tiny):

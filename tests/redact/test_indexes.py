@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from containers import output_of
 from indexes import Index
 from knowngood import net, redact
 from knowngood.build import debian
@@ -164,4 +165,4 @@ def test_a_build_that_is_refused_writes_no_token(tiny, client):
     runs.append(tiny.run("build"))
     assert leaks(*(run.stdout + run.stderr for run in runs), folder=tiny.folder) == []
     search = "grep -rl Opal7 /etc /home /opt /root /run /tmp /var; echo searched"
-    assert client.containers.run(runs[-1].stdout.strip(), ["sh", "-c", search], remove=True) == b"searched\n"
+    assert output_of(client, runs[-1].stdout.strip(), "sh", "-c", search) == b"searched\n"
