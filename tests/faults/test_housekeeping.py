@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from knowngood.build import buildx, cache, claims, housekeeping
+from knowngood.build import buildx, claims, housekeeping
 from knowngood.model import Indexes
 
 
@@ -68,17 +68,20 @@ def test_clean_removes_only_what_knowngood_made(tiny, small_engine, base_image):
     assert state() == ({"mine:latest"}, {"theirs"}, {"photos"})
 
 
+def layers_in_no_image(client):
+    """Those that BuildKit alone keeps on disk, whether or not knowngood knows them for its own."""
+    records = client.df()["BuildCache"] or ()
+    return {r["ID"]: r["Description"] for r in records if r["Type"] == "regular" and not r["Shared"]}
+
+
 def test_a_dropped_image_frees_its_layers_and_is_not_built_again(tiny, client):
     tiny.matrix(tiny.release())
-    before = {record.id for record in cache.own_records(client)}, set(housekeeping.own_steps(client))
+    held, steps = layers_in_no_image(client), set(housekeeping.own_steps(client))
     tiny.run("run", "--drop")
     (built,) = tiny.results("build")
     assert not client.images.list(built.image.tag)
-    added = " ".join(record.description for record in cache.own_records(client) if record.id not in before[0])
-    assert not re.search(r"-r /knowngood/(torch-index|packages).txt|knowngood-step:(torch|image)", added)
-    assert not [
-        tag for tag in set(housekeeping.own_steps(client)) - before[1] if re.search("torch|image", tag)
-    ]
+    assert layers_in_no_image(client).items() <= held.items()
+    assert not [tag for tag in set(housekeeping.own_steps(client)) - steps if re.search("torch|image", tag)]
     results = tiny.results()
     tiny.run("run", "--drop")
     assert tiny.results() == results

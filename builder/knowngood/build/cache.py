@@ -42,14 +42,14 @@ def own_records(client: docker.DockerClient) -> list[Record]:
         for entry in _entries(client)
     ]
     marked = [record for record in records if _MARK.search(record.description)]
-    if storage.is_containerd(client):
-        # Here the FROM of a local image leaves records with no description. They hold no work of any
-        # build, but they keep the image's layers on disk after the image is removed.
-        marked += [record for record in records if record.is_layer and not record.description]
     # On Docker 20.10 a COPY has no text to mark. It is ours if one of our steps stands on it.
     beneath = {parent for record in marked for parent in record.parents}
     copies = [r for r in records if r.id in beneath and re.search(r"fileop|\b(COPY|ADD)\b", r.description)]
-    return list({record.id: record for record in (*marked, *copies)}.values())
+    # The FROM of a local image leaves records that do not name it. They hold no work of any build, but they
+    # keep the image's layers on disk after the image is removed.
+    unnamed = "" if storage.is_containerd(client) else "from local "
+    origins = [record for record in records if record.is_layer and record.description == unnamed]
+    return list({record.id: record for record in (*marked, *copies, *origins)}.values())
 
 
 def _entries(client: docker.DockerClient) -> list[dict[str, Any]]:
