@@ -22,13 +22,13 @@ def split(files, base="one"):
 
 
 @pytest.mark.parametrize("files", RECIPES.values(), ids=RECIPES)
-def test_the_steps_hold_every_line_and_file_of_the_recipe_and_no_step_has_two_runs(files):
+def test_the_steps_hold_every_line_and_file_of_the_recipe_and_no_step_makes_two_layers(files):
     every = set().union(*(step.with_all_needs() for step in split(files).values()))
     lines = files["Dockerfile"].decode().splitlines()
     wanted = Counter(line for line in lines if line and not line.startswith(("#", "ARG ", "FROM ")))
     assert Counter(line for step in every for line in step.instructions.splitlines()) == wanted
     assert {name for step in every for name in step.files} == files.keys() - {"Dockerfile", "lock.json"}
-    assert max(len(re.findall("(?m)^RUN ", step.instructions)) for step in every) == 1
+    assert max(len(re.findall("(?m)^(RUN|COPY|ADD) ", step.instructions)) for step in every) == 1
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,7 @@ def test_cells_that_build_at_once_on_an_empty_engine_run_each_step_once(tiny, st
     found = [engine.client.api.inspect_image(image.tag) for image in images]
     assert [(each["Id"], image_content(each)) for each in found] == [(i.id, i.content) for i in images]
     assert len({tuple(each["RootFS"]["Layers"][:3]) for each in found}) == 1  # Base, system and NVIDIA's.
+    assert len({each["RootFS"]["Layers"][3] for each in found}) == 2  # The Pythons.
     assert disk(f"{engine.data}/") < int(re.search(r"up to about (\d+) GB", said)[1]) * 1e9
     if containerd:
         assert large_records(engine) == []

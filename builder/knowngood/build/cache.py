@@ -1,8 +1,9 @@
 """knowngood's records in BuildKit's cache, which is shared with all other builds on the engine."""
 
+import contextlib
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,8 +29,8 @@ class Record:
     """The others are cache mounts, such as the one that holds mmcv's object files."""
 
 
-def own_records(client: docker.DockerClient) -> list[Record]:
-    records = [
+def _records(client: docker.DockerClient) -> list[Record]:
+    return [
         Record(
             entry["ID"],
             # Newer engines write this key with a leading space.
@@ -41,6 +42,10 @@ def own_records(client: docker.DockerClient) -> list[Record]:
         )
         for entry in _entries(client)
     ]
+
+
+def own_records(client: docker.DockerClient) -> list[Record]:
+    records = _records(client)
     marked = [record for record in records if _MARK.search(record.description)]
     # On Docker 20.10 a COPY has no text to mark. It is ours if one of our steps stands on it.
     beneath = {parent for record in marked for parent in record.parents}
@@ -70,3 +75,11 @@ def prune(client: docker.DockerClient, records: Iterable[Record]) -> None:
         with engine_errors("prune the build cache"):
             filters: Any = {"id": ids}
             client.api.prune_builds(filters=filters, all=True)
+
+
+@contextlib.contextmanager
+def releasing_layers(client: docker.DockerClient) -> Iterator[None]:
+    """Prunes the records of the images that the block removes, which would keep their layers on disk."""
+    held = {record.id for record in _records(client) if record.in_image}
+    yield
+    prune(client, (record for record in _records(client) if record.id in held and not record.in_image))

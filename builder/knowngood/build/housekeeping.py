@@ -106,13 +106,10 @@ class Dropper:
             if not tag.startswith(f"{steps.REPOSITORY}:system-")
             and any(_stands_on(image, layers) for image in self._dropped)
         ]
-        held = {record.id for record in cache.own_records(self._client) if record.in_image}
-        for tag, layers in spare.items():
-            # A compile stands on the image's torch, but is no part of the image.
-            if any(_stands_on(layers, lower) for lower in released):
-                with claims.if_unused(tag) as is_unused:
-                    untag(self._client, [tag] if is_unused else [])
-        # BuildKit holds on to the layers of a removed image until its records of them go too.
-        records = cache.own_records(self._client)
-        cache.prune(self._client, (record for record in records if record.id in held and not record.in_image))
+        with cache.releasing_layers(self._client):
+            for tag, layers in spare.items():
+                # A compile stands on the image's torch, but is no part of the image.
+                if any(_stands_on(layers, lower) for lower in released):
+                    with claims.if_unused(tag) as is_unused:
+                        untag(self._client, [tag] if is_unused else [])
         self._dropped.clear()

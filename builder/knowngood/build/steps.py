@@ -2,6 +2,7 @@
 
 BuildKit's own cache cannot do this job. While one build holds a step that it has just run, every other
 build misses the cache for all that stands on that step (moby/buildkit#4674), and cells build at once.
+A COPY is a step too: older engines never free a layer that two builds export at once (moby/moby#46136).
 """
 
 import re
@@ -32,7 +33,7 @@ class Base:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """The instructions of a stage up to and including one RUN, or those that follow its last RUN."""
+    """The instructions of a stage up to and including one that makes a layer, or those after the last."""
 
     stage: str
     parent: "Step | Base"
@@ -88,13 +89,13 @@ def split(
 
 
 def _stages(dockerfile: str) -> Iterator[tuple[str, str, list[list[str]]]]:
-    """Each stage's name, what it starts from, and its instructions in groups that end with a RUN."""
+    """Each stage's name, what it starts from, and its instructions in groups that end with a layer."""
     for text in re.split(r"^(?=FROM )", dockerfile, flags=re.MULTILINE)[1:]:
         first, *instructions = _INSTRUCTION.findall(text)
         ((origin, stage),) = _FROM.findall(first)
         groups: list[list[str]] = [[]]
         for instruction in instructions:
             groups[-1].append(instruction)
-            if instruction.startswith("RUN "):
+            if instruction.startswith(("RUN ", "COPY ")):
                 groups.append([])
         yield stage, origin, groups

@@ -52,8 +52,9 @@ def command(dry_run: bool, keep_images: bool) -> None:
         click.echo(f"this would free up to {_size(before - staying + files)}")
         return
     jit_cache.remove(client, volumes)
-    for tag in housekeeping.untag(client, going):
-        note(f"kept {tag}: a container uses it")
+    with cache.releasing_layers(client):
+        for tag in housekeeping.untag(client, going):
+            note(f"kept {tag}: a container uses it")
     cache.prune(client, (each for each in cache.own_records(client) if not (keep_images and each.in_image)))
     for name in _CACHES:
         shutil.rmtree(cache_dir(name))
