@@ -83,6 +83,11 @@ def wait_for(condition, process, seconds=600):
         time.sleep(0.1)
 
 
+def copies_python(client, step):
+    """The torch stage starts with such a step, which cells of any torch share."""
+    return client.api.history(step)[0]["CreatedBy"].startswith("COPY /opt/python ")
+
+
 @pytest.fixture
 def tiny(client, installers, tmp_path):
     made = Tiny(tmp_path)
@@ -98,5 +103,5 @@ def tiny(client, installers, tmp_path):
     # Those of a made-up torch, which no other test can share.
     for tag in housekeeping.spare_steps(client).keys() - steps:
         with claims.if_unused(tag) as is_unused:
-            if is_unused and re.search(":(torch|image|sdists|mmcv)-", tag):
+            if is_unused and re.search(":(torch|image|sdists|mmcv)-", tag) and not copies_python(client, tag):
                 housekeeping.untag(client, [tag])

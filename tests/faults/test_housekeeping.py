@@ -9,6 +9,7 @@ import pytest
 
 from knowngood.build import buildx, claims, housekeeping
 from knowngood.model import Indexes
+from tiny import copies_python
 
 
 @pytest.fixture
@@ -91,7 +92,8 @@ def test_a_step_that_a_build_is_using_is_not_dropped(tiny, client):
     tiny.matrix(tiny.release())
     before = set(housekeeping.own_steps(client))
     tiny.run("build")
-    (torch,) = (tag for tag in set(housekeeping.own_steps(client)) - before if ":torch-" in tag)
+    added = set(housekeeping.own_steps(client)) - before
+    (torch,) = (tag for tag in added if ":torch-" in tag and not copies_python(client, tag))
     with claims.using([torch]):
         tiny.run("run", "--drop")
     left = set(housekeeping.own_steps(client)) - before
