@@ -85,9 +85,11 @@ def fill(folder: Path, results: int = RESULTS) -> None:
 def _results(plan: Plan, cell: Cell, demands: Demands, dice: random.Random, fails: bool) -> Iterator[Result]:
     recipe = plan.recipes_dir / cell.id
     recipe.mkdir(parents=True)
+    layers = {"python": "python", "torch": "torch", "torchvision": "torch", "mmcv": "mmcv"}
+    layers |= {f"package-{n}": "packages" for n in range(86)}
     pins = tuple(
-        Pin("packages", f"package-{n}", "1.0", "pypi", "x" * 90 + ".whl", dice.randbytes(32).hex())
-        for n in range(90)
+        Pin(layer, name, "1.0", "pypi", "x" * 90 + ".whl", dice.randbytes(32).hex())
+        for name, layer in layers.items()
     )
     lock = Lock(inputs=cell.inputs(), date=None, cuda=cell.cuda, pins=pins)
     (recipe / "lock.json").write_bytes(msgspec.json.encode(lock))
