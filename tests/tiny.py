@@ -15,7 +15,7 @@ import time
 import pytest
 
 from indexes import Index, wheel
-from knowngood.build import claims, housekeeping
+from knowngood.build import cache, claims, housekeeping
 from knowngood.results import store
 
 _TORCH = 'import os, time\ntime.sleep(float(os.environ.get("TINY_SLEEP", 0)))\n__version__ = "{}"\n'
@@ -97,11 +97,16 @@ def tiny(client, installers, tmp_path):
         process.kill()
         process.communicate()
     made.index.close()
+    with cache.releasing_layers(client):
+        remove_builds(client, made.versions, steps)
+
+
+def remove_builds(client, versions, earlier_steps):
     for tags in housekeeping.own_images(client):
-        if any(f"-torch{version}-" in tags[0] for version in made.versions):
+        if any(f"-torch{version}-" in tags[0] for version in versions):
             housekeeping.untag(client, tags)
     # Those of a made-up torch, which no other test can share.
-    for tag in housekeeping.spare_steps(client).keys() - steps:
+    for tag in housekeeping.spare_steps(client).keys() - earlier_steps:
         with claims.if_unused(tag) as is_unused:
             if is_unused and re.search(":(torch|image|sdists|mmcv)-", tag) and not copies_python(client, tag):
                 housekeeping.untag(client, [tag])

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from knowngood.build import buildx, claims, housekeeping
+from knowngood.build import buildx, cache, claims, housekeeping
 from knowngood.model import Indexes
 from tiny import copies_python
 
@@ -77,6 +77,8 @@ def layers_in_no_image(client):
 
 def test_a_dropped_image_frees_its_layers_and_is_not_built_again(tiny, client):
     tiny.matrix(tiny.release())
+    # What a broken-off build of another test left would keep the layers beneath it.
+    cache.prune(client, (each for each in cache.own_records(client) if each.is_layer and not each.in_image))
     held, steps = layers_in_no_image(client), set(housekeeping.own_steps(client))
     tiny.run("run", "--drop")
     (built,) = tiny.results("build")
