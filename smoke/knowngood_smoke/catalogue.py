@@ -6,7 +6,7 @@ from typing import List, Mapping
 
 from knowngood_smoke import checks  # noqa: F401 (importing them registers them)
 from knowngood_smoke.levels import GPU
-from knowngood_smoke.registry import REGISTERED, Check
+from knowngood_smoke.registry import LEDGER, REGISTERED, Check
 from knowngood_smoke.versions import satisfies
 
 __all__ = ["CHECKS", "Check", "applicable", "suite_hash"]
@@ -28,7 +28,7 @@ def applicable(level: str, versions: Mapping[str, str]) -> List[Check]:
 def suite_hash() -> str:
     root = Path(__file__).parent
     digest = hashlib.sha256()
-    for path in sorted(root.rglob("*.py")):
+    for path in [*sorted(root.rglob("*.py")), LEDGER]:
         source = path.read_bytes()
         digest.update(b"%s\0%d\0%s" % (path.relative_to(root).as_posix().encode(), len(source), source))
     return digest.hexdigest()

@@ -1,11 +1,18 @@
-"""The ``@check`` decorator."""
+"""The ``@check`` decorator, and each check's revision as ``ledger.json`` gives it."""
 
-from typing import Callable, Dict, NamedTuple, Sequence, Tuple
+import json
+import re
+from pathlib import Path
+from typing import Callable, Dict, NamedTuple, Optional, Sequence, Tuple
 
 from knowngood_smoke.context import Run
 from knowngood_smoke.levels import ALL
 
 Body = Callable[[Run], None]
+
+LEDGER = Path(__file__).with_name("ledger.json")
+_ENTRIES = json.loads(LEDGER.read_text(encoding="utf-8"))
+_FIRST = {"revision": 1, "passes_since": 1, "failures_since": 1}
 
 
 class Check(NamedTuple):
@@ -18,6 +25,27 @@ class Check(NamedTuple):
     distributed: bool
     timeout: int
     body: Body
+    passes_since: int = 1
+    """The oldest revision whose passes count."""
+    failures_since: int = 1
+    """The oldest revision whose failures count."""
+
+    def pass_counts(self, revision: str) -> bool:
+        """Whether a pass at that revision still counts. One at an unknown revision does not."""
+        number = _known(revision, self.revision)
+        return number is not None and number >= self.passes_since
+
+    def failure_counts(self, revision: str) -> bool:
+        """Whether a failure at that revision still counts. One at an unknown revision does."""
+        number = _known(revision, self.revision)
+        return number is None or number >= self.failures_since
+
+
+def _known(revision: str, newest: str) -> Optional[int]:
+    """The revision as a number, if it is one from 1 to ``newest``."""
+    if re.fullmatch(r"[1-9][0-9]{0,8}", revision) and int(revision) <= int(newest):
+        return int(revision)
+    return None
 
 
 REGISTERED: Dict[str, Check] = {}
@@ -32,21 +60,20 @@ def check(
     cpu_needs: Sequence[str] = (),
     distributed: bool = False,
     timeout: int = 60,
-    revision: int = 1,
 ) -> Callable[[Body], Body]:
     """Register a check.
 
     ``needs`` are packages, as ``mmcv`` or ``mmcv>=1.3``; ``cpu_needs`` are added at the CPU levels.
-    A ``distributed`` check gets a process group. Raise ``revision`` when a check becomes stricter:
-    passes of the earlier revision then count as stale.
+    A ``distributed`` check gets a process group.
     """
 
     def register(body: Body) -> Body:
         if name in REGISTERED:
             raise ValueError(f"two checks are named {name}")
+        entry = _ENTRIES.get(name, _FIRST)
         REGISTERED[name] = Check(
             name,
-            str(revision),
+            str(entry["revision"]),
             core,
             tuple(levels),
             tuple(needs),
@@ -54,6 +81,8 @@ def check(
             distributed,
             timeout,
             body,
+            entry["passes_since"],
+            entry["failures_since"],
         )
         return body
 

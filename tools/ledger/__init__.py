@@ -1,0 +1,1 @@
+"""Keeps the ledger of checks. For developers: none of this is installed or sent into images."""
