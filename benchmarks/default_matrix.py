@@ -11,10 +11,10 @@ from disk import layer_bytes
 
 from knowngood.engine import storage
 from knowngood.engine.client import connect
+from knowngood.evidence import store
 from knowngood.files import cache_dir
 from knowngood.flow import space
 from knowngood.plan import load_plan
-from knowngood.results import store
 
 ROOT = Path(__file__).parents[1]
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from knowngood.evidence.model import Check, Evidence, Row, Table
 from knowngood.model import LEVELS, Level, Status, fingerprint, is_gpu_level
 from knowngood.publish.page import render_page
-from knowngood.table.model import Check, Evidence, Row, Table
 
 AXES = (
     [f"3.{minor}" for minor in range(8, 13)],

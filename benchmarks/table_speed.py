@@ -20,13 +20,13 @@ from pathlib import Path
 
 import msgspec
 
+from knowngood.evidence import store
+from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Kernels, Rank, Result, Static
+from knowngood.evidence.requirements import Requirements
 from knowngood.lock.model import Lock, Pin
 from knowngood.model import LEVELS, Cell, Plan, is_gpu_level
 from knowngood.plan import load_plan
-from knowngood.recipes import current_recipe
-from knowngood.results import store
-from knowngood.results.demands import Demands
-from knowngood.results.record import Attempt, CheckRun, Host, Image, Kernels, Rank, Result, Static
+from knowngood.recipes import recipe_hash, stored_files
 
 RESULTS = 10_000
 RUNS = 5
@@ -68,11 +68,11 @@ def fill(folder: Path, results: int = RESULTS) -> None:
     versions = [f"0.{minor}.0" for minor in range(results // 400)]
     (folder / "matrix.toml").write_text(MATRIX.format(versions=json.dumps(versions)))
     plan = load_plan(folder / "matrix.toml")
-    demands = Demands.of(plan.smoke, folder)
+    requirements = Requirements.of(plan.smoke, folder)
     dice = random.Random(0)
     count = 0
     for number, cell in enumerate(plan.cells):
-        for result in itertools.islice(_results(plan, cell, demands, dice, number % 20 == 0), 20):
+        for result in itertools.islice(_results(plan, cell, requirements, dice, number % 20 == 0), 20):
             data = msgspec.json.encode(result)
             path = store.path_of(plan.results_dir, result, data)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,9 @@ def fill(folder: Path, results: int = RESULTS) -> None:
         raise RuntimeError(f"the matrix no longer gives {results} results of possible cells")
 
 
-def _results(plan: Plan, cell: Cell, demands: Demands, dice: random.Random, fails: bool) -> Iterator[Result]:
+def _results(
+    plan: Plan, cell: Cell, requirements: Requirements, dice: random.Random, fails: bool
+) -> Iterator[Result]:
     recipe = plan.recipes_dir / cell.id
     recipe.mkdir(parents=True)
     layers = {"python": "python", "torch": "torch", "torchvision": "torch", "mmcv": "mmcv"}
@@ -104,7 +106,7 @@ def _results(plan: Plan, cell: Cell, demands: Demands, dice: random.Random, fail
     base = Result(
         cell=cell.id,
         inputs=cell.inputs(),
-        recipe=current_recipe(plan.recipes_dir, cell),
+        recipe=recipe_hash(stored_files(plan.recipes_dir, cell)),
         stage="build",
         image=image,
         versions=versions,
@@ -123,7 +125,7 @@ def _results(plan: Plan, cell: Cell, demands: Demands, dice: random.Random, fail
         for gpu, sm in GPUS[host] if is_gpu_level(level) else [(None, None)]:
             checks = [
                 CheckRun(name, check.revision, check.core, [_passed(rank, dice) for rank in range(size)])
-                for name, check in demands.syllabus(level, versions).checks.items()
+                for name, check in requirements.expected(level, versions).items()
             ]
             if fails and sm == "9.0":
                 detail = TRACEBACK.format('  File "check.py", line 1, in check\n' * 12, content[:8])
@@ -132,7 +134,7 @@ def _results(plan: Plan, cell: Cell, demands: Demands, dice: random.Random, fail
                 stage="smoke",
                 level=level,
                 host=Host(host, gpu, sm, size if gpu else 0, gpu and "535.104.05", 1 + ("node" in level)),
-                suite=demands.suite,
+                suite=requirements.suite,
                 static=static,
                 attempts=[Attempt(size, checks)] * (2 if fails and sm == "9.0" else 1),
                 log=f"logs/{cell.id}/{level}.log",

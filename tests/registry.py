@@ -21,7 +21,7 @@ import requests
 from docker.errors import NotFound
 
 from knowngood.engine.client import image_content
-from knowngood.results.record import Image
+from knowngood.evidence.record import Image
 
 USER, PASSWORD = "tester", "correct-horse"
 _BCRYPT = "$2b$04$6A3ZA22FYb6Ybx44.TYcl.GnNUjxOp3UGBuxqA56vXeDgnKnhOlqu"

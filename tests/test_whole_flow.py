@@ -32,5 +32,20 @@ def test_a_real_cell_is_tested_tabled_picked_and_then_left_alone(torch_matrix, c
     knowngood("run", "--require-level", "gpu", status=1)
     assert sorted(tmp_path.glob("results/*/*.json")) == records
 
-    matrix.write_text(matrix.read_text() + 'require = ["index-reduce-int64"]\n')
+    # A check of the user's is all that runs when it is added or changed, and the cell waits for it.
+    settings = matrix.read_text()
+    matrix.write_text(
+        f'{settings}[[smoke.check]]\nname = "mine"\nscript = "mine.py"\nlevels = ["multi-cpu"]\n'
+    )
+    for script, status in (("raise SystemExit(1)", 1), ("import torch", 0)):
+        (tmp_path / "mine.py").write_text(script)
+        assert knowngood("pick", status=1) == ""
+        knowngood("run")
+        knowngood("pick", status=status)
+    added = [
+        json.loads(path.read_text()) for path in sorted(tmp_path.glob("results/*/*.json"))[len(records) :]
+    ]
+    assert [[run["name"] for run in result["attempts"][-1]["checks"]] for result in added] == [["mine"]] * 2
+
+    matrix.write_text(settings + 'require = ["index-reduce-int64"]\n')
     assert knowngood("pick", "--level", "cpu", status=1) == ""

@@ -16,7 +16,7 @@ import pytest
 
 from indexes import Index, wheel
 from knowngood.build import cache, claims, housekeeping
-from knowngood.results import store
+from knowngood.evidence import store
 
 _TORCH = 'import os, time\ntime.sleep(float(os.environ.get("TINY_SLEEP", 0)))\n__version__ = "{}"\n'
 

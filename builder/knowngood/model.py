@@ -94,6 +94,11 @@ class Cell(Struct, frozen=True):
     resolve_as_of: str = "era"
     """``era``, ``latest`` or a date as ``YYYY-MM-DD``."""
 
+    derived: tuple[str, ...] = ()
+    """Which of ``torchvision``, ``mmcv_ops`` and ``devel_image`` the matrix file leaves to the planner."""
+    former_id: str | None = None
+    """The id that it had while its torch was newer than the data."""
+
     needs_gpu: bool = False
     status: Literal["possible", "impossible"] = "possible"
     reason: str | None = None
@@ -102,7 +107,7 @@ class Cell(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
     def inputs(self) -> str:
-        """A hash of all that decides the recipe. A lock is kept for as long as this stays the same."""
+        """A hash of all that a lock is made from. Stored locks and results hold it, so it must not change."""
         return fingerprint(
             [
                 *(self.python, self.torch, self.torchvision, self.cuda, self.mmcv, self.packages),
@@ -110,6 +115,11 @@ class Cell(Struct, frozen=True):
                 *(self.base_image, self.devel_image, self.resolve_as_of),
             ]
         )
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The names under which its recipe and results may be stored."""
+        return (self.id, self.former_id) if self.former_id else (self.id,)
 
 
 class Plan(Struct, frozen=True):

@@ -9,6 +9,7 @@ import msgspec
 
 from knowngood.errors import InputError
 from knowngood.lock.model import FILE_NAME, FORMAT, Lock
+from knowngood.lock.request import satisfies
 from knowngood.model import Cell
 
 # Every file that any release has rendered for a build step. No file of another name is ever removed.
@@ -34,6 +35,10 @@ class Recipe(msgspec.Struct, frozen=True):
     @property
     def hash(self) -> str:
         return recipe_hash(self.files)
+
+    @property
+    def environment(self) -> str:
+        return self.lock.environment(self.cell)
 
 
 def recipe_hash(files: Mapping[str, bytes]) -> str:
@@ -63,19 +68,38 @@ def read_files(folder: Path) -> dict[str, bytes]:
     return files | read(named_files(files.get("Dockerfile", b"").decode(errors="replace")))
 
 
-def current_recipe(recipes_dir: Path, cell: Cell) -> str | None:
-    """The hash of the cell's recipe, or ``None`` if there is none for the spec as it now stands."""
-    files = read_files(recipes_dir / cell.id)
+class Stored(msgspec.Struct, frozen=True):
+    """What ``dockerfiles/`` holds for a cell, as far as results are matched against it."""
+
+    hash: str
+    lock: Lock | None
+    """``None`` if it is damaged or of a newer format."""
+    environment: str | None
+
+
+def stored_recipe(recipes_dir: Path, cell: Cell) -> Stored | None:
+    """``None`` if there is no recipe that serves the cell as it now stands."""
+    files = read_files(_folder(recipes_dir, cell))
     try:
         header = msgspec.json.decode(files.get(FILE_NAME, b""), type=_Header)
     except _UNREADABLE:
         return None
-    return recipe_hash(files) if header.inputs == cell.inputs() else None
+    try:
+        lock = msgspec.json.decode(files[FILE_NAME], type=Lock) if header.format <= FORMAT else None
+    except _UNREADABLE:
+        lock = None
+    if header.inputs != cell.inputs() and not (lock and satisfies(lock, cell)):
+        return None
+    return Stored(recipe_hash(files), lock, lock.environment(cell) if lock else None)
+
+
+def stored_files(recipes_dir: Path, cell: Cell) -> dict[str, bytes]:
+    return read_files(_folder(recipes_dir, cell))
 
 
 def read_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
-    """The cell's lock, or ``None`` if there is none for the spec as it now stands."""
-    path = recipes_dir / cell.id / FILE_NAME
+    """The cell's lock, or ``None`` if there is none that serves the cell as it now stands."""
+    path = _folder(recipes_dir, cell) / FILE_NAME
     try:
         data = path.read_bytes()
         header = msgspec.json.decode(data, type=_Header)
@@ -84,16 +108,40 @@ def read_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
                 f"{path} has lock format {header.format}, and this knowngood reads up to {FORMAT}",
                 "Upgrade knowngood.",
             )
-        if header.inputs != cell.inputs():
-            return None
         lock = msgspec.json.decode(data, type=Lock)
     except FileNotFoundError:
         return None
     except _UNREADABLE as error:
         raise _damaged(path, "it is nested too deeply" if type(error) is RecursionError else error) from None
+    if lock.inputs != cell.inputs() and not satisfies(lock, cell):
+        return None
     if lacking := _lacking(lock, cell):
         raise _damaged(path, f"it has no pin for {', '.join(lacking)}")
     return lock
+
+
+def brought_up_to_date(lock: Lock, cell: Cell, recipes_dir: Path) -> Lock:
+    """The lock as it is written now. It goes on naming the first release's recipes that it replaces."""
+    files = stored_files(recipes_dir, cell)
+    try:
+        earlier = msgspec.json.decode(files.get(FILE_NAME, b""), type=Lock)
+    except _UNREADABLE:
+        earlier = None
+    former = dict(earlier.former_recipes) if earlier else {}
+    if earlier and not earlier.apt:
+        former[recipe_hash(files)] = earlier.environment(cell)
+    is_first_release = lock.archs_asked is None and lock.inputs == cell.inputs()
+    return msgspec.structs.replace(
+        lock,
+        archs_asked=cell.archs if is_first_release else lock.archs_asked,
+        apt=lock.system_packages(cell),
+        former_recipes=former,
+    )
+
+
+def _folder(recipes_dir: Path, cell: Cell) -> Path:
+    locked = (name for name in cell.ids if (recipes_dir / name / FILE_NAME).exists())
+    return recipes_dir / next(locked, cell.id)
 
 
 def _lacking(lock: Lock, cell: Cell) -> list[str]:

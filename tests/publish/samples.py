@@ -7,14 +7,14 @@ import sys
 
 import msgspec
 
+from knowngood.evidence import store
+from knowngood.evidence.model import Evidence, Row
+from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Rank, Result
+from knowngood.evidence.requirements import Requirements
 from knowngood.lock.model import Lock, Pin
 from knowngood.model import LEVELS, is_gpu_level
 from knowngood.plan import load_plan
-from knowngood.recipes import current_recipe
-from knowngood.results import store
-from knowngood.results.demands import Demands
-from knowngood.results.record import Attempt, CheckRun, Host, Image, Rank, Result
-from knowngood.table.model import Evidence, Row
+from knowngood.recipes import recipe_hash, stored_files
 
 GPUS = {"7.0": "Tesla V100", "8.0": "NVIDIA A100", "9.0": "NVIDIA H100"}
 
@@ -96,7 +96,7 @@ class Project:
         result = Result(
             cell=cell.id,
             inputs=cell.inputs(),
-            recipe=current_recipe(self.plan.recipes_dir, cell),
+            recipe=recipe_hash(stored_files(self.plan.recipes_dir, cell)),
             versions={name: getattr(cell, name) for name in names},
             **fields,
         )
@@ -108,15 +108,15 @@ class Project:
         image = image or Image(f"knowngood:{cell.id}-0", f"sha256:{digest(cell.id)}", digest(cell.id))
         where = Host(host, GPUS["8.0"], "8.0", 1, "535.104.05") if is_gpu_level(level) else Host(host)
         versions = self.save(cell, stage="build", image=image, host=Host(host)).versions
-        demands = Demands.of(self.plan.smoke, self.folder)
-        expected = demands.syllabus(level, versions).checks.items()
+        requirements = Requirements.of(self.plan.smoke, self.folder)
+        expected = requirements.expected(level, versions).items()
         attempts = [
             Attempt(
                 1, [CheckRun(name, c.revision, c.core, [Rank(0, outcome, detail)]) for name, c in expected]
             )
             for outcome in outcomes
         ]
-        facts = {"settings": demands.settings, "suite": demands.suite, "log": "logs/x.log"}
+        facts = {"settings": requirements.settings, "suite": requirements.suite, "log": "logs/x.log"}
         self.save(cell, stage="smoke", level=level, host=where, image=image, attempts=attempts, **facts)
 
     def knowngood(self, *arguments, **env):

@@ -9,8 +9,8 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from knowngood.evidence.model import Cause, Check, Table
 from knowngood.publish.page import render_page
-from knowngood.table.model import Cause, Check, Table
 from publish.samples import Project, digest, row, run
 
 ON_V100, ON_A100 = (f"example.org/images@sha256:{digest(name)}" for name in ("v100", "a100"))
@@ -120,6 +120,7 @@ def test_no_square_is_greener_than_its_evidence(page, visit):
         "#gpu=8.6": "not-run not-run not-run failed failed not-run",
         "#gpu=nonsense": "not-run not-run not-run failed failed not-run",
         "#level=cpu": "passed cpu-only cpu-only failed not-run not-run",
+        "#level=cpu&gpu=8.0": "not-run cpu-only failed failed not-run not-run",
         "#level=cpu&gpu=8.6": "not-run cpu-only cpu-only failed not-run not-run",
         "#level=gpu&python=3.10": "not-run passed failed failed passed stale",
         "#level=multi-gpu&gpu=7.0": "not-run not-run not-run failed not-run not-run",

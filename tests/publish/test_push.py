@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from knowngood.engine.client import connect, image_content, inspect_image
 from knowngood.errors import HostError, InputError
+from knowngood.evidence.record import Host
 from knowngood.publish.registry import ImageGone, check_repository, pull_image, push_image
-from knowngood.results.record import Host
 from publish.samples import Project, snapshot
 from registry import PASSWORD, forget
 

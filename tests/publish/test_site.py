@@ -14,11 +14,11 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
+from knowngood.evidence.model import Table
 from knowngood.plan import load_plan
 from knowngood.publish.badge import render_badge
 from knowngood.publish.site import MOST_RECIPES
 from knowngood.recipes import read_files, recipe_hash
-from knowngood.table.model import Table
 from publish.samples import Project, row, snapshot
 
 MATRIX = """

@@ -10,9 +10,9 @@ import pytest
 
 from indexes import wheel
 from knowngood.cluster.steps import Parcel
+from knowngood.evidence import store
+from knowngood.evidence.record import Settings
 from knowngood.model import SmokeSettings
-from knowngood.results import store
-from knowngood.results.record import Settings
 from knowngood.runner.job import make_job
 from knowngood.table.formats import FORMATS
 from publish.samples import Project, snapshot

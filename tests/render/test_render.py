@@ -8,11 +8,16 @@ from msgspec.structs import replace
 import knowngood.render
 from knowngood.errors import InputError
 from knowngood.plan import load_plan
-from knowngood.recipes import current_recipe, read_files, read_lock, recipe_hash
+from knowngood.recipes import read_files, read_lock, recipe_hash, stored_recipe
 from knowngood.render import render, write_recipe
 
 PLAN = load_plan(Path(__file__).parents[2] / "matrix.toml")
 CELLS = [cell for cell in PLAN.cells if cell.status == "possible" and not cell.needs_gpu]
+
+
+def current_recipe(folder, cell):
+    stored = stored_recipe(folder, cell)
+    return stored and stored.hash
 
 
 @pytest.fixture

@@ -5,12 +5,27 @@ from types import SimpleNamespace
 import pytest
 
 from knowngood.cli import main
+from knowngood_smoke import catalogue
 from results.lab import Lab
 
 
 @pytest.fixture
 def lab(tmp_path):
     return Lab(tmp_path)
+
+
+@pytest.fixture
+def revise(lab, monkeypatch):
+    """Changes one of the suite's checks, as an upgrade of knowngood would."""
+
+    def change(name, **fields):
+        checks = tuple(
+            check._replace(**fields) if check.name == name else check for check in catalogue.CHECKS
+        )
+        monkeypatch.setattr(catalogue, "CHECKS", checks)
+        lab.write(lab.file.read_text())
+
+    return change
 
 
 @pytest.fixture

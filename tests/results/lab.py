@@ -3,15 +3,17 @@
 import itertools
 from datetime import datetime, timedelta
 
+import msgspec
 from msgspec.structs import replace
 
+from knowngood.evidence import store
+from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Problem, Rank, Result
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.table import build_table
+from knowngood.lock.model import Lock, Pin
 from knowngood.model import is_gpu_level
 from knowngood.plan import load_plan
-from knowngood.recipes import current_recipe
-from knowngood.results import store
-from knowngood.results.demands import Demands
-from knowngood.results.record import Attempt, CheckRun, Host, Image, Problem, Rank, Result
-from knowngood.table.build import build_table
+from knowngood.recipes import stored_recipe
 
 A100 = ("NVIDIA A100-SXM4-80GB", "8.0")
 H100 = ("NVIDIA H100 PCIe", "9.0")
@@ -37,17 +39,31 @@ class Lab:
         self.file.write_text(matrix)
         self.plan = load_plan(self.file)
         self.cell = self.plan.cells[0]
-        self.demands = Demands.of(self.plan.smoke, self.folder)
+        self.requirements = Requirements.of(self.plan.smoke, self.folder)
 
     def find(self, *parts):
         (cell,) = (cell for cell in self.plan.cells if all(part in cell.id for part in parts))
         return cell
 
-    def render(self, cell=None, dockerfile="FROM scratch\n"):
+    def render(self, cell=None, dockerfile="FROM scratch\n", sha256="0" * 64):
+        """Another ``sha256`` is another environment. Another ``dockerfile`` is only another recipe."""
         cell = cell or self.cell
         folder = self.plan.recipes_dir / cell.id
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "lock.json").write_text(f'{{"format": 1, "inputs": "{cell.inputs()}"}}')
+        named = [("python", "python", f"{cell.python}.13"), ("torch", "torch", cell.torch)]
+        named += [("torch", "torchvision", cell.torchvision), ("mmcv", "mmcv", cell.mmcv)]
+        named += [("packages", *package) for package in cell.packages]
+        pins = tuple(Pin(*each, "pypi", f"{each[1]}.whl", sha256) for each in named if each[2])
+        lock = Lock(
+            inputs=cell.inputs(),
+            date="2026-01-01",
+            cuda=cell.cuda,
+            mmcv_ops=cell.mmcv_ops,
+            archs=cell.archs,
+            apt=("g++",),
+            pins=pins,
+        )
+        (folder / "lock.json").write_bytes(msgspec.json.encode(lock))
         (folder / "Dockerfile").write_text(dockerfile)
 
     def record(self, stage, cell=None, content="c1", **fields):
@@ -55,11 +71,13 @@ class Lab:
         tick = next(self.clock)
         named = {"python": f"{cell.python}.13", "cuda": cell.cuda, "torch": cell.torch, "mmcv": cell.mmcv}
         versions = {**named, "torchvision": cell.torchvision, "numpy": "1.26.2", **dict(cell.packages)}
+        recipe = stored_recipe(self.plan.recipes_dir, cell)
         defaults = {
             "id": f"{tick:032x}",
             "time": (datetime(2026, 1, 1) + timedelta(minutes=tick)).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             "inputs": cell.inputs(),
-            "recipe": current_recipe(self.plan.recipes_dir, cell),
+            "recipe": recipe and recipe.hash,
+            "environment": recipe and recipe.environment,
             "host": Host("one"),
             "image": content
             and Image(f"knowngood:{cell.id}-{content[:12]}", f"sha256:{content}", content, 9),
@@ -67,12 +85,21 @@ class Lab:
         }
         return Result(cell=cell.id, stage=stage, **{**defaults, **fields})
 
-    def smoke(self, level="cpu", gpu=A100, host="one", fail=(), detail="got 3, expected 4", **fields):
+    def smoke(
+        self,
+        level="cpu",
+        gpu=A100,
+        host="one",
+        fail=(),
+        detail="got 3, expected 4",
+        driver="535.104.05",
+        **fields,
+    ):
         """A result in which every check passed, but for those in ``fail``."""
         size = 2 if level.startswith("multi") else 1
-        hardware = (*gpu, size, "535.104.05") if is_gpu_level(level) else ()
+        hardware = (*gpu, size, driver) if is_gpu_level(level) else ()
         where = Host(host, *hardware, nodes=2 if "node" in level else 1)
-        defaults = {"settings": self.demands.settings, "suite": self.demands.suite}
+        defaults = {"settings": self.requirements.settings, "suite": self.requirements.suite}
         result = self.record("smoke", level=level, host=where, **{**defaults, **fields})
         if result.problem:
             return result
@@ -84,7 +111,8 @@ class Lab:
 
         checks = [
             CheckRun(name, check.revision, check.core, [rank(name, number) for number in range(size)])
-            for name, check in self.demands.syllabus(level, result.versions).checks.items()
+            for name, check in self.requirements.expected(level, result.versions).items()
+            if result.only is None or name in result.only
         ]
         return replace(result, attempts=[Attempt(size, checks)])
 

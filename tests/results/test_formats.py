@@ -8,11 +8,11 @@ import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
+from knowngood.evidence.model import Table
+from knowngood.evidence.record import Problem
 from knowngood.model import LEVELS
-from knowngood.results.record import Problem
 from knowngood.table.files import read_table
 from knowngood.table.formats import to_csv, to_markdown, to_text
-from knowngood.table.model import Table
 from results.lab import CAPABILITY, CORE, H100, ONE_CELL, V100, Lab
 
 MATRIX = """

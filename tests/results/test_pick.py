@@ -12,8 +12,8 @@ import pytest
 from msgspec.structs import replace
 
 from knowngood.engine.client import image_content
-from knowngood.pick.choose import nearest_verified
-from knowngood.results.record import Kernels, Problem, Static
+from knowngood.evidence.choose import nearest_verified
+from knowngood.evidence.record import Kernels, Problem, Static
 from knowngood.table.formats import to_json
 from results.lab import A100, CAPABILITY, CORE, H100, ONE_CELL, V100, Lab
 
@@ -155,9 +155,8 @@ def test_kernels_in_torch_do_not_make_up_for_mmcv(tmp_path, pick):
         lambda lab: lab.smoke("gpu", fail=[CORE]),
         lambda lab: lab.smoke("gpu", host="other", fail=[CORE]),
         lambda lab: lab.flaky("gpu"),
-        lambda lab: lab.build(problem="failed"),
-        lambda lab: lab.build(content="c2"),
-        lambda lab: lab.render(dockerfile="FROM other\n") or lab.build(),
+        lambda lab: lab.smoke("gpu", content="c2", fail=[CORE]),
+        lambda lab: lab.render(sha256="1" * 64) or lab.build(content="c2"),
     ],
 )
 def test_stale_flaky_or_since_failed_evidence_is_not_picked_on(lab, pick, later):

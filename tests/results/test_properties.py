@@ -9,12 +9,12 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from knowngood.evidence import store
+from knowngood.evidence.choose import Want, choose
+from knowngood.evidence.merge import merge
+from knowngood.evidence.record import Attempt, Problem, Rank, Result, Settings, Static
+from knowngood.evidence.table import build_table
 from knowngood.model import LEVELS, is_gpu_level
-from knowngood.pick.choose import Want, choose
-from knowngood.results import store
-from knowngood.results.merge import merge
-from knowngood.results.record import Attempt, Problem, Rank, Result, Settings, Static
-from knowngood.table.build import build_table
 from results.lab import A100, H100, Lab, edited
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, phases=[Phase.generate])
@@ -51,7 +51,8 @@ FAULTS = {
     "empty": lambda result: replace(result, attempts=[]),
     "too small": too_small,
     "settings": lambda result: replace(result, settings=Settings(env={"A": "1"})),
-    "recipe": lambda result: replace(result, recipe="other"),
+    "recipe": lambda result: replace(result, environment="other", image=replace(result.image, content="c0")),
+    "future": lambda result: replace(result, time=result.time.replace("2026", "2999")),
     "no recipe": lambda result: replace(result, recipe=None),
     "no image": lambda result: replace(result, image=None),
     "versions": lambda result: replace(result, versions={**result.versions, "torch": "2.1.1"}),
@@ -144,13 +145,19 @@ def test_no_set_of_results_gives_a_pass_that_none_of_them_holds(lab, history):
 
 @seeded
 @given(st.lists(events("sound", "failed", "flaky", "error", "not-run", "push", "recipe"), max_size=14))
-def test_a_level_is_the_worst_of_the_newest_verdict_of_each_host_and_gpu(lab, history):
+def test_a_level_is_the_worst_of_each_host_and_gpu_whose_newest_verdict_counts_unless_one_was_flaky(
+    lab, history
+):
     made = make(lab, [event._replace(content="c1") for event in history])
     order = ["sound", "flaky", "failed"]
     newest = {}
     verdicts = [each for each in made if each.event.what in order]
     for each in sorted(verdicts, key=lambda each: (each.event.minute, order.index(each.event.what))):
-        newest[each.place, each.event.host] = each.event.what
+        key = each.place, each.event.host
+        was_flaky = any(
+            other.event.what == "flaky" and (other.place, other.event.host) == key for other in verdicts
+        )
+        newest[key] = "flaky" if was_flaky and each.event.what == "sound" else each.event.what
     (row,) = table(lab, made).cells
     for level in LEVELS:
         found = [what for ((at, _), _), what in newest.items() if at == level]
@@ -175,6 +182,9 @@ def test_an_error_a_not_run_or_a_push_changes_no_verdict(lab, history, more):
             if it.status in ("passed", "failed", "flaky")
         ]
 
+    # A pushed image is the one thing that outlives a failed build.
+    pushes = any(event.what == "push" for event in more)
+    history = [event for event in history if not (pushes and event.what == "broken build")]
     made = make(lab, history + more)
     assert verdicts(made) == verdicts(made[: len(history)])
 
@@ -209,5 +219,5 @@ def test_merges_in_any_order_and_number_give_the_same_folder(lab, history, rando
         )
         assert merged == whole
         assert build_table(lab.plan, store.load(Path(top, "merged")), causes=False) == table(lab, made)
-        shared = store.reader(Path(top, "merged"))(lab.cell.id)
+        shared = store.reader(Path(top, "merged"))(lab.cell.ids).results
         assert build_table(lab.plan, shared, causes=False) == table(lab, made)

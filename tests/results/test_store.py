@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from knowngood.results import store
+from knowngood.evidence import store
 from knowngood.table.files import read_table
 from results.lab import CORE, H100, V100, Lab
 
@@ -59,7 +59,8 @@ def test_a_bad_file_is_named_and_skipped(lab, knowngood, damage, words):
     bad.write_bytes(damage(msgspec.to_builtins(lab.smoke("gpu"))))
     done = knowngood("table", "--format", "json")
     assert done.code == 0
-    assert json.loads(done.out)["cells"][0]["status"] == "cpu-only"
+    is_foreign = words in ("not a knowngood result", "lacks")
+    assert json.loads(done.out)["cells"][0]["status"] == ("cpu-only" if is_foreign else "stale")
     assert "bad.json" in done.err
     assert words in done.err
     assert bad.exists()

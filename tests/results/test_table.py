@@ -5,9 +5,9 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
+from knowngood.evidence.record import Problem, Settings
+from knowngood.evidence.table import build_table
 from knowngood.model import LEVELS
-from knowngood.results.record import Problem, Settings
-from knowngood.table.build import build_table
 from results.lab import A100, CAPABILITY, CORE, DIGEST, H100, ONE_CELL, V100, Lab, edited
 
 ERROR = Problem("error", "the disk is full")
@@ -57,8 +57,8 @@ def test_the_newest_verdict_of_a_host_counts_and_no_error_or_push_hides_it(lab):
     assert lab.add(*quiet()).status == "cpu-only"
     assert lab.add(lab.smoke(fail=[CORE])).status == "failed"
     assert lab.add(*quiet()).status == "failed"
-    assert lab.add(lab.flaky()).status == "flaky"
     assert lab.add(lab.smoke()).status == "cpu-only"
+    assert lab.add(lab.flaky()).status == "flaky"
 
 
 def test_an_error_from_before_the_gpu_could_be_seen_does_not_stay(lab):
@@ -99,13 +99,13 @@ def test_a_capability_has_passed_only_if_it_did_on_every_host_and_try(lab):
     assert capability(good) == ["passed"]
     assert capability(good, bad) == ["failed"]
     assert capability(good, edited(bad, CAPABILITY)) == ["skipped"]
-    assert capability(edited(good, CAPABILITY, revision="older")) == []
+    assert capability(edited(good, CAPABILITY, revision="99")) == []
     assert capability(replace(good, attempts=bad.attempts + good.attempts)) == ["failed"]
 
 
-def test_another_recipe_is_stale_until_it_comes_back(lab):
+def test_another_environment_is_stale_until_it_comes_back(lab):
     lab.add(lab.build(), lab.smoke(), lab.smoke("gpu", fail=[CORE]), lab.smoke("multi-cpu", problem=ERROR))
-    lab.render(dockerfile="FROM scratch\nENV A=1\n")
+    lab.render(sha256="1" * 64)
     row = lab.add()
     assert (row.status, row.image, row.checks) == ("stale", None, [])
     assert [row.levels[level] for level in ("cpu", "gpu", "multi-cpu")] == ["stale", "stale", "not-run"]
@@ -122,15 +122,25 @@ def test_a_changed_spec_or_a_missing_recipe_is_stale(lab):
     assert lab.add(lab.smoke(recipe=None)).levels["cpu"] == "error"
 
 
-def test_a_rebuilt_image_that_differs_must_be_tested_again(lab):
+def test_a_rebuild_adds_an_image_and_gives_it_none_of_the_proof(lab):
     lab.add(lab.build(), lab.smoke(), lab.smoke("gpu", host="other"), lab.push())
-    assert lab.add(lab.build()).status == "passed"
+    lab.render(dockerfile="FROM scratch\n# a comment\n")
     row = lab.add(lab.build(content="c2"))
-    assert row.status == "stale"
-    assert row.image.endswith("-c2")
+    assert (row.status, row.image) == ("passed", DIGEST)
+    assert {item.content for item in row.evidence} == {"c1"}
     row = lab.add(lab.smoke(content="c2"))
-    assert (row.status, row.levels["gpu"]) == ("cpu-only", "stale")
-    assert row.image.endswith("-c2")
+    assert (row.status, row.image, row.recipe) == ("passed", DIGEST, lab.results[0].recipe)
+    assert [(item.level, item.content) for item in row.evidence] == [
+        ("cpu", "c1"),
+        ("cpu", "c2"),
+        ("gpu", "c1"),
+    ]
+
+
+def test_a_failed_rebuild_leaves_a_pushed_image_its_proof_and_is_noted(lab):
+    row = lab.add(lab.build(), lab.smoke("gpu"), lab.push(), lab.build(problem="failed"))
+    assert (row.status, row.image) == ("passed", DIGEST)
+    assert "but a build failed" in row.notes[-1]
 
 
 def test_each_host_keeps_the_image_that_it_built(lab):
@@ -165,7 +175,7 @@ def test_a_lock_problem_holds_for_its_inputs_until_there_is_a_recipe(lab, kind):
 
 def test_an_error_on_a_new_recipe_is_shown_over_stale_evidence(lab):
     lab.add(lab.smoke())
-    lab.render(dockerfile="FROM other\n")
+    lab.render(sha256="1" * 64)
     row = lab.add(lab.build(problem="error"))
     assert (row.status, row.levels["cpu"]) == ("error", "stale")
 

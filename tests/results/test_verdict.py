@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from knowngood.errors import InputError
+from knowngood.evidence.levels import join, judge, judge_attempt
+from knowngood.evidence.record import Attempt, CheckRun, Problem, Rank, Settings, Static
+from knowngood.evidence.requirements import Requirements
 from knowngood.model import LEVELS, SmokeSettings, UserCheck
-from knowngood.results.demands import Demands
-from knowngood.results.record import Attempt, CheckRun, Problem, Rank, Settings, Static
-from knowngood.results.verdict import judge, judge_attempt, settled
 from knowngood_smoke import catalogue
 from results.lab import CAPABILITY, CORE, ONE_CELL, Lab, edited
 
@@ -16,7 +16,11 @@ OWN_CHECK = f'{ONE_CELL}[[smoke.check]]\nname = "mine"\nscript = "mine.py"\nfile
 
 
 def status(lab, result):
-    return judge(result, lab.demands).status
+    return judge(result, lab.requirements).status
+
+
+def settled(result, requirements):
+    return join([result], requirements, lambda _: None).to_run == []
 
 
 def with_own_check(folder, extra=""):
@@ -62,7 +66,7 @@ def test_every_rank_must_pass_once(lab, ranks):
 
 
 def test_the_culprit_is_named_and_not_its_victim(lab):
-    verdict = judge(lab.smoke("multi-cpu", fail=["gather-order"]), lab.demands)
+    verdict = judge(lab.smoke("multi-cpu", fail=["gather-order"]), lab.requirements)
     assert verdict.reason == "gather-order failed on rank 1: got 3, expected 4"
 
 
@@ -83,11 +87,21 @@ def test_a_failed_core_check_of_a_newer_suite_counts(lab):
     assert status(lab, replace(result, attempts=[Attempt(1, checks)])) == "failed"
 
 
-def test_a_failure_stands_when_another_check_is_revised_but_not_when_its_own_is(lab):
-    result = lab.smoke(fail=[CORE])
-    other = next(run.name for run in result.attempts[0].checks if run.core and run.name != CORE)
-    assert status(lab, edited(result, other, revision="older")) == "failed"
-    assert status(lab, edited(result, CORE, revision="older")) == "stale"
+@pytest.mark.parametrize(
+    ("change", "old_pass", "old_failure"),
+    [
+        ({}, "passed", "failed"),
+        ({"passes_since": 2}, "stale", "failed"),
+        ({"failures_since": 2}, "passed", "stale"),
+        ({"passes_since": 2, "failures_since": 2}, "stale", "stale"),
+    ],
+)
+def test_a_stricter_check_outdates_passes_and_a_fixed_one_failures(
+    lab, revise, change, old_pass, old_failure
+):
+    good, bad, other = lab.smoke(), lab.smoke(fail=[CORE]), lab.smoke(fail=["matmul"])
+    revise(CORE, revision="2", **change)
+    assert [status(lab, result) for result in (good, bad, other)] == [old_pass, old_failure, "failed"]
 
 
 def test_one_rank_is_not_several(lab):
@@ -142,7 +156,7 @@ def test_attempts(lab):
 
 def test_a_fresh_attempt_is_never_stale(lab):
     result = edited(lab.smoke(), CORE, revision="older")
-    assert judge_attempt(result.attempts[0], "cpu", result.versions, lab.demands).status == "failed"
+    assert judge_attempt(result.attempts[0], "cpu", result.versions, lab.requirements).status == "failed"
 
 
 @pytest.mark.parametrize(
@@ -164,16 +178,16 @@ def test_a_capability_counts_only_once_it_is_required(lab):
     absent, revised = edited(good, CAPABILITY), edited(good, CAPABILITY, revision="older")
     results = (good, failed, skipped, absent, revised)
     assert {status(lab, result) for result in results} == {"passed"}
-    assert [settled(result, lab.demands) for result in results] == [True, True, True, False, False]
+    assert [settled(result, lab.requirements) for result in results] == [True, True, True, False, False]
     lab.write(REQUIRING)
     assert [status(lab, result) for result in results] == ["passed", "failed", "failed", "failed", "stale"]
 
 
 def test_a_required_check_that_no_level_can_run_fails_the_cell(tmp_path):
     lab = Lab(tmp_path, f'{ONE_CELL}[smoke]\nrequire = ["mmseg-dataset-order"]\n')
-    verdict = judge(lab.smoke(), lab.demands)
-    assert verdict.status == "failed"
-    assert "mmseg-dataset-order cannot run with these versions" in verdict.reason
+    row = lab.add(lab.smoke())
+    assert (row.status, row.levels["cpu"]) == ("failed", "failed")
+    assert "mmseg-dataset-order cannot run with these versions" in row.reason
 
 
 def test_a_required_check_of_another_level_does_not_fail_this_one(lab):
@@ -192,7 +206,7 @@ def test_unknown_or_clashing_names_and_missing_files_are_refused(tmp_path):
         (SmokeSettings(checks=(UserCheck("mine", script="gone.py"),)), "gone.py"),
     ]:
         with pytest.raises(InputError, match=words):
-            Demands.of(smoke, tmp_path)
+            Requirements.of(smoke, tmp_path)
 
 
 @pytest.mark.parametrize("changed", ["mine.py", "data/config", "data/new"])
@@ -214,7 +228,7 @@ def test_a_users_check_is_the_same_in_another_checkout_and_not_with_other_argume
         (tmp_path / name).mkdir()
     a, b = with_own_check(tmp_path / "a"), with_own_check(tmp_path / "b")
     c = with_own_check(tmp_path / "c", 'args = ["--fast"]\n')
-    assert a.demands.revisions == b.demands.revisions != c.demands.revisions
+    assert a.requirements.revisions == b.requirements.revisions != c.requirements.revisions
 
 
 def test_a_new_users_check_is_stale_unless_it_is_optional(tmp_path):
@@ -223,4 +237,4 @@ def test_a_new_users_check_is_stale_unless_it_is_optional(tmp_path):
     assert status(lab, before) == "stale"
     lab.write(f"{OWN_CHECK}required = false\n")
     assert status(lab, before) == "passed"
-    assert not settled(before, lab.demands)
+    assert not settled(before, lab.requirements)

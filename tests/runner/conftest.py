@@ -7,7 +7,7 @@ import pytest
 from knowngood.engine import containers
 from knowngood.engine.client import image_content
 from knowngood.engine.leftovers import OWNER, owner
-from knowngood.results.record import Image
+from knowngood.evidence.record import Image
 
 NVIDIA_SMI = """#!/bin/sh
 case "$1" in

@@ -13,9 +13,9 @@ import pytest
 from msgspec import structs
 
 from knowngood.engine.leftovers import sweep
+from knowngood.evidence.levels import judge
+from knowngood.evidence.requirements import Requirements
 from knowngood.model import SmokeSettings, UserCheck
-from knowngood.results.demands import Demands
-from knowngood.results.verdict import judge
 from knowngood.runner import job, output, run, sandbox
 from knowngood.runner.machine import detect
 from knowngood.runner.reports import join
@@ -30,7 +30,7 @@ def suite(client, shell_image, owned, tmp_path):
         smoke = SmokeSettings(env=(("SUITE", script), *env), **settings)
         subject = structs.replace(SUBJECT, image=image)
         attempt.result = run.run_trial(engine, subject, trial_at(level, on), smoke, tmp_path, attempt.log)
-        return judge(attempt.result, Demands.of(smoke, tmp_path))
+        return judge(attempt.result, Requirements.of(smoke, tmp_path))
 
     attempt.log = tmp_path / "logs" / "smoke.log"
     return attempt

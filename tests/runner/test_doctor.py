@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from knowngood import doctor
+from knowngood.evidence.record import Problem
 from knowngood.model import Cell
-from knowngood.results.record import Problem
 from knowngood.runner.machine import Machine
 from runner.stand_ins import machine
 

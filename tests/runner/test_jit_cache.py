@@ -6,10 +6,10 @@ import pytest
 from msgspec import structs
 
 from knowngood.engine.client import image_content
+from knowngood.evidence.levels import judge
+from knowngood.evidence.record import Host, Image
+from knowngood.evidence.requirements import Requirements
 from knowngood.model import SmokeSettings
-from knowngood.results.demands import Demands
-from knowngood.results.record import Host, Image
-from knowngood.results.verdict import judge
 from knowngood.runner import jit_cache, run, sandbox
 from knowngood.runner.trials import compiles_ptx
 from runner.stand_ins import SUBJECT, VERSIONS, report, trial_at
@@ -52,7 +52,7 @@ def attempt(client, owned, tmp_path, monkeypatch):
         result = run.run_trial(client, subject, trial_at(level, subject=subject), smoke, tmp_path, log)
         assert result.settings.env == dict(smoke.env)
         counts = [int(line.split()[1]) for line in log.read_text().splitlines() if line.startswith("lines:")]
-        return judge(result, Demands.of(smoke, tmp_path)).status, counts
+        return judge(result, Requirements.of(smoke, tmp_path)).status, counts
 
     return attempt
 

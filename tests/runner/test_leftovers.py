@@ -20,7 +20,7 @@ from pathlib import Path
 from knowngood.engine import leftovers
 from knowngood.engine.client import connect
 from knowngood.model import SmokeSettings
-from knowngood.results.record import Image
+from knowngood.evidence.record import Image
 from knowngood.runner import leases, machine, nvidia, run, trials
 
 image, gpu = sys.argv[1:]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from knowngood.evidence import store
+from knowngood.evidence.levels import judge
+from knowngood.evidence.requirements import Requirements
 from knowngood.model import SmokeSettings
-from knowngood.results import store
-from knowngood.results.demands import Demands
-from knowngood.results.verdict import judge
 from knowngood.runner import blame, remedies
 from knowngood.runner.nvidia import Gpu, busy_gpus, find_gpus
 from knowngood.runner.trials import Subject
@@ -60,7 +60,7 @@ def test_the_records_decode_whole(name, count, failed):
 
 def test_the_real_failure_is_the_environments_and_costs_no_diagnosis(tmp_path):
     result = record("h200-torch2.11-mmcv2.1.json")
-    verdict = judge(result, Demands.of(SmokeSettings(), tmp_path))
+    verdict = judge(result, Requirements.of(SmokeSettings(), tmp_path))
     assert verdict.status == "failed" and "Weights only load failed" in verdict.reason
     subject = Subject("check", "", None, None, result.versions, None, foreign=True)
     assert blame.host_fault(result.attempts[-1]) is None

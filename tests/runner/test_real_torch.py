@@ -1,8 +1,8 @@
 from pathlib import Path
 
+from knowngood.evidence.levels import judge, outcome
+from knowngood.evidence.requirements import Requirements
 from knowngood.model import SmokeSettings, UserCheck
-from knowngood.results.demands import Demands
-from knowngood.results.verdict import judge, outcome
 from knowngood.runner import foreign
 from knowngood.runner.machine import detect
 from knowngood.runner.run import run_trial
@@ -23,7 +23,7 @@ def test_two_nodes_pass_and_the_example_shows_its_bug(client, torch_image, owned
 
     result = run_trial(client, subject, trial, smoke, EXAMPLE, tmp_path / "log")
 
-    verdict = judge(result, Demands.of(smoke, EXAMPLE))
+    verdict = judge(result, Requirements.of(smoke, EXAMPLE))
     assert verdict.status == "passed", verdict
     assert (result.versions["torch"], result.host.nodes, result.host.machines) == ("1.12.1", 2, 1)
     outcomes = {run.name: outcome(run, 2) for run in result.attempts[0].checks}

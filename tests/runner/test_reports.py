@@ -5,9 +5,9 @@ import json
 import pytest
 from msgspec import structs
 
+from knowngood.evidence.levels import judge
+from knowngood.evidence.requirements import Requirements
 from knowngood.model import SmokeSettings, UserCheck
-from knowngood.results.demands import Demands
-from knowngood.results.verdict import judge
 from knowngood.runner.job import Node
 from knowngood.runner.run import conduct
 from runner.stand_ins import A100, SUBJECT, VERSIONS, ending, machine, report, trial_at
@@ -29,7 +29,7 @@ def verdict(tmp_path):
             return [(Node(rank, gpus), each) for rank, each in enumerate(endings)][::-1]
 
         run.result = conduct(subject, trial, smoke, tmp_path, tmp_path / "log", launch)
-        return judge(run.result, Demands.of(smoke, tmp_path))
+        return judge(run.result, Requirements.of(smoke, tmp_path))
 
     return run
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 import uv
 
-from knowngood.results.record import CheckRun, Static
+from knowngood.evidence.record import CheckRun, Static
 from knowngood_smoke.catalogue import CHECKS, applicable
 from smoke.inside import sabotages, stand_ins
 

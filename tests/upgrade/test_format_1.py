@@ -1,6 +1,7 @@
 """A real project of the first release opens whole."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,19 @@ from pathlib import Path
 
 import pytest
 
+from knowngood.evidence import store
+from knowngood.evidence.table import load_table
+from knowngood.flow.journal import Journal
+from knowngood.flow.stages import Options, Stages
+from knowngood.plan import load_plan
+from knowngood.publish import sbom
+from knowngood.recipes import read_files
+from knowngood.runner.machine import Machine
+from knowngood.table.formats import to_json
+from knowngood_smoke import catalogue
+
 PROJECT = Path(__file__).parent / "format-1"
+LOCKED = ("--only", "py3.8-*-cpuops", "--only", "py3.12-*")
 
 
 @pytest.fixture
@@ -24,23 +37,99 @@ def knowngood(tmp_path):
     return run
 
 
-def test_its_table_is_the_one_that_it_had(knowngood):
-    assert json.loads(knowngood("table", "--format", "json")) == json.loads(
-        (PROJECT / "table.json").read_text()
-    )
+def is_kept(old, new):
+    """Whether all that the old value says is still there, beside any fields added since."""
+    if isinstance(old, dict):
+        return all(key in new and is_kept(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_kept, old, new))
+    return old == new
 
 
-def test_it_can_be_published(knowngood, tmp_path):
+def pins(folder):
+    return {
+        path.parent.name: json.loads(path.read_text())["pins"]
+        for path in folder.glob("dockerfiles/*/lock.json")
+    }
+
+
+def recorded(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.glob("results/*/*.json")}
+
+
+@pytest.fixture
+def checks_of_then(monkeypatch):
+    """The suite as the first release had it: no check is new, and none has been revised."""
+    results = store.load(PROJECT / "results")
+    names = {run.name for result in results for attempt in result.attempts for run in attempt.checks}
+    first = {"revision": "1", "passes_since": 1, "failures_since": 1}
+    checks = tuple(check._replace(**first) for check in catalogue.CHECKS if check.name in names)
+    monkeypatch.setattr(catalogue, "CHECKS", checks)
+
+
+@pytest.mark.parametrize("rendered", [False, True])
+def test_with_the_same_checks_its_table_is_the_one_that_it_had(knowngood, tmp_path, checks_of_then, rendered):
+    if rendered:
+        knowngood("render", *LOCKED)
+        assert pins(tmp_path) == pins(PROJECT) and recorded(tmp_path) == recorded(PROJECT)
+    table = json.loads(to_json(load_table(load_plan(tmp_path / "matrix.toml"))))
+    assert is_kept(json.loads((PROJECT / "table.json").read_text()), table)
+
+
+def test_only_the_checks_that_are_new_or_stricter_are_left_to_run(knowngood, tmp_path):
+    knowngood("render", *LOCKED)
+    plan = load_plan(tmp_path / "matrix.toml", LOCKED[1::2])
+    assert len(plan.cells) == 2
+    for cell in plan.cells:
+        results = store.load(PROJECT / "results", [cell.id])
+        stages = Stages(plan, Options(), None, Machine(results[0].host.id, ()), print)
+        journal = Journal(cell, plan, stages.requirements, stages.machine.id, print)
+        recipe, history = stages.recipe(journal), journal.history()
+        (made,) = history.images.values()
+        assert not stages.must_build(history) and made.recipe == results[0].recipe != recipe.hash
+
+        left = {
+            trial.level: trial.only for trial in stages.open_trials(history, stages.subject(recipe, made))
+        }
+        tests = [result for result in results if result.attempts]
+        assert left.keys() == {result.level for result in tests}
+        for result in tests:
+            ran = {run.name for run in result.attempts[-1].checks}
+            today = catalogue.applicable(result.level, result.versions)
+            assert left[result.level] == tuple(
+                check.name for check in today if check.name not in ran or not check.pass_counts("1")
+            )
+
+
+def test_the_site_holds_the_recipes_that_built_its_images(knowngood, tmp_path):
+    knowngood("render", *LOCKED)
     knowngood("publish", "--out", "new")
+    then, now = (
+        json.loads(path.read_text())["cells"]
+        for path in (PROJECT / "table.json", tmp_path / "new/table.json")
+    )
+    assert [row["recipe"] for row in now] == [row["recipe"] for row in then]
+    for folder in (PROJECT / "dockerfiles").iterdir():
+        assert read_files(tmp_path / "new/cells" / folder.name) == read_files(folder)
+        assert read_files(tmp_path / "dockerfiles" / folder.name) != read_files(folder)
 
-    def verdicts(path):
-        return [(row["id"], row["status"], row["recipe"]) for row in json.loads(path.read_text())["cells"]]
+    shutil.rmtree(tmp_path / "results/recipes")
+    knowngood("publish", "--out", "new")
+    assert {path.name for path in tmp_path.glob("new/cells/*/*")} == {"lock.json", sbom.FILE_NAME}
 
-    assert verdicts(tmp_path / "new/table.json") == verdicts(PROJECT / "table.json")
+
+def test_a_pin_that_is_edited_after_the_upgrade_takes_the_old_proof_away(knowngood, tmp_path, checks_of_then):
+    knowngood("render", *LOCKED)
+    plan = load_plan(tmp_path / "matrix.toml", ["py3.12-*"])
+    assert load_table(plan).cells[0].status == "cpu-only"
+    lock = plan.recipes_dir / plan.cells[0].id / "lock.json"
+    lock.write_text(re.sub(r'("name": "numpy".*"sha256": ")\w', r"\1x", lock.read_text()))
+    assert load_table(plan).cells[0].status == "stale"
 
 
 def test_its_published_table_is_read(knowngood, tmp_path):
-    assert knowngood("table", "--since", "site/table.json") == "0 regressions, 0 fixes\n"
-    for record in tmp_path.glob("results/py3.12-*/*-cpu-*.json"):
-        record.unlink()
-    assert "py3.12-torch2.13.0-cu130" in knowngood("table", "--since", "site/table.json")
+    changes = json.loads(knowngood("table", "--since", "site/table.json", "--format", "json"))["changes"]
+    assert changes and all(it["change"] == "unproven" and "the check" in it["reason"] for it in changes)
+    assert knowngood("pick", "--from", "site", "--level", "cpu").startswith(
+        "knowngood:py3.12-torch2.13.0-cu130-"
+    )

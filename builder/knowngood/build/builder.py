@@ -17,10 +17,11 @@ from knowngood.build.steps import Step
 from knowngood.engine import storage
 from knowngood.engine.client import LABEL, engine_errors, image_content, inspect_image
 from knowngood.errors import HostError
+from knowngood.evidence.record import Image
 from knowngood.files import scratch_dir
 from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
 from knowngood.recipes import Recipe
-from knowngood.results.record import Image
+from knowngood.release import VERSION
 
 REPOSITORY = "knowngood"
 
@@ -171,7 +172,8 @@ class Builder:
         with engine_errors("tag the image"):
             for tag in (exact, cell_id):
                 self._client.api.tag(built, REPOSITORY, tag)
-        return Image(f"{REPOSITORY}:{exact}", attributes["Id"], content, attributes["Size"], base_digest)
+        tag = f"{REPOSITORY}:{exact}"
+        return Image(tag, attributes["Id"], content, attributes["Size"], base_digest, builder=VERSION)
 
 
 def _finish(outcomes: Sequence[Future[None]]) -> None:

@@ -9,7 +9,7 @@ from knowngood.build import cache, claims, steps
 from knowngood.build.base import BOOTSTRAPPED
 from knowngood.build.builder import REPOSITORY
 from knowngood.engine.client import LABEL, engine_errors, inspect_image
-from knowngood.results.record import Image
+from knowngood.evidence.record import Image
 
 Layers = tuple[str, ...]
 

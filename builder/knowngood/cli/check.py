@@ -15,18 +15,18 @@ from knowngood.cli.options import note
 from knowngood.engine import leftovers
 from knowngood.engine.client import connect
 from knowngood.errors import CellFailure, InputError
+from knowngood.evidence.levels import judge
+from knowngood.evidence.record import Problem, Result
+from knowngood.evidence.requirements import Requirements
 from knowngood.files import write_atomically
 from knowngood.model import LEVELS, Level, SmokeSettings
-from knowngood.results.demands import Demands
-from knowngood.results.record import Problem, Result
-from knowngood.results.text import headline
-from knowngood.results.verdict import judge
 from knowngood.runner import foreign
 from knowngood.runner.checkup import Checkup, shareable, shortfall, summarise
 from knowngood.runner.local import run_local_trial
 from knowngood.runner.machine import Machine, detect
 from knowngood.runner.run import run_trial
 from knowngood.runner.trials import Subject, plan_trials
+from knowngood.text import headline
 from knowngood_smoke.catalogue import CHECKS
 
 _NEEDS_IMAGE = Problem("not-run", "nodes are containers, so it needs --image")
@@ -65,7 +65,7 @@ def command(
     """Run the smoke suite on an image, or on the current Python environment."""
     _refuse_mistakes(require, report)
     smoke = SmokeSettings(require=require, levels=levels or LEVELS, share_gpus=share_gpus)
-    demands = Demands.of(smoke, Path())
+    requirements = Requirements.of(smoke, Path())
     client = None if image is None else connect()
     machine = detect(client)
     results: list[Result] = []
@@ -76,8 +76,8 @@ def command(
         else:
             subject = foreign.of_environment(python)
         note(f"testing {image or subject.python[0]}")
-        results += _run_levels(client, subject, machine, demands)
-        checkup = summarise(results, demands, machine)
+        results += _run_levels(client, subject, machine, requirements)
+        checkup = summarise(results, requirements, machine)
     except CellFailure as error:
         note(f"{error.excerpt}\n{error.fix}")
         checkup = Checkup(
@@ -117,14 +117,14 @@ def _refuse_mistakes(require: tuple[str, ...], report: Path | None) -> None:
 
 
 def _run_levels(
-    client: docker.DockerClient | None, subject: Subject, machine: Machine, demands: Demands
+    client: docker.DockerClient | None, subject: Subject, machine: Machine, requirements: Requirements
 ) -> Iterator[Result]:
     handle, name = tempfile.mkstemp(prefix="knowngood-check-", suffix=".log")
     os.close(handle)
     log, keep_log = Path(name), False
     try:
-        for level in (each for each in LEVELS if each in demands.smoke.levels):
-            smoke = structs.replace(demands.smoke, levels=(level,))
+        for level in (each for each in LEVELS if each in requirements.smoke.levels):
+            smoke = structs.replace(requirements.smoke, levels=(level,))
             for trial in plan_trials(subject, machine, smoke):
                 if client is None and trial.host.nodes > 1 and not trial.blocked:
                     trial = structs.replace(trial, blocked=_NEEDS_IMAGE)
@@ -134,7 +134,7 @@ def _run_levels(
                     result = run_trial(client, subject, trial, smoke, Path(), log)
                 else:
                     result = run_local_trial(subject, trial, smoke, log)
-                if (verdict := judge(result, demands)).status not in ("passed", "not-run"):
+                if (verdict := judge(result, requirements)).status not in ("passed", "not-run"):
                     keep_log = log.stat().st_size > 0
                     note(f"{level}: {verdict.status}: {verdict.reason}\n{verdict.excerpt}".rstrip())
                 if result.static and result.static.mmcv_ops == "cpu":

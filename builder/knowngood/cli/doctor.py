@@ -10,8 +10,8 @@ from knowngood.doctor import examine
 from knowngood.model import Plan
 from knowngood.plan import load_plan
 from knowngood.redact import hide
-from knowngood.results.text import one_line
 from knowngood.spec.indexes import indexes_from_env
+from knowngood.text import one_line
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from knowngood.cli.options import matrix_options, note
+from knowngood.evidence import store
+from knowngood.evidence.merge import merge, results_folder
 from knowngood.plan import load_plan
-from knowngood.recipes import current_recipe
-from knowngood.results import store
-from knowngood.results.merge import merge, results_folder
-from knowngood.results.text import counted
+from knowngood.recipes import stored_recipe
+from knowngood.text import counted
 
 
 @click.command("merge")
@@ -23,7 +23,7 @@ def command(folders: tuple[Path, ...], file: Path, only: tuple[str, ...]) -> Non
     """
     plan = load_plan(file, only)
     sources = [results_folder(folder) for folder in folders]
-    ids = frozenset(cell.id for cell in plan.cells)
+    ids = frozenset(name for cell in plan.cells for name in cell.ids)
     cells: set[str] = set()
     for source in sources:
         merged = merge(source, plan.results_dir, ids if only else None)
@@ -38,7 +38,7 @@ def command(folders: tuple[Path, ...], file: Path, only: tuple[str, ...]) -> Non
         cell.id
         for cell in plan.cells
         if cell.id in cells
-        and not current_recipe(plan.recipes_dir, cell)
+        and not stored_recipe(plan.recipes_dir, cell)
         and any(result.recipe for result in store.load(plan.results_dir / cell.id))
     ]
     if bare:

@@ -1,7 +1,6 @@
 """``knowngood pick``."""
 
 import difflib
-import gc
 import re
 import shlex
 from pathlib import Path
@@ -13,19 +12,19 @@ from click.core import ParameterSource
 
 from knowngood.cli.options import matrix_options, note
 from knowngood.errors import InputError, NegativeAnswer
+from knowngood.evidence.choose import Choice, Miss, Want, choose
+from knowngood.evidence.model import Row, Table
+from knowngood.evidence.table import load_table
+from knowngood.evidence.texts import without_secrets
+from knowngood.evidence.versions import constraints
 from knowngood.facts.gpus import find_gpu
 from knowngood.model import LEVELS, Indexes, Level, is_gpu_level
 from knowngood.pick import report
-from knowngood.pick.choose import Choice, Miss, Want, choose
 from knowngood.pick.host import LocalImages, own_driver, own_gpus
-from knowngood.pick.versions import constraints
 from knowngood.plan import load_plan
 from knowngood.redact import redactor
-from knowngood.results.text import one_line
-from knowngood.table.build import load_table
 from knowngood.table.files import read_table
-from knowngood.table.model import Row, Table
-from knowngood.table.texts import without_secrets
+from knowngood.text import one_line
 from knowngood_smoke import catalogue
 
 
@@ -66,9 +65,6 @@ def command(
     context = click.get_current_context()
     if source is not None and context.get_parameter_source("file") is ParameterSource.COMMANDLINE:
         raise InputError("--from and --file name two different tables", "Give only one.")
-    # Results are a million small objects with no cycles: looking for cycles would double the time.
-    gc.disable()
-    context.call_on_close(gc.enable)
 
     want = _want(specs, gpu, driver, level, needs)
     if source is None:
@@ -174,7 +170,9 @@ def _first_at_hand(choices: list[Choice], file: Path) -> tuple[Choice | None, li
 
 def _hint(table: Table, want: Want, source: str | None) -> str | None:
     if want.sms and want.level is None and choose(table, msgspec.structs.replace(want, level="cpu"))[0]:
-        return "--level cpu accepts an image that has the kernels and passed on CPU."
+        return (
+            "--level cpu accepts an image that has the kernels, passed on CPU and has not failed on this GPU."
+        )
     if source is None and not any(row.evidence for row in table.cells):
         return "`knowngood run` builds and tests the matrix."
     return None

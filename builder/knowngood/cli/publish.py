@@ -6,12 +6,12 @@ import click
 
 from knowngood.cli.options import matrix_options, note
 from knowngood.engine.client import connect
+from knowngood.evidence.table import load_table
 from knowngood.plan import load_plan
 from knowngood.publish.folder import check_folder, replace_site
-from knowngood.publish.images import push_passed
+from knowngood.publish.images import proven_contents, push_passed
 from knowngood.publish.registry import check_repository
 from knowngood.publish.site import check_size, site_files
-from knowngood.table.build import load_table
 
 
 @click.command()
@@ -37,7 +37,7 @@ def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) 
     if registry is not None:
         # Whatever would stop the site is found before gigabytes are sent.
         check_folder(out, files)
-        if not any(row.status in ("passed", "cpu-only") for row in table.cells):
+        if not any(proven_contents(row) for row in table.cells):
             note("no cell has passed, so there is nothing to push")
         elif push_passed(connect(), plan, table, registry, note):
             del table, files  # So that a large site is not in memory twice.

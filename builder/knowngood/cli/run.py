@@ -5,8 +5,12 @@ import click
 
 from knowngood.cli.options import note
 from knowngood.cli.shard_option import in_shard, shard_option
-from knowngood.cli.stage_options import stage_options
+from knowngood.cli.stage_options import rebuild_option, stage_options
 from knowngood.errors import HostError, InputError
+from knowngood.evidence.levels import judge
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.table import load_table
+from knowngood.evidence.verdict import Ask, verdict
 from knowngood.flow.journal import Journal
 from knowngood.flow.local import run_locally
 from knowngood.flow.shards import Shard
@@ -14,14 +18,12 @@ from knowngood.flow.stages import Options
 from knowngood.model import LEVELS, Level, Plan
 from knowngood.plan import load_plan
 from knowngood.publish.registry import check_repository
-from knowngood.results.demands import Demands
-from knowngood.results.verdict import judge
-from knowngood.table.build import load_table
 from knowngood.table.formats import print_table
 
 
 @click.command("run")
 @stage_options
+@rebuild_option
 @click.option(
     "--require-level",
     type=click.Choice(LEVELS, case_sensitive=False),
@@ -42,6 +44,7 @@ def command(
     jobs: int,
     relock: bool,
     retest: bool,
+    rebuild: bool,
     require_level: tuple[Level, ...],
     registry: str | None,
     drop: bool,
@@ -52,26 +55,26 @@ def command(
     whole = load_plan(file, only)
     if registry is not None:
         check_repository(registry)
-    plan, options = in_shard(whole, shard), Options(jobs, relock, retest, bool(only), registry, drop)
+    plan, options = in_shard(whole, shard), Options(jobs, relock, retest, bool(only), registry, drop, rebuild)
     journals = run_locally(plan, options, "smoke") if ray is None else _run_on_cluster(plan, options, ray)
     table = load_table(plan)
     print_table(table, "text", plan.folder)
 
     # The table keeps older evidence in front of an error, so errors are counted from this run's own records.
-    demands = Demands.of(plan.smoke, plan.folder)
+    requirements = Requirements.of(plan.smoke, plan.folder)
     errors = {
-        f"{result.cell}: {verdict.reason}"
+        f"{result.cell}: {found.reason}"
         for journal in journals
         for result in journal.added
-        if (verdict := judge(result, demands)).status == "error"
+        if (found := judge(result, requirements)).status == "error"
     }
     for error in sorted(errors):
         note(f"error: {error}")
     lacking = [
-        f"{row.id} has no pass at {level}: it is {row.levels[level]}"
+        f"{row.id} has no pass at {level}: it is {answer.status}"
         for row in table.cells
         for level in require_level
-        if row.status != "impossible" and row.levels[level] != "passed"
+        if row.status != "impossible" and not (answer := verdict(row, Ask(level=level))).works
     ]
     if require_level and not any(cell.status == "possible" for cell in whole.cells):
         lacking.append("no cell is possible, so none has passed")

@@ -7,7 +7,7 @@ import click
 
 from knowngood.cli.options import F, matrix_options, note
 from knowngood.flow.journal import Journal
-from knowngood.results.text import printable
+from knowngood.text import printable
 
 
 def stage_options(function: F) -> F:
@@ -28,6 +28,11 @@ def stage_options(function: F) -> F:
     for option in options:
         function = option(function)
     return matrix_options(function)
+
+
+def rebuild_option(function: F) -> F:
+    text = "Build a new image although one stands. The earlier image keeps its evidence."
+    return click.option("--rebuild", is_flag=True, help=text)(function)
 
 
 def report_problems(journals: Sequence[Journal]) -> int:

@@ -1,18 +1,17 @@
 """``knowngood table``."""
 
-import gc
 from pathlib import Path
 
 import click
 
 from knowngood.cli.options import matrix_options, note
 from knowngood.errors import InputError
+from knowngood.evidence.table import load_table
 from knowngood.plan import load_plan
-from knowngood.results.text import counted
-from knowngood.table.build import load_table
 from knowngood.table.changes import compare, format_changes
 from knowngood.table.files import read_table
 from knowngood.table.formats import FORMATS, print_table
+from knowngood.text import counted
 
 
 @click.command("table")
@@ -27,9 +26,6 @@ def command(file: Path, only: tuple[str, ...], format: str, since: str | None) -
     """Print the compatibility table."""
     if since is not None and format == "html":
         raise InputError("--since has no html format", "Use text, markdown, json or csv.")
-    # Results are a million small objects with no cycles: looking for cycles would double the time.
-    gc.disable()
-    click.get_current_context().call_on_close(gc.enable)
     plan = load_plan(file, only)
     if since is None:
         print_table(load_table(plan, causes=format != "csv"), format, plan.folder)

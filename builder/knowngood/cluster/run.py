@@ -22,7 +22,7 @@ from knowngood.flow.journal import Journal
 from knowngood.flow.schedule import sharing_order, work_through
 from knowngood.flow.stages import CORES_PER_TEST, Options
 from knowngood.model import Plan
-from knowngood.results.text import counted
+from knowngood.text import counted
 
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|(\w[\w.-]*)):([0-9]{1,5})", re.ASCII)
 _FIX = "Run this on a node of the cluster, with the address that `ray start --head` printed."

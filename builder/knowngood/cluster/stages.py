@@ -16,12 +16,13 @@ from knowngood.cluster.trial import run_on_seats
 from knowngood.cluster.worker import NodeLost
 from knowngood.engine.leftovers import machine_id
 from knowngood.errors import HostError
+from knowngood.evidence.history import History
+from knowngood.evidence.levels import LevelResult
+from knowngood.evidence.record import Image, Result
 from knowngood.flow.journal import Journal
 from knowngood.flow.stages import Options, Stages
 from knowngood.model import Plan, fingerprint
 from knowngood.recipes import Recipe
-from knowngood.results.record import Image, Result
-from knowngood.results.verdict import settled
 from knowngood.runner.blame import as_problem
 from knowngood.runner.machine import Machine
 from knowngood.runner.output import append
@@ -43,20 +44,13 @@ class ClusterStages(Stages):
     def is_finished(self, journal: Journal, recipe: Recipe) -> bool:
         return False  # The registry keeps what the nodes drop.
 
-    def image(self, journal: Journal, recipe: Recipe) -> Image:
-        """The image that the registry holds of the recipe, which a node builds if there is none."""
-        if not self.options.retest:
-            journal.halt_if_failed_before("build", recipe.hash)
-
-        def has_image(result: Result) -> bool:
-            return result.recipe == recipe.hash and bool(result.image and result.image.pushed)
-
-        last = journal.newest(lambda result: result.stage == "build" and has_image(result))
-        # A failure that came from another host stands until some host records a later success.
-        disputed = self.options.retest and any(r.stage == "build" and r.problem for r in journal.results)
-        if last and last.image and not disputed and self._is_in_registry(last.image):
-            return last.image
-        known = last or next(filter(has_image, reversed(journal.results)), None)
+    def image(self, journal: Journal, recipe: Recipe) -> Result:
+        """The record of a standing image that the registry holds, which a node builds if there is none."""
+        history = journal.history()
+        self.halt_if_build_failed(journal, history)
+        known = None if self.must_build(history) else history.newest_pushed()
+        if known and known.image and self._is_in_registry(known.image):
+            return known
         arguments = recipe, self.plan.indexes, known.image if known else None, self._registry
         journal.show("waiting to build")
         began = 0.0
@@ -66,20 +60,18 @@ class ClusterStages(Stages):
             began = time.monotonic()
             return seats[0].start(steps.supply, *arguments).wait()
 
-        with journal.stage("build", recipe.hash) as (log, path):
+        with journal.stage("build", recipe) as (log, path):
             image = self._pool.work(self._to_build, supply, log, journal.show)
-        versions, seconds = recipe.lock.versions(recipe.cell), round(time.monotonic() - began, 1)
-        journal.record(
-            path, stage="build", recipe=recipe.hash, image=image, versions=versions, seconds=seconds
-        )
-        return image
+        is_known = known and known.image and known.image.content == image.content
+        made = known if known and is_known else self.as_made(recipe, image)
+        return journal.record_image("build", made, image, path, round(time.monotonic() - began, 1))
 
-    def smoke(self, journal: Journal, recipe: Recipe, image: Image) -> None:
-        subject = self.subject(recipe, image)
+    def smoke(self, journal: Journal, recipe: Recipe, made: Result) -> None:
+        subject, history = self.subject(recipe, made), journal.history()
         kinds: dict[object, list[tuple[Key, Order]]] = {}
         for key, order in plan_orders(subject, self._pool.known(), self.plan.smoke).items():
-            if self._is_open(journal, subject, key, order):
-                kinds.setdefault(key[1:], []).append((key, order))
+            if trial := self.still_to_do(order.trial, self._known(history, subject, order)):
+                kinds.setdefault(key[1:], []).append((key, replace(order, trial=trial)))
 
         # Side by side, so that a cell which waits for one kind of GPU leaves no other kind idle.
         ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
@@ -98,24 +90,23 @@ class ClusterStages(Stages):
             if error := ended.get():
                 raise error
 
-    def dispose(self, journal: Journal, recipe: Recipe, image: Image) -> None:
-        if self._passed(journal, image) and not self._pushed(journal, image):
-            self.push(journal, recipe, image, self._registry)
+    def dispose(self, journal: Journal, recipe: Recipe, made: Result) -> None:
+        image = made.image
+        assert image
+
+        def promote(seats: Sequence[Seat]) -> Image:
+            return seats[0].start(steps.promote, image, self._registry, recipe.cell.id).wait()
+
+        if self.needs_push(journal, image, self._registry):
+            with journal.stage("push", recipe) as (log, path):
+                pushed = self._pool.work(self._to_push(image), promote, log, journal.show)
+            journal.record_image("push", made, pushed, path)
         if self.options.drop:
             for member in {member.machine.id: member for member in self._pool.live()}.values():
                 try:
                     self._pool.ask(member, steps.drop, image)
                 except (HostError, NodeLost) as error:
                     self._say(f"{member.address} could not drop {image.tag}: {error}")
-
-    def push(self, journal: Journal, recipe: Recipe, image: Image, registry: str) -> Image:
-        def promote(seats: Sequence[Seat]) -> Image:
-            return seats[0].start(steps.promote, image, registry, recipe.cell.id).wait()
-
-        with journal.stage("push", recipe.hash) as (log, path):
-            pushed = self._pool.work(self._to_push(image), promote, log, journal.show)
-        journal.record(path, stage="push", recipe=recipe.hash, image=pushed)
-        return pushed
 
     def _to_build(self, members: Sequence[Member]) -> Need | None:
         return to_build(members, self.options.jobs)
@@ -139,25 +130,19 @@ class ClusterStages(Stages):
             return self._pool.ask(member, question, image)
         return False
 
-    def _is_open(self, journal: Journal, subject: Subject, key: Key, order: Order) -> bool:
-        last = journal.newest(
-            lambda result: (
-                (result.level, result.host.gpu) == key[:2]
-                and result.recipe == subject.recipe
-                and result.image
-                and subject.image
-                and result.image.content == subject.image.content
-            )
-        )
-        if last is None or order.need is None:
-            return last is None or last.problem != order.trial.blocked
-        among = order.need.among
-        return (
-            self.options.retest
-            or not settled(last, self.demands)
-            or last.host.machines < min(order.need.nodes, len(machines(among)))
-            or (bool(last.host.gpu) and last.host.driver not in {each.machine.driver for each in among})
-        )
+    def _known(self, history: History, subject: Subject, order: Order) -> LevelResult | None:
+        """The last test of this order, unless the cluster now has more machines or other drivers for it."""
+        trial, need = order.trial, order.need
+        for test in reversed(
+            history.tests_of(subject.image, trial.level, replace(trial.host, id=self.machine.id))
+        ):
+            host = test.newest.host
+            if need is None or (
+                host.machines >= min(need.nodes, len(machines(need.among)))
+                and (not host.gpu or host.driver in {each.machine.driver for each in need.among})
+            ):
+                return test
+        return None
 
     def _test(self, journal: Journal, subject: Subject, key: Key, order: Order) -> None:
         trial = replace(order.trial, host=replace(order.trial.host, id=self.machine.id))

@@ -21,11 +21,11 @@ from knowngood.cluster.worker import Worker
 from knowngood.engine import leftovers
 from knowngood.engine.client import connect, inspect_image
 from knowngood.errors import HostError
+from knowngood.evidence.record import Host, Image, Problem
 from knowngood.files import cache_dir, scratch_dir
 from knowngood.model import Indexes
 from knowngood.publish.registry import pull_image, push_image
 from knowngood.recipes import Recipe
-from knowngood.results.record import Host, Image, Problem
 from knowngood.runner import leases
 from knowngood.runner.job import Job, Node
 from knowngood.runner.machine import Machine, detect

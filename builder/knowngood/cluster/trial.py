@@ -10,8 +10,8 @@ from packaging.version import InvalidVersion, Version
 from knowngood.cluster import steps
 from knowngood.cluster.placement import machines
 from knowngood.cluster.seat import Seat
+from knowngood.evidence.record import Result
 from knowngood.model import Plan
-from knowngood.results.record import Result
 from knowngood.runner.job import Job, Node
 from knowngood.runner.output import Ending
 from knowngood.runner.reports import Report, read_report

@@ -6,15 +6,15 @@ from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
 from knowngood.errors import HostError, InputError
+from knowngood.evidence.choose import Choice, nearest_verified
+from knowngood.evidence.model import Row, Table
+from knowngood.evidence.table import load_table
+from knowngood.evidence.versions import has_cpu_ops, parsed, version_of
 from knowngood.explain.scan import Finding
 from knowngood.facts.gpus import find_gpu
-from knowngood.pick.choose import Choice, nearest_verified
 from knowngood.pick.host import LocalImages
-from knowngood.pick.versions import has_cpu_ops, parsed, version_of
 from knowngood.plan import load_plan
 from knowngood.reports.environment import Environment
-from knowngood.table.build import load_table
-from knowngood.table.model import Row, Table
 
 # Their checks pass on a CPU whether or not the fault is there.
 _SHOWN_ONLY_ON_GPU = ("randperm-large",)

@@ -15,9 +15,9 @@ def run_cell(stages: Stages, journal: Journal, goal: Goal) -> None:
         recipe = stages.recipe(journal)
         if goal == "render" or (goal == "smoke" and stages.is_finished(journal, recipe)):
             return
-        image = stages.image(journal, recipe)
+        made = stages.image(journal, recipe)
         if goal == "smoke":
-            stages.smoke(journal, recipe, image)
-            stages.dispose(journal, recipe, image)
+            stages.smoke(journal, recipe, made)
+            stages.dispose(journal, recipe, made)
     except Halt:
         pass  # The journal has recorded why. One cell never stops the others.

@@ -9,11 +9,11 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from knowngood.evidence.levels import judge
+from knowngood.evidence.requirements import Requirements
 from knowngood.flow.journal import Journal
 from knowngood.redact import hide
-from knowngood.results.demands import Demands
-from knowngood.results.text import one_line
-from knowngood.results.verdict import judge
+from knowngood.text import one_line
 
 _STYLES = {"failed": "red", "error": "yellow", "flaky": "yellow"}
 
@@ -53,12 +53,12 @@ class Display:
         if doing != before and not self._console.is_terminal:
             self.say(f"{cell}: {doing}")
 
-    def finish(self, journal: Journal, demands: Demands) -> None:
+    def finish(self, journal: Journal, requirements: Requirements) -> None:
         """Tells what came of the work done in this run. The table tells the rest."""
         self._finished += 1
         if not (active := self._active.pop(journal.cell.id, None)):
             return
-        statuses = [(r.level, judge(r, demands).status) for r in journal.added if r.stage == "smoke"]
+        statuses = [(r.level, judge(r, requirements).status) for r in journal.added if r.stage == "smoke"]
         parts = [f"{level} {status}" for level, status in statuses if status != "not-run"]
         found = [str(status) for _, status in statuses]
         if journal.problem:

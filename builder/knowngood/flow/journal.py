@@ -12,9 +12,13 @@ from msgspec.structs import replace
 
 from knowngood import redact
 from knowngood.errors import HostError, InputError, KnowngoodError
-from knowngood.model import Cell
-from knowngood.results import store
-from knowngood.results.record import Host, Problem, Result, now
+from knowngood.evidence import store
+from knowngood.evidence.history import History
+from knowngood.evidence.record import Host, Image, Problem, Result, now
+from knowngood.evidence.requirements import Requirements
+from knowngood.model import Cell, Plan
+from knowngood.recipes import Recipe, stored_recipe
+from knowngood.release import source_hash
 
 Stage = Literal["lock", "build", "push"]
 
@@ -24,23 +28,29 @@ class Halt(Exception):
 
 
 class Journal:
-    def __init__(self, cell: Cell, results_dir: Path, host: str, show: Callable[[str], object]) -> None:
+    def __init__(
+        self, cell: Cell, plan: Plan, requirements: Requirements, host: str, show: Callable[[str], object]
+    ) -> None:
         self.cell = cell
         self.show = show
-        self.results = [
-            result for result in store.load(results_dir / cell.id) if result.inputs == cell.inputs()
-        ]
+        self._records = store.reader(plan.results_dir)(cell.ids)
         self.added: list[Result] = []
         self.problem: Problem | None = None
         """What halted the cell."""
         self.log: Path | None = None
         """The log of the stage that halted it."""
-        self._results_dir = results_dir
+        self._recipes_dir, self._results_dir = plan.recipes_dir, plan.results_dir
+        self._requirements = requirements
         self._host = host
 
-    def newest(self, test: Callable[[Result], object]) -> Result | None:
-        """Among this host's results."""
-        return next((r for r in reversed(self.results) if r.host.id == self._host and test(r)), None)
+    @property
+    def results(self) -> list[Result]:
+        return self._records.results
+
+    def history(self) -> History:
+        """All results so far, read against the recipe that is now on disk."""
+        recipe = stored_recipe(self._recipes_dir, self.cell)
+        return History(self.cell, recipe, self._records, self._requirements)
 
     def new_log(self, name: str) -> Path:
         stamp = "".join(filter(str.isalnum, now()))
@@ -51,25 +61,51 @@ class Journal:
     def add(self, result: Result, log: Path | None = None) -> None:
         if log and log.exists():
             result = replace(result, log=str(log.relative_to(self._results_dir)))
+        result = store.stamped(result, self.results)
         store.save(self._results_dir, result)
         self.results.append(result)
         self.added.append(result)
 
-    def record(self, log: Path | None = None, **fields: Any) -> None:
-        self.add(Result(cell=self.cell.id, inputs=self.cell.inputs(), host=Host(self._host), **fields), log)
+    def record(self, log: Path | None = None, recipe: Recipe | None = None, **fields: Any) -> None:
+        made = {"recipe": recipe.hash, "environment": recipe.environment} if recipe else {"recipe": None}
+        fields = {
+            "cell": self.cell.id,
+            "inputs": self.cell.inputs(),
+            "host": Host(self._host),
+            **made,
+            **fields,
+        }
+        self.add(Result(**fields), log)
 
-    def halt_if_failed_before(self, stage: Stage, recipe: str | None) -> None:
-        """A failure is a finding, and stands until the inputs change. An error is tried again."""
-        last = self.newest(lambda result: result.stage == stage and result.recipe == recipe)
-        if last and last.problem and last.problem.status == "failed":
-            # An older knowngood may have recorded an index's URL.
-            reason, excerpt = map(redact.hide, (last.problem.reason, last.problem.excerpt))
-            self.problem = replace(last.problem, reason=reason, excerpt=excerpt)
+    def record_image(
+        self, stage: Stage, made: Result, image: Image, log: Path, seconds: float = 0.0
+    ) -> Result:
+        """Records a pull or a push of the image that ``made`` tells of. It keeps the recipe that built it."""
+        result = Result(
+            cell=self.cell.id,
+            inputs=self.cell.inputs(),
+            recipe=made.recipe,
+            environment=made.environment,
+            stage=stage,
+            host=Host(self._host),
+            image=image,
+            versions=made.versions,
+            seconds=seconds,
+        )
+        self.add(result, log)
+        return result
+
+    def halt_if_failed_before(self, stage: Stage) -> None:
+        """A failure stands until the cell or knowngood changes. An error is tried again."""
+        own = (each for each in self.history().current if each.stage == stage and each.host.id == self._host)
+        last = next(own, None)
+        if last and last.problem and last.problem.status == "failed" and last.source == source_hash():
+            self.problem = last.problem
             self.log = self._results_dir / last.log if last.log else None
             raise Halt
 
     @contextlib.contextmanager
-    def stage(self, stage: Stage, recipe: str | None) -> Iterator[tuple[Callable[[str], object], Path]]:
+    def stage(self, stage: Stage, recipe: Recipe | None) -> Iterator[tuple[Callable[[str], object], Path]]:
         """Gives a function that writes to the stage's log. What the block raises is recorded, and halts."""
         began, path = time.monotonic(), self.new_log(stage)
         try:

@@ -44,7 +44,7 @@ def work_through(
             show("waiting for another run that has this cell")
             claim.acquire()
         try:
-            journal = Journal(cell, results_dir, stages.machine.id, show)
+            journal = Journal(cell, stages.plan, stages.requirements, stages.machine.id, show)
             work(journal)
             return journal
         finally:
@@ -69,6 +69,6 @@ def work_through(
         outcome = finished.get()
         if isinstance(outcome, BaseException):
             raise outcome
-        display.finish(outcome, stages.demands)
+        display.finish(outcome, stages.requirements)
         journals.append(outcome)
     return journals

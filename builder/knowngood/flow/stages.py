@@ -1,6 +1,5 @@
 """The steps of the flow on this host, each of which knows when it need not be done again."""
 
-import contextlib
 import functools
 import os
 import threading
@@ -11,19 +10,24 @@ from dataclasses import dataclass
 import docker
 from msgspec.structs import replace
 
-from knowngood.build.builder import Builder
+from knowngood.build.builder import REPOSITORY, Builder
 from knowngood.build.housekeeping import Dropper
-from knowngood.engine.client import image_content, inspect_image
+from knowngood.engine.client import engine_errors, image_content, inspect_image
 from knowngood.errors import HostError
+from knowngood.evidence.archive import keep_recipe
+from knowngood.evidence.history import History
+from knowngood.evidence.levels import LevelResult, judge
+from knowngood.evidence.record import Image, Problem, Result
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.table import row_of
+from knowngood.evidence.verdict import Ask, verdict
 from knowngood.flow.journal import Journal
 from knowngood.lock.make import make_lock
 from knowngood.model import Cell, Plan
 from knowngood.publish.registry import pull_image, push_image
-from knowngood.recipes import Recipe, read_lock
+from knowngood.recipes import Recipe, brought_up_to_date, read_lock, recipe_hash, stored_files
+from knowngood.release import source_hash
 from knowngood.render import render, write_recipe
-from knowngood.results.demands import Demands
-from knowngood.results.record import Image, Problem, Result
-from knowngood.results.verdict import judge, settled
 from knowngood.runner.machine import Machine
 from knowngood.runner.run import run_trial
 from knowngood.runner.trials import Subject, Trial, plan_trials
@@ -41,6 +45,7 @@ class Options:
     """The user chose the cells with --only, which overrides needs_gpu."""
     registry: str | None = None
     drop: bool = False
+    rebuild: bool = False
 
 
 class Stages:
@@ -55,7 +60,7 @@ class Stages:
         self.plan = plan
         self.options = options
         self.machine = machine
-        self.demands = Demands.of(plan.smoke, plan.folder)
+        self.requirements = Requirements.of(plan.smoke, plan.folder)
         self.test_slots = max(1, min(options.jobs, len(os.sched_getaffinity(0)) // CORES_PER_TEST))
         self._client = client
         self._builder = Builder(client, plan.indexes, say) if client else None
@@ -83,9 +88,10 @@ class Stages:
         if not self.lacks_gpu_for(journal.cell):
             return False
         journal.problem = _NEEDS_GPU
+        recorded = {result.level for result in journal.history().current if result.problem == _NEEDS_GPU}
         for level in self.plan.smoke.levels:
-            if not any(result.level == level and result.problem == _NEEDS_GPU for result in journal.results):
-                journal.record(stage="smoke", level=level, recipe=None, problem=_NEEDS_GPU)
+            if level not in recorded:
+                journal.record(stage="smoke", level=level, problem=_NEEDS_GPU)
         return True
 
     def recipe(self, journal: Journal) -> Recipe:
@@ -93,88 +99,109 @@ class Stages:
         lock = None if self.options.relock else read_lock(self.plan.recipes_dir, cell)
         if lock is None:
             if not (self.options.relock or self.options.retest):
-                journal.halt_if_failed_before("lock", None)
+                journal.halt_if_failed_before("lock")
             with self._building, journal.stage("lock", None) as (log, _):
                 journal.show("locking")
                 lock = make_lock(cell, self.plan.indexes, log)
-        files = render(cell, lock)
+        lock = brought_up_to_date(lock, cell, self.plan.recipes_dir)
+        files, replaced = render(cell, lock), stored_files(self.plan.recipes_dir, cell)
+        built = {result.recipe for result in journal.results if result.image}
+        if replaced != files and recipe_hash(replaced) in built:
+            keep_recipe(self.plan.results_dir, replaced)
         write_recipe(self.plan.recipes_dir / cell.id, files)
         return Recipe(cell, lock, files)
 
     def is_finished(self, journal: Journal, recipe: Recipe) -> bool:
         """Whether an image that was dropped on purpose needs nothing more."""
-        built = journal.newest(lambda result: result.stage == "build" and result.recipe == recipe.hash)
-        if not self.options.drop or not built or not built.image or self._is_here(built.image):
+        history = journal.history()
+        if not self.options.drop or self.must_build(history):
             return False
-        if (
-            self.options.registry
-            and not self._pushed(journal, built.image)
-            and self._passed(journal, built.image)
-        ):
+        own = (made for made in history.stages if made.host.id == self.machine.id)
+        made = next((made for made in own if made.image and made.image.content in history.images), None)
+        if made is None or made.image is None or self._here(made.image):
             return False
-        return not self.open_trials(journal, self.subject(recipe, built.image), self.machine)
+        if self.options.registry and self.needs_push(journal, made.image, self.options.registry):
+            return False
+        return not self.open_trials(history, self.subject(recipe, made))
 
-    def image(self, journal: Journal, recipe: Recipe) -> Image:
-        """The image that this host has of the recipe, or else one that was pushed, or else a new one."""
-        if not self.options.retest:
-            journal.halt_if_failed_before("build", recipe.hash)
-        last = journal.newest(lambda result: result.stage == "build" and result.recipe == recipe.hash)
-        # A failure that came from another host stands until some host records a later success.
-        disputed = self.options.retest and any(
-            result.stage == "build" and result.problem for result in journal.results
-        )
-        with contextlib.suppress(HostError):
-            if (
-                last
-                and not disputed
-                and last.image
-                and self._is_here(last.image)
-                and last.image.base == self.builder.base_digest(recipe)
-            ):
-                return last.image
+    def must_build(self, history: History) -> bool:
+        """Whether an image that stands is not enough. A failed build holds until some host succeeds."""
+        failed = history.failed_stage
+        is_worth_a_retry = failed is not None and (self.options.retest or failed.source != source_hash())
+        return self.options.rebuild or is_worth_a_retry
+
+    def halt_if_build_failed(self, journal: Journal, history: History) -> None:
+        if not (self.options.retest or self.options.rebuild or history.has_pushed_image):
+            journal.halt_if_failed_before("build")
+
+    def image(self, journal: Journal, recipe: Recipe) -> Result:
+        """The record of an image that stands: one that is here, or else one that was pushed, or a new one."""
+        history = journal.history()
+        self.halt_if_build_failed(journal, history)
+        must_build = self.must_build(history)
+        for made in () if must_build else history.images.values():
+            if made.image and (image := self._here(made.image)):
+                with engine_errors("tag the image"):
+                    self.client.api.tag(image.id, REPOSITORY, recipe.cell.id)
+                return replace(made, image=image)
         journal.show("waiting to build")
-        with self._building, journal.stage("build", recipe.hash) as (log, path):
+        with self._building, journal.stage("build", recipe) as (log, path):
             began = time.monotonic()
-            image = self._pull(journal, recipe, log) or self.builder.build(recipe, journal.show, log)
-        seconds = round(time.monotonic() - began, 1)
-        versions = recipe.lock.versions(recipe.cell)
-        journal.record(
-            path, stage="build", recipe=recipe.hash, image=image, versions=versions, seconds=seconds
-        )
-        return image
+            pulled = None if must_build else self._pull(journal, history, log)
+            made = pulled or self.as_made(recipe, self.builder.build(recipe, journal.show, log))
+        assert made.image
+        return journal.record_image("build", made, made.image, path, round(time.monotonic() - began, 1))
 
-    def subject(self, recipe: Recipe, image: Image) -> Subject:
+    def as_made(self, recipe: Recipe, image: Image) -> Result:
+        """The record of an image that has just been built. Its recipe is kept, to be published with it."""
+        keep_recipe(self.plan.results_dir, recipe.files)
+        cell = recipe.cell
+        return Result(
+            cell=cell.id,
+            inputs=cell.inputs(),
+            recipe=recipe.hash,
+            environment=recipe.environment,
+            stage="build",
+            image=image,
+            versions=recipe.lock.versions(cell),
+        )
+
+    def subject(self, recipe: Recipe, made: Result) -> Subject:
         cell, lock = recipe.cell, recipe.lock
         ops = "cpu" if lock.mmcv_ops and not lock.archs else lock.mmcv_ops
-        versions = lock.versions(cell)
-        return Subject(cell.id, cell.inputs(), recipe.hash, image, versions, ops, mmcv_archs=lock.archs)
+        return Subject(
+            cell.id,
+            cell.inputs(),
+            made.recipe,
+            made.image,
+            lock.versions(cell),
+            ops,
+            mmcv_archs=lock.archs,
+            environment=recipe.environment,
+        )
 
-    def open_trials(self, journal: Journal, subject: Subject, machine: Machine) -> list[Trial]:
-        """The machine's trials whose answer is not on record for this very image."""
+    def open_trials(self, history: History, subject: Subject) -> list[Trial]:
+        """This machine's trials, each with only the checks whose answer is not on record for this image."""
+        trials = []
+        for trial in plan_trials(subject, self.machine, self.plan.smoke):
+            known = history.tests_of(subject.image, trial.level, trial.host)
+            same_driver = [test for test in known if test.newest.host.driver == trial.host.driver]
+            if narrowed := self.still_to_do(trial, same_driver[-1] if same_driver else None):
+                trials.append(narrowed)
+        return trials
 
-        def is_open(trial: Trial) -> bool:
-            same = (
-                result
-                for result in reversed(journal.results)
-                if (result.level, result.host.id, result.host.gpu)
-                == (trial.level, trial.host.id, trial.host.gpu)
-                and result.recipe == subject.recipe
-                and _same_content(result.image, subject.image)
-            )
-            last = next(same, None)
-            if last is None or trial.blocked:
-                return last is None or last.problem != trial.blocked
-            return (
-                self.options.retest
-                or last.host.driver != trial.host.driver
-                or not settled(last, self.demands)
-            )
+    def still_to_do(self, trial: Trial, known: LevelResult | None) -> Trial | None:
+        if known is None:
+            return trial
+        if trial.blocked:
+            return None if known.newest.problem == trial.blocked else trial
+        if self.options.retest or known.to_run is None:
+            return trial
+        return replace(trial, only=tuple(known.to_run)) if known.to_run else None
 
-        return [trial for trial in plan_trials(subject, machine, self.plan.smoke) if is_open(trial)]
-
-    def smoke(self, journal: Journal, recipe: Recipe, image: Image) -> None:
-        subject = self.subject(recipe, image)
-        if trials := self.open_trials(journal, subject, self.machine):
+    def smoke(self, journal: Journal, recipe: Recipe, made: Result) -> None:
+        subject = self.subject(recipe, made)
+        if trials := self.open_trials(journal.history(), subject):
             journal.show("waiting to test")
             with self._testing:
                 for trial in trials:
@@ -185,64 +212,43 @@ class Stages:
                         run_trial(self.client, subject, trial, self.plan.smoke, self.plan.folder, log), log
                     )
 
-    def dispose(self, journal: Journal, recipe: Recipe, image: Image) -> None:
+    def dispose(self, journal: Journal, recipe: Recipe, made: Result) -> None:
         """Push the image if it passed, and drop it, as the user asked."""
-        registry = self.options.registry
-        if registry and self._passed(journal, image) and not self._pushed(journal, image):
-            self.push(journal, recipe, image, registry)
-        if self.options.drop and all(verdict != "error" for verdict in self._verdicts(journal, image)):
+        image, registry = made.image, self.options.registry
+        assert image
+        if registry and self.needs_push(journal, image, registry):
+            with journal.stage("push", recipe) as (_, path):
+                journal.show("pushing")
+                pushed = push_image(self.client, image, registry, recipe.cell.id, verified=True)
+            journal.record_image("push", made, pushed, path)
+        # An error is tried again by the next run, which would have to build the image anew.
+        if self.options.drop and all(
+            judge(each, self.requirements).status != "error" for each in journal.added
+        ):
             journal.show("dropping the image")
             self.dropper.drop(image)
 
-    def push(self, journal: Journal, recipe: Recipe, image: Image, registry: str) -> Image:
-        with journal.stage("push", recipe.hash) as (_, path):
-            journal.show("pushing")
-            verified = self._passed(journal, image)
-            pushed = push_image(self.client, image, registry, recipe.cell.id, verified=verified)
-        journal.record(path, stage="push", recipe=recipe.hash, image=pushed)
-        return pushed
-
-    def _is_here(self, image: Image) -> bool:
-        attributes = inspect_image(self.client, image.tag)
-        return attributes is not None and (attributes["Id"], image_content(attributes)) == (
-            image.id,
-            image.content,
-        )
-
-    def _pull(self, journal: Journal, recipe: Recipe, log: Callable[[str], object]) -> Image | None:
-        """Evidence adds up only on one content, so an image that was pushed is preferred to a new build."""
-        for result in reversed(journal.results):
-            image = result.image
-            if (
-                result.stage == "push"
-                and result.recipe == recipe.hash
-                and image
-                and image.base == self.builder.base_digest(recipe)
-            ):
-                journal.show("pulling")
-                try:
-                    return replace(pull_image(self.client, image), pushed=None)
-                except HostError as error:
-                    log(f"{error.message}; building it instead\n")
-                    return None
-        return None
-
-    def _verdicts(self, journal: Journal, image: Image) -> list[str]:
-        newest: dict[object, Result] = {}
-        for result in journal.results:
-            if result.stage == "smoke" and _same_content(result.image, image):
-                newest[result.level, result.host.id, result.host.gpu] = result
-        return [judge(result, self.demands).status for result in newest.values()]
-
-    def _passed(self, journal: Journal, image: Image) -> bool:
-        return {*self._verdicts(journal, image)} - {"not-run"} == {"passed"}
-
-    def _pushed(self, journal: Journal, image: Image) -> bool:
+    def needs_push(self, journal: Journal, image: Image, registry: str) -> bool:
+        """Whether the table would show this very image as working, and the registry does not have it so."""
         pushes = (result.image for result in journal.results if result.stage == "push" and result.image)
-        return any(
-            _same_content(p, image) and str(p.pushed).startswith(f"{self.options.registry}@") for p in pushes
-        )
+        if any(it.content == image.content and str(it.pushed).startswith(f"{registry}@") for it in pushes):
+            return False
+        return verdict(row_of(self.plan, journal.history()), Ask(content=image.content)).works
 
+    def _here(self, image: Image) -> Image | None:
+        """The image with its id on this engine, if its tag still names that content."""
+        attributes = inspect_image(self.client, image.tag)
+        if attributes is None or image_content(attributes) != image.content:
+            return None
+        return replace(image, id=attributes["Id"], pushed=None)
 
-def _same_content(one: Image | None, other: Image | None) -> bool:
-    return one is not None and other is not None and one.content == other.content
+    def _pull(self, journal: Journal, history: History, log: Callable[[str], object]) -> Result | None:
+        """Evidence adds up only on one content, so an image that was pushed is preferred to a new build."""
+        if (made := history.newest_pushed()) is None or made.image is None:
+            return None
+        journal.show("pulling")
+        try:
+            return replace(made, image=replace(pull_image(self.client, made.image), pushed=None))
+        except HostError as error:
+            log(f"{error.message}; building it instead\n")
+            return None

@@ -3,6 +3,8 @@
 import datetime
 from collections.abc import Callable, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from knowngood import facts
 from knowngood.errors import CellFailure, HostError
 from knowngood.lock import conda, mmcv, torch, traps, wheels
@@ -53,9 +55,17 @@ def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Loc
     if not ops and files.keys() & {"mmcv", "mmcv-full"}:
         raise CellFailure("one of the cell's packages needs mmcv, and the cell has none", "Set `mmcv`.")
     pins += light("packages", files)
+    lock = Lock(
+        inputs=cell.inputs(),
+        date=date(pinned),
+        cuda=cuda,
+        archs_asked=cell.archs,
+        apt=system_packages(cell),
+        pins=(),
+    )
     if not ops:
         pins += [_pin("packages", files[name], "pypi") for name in MMCV_NAMES if name in files]
-        return Lock(inputs=cell.inputs(), date=date(pinned), cuda=cuda, pins=tuple(sorted(pins)))
+        return replace(lock, pins=tuple(sorted(pins)))
 
     pins.append(_pin("mmcv", ops.file, ops.source))
     devel_image = cell.devel_image if ops.ops == "source" else None
@@ -69,16 +79,20 @@ def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Loc
             pins += conda.solve(_toolchain(pinned, cuda if ops.archs else None), "toolchain", indexes.conda)
     elif ops.links_cudart and cuda and not any(name.startswith("nvidia-cuda-runtime") for name in heavy):
         pins += _cudart(cuda, indexes)
-    return Lock(
-        inputs=cell.inputs(),
-        date=date(pinned),
-        cuda=cuda,
+    return replace(
+        lock,
         mmcv_ops=ops.ops,
         archs=ops.archs,
         devel_image=devel_image,
         notes=ops.notes,
         pins=tuple(sorted(pins)),
     )
+
+
+def system_packages(cell: Cell) -> tuple[str, ...]:
+    """OpenCV needs libGL and glib, and torch.compile a C++ compiler."""
+    compiler = () if cell.torch.startswith(("0.", "1.")) else ("g++",)
+    return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler)
 
 
 def _dating(

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from knowngood.model import Cell, MmcvOps
+from knowngood.model import Cell, MmcvOps, fingerprint
 
 FORMAT = 1
 FILE_NAME = "lock.json"
@@ -39,7 +39,13 @@ class Lock(Struct, frozen=True, kw_only=True):
     archs: tuple[str, ...] = ()
     """What mmcv's CUDA ops are compiled for, or what the prebuilt wheel holds."""
     devel_image: str | None = None
+    archs_asked: tuple[str, ...] | None = None
+    """``Cell.archs`` at the time of locking."""
+    apt: tuple[str, ...] = ()
+    """The image's Debian packages. Empty in a lock of the first release: use ``system_packages``."""
     notes: tuple[str, ...] = ()
+    former_recipes: dict[str, str] = {}
+    """The environment of each recipe that the first release rendered here. Its results name only those."""
     pins: tuple[Pin, ...]
 
     def layer(self, layer: Layer) -> tuple[Pin, ...]:
@@ -51,6 +57,28 @@ class Lock(Struct, frozen=True, kw_only=True):
     def has_cuda_runtime(self) -> bool:
         """Whether torch loads a libcudart that other extensions can link to."""
         return any(pin.name.startswith("nvidia-cuda-runtime") for pin in self.layer("nvidia"))
+
+    def system_packages(self, cell: Cell) -> tuple[str, ...]:
+        if self.apt:
+            return self.apt
+        # What the first release installed. This must not follow `lock.make.system_packages`.
+        compiler = () if cell.torch.startswith(("0.", "1.")) else ("g++",)
+        return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler)
+
+    def environment(self, cell: Cell) -> str:
+        """A hash of what the image holds. Images with the same one are the same cell, however rendered.
+
+        Parts that are empty are left out, so a part that is added later changes no existing hash.
+        """
+        parts = {
+            "pins": sorted((pin.name, pin.version, pin.sha256) for pin in self.installed()),
+            "mmcv_ops": self.mmcv_ops,
+            "archs": sorted(self.archs),
+            "devel_image": self.devel_image,
+            "apt": sorted(self.system_packages(cell)),
+            "base_image": cell.base_image,
+        }
+        return fingerprint({name: part for name, part in parts.items() if part})
 
     def versions(self, cell: Cell) -> dict[str, str]:
         """What the image must hold: the cell's own versions, and those that decide which checks apply."""

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from knowngood.errors import HostError, InputError, NotRunnable
-from knowngood.pick.choose import Choice
+from knowngood.evidence.choose import Choice
 from knowngood.runner.nvidia import find_gpus, visible
 
 if TYPE_CHECKING:

@@ -3,15 +3,15 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from knowngood.evidence.choose import Choice, Miss, Want
+from knowngood.evidence.findings import CPU_OPS
+from knowngood.evidence.hardware import kernels_for, oldest_driver
+from knowngood.evidence.model import Evidence
+from knowngood.evidence.versions import has_cpu_ops
 from knowngood.model import is_gpu_level
-from knowngood.pick.choose import Choice, Miss, Want
-from knowngood.pick.hardware import kernels_for, oldest_driver
-from knowngood.pick.versions import has_cpu_ops
 from knowngood.redact.variables import WITHHELD
-from knowngood.results.text import counted, headline
-from knowngood.results.verdict import CPU_OPS
-from knowngood.table.model import Evidence
 from knowngood.table.summary import gpu_name
+from knowngood.text import counted, headline
 
 NEAREST = 5
 
@@ -54,6 +54,8 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
         yield f"picked on CPU evidence, which proves nothing about a GPU{static}"
     if has_cpu_ops(row):
         yield CPU_OPS
+    if row.only_imported:
+        yield f"imported, and not tested further by the suite: {', '.join(row.only_imported)}"
     for name, value in sorted(proof.settings.env.items()) if proof.settings else ():
         if value == WITHHELD:
             yield f"the tests ran with {name} set, and the table withholds its value: export your own"
@@ -62,6 +64,7 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
     for item in row.evidence:
         if item.status in ("failed", "flaky"):
             where = f" on {gpu_name(item.gpu, item.sm)}" if is_gpu_level(item.level) else ""
+            where += f" with driver {item.driver}" if item.driver else ""
             yield f"{item.status} at {item.level}{where}: {headline(item.reason or '')}"
 
 

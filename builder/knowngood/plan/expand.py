@@ -32,6 +32,7 @@ class _Judged(Struct, Generic[H], frozen=True, gc=False):
     nearest: H
     nearest_id: str
     excluded_by: int
+    former_id: str | None = None
 
 
 def expand(spec: Spec) -> list[Cell]:
@@ -43,7 +44,9 @@ def expand(spec: Spec) -> list[Cell]:
             first = cells.setdefault(cell.id, cell)
             if first is not cell:
                 notes = tuple(dict.fromkeys(first.notes + cell.notes))
-                cells[cell.id] = replace(first, needs_gpu=first.needs_gpu and cell.needs_gpu, notes=notes)
+                derived = tuple(name for name in first.derived if name in cell.derived)
+                needs_gpu = first.needs_gpu and cell.needs_gpu
+                cells[cell.id] = replace(first, needs_gpu=needs_gpu, derived=derived, notes=notes)
     return list(cells.values())
 
 
@@ -62,6 +65,12 @@ def _stacks(block: Block) -> Iterator[Stack]:
         yield stack.resolve(mmcv, tuple(pin for pin in pins if pin[1] != NONE))
 
 
+@cache
+def _derived(torchvision: str, mmcv_ops: str, devel_image: str | None) -> tuple[str, ...]:
+    asked = {"torchvision": torchvision, "mmcv_ops": mmcv_ops, "devel_image": devel_image or AUTO}
+    return tuple(name for name, value in asked.items() if value == AUTO)
+
+
 class _Planner:
     def __init__(self, spec: Spec) -> None:
         self.gpus = tuple(map(find_gpu, spec.gpus))
@@ -73,9 +82,9 @@ class _Planner:
         reason = "; ".join(runtime_rules.objections(value, self.gpus))
         nearest = runtime_rules.nearest(value, self.gpus) if reason else value
         notes = () if reason else tuple(runtime_rules.notes(value, self.gpus))
-        excluded_by = self.excluder.runtime(value)
+        name, excluded_by = ids.of_runtime(value), self.excluder.runtime(value)
         return _Judged(
-            value, ids.of_runtime(value), reason, notes, nearest, ids.of_runtime(nearest), excluded_by
+            value, name, reason, notes, nearest, ids.of_runtime(nearest), excluded_by, ids.former(value)
         )
 
     def _judge_stack(self, value: Stack) -> _Judged[Stack]:
@@ -98,7 +107,8 @@ class _Planner:
                     how = self._ops(asked, value, upper.value, block)
                     excluded_by = lower.excluded_by & upper.excluded_by
                     if not (excluded_by and excluded_by & self.excluder.ops(how.kind)):
-                        yield self._cell(block, lower, upper, asked, how, tail, notes)
+                        derived = _derived(torchvision, asked, block.settings.devel_image)
+                        yield self._cell(block, lower, upper, asked, how, tail, notes, derived)
 
     def _ops(self, asked: str, lower: Runtime, upper: Stack, block: Block) -> Ops:
         if upper.mmcv is None:
@@ -114,6 +124,7 @@ class _Planner:
         how: Ops,
         tail: str,
         notes: tuple[str, ...],
+        derived: tuple[str, ...],
     ) -> Cell:
         python, torch, torchvision, cuda = lower.value
         reason = "; ".join(filter(None, (lower.reason, upper.reason))) or None
@@ -136,6 +147,8 @@ class _Planner:
             base_image=block.settings.base_image,
             devel_image=how.devel_image,
             resolve_as_of=block.settings.resolve_as_of,
+            derived=derived,
+            former_id=lower.former_id and ids.finish(lower.former_id + upper.id + tail, how),
             needs_gpu=block.needs_gpu,
             status="impossible" if reason else "possible",
             reason=reason,

@@ -5,7 +5,7 @@ import hashlib
 from knowngood import facts
 from knowngood.model import DEFAULT_BASE_IMAGE
 from knowngood.plan.ops import Ops
-from knowngood.plan.runtime import Runtime
+from knowngood.plan.runtime import Runtime, default_cuda
 from knowngood.plan.stack import Stack
 from knowngood.spec.model import AUTO, Settings
 
@@ -23,6 +23,13 @@ def of_runtime(runtime: Runtime) -> str:
     if torchvision == (release.torchvision if release else AUTO):
         return name
     return f"{name}-torchvision{torchvision}" if torchvision else f"{name}-notorchvision"
+
+
+def former(runtime: Runtime) -> str | None:
+    """What PyPI's build of this torch was called before the data knew its CUDA."""
+    if runtime.cuda is None or runtime.cuda != default_cuda(runtime.torch):
+        return None
+    return of_runtime(runtime._replace(cuda=None))
 
 
 def of_stack(stack: Stack) -> str:

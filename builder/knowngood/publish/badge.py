@@ -2,19 +2,20 @@
 
 from collections import Counter
 
-from knowngood.model import Status
+from knowngood.evidence.model import Table
 from knowngood.publish.templates import render
-from knowngood.table.model import Table
+from knowngood.table.summary import PARTIAL, shown_status
 
 _GREY = "#5f6773"
-# The first status that any cell has gives the colour, so green means that every cell passed.
-_COLOURS: dict[Status, str] = {
+# The first status that any cell has gives the colour, so green means that every cell passed on all `gpus`.
+_COLOURS: dict[str, str] = {
     "failed": "#c0322b",
     "flaky": "#96600a",
     "error": "#96600a",
     "stale": _GREY,
     "not-run": _GREY,
     "cpu-only": "#2563b8",
+    PARTIAL: "#2563b8",
     "passed": "#1a7f45",
 }
 _WORDS = {"cpu-only": "CPU only", "not-run": "not run"}
@@ -22,9 +23,11 @@ _PIXELS_PER_CHARACTER = 6.2
 
 
 def render_badge(table: Table) -> str:
-    counts = Counter(row.status for row in table.cells)
+    counts = Counter(shown_status(row) for row in table.cells)
     present = [status for status in _COLOURS if counts[status]]
-    message = ", ".join(f"{counts[s]} {_WORDS.get(s, s)}" for s in reversed(present)) or "no possible cell"
+    unproven = dict.fromkeys(name for row in table.cells for name in row.unproven_gpus)
+    words = _WORDS | {PARTIAL: f"not proven on {' or '.join(unproven)}"}
+    message = ", ".join(f"{counts[s]} {words.get(s, s)}" for s in reversed(present)) or "no possible cell"
     return render(
         "badge.svg",
         message=message,

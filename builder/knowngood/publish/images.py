@@ -5,18 +5,22 @@ from collections.abc import Callable
 import docker
 from msgspec.structs import replace
 
+from knowngood.evidence import store
+from knowngood.evidence.model import Row, Table
+from knowngood.evidence.record import Result
+from knowngood.evidence.verdict import Ask, verdict
 from knowngood.model import Plan
 from knowngood.publish.registry import ImageGone, push_image
-from knowngood.results import store
-from knowngood.results.record import Result
-from knowngood.table.model import Row, Table
 
 
 def proven_contents(row: Row) -> dict[str, bool]:
     """Each content of the cell that passed, and whether it is the one that the table names for the cell."""
-    if row.status not in ("passed", "cpu-only"):
-        return {}
-    return {e.content: e.image == row.image for e in row.evidence if e.status == "passed" and e.content}
+    passed = {item.content: item.image for item in row.evidence if item.status == "passed" and item.content}
+    return {
+        content: image == row.image
+        for content, image in passed.items()
+        if verdict(row, Ask(content=content)).works
+    }
 
 
 def push_passed(
@@ -28,13 +32,14 @@ def push_passed(
 ) -> list[Result]:
     """Returns the new records. Each is saved as soon as its push is checked, so a repeat goes on from it."""
     results_of = store.reader(plan.results_dir)
+    ids = {cell.id: cell.ids for cell in plan.cells}
     records = []
     for row in table.cells:
         contents = proven_contents(row)
-        results = sorted(results_of(row.id), key=lambda r: (r.time, r.id)) if contents else []
+        results = sorted(results_of(ids[row.id]).results, key=lambda r: (r.time, r.id)) if contents else []
         for content, is_main in contents.items():
             past = [r for r in results if r.image and r.image.content == content]
-            tested = next(r for r in reversed(past) if r.stage == "smoke" and r.recipe == row.recipe)
+            tested = next(r for r in reversed(past) if r.stage == "smoke" and r.recipe)
             assert tested.image
             pushes = [r.image.pushed for r in past if r.image and r.image.pushed]
             known = pushes[-1] if pushes else None
@@ -52,10 +57,11 @@ def push_passed(
                     cell=row.id,
                     inputs=tested.inputs,
                     recipe=tested.recipe,
+                    environment=tested.environment,
                     stage="push",
                     image=image,
                     versions=tested.versions,
                 )
-                store.save(plan.results_dir, record)
+                store.save(plan.results_dir, store.stamped(record, results))
                 records.append(record)
     return records

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
-from knowngood.table.model import Row
+from knowngood.evidence.model import Row
 
 
 class Neighbour(Struct, frozen=True):

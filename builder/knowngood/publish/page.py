@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from knowngood.evidence.model import Table
 from knowngood.publish.page_data import details, overview
 from knowngood.publish.redact import redact
 from knowngood.publish.templates import asset, render
-from knowngood.table.model import Table
 
 # Joined in this order into one module.
 _SCRIPTS = ("verdicts.js", "parts.js", "grid.js", "cell.js", "app.js")

@@ -5,12 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
+from knowngood.evidence.model import Check, Evidence, Row, Table
+from knowngood.evidence.verdict import WORKING, Ask, level_status, verdict
 from knowngood.facts.tables import rows
 from knowngood.model import LEVELS
 from knowngood.publish.neighbours import find_neighbours
-from knowngood.table.model import Check, Row, Table
+from knowngood.table.summary import shown_status
 
 _LONGEST_SUMMARY = 200
+_OTHER_GPU = "other"
+"""The key for every GPU on which the cell was never tested."""
 _DETAILS = (
     *("torchvision", "reason", "level_reasons", "image", "size", "recipe"),
     *("evidence", "kernels", "nearest", "notes", "cause", "excerpt"),
@@ -20,6 +26,11 @@ _DETAILS = (
 def overview(table: Table) -> dict[str, Any]:
     cells = sorted(table.cells, key=lambda row: _natural(row.id))
     cells.sort(key=lambda row: _natural(row.torch), reverse=True)
+    sheets: dict[bytes, int] = {}
+    summaries = [
+        {**_summary(row), "verdicts": sheets.setdefault(msgspec.json.encode(_verdicts(row)), len(sheets))}
+        for row in cells
+    ]
     return {
         "levels": LEVELS,
         "torch": _in_order(row.torch for row in cells)[::-1],
@@ -27,7 +38,8 @@ def overview(table: Table) -> dict[str, Any]:
         "python": _in_order(row.python for row in cells),
         "mmcv": _in_order(row.mmcv or "none" for row in cells),
         "gpus": _gpus(cells),
-        "cells": [_summary(row) for row in cells],
+        "verdicts": [msgspec.Raw(sheet) for sheet in sheets],
+        "cells": summaries,
     }
 
 
@@ -49,7 +61,7 @@ def details(table: Table, files: Mapping[str, Sequence[str]]) -> dict[str, Any]:
 
 
 def _summary(row: Row) -> dict[str, Any]:
-    why = "" if row.status in ("passed", "cpu-only") else row.cause.cause if row.cause else row.reason or ""
+    why = "" if shown_status(row) in WORKING else row.cause.cause if row.cause else row.reason or ""
     return {
         "id": row.id,
         "python": row.python,
@@ -58,11 +70,33 @@ def _summary(row: Row) -> dict[str, Any]:
         "mmcv": row.mmcv or "none",
         "packages": row.packages,
         "cpuOps": row.mmcv_ops == "cpu",
-        "status": row.status,
+        "status": shown_status(row),
         "why": why if len(why) <= _LONGEST_SUMMARY else why[:_LONGEST_SUMMARY] + "…",
-        "levels": row.levels,
-        "runs": [(e.level, e.sm, e.status, e.simulated) for e in row.evidence],
     }
+
+
+def _verdicts(row: Row) -> dict[str, dict[str, Any]]:
+    """What the page shows for each choice of GPU and level, where ``""`` is no choice.
+
+    ``proof`` holds indexes into the row's evidence. Many cells have the same answers, which are stored once.
+    """
+    tested = dict.fromkeys(item.sm for item in row.evidence if item.sm)
+    sheet = {}
+    for name, sm in {"": None, _OTHER_GPU: "0.0", **{sm: sm for sm in tested}}.items():
+        answers = {level or "": verdict(row, Ask(level=level, sm=sm)) for level in (None, *LEVELS)}
+        statuses: dict[str, str] = {level: answer.status for level, answer in answers.items()}
+        simulated = (e.level for e in row.evidence if e.simulated and (sm is None or e.sm in (None, sm)))
+        sheet[name] = {
+            "status": statuses if sm else statuses | {"": shown_status(row)},
+            "proof": {level: _best(row, answer.proof) for level, answer in answers.items() if answer.proof},
+            "levels": {level: level_status(row, level, sm).status for level in LEVELS},
+            "simulated": list(dict.fromkeys(simulated)),
+        }
+    return sheet
+
+
+def _best(row: Row, proof: list[Evidence]) -> int:
+    return row.evidence.index(next((item for item in proof if item.image == row.image), proof[0]))
 
 
 def _gpus(cells: Sequence[Row]) -> list[dict[str, Any]]:

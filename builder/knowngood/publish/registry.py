@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from knowngood.engine.client import engine_errors, image_content, inspect_image
 from knowngood.errors import HostError, InputError
-from knowngood.results.record import Image
+from knowngood.evidence.record import Image
 
 _HOST = r"(?:[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[0-9a-fA-F:]+\])(?::[0-9]+)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"

@@ -5,18 +5,19 @@ from typing import Any
 import msgspec
 
 from knowngood.errors import InputError
-from knowngood.lock.model import Lock
+from knowngood.evidence.archive import kept_recipe
+from knowngood.evidence.model import Row, Table
+from knowngood.lock.model import FILE_NAME, Lock
 from knowngood.model import Cell, Plan
 from knowngood.publish import sbom
 from knowngood.publish.badge import render_badge
 from knowngood.publish.page import render_index
 from knowngood.publish.redact import redact
-from knowngood.recipes import read_files, read_lock, recipe_hash
+from knowngood.recipes import read_lock, recipe_hash, stored_files
 from knowngood.redact import redactor
 from knowngood.redact.shapes import CONDA_TOKEN, URL_LOGIN
 from knowngood.render import render
 from knowngood.table.formats import to_csv, to_json, to_markdown
-from knowngood.table.model import Table
 
 MOST_RECIPES = 5_000
 """The site is put together in memory, where a fully tested cell takes about 0.3 MB."""
@@ -34,7 +35,10 @@ def check_size(plan: Plan) -> None:
 def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
     """Every file by its path in the site. The same table and recipes give the same bytes."""
     table = redact(table, plan)
-    cells = {cell.id: _cell_files(plan, cell) for cell in plan.cells if cell.status == "possible"}
+    rows = {row.id: row for row in table.cells}
+    cells = {
+        cell.id: _cell_files(plan, cell, rows[cell.id]) for cell in plan.cells if cell.status == "possible"
+    }
     texts = {
         "index.html": render_index(table, {cell: sorted(files) for cell, files in cells.items()}),
         "table.json": to_json(table),
@@ -55,13 +59,17 @@ def table_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Table)}
 
 
-def _cell_files(plan: Plan, cell: Cell) -> dict[str, bytes]:
+def _cell_files(plan: Plan, cell: Cell, row: Row) -> dict[str, bytes]:
+    """The recipe that built the row's image. If that is lost, the lock alone: no untested Dockerfile."""
     lock = read_lock(plan.recipes_dir, cell)
     if lock is None:
         return {}
-    files = read_files(plan.recipes_dir / cell.id)
+    files = stored_files(plan.recipes_dir, cell)
+    digest = row.recipe or recipe_hash(files)
+    if digest != recipe_hash(files):
+        files = kept_recipe(plan.results_dir, digest) or {FILE_NAME: files[FILE_NAME]}
     _refuse_secrets(plan, cell, lock, files)
-    return {**files, sbom.FILE_NAME: _json(sbom.make_sbom(cell, lock, recipe_hash(files)))}
+    return {**files, sbom.FILE_NAME: _json(sbom.make_sbom(cell, lock, digest))}
 
 
 def _refuse_secrets(plan: Plan, cell: Cell, lock: Lock, files: dict[str, bytes]) -> None:

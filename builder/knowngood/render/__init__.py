@@ -49,7 +49,7 @@ def _lock_json(lock: Lock) -> bytes:
 
 def _refuse_syntax(cell: Cell, lock: Lock) -> None:
     """The spec is checked where it is read, but a lock is a file that anyone may have edited."""
-    words = [cell.id, cell.base_image, lock.devel_image, lock.date, lock.cuda, *lock.archs]
+    words = [cell.id, cell.base_image, lock.devel_image, lock.date, lock.cuda, *lock.archs, *lock.apt]
     words += [word for pin in lock.pins for word in msgspec.structs.astuple(pin)]
     for word in words:
         if word is not None and not _WORD.fullmatch(word):
@@ -102,7 +102,8 @@ def render(cell: Cell, lock: Lock) -> dict[str, bytes]:
         lock=lock,
         default_base=DEFAULT_BASE_IMAGE,
         custom_base=cell.base_image != DEFAULT_BASE_IMAGE,
-        compiler=not cell.torch.startswith(("0.", "1.")),
+        libraries=[name for name in lock.system_packages(cell) if name != "g++"],
+        compiler="g++" in lock.system_packages(cell),
         nvidia_runtime=lock.has_cuda_runtime(),
         site_packages=f"/opt/python/lib/python{'.'.join(cell.python.split('.')[:2])}/site-packages",
         torch_files=[(name, index) for name, index in torch_files if name in files],

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from knowngood.errors import KnowngoodError
-from knowngood.results.record import Attempt, Problem
+from knowngood.evidence.record import Attempt, Problem
 from knowngood.runner.trials import NO_RUNTIME
 
 _NO_SPACE = re.compile(r"no space left on device|disk quota exceeded|insufficient shared memory", re.I)

@@ -1,21 +1,21 @@
 """What ``knowngood check`` makes of its results, and the file that can be sent to others."""
 
-import importlib.metadata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from knowngood.evidence.levels import join
+from knowngood.evidence.model import Check, Row
+from knowngood.evidence.record import Result
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.rows import with_evidence
 from knowngood.model import LEVELS, Level, Status, is_gpu_level
 from knowngood.redact.public import HOST, PublicRedactor
-from knowngood.results.demands import Demands
-from knowngood.results.record import Result
-from knowngood.results.verdict import Verdict, judge, outcome
+from knowngood.release import VERSION
 from knowngood.runner.machine import Machine
-from knowngood.table.model import Check
 
-_WORST_FIRST: tuple[Status, ...] = ("failed", "flaky", "error", "stale", "passed", "not-run")
 _FREE_TEXT = {"reason", "level_reasons", "excerpt", "detail", "unresolved"}
 
 
@@ -28,49 +28,41 @@ class Checkup(Struct, frozen=True, kw_only=True):
     checks: list[Check] = []
 
 
-def _worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return min(verdicts, key=lambda each: _WORST_FIRST.index(each.status), default=Verdict("not-run"))
-
-
-def summarise(results: Sequence[Result], demands: Demands, machine: Machine) -> Checkup:
-    levels = {
-        level: _worst(judge(result, demands) for result in results if result.level == level)
-        if level in demands.smoke.levels
-        else Verdict("not-run", "not asked for")
-        for level in LEVELS
-    }
-    checks = [
-        Check(
-            name=run.name,
-            level=result.level,
-            sm=result.host.sm,
-            core=run.core,
-            required=run.name in demands.smoke.require,
-            status=(found := outcome(run, attempt.world_size)).status,
-            detail=found.detail or None,
-        )
-        for result in results
-        for attempt in result.attempts[-1:]
-        for run in attempt.checks
-        if result.level
-    ]
+def summarise(results: Sequence[Result], requirements: Requirements, machine: Machine) -> Checkup:
     versions = max((result.versions for result in results), key=len, default={})
-    asked = {level: levels[level] for level in demands.smoke.levels}
-    whole = _worst(asked.values())
-    if whole.status == "passed":
-        if absent := [name for name in demands.smoke.require if all(each.name != name for each in checks)]:
-            whole = Verdict("failed", f"the required check {absent[0]} belongs to no level that ran")
-        elif not any(is_gpu_level(level) and asked[level].status == "passed" for level in asked):
-            why = next((asked[level].reason for level in asked if is_gpu_level(level)), None)
-            if versions.get("cuda") != "cpu" or (machine.gpus and why):
-                whole = Verdict("cpu-only", why or "no GPU level was asked for")
+    cuda = versions.get("cuda")
+    cpu_ops = any(result.static and result.static.mmcv_ops == "cpu" for result in results)
+    ran = {result.level for result in results if result.attempts}
+    required = requirements.required(versions, cuda != "cpu" and not cpu_ops)
+    row = Row(
+        id="check",
+        python=versions.get("python", ""),
+        torch=versions.get("torch", ""),
+        torchvision=versions.get("torchvision"),
+        # A CPU build is all that a host without a GPU can ask for. On a host with one, it is only a start.
+        cuda=None if machine.gpus and any(map(is_gpu_level, requirements.smoke.levels)) else cuda,
+        mmcv=versions.get("mmcv"),
+        packages={},
+        status="not-run",
+        reason=None,
+        image=None,
+        levels={},
+        evidence=[],
+        checks=[],
+        # No other host will add to these results, so a level that did not run here never will.
+        required={name: [level for level in levels if level in ran] for name, levels in required.items()},
+    )
+    tests = [join([result], requirements, lambda _: None) for result in results]
+    row, _ = with_evidence(
+        row, tests, requirements, dict.fromkeys(LEVELS, "not asked for"), lambda it: it.tag
+    )
     return Checkup(
-        status=whole.status,
-        reason=whole.reason,
-        levels={level: verdict.status for level, verdict in levels.items()},
-        level_reasons={level: verdict.reason for level, verdict in levels.items() if verdict.reason},
+        status=row.status,
+        reason=row.reason,
+        levels=row.levels,
+        level_reasons=row.level_reasons,
         versions=versions,
-        checks=checks,
+        checks=row.checks,
     )
 
 
@@ -86,7 +78,7 @@ def shortfall(checkup: Checkup, machine: Machine, named: Sequence[Level]) -> str
 
 def shareable(checkup: Checkup, results: Sequence[Result]) -> bytes:
     """The verdicts and the raw records, without secrets or the names of machines, users and registries."""
-    document = {"format": 1, "knowngood": importlib.metadata.version("knowngood")}
+    document = {"format": 1, "knowngood": VERSION}
     document |= msgspec.to_builtins(checkup) | {"results": msgspec.to_builtins(results)}
     public = PublicRedactor(env={pair for result in results for pair in result.settings.env.items()})
 

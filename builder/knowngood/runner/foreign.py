@@ -11,7 +11,7 @@ import msgspec
 
 from knowngood.engine.client import image_content, inspect_image
 from knowngood.errors import CellFailure, HostError, InputError
-from knowngood.results.record import Image
+from knowngood.evidence.record import Image
 from knowngood.runner.job import Node
 from knowngood.runner.local import run_process
 from knowngood.runner.output import Capture, Ending

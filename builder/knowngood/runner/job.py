@@ -11,8 +11,8 @@ from msgspec import Struct
 
 import knowngood_smoke
 from knowngood import redact
+from knowngood.evidence.requirements import files_of
 from knowngood.model import Level, SmokeSettings, UserCheck
-from knowngood.results.demands import files_of
 from knowngood.runner.nvidia import Gpu
 from knowngood.runner.trials import Subject, Trial
 from knowngood_smoke import catalogue
@@ -82,6 +82,8 @@ def make_job(
         options += ["--expect", json.dumps(subject.versions)]
     if smoke.timeout:
         options += ["--timeout", str(smoke.timeout)]
+    for name in trial.only or ():
+        options.append(f"--only={name}")
     if own:
         options += ["--user-checks", json.dumps(described)]
     limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if trial.level in check.levels]

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from knowngood.engine.containers import Exit
+from knowngood.evidence.record import Result
 from knowngood.model import SmokeSettings
-from knowngood.results.record import Result
 from knowngood.runner.job import SUITE, Job, Node, suite_snapshot
 from knowngood.runner.leases import busy_error
 from knowngood.runner.nvidia import Gpu, busy_gpus

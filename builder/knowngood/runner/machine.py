@@ -10,8 +10,8 @@ from msgspec import Struct
 from knowngood.engine.client import engine_errors
 from knowngood.engine.leftovers import machine_id
 from knowngood.errors import HostError, NotRunnable
+from knowngood.evidence.record import Problem
 from knowngood.model import fingerprint
-from knowngood.results.record import Problem
 from knowngood.runner.nvidia import Gpu, find_gpus, visible
 from knowngood_smoke.versions import release
 

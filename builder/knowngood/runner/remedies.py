@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from knowngood.results.record import Attempt, Host, Problem
+from knowngood.evidence.record import Attempt, Host, Problem
 from knowngood.runner.blame import complaints
 from knowngood.runner.trials import Subject
 from knowngood_smoke.catalogue import CHECKS

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct, structs
 
+from knowngood.evidence.record import Attempt, CheckRun, Problem, Static
 from knowngood.model import is_gpu_level
 from knowngood.redact import hide
-from knowngood.results.record import Attempt, CheckRun, Problem, Static
 from knowngood.runner.job import Job, Node
 from knowngood.runner.nvidia import Gpu
 from knowngood.runner.output import PEER_ENDED, Ending

@@ -13,10 +13,11 @@ from msgspec import structs
 from knowngood.engine import containers, leftovers
 from knowngood.engine.client import image_content, inspect_image
 from knowngood.errors import HostError, InputError
+from knowngood.evidence.levels import judge_attempt
+from knowngood.evidence.record import Attempt, Problem, Result, now
+from knowngood.evidence.requirements import Requirements
 from knowngood.model import SmokeSettings
-from knowngood.results.demands import Demands
-from knowngood.results.record import Attempt, Problem, Result, now
-from knowngood.results.verdict import judge_attempt
+from knowngood.release import VERSION
 from knowngood.runner import blame, jit_cache, leases, remedies
 from knowngood.runner.job import Job, Node, make_job, suite_snapshot
 from knowngood.runner.nvidia import Gpu
@@ -65,7 +66,7 @@ def conduct(
 ) -> Result:
     """All of a trial that does not depend on where its nodes run."""
     began = time.monotonic()
-    demands = Demands.of(smoke, folder)
+    requirements = Requirements.of(smoke, folder)
     tries: list[Joined] = []
     problem = trial.blocked
 
@@ -75,7 +76,7 @@ def conduct(
         if fault := blame.host_fault(joined.attempt):
             joined = structs.replace(joined, attempt=structs.replace(joined.attempt, problem=fault))
         versions = joined.versions if subject.foreign else subject.versions
-        return joined, judge_attempt(joined.attempt, job.level, versions, demands).status
+        return joined, judge_attempt(joined.attempt, job.level, versions, requirements, trial.only).status
 
     def diagnose(job: Job, failed: Joined) -> Problem | None:
         """Remedies add up, since curing one fault can bring out the other."""
@@ -90,7 +91,7 @@ def conduct(
 
     try:
         if problem is None:
-            job = make_job(subject, trial, smoke, folder, demands.revisions)
+            job = make_job(subject, trial, smoke, folder, requirements.revisions)
             if compiles_ptx(subject, trial.host):
                 job = jit_cache.for_ptx(job, in_container=subject.image is not None)
             for title in ("first try", "retry"):
@@ -100,7 +101,7 @@ def conduct(
                     break
             else:
                 problem = diagnose(job, joined)
-            if smoke.checks and Demands.of(smoke, folder).revisions != demands.revisions:
+            if smoke.checks and Requirements.of(smoke, folder).revisions != requirements.revisions:
                 problem = Problem("error", "the files of a [[smoke.check]] changed while it was being tested")
     except (HostError, InputError, OSError) as error:
         problem = blame.as_problem(error)
@@ -111,14 +112,17 @@ def conduct(
         cell=subject.cell,
         inputs=subject.inputs,
         recipe=subject.recipe,
+        environment=subject.environment,
+        knowngood=VERSION,
         stage="smoke",
         level=trial.level,
         host=structs.replace(trial.host, sm=trial.host.sm or seen.sm) if trial.host.gpu else trial.host,
         image=subject.image,
         versions=(seen.versions if subject.foreign else None) or subject.versions,
-        settings=demands.settings,
+        settings=requirements.settings,
         suite=suite_snapshot()[0],
         static=seen.static,
+        only=None if trial.only is None else list(trial.only),
         attempts=[each.attempt for each in tries],
         problem=problem,
         seconds=round(time.monotonic() - began, 3),

@@ -5,9 +5,9 @@ import re
 from msgspec import Struct
 
 from knowngood import facts
+from knowngood.evidence.record import Host, Image, Problem
 from knowngood.facts.gpus import may_serve, serves
 from knowngood.model import LEVELS, Level, MmcvOps, SmokeSettings, is_gpu_level
-from knowngood.results.record import Host, Image, Problem
 from knowngood.runner.machine import Machine
 from knowngood.runner.nvidia import Gpu
 
@@ -29,6 +29,7 @@ class Subject(Struct, frozen=True):
     python: tuple[str, ...] = ("python",)
     mmcv_archs: tuple[str, ...] = ()
     """What its mmcv has kernels for, as the lock says it: ``8.0`` or ``8.6+PTX``."""
+    environment: str | None = None
 
 
 class Trial(Struct, frozen=True):
@@ -41,6 +42,8 @@ class Trial(Struct, frozen=True):
     """Ranks on each of ``host.nodes``."""
     candidates: tuple[Gpu, ...] = ()
     """The GPUs from which it takes ``host.gpu_count``."""
+    only: tuple[str, ...] | None = None
+    """The checks to run, if not all."""
 
 
 def shape(level: Level, smoke: SmokeSettings) -> tuple[int, int]:

@@ -5,13 +5,13 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from knowngood.evidence.model import FORMAT, Row, Table
+from knowngood.evidence.verdict import rank
 from knowngood.model import Level, is_gpu_level
-from knowngood.results.text import counted, headline, one_line
 from knowngood.table.formats import csv_text
-from knowngood.table.history import SUMMARY_ORDER
 from knowngood.table.markdown import escape, grid
-from knowngood.table.model import FORMAT, Row, Table
 from knowngood.table.summary import gpu_name
+from knowngood.text import counted, headline, one_line
 
 Kind = Literal["regression", "fix", "unproven"]
 _KINDS: tuple[Kind, ...] = ("regression", "fix", "unproven")
@@ -104,11 +104,11 @@ def _states(row: Row) -> dict[_Place, _State]:
     states: dict[_Place, _State] = {}
     if row.status == "impossible":
         return states
-    on_gpu = [item for item in row.evidence if is_gpu_level(item.level) and item.status in SUMMARY_ORDER]
+    on_gpu = [item for item in row.evidence if is_gpu_level(item.level)]
     for level, status in row.levels.items():
         if all(item.level != level for item in on_gpu):
             states[level, None, None] = (status, row.level_reasons.get(level))
-    for item in sorted(on_gpu, key=lambda item: SUMMARY_ORDER.index(item.status)):
+    for item in sorted(on_gpu, key=rank):
         states.setdefault((item.level, item.sm, None), (item.status, item.reason))
     for check in row.checks:
         if not (check.core or check.required) and check.status != "skipped":

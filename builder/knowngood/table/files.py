@@ -12,8 +12,8 @@ from urllib.parse import urlsplit, urlunsplit
 import msgspec
 
 from knowngood.errors import HostError, InputError
-from knowngood.results.text import one_line
-from knowngood.table.model import FORMAT, Table
+from knowngood.evidence.model import FORMAT, Table
+from knowngood.text import one_line
 
 FILE_NAME = "table.json"
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import click
 import msgspec
 
+from knowngood.evidence.model import Table
 from knowngood.model import LEVELS
-from knowngood.results.text import one_line
 from knowngood.table.markdown import to_markdown
-from knowngood.table.model import Table
 from knowngood.table.summary import gpus_passed, is_simulated
 from knowngood.table.terminal import to_text
+from knowngood.text import one_line
 
 __all__ = ["FORMATS", "csv_text", "print_table", "to_csv", "to_json", "to_markdown", "to_text"]
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from knowngood.evidence.model import Row, Table
+from knowngood.evidence.verdict import TROUBLE
 from knowngood.model import LEVELS
-from knowngood.results.text import one_line, printable
-from knowngood.table.model import Row, Table
-from knowngood.table.summary import SIMULATED, TROUBLE, Notes, check_columns, is_simulated, tally
+from knowngood.table.summary import SIMULATED, Notes, check_columns, is_simulated, shown_status, tally
+from knowngood.text import one_line, printable
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # Markup anywhere; what makes a bare link or a mention; and what opens a block at the start of a line.
@@ -20,7 +21,7 @@ def to_markdown(table: Table) -> str:
     body = [
         [
             escape(row.id),
-            f"**{row.status}**",
+            f"**{shown_status(row)}**",
             *(row.levels.get(level, "") + (r"\*" if is_simulated(row, level) else "") for level in LEVELS),
             ", ".join(map(str, notes.of(row))),
         ]

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from knowngood.model import LEVELS, Level, is_gpu_level
-from knowngood.results.text import counted, one_line
-from knowngood.results.verdict import CPU_OPS
-from knowngood.table.model import Check, Row
+from knowngood.evidence.findings import CPU_OPS
+from knowngood.evidence.model import Check, Row
+from knowngood.evidence.verdict import TROUBLE, Ask, verdict
+from knowngood.model import LEVELS, Level
+from knowngood.text import counted, one_line
 
 SIMULATED = "The nodes were simulated: they shared one machine."
-TROUBLE = ("failed", "flaky", "error")
+PARTIAL = "partial"
+"""How a cell is shown that has passed, but not on every GPU that the matrix names."""
 
-_TALLY_ORDER = ("passed", "cpu-only", "failed", "flaky", "error", "stale", "not-run", "impossible")
+_TALLY_ORDER = ("passed", PARTIAL, "cpu-only", "failed", "flaky", "error", "stale", "not-run", "impossible")
 
 
 class Notes:
@@ -23,6 +25,10 @@ class Notes:
     def of(self, row: Row) -> list[int]:
         texts = (one_line(text) for text in _remarks(row))
         return sorted({self.numbers.setdefault(text, len(self.numbers) + 1) for text in texts})
+
+
+def shown_status(row: Row) -> str:
+    return PARTIAL if row.unproven_gpus else row.status
 
 
 def is_simulated(row: Row, level: Level) -> bool:
@@ -38,15 +44,14 @@ def gpu_name(gpu: str | None, sm: str | None) -> str:
 
 
 def gpus_passed(row: Row) -> list[str]:
-    """The GPUs that passed a level and failed none."""
-    on_gpu = [item for item in row.evidence if is_gpu_level(item.level)]
-    barred = {item.sm for item in on_gpu if item.status in ("failed", "flaky")}
-    passed = (item for item in on_gpu if item.status == "passed" and item.sm not in barred)
+    """The GPUs for which ``pick`` would give the cell."""
+    proven = [sm for sm in {item.sm for item in row.evidence} if sm and verdict(row, Ask(sm=sm)).works]
+    passed = (item for item in row.evidence if item.status == "passed" and item.sm in proven)
     return list(dict.fromkeys(gpu_name(item.gpu, item.sm) for item in passed))
 
 
 def tally(rows: Sequence[Row]) -> str:
-    statuses = [row.status for row in rows]
+    statuses = [shown_status(row) for row in rows]
     parts = (f"{statuses.count(status):,} {status}" for status in _TALLY_ORDER if status in statuses)
     return f"{counted(len(rows), 'cell')}: {', '.join(parts)}" if rows else "0 cells"
 
@@ -100,7 +105,12 @@ def _remarks(row: Row) -> Iterable[str]:
     if row.mmcv_ops == "cpu":
         shared.pop(CPU_OPS, None)
         yield f"{CPU_OPS}, so no GPU level can pass"
-    if row.status == "not-run" and row.reason and row.reason not in row.level_reasons.values():
+    # The levels do not say that a required check or one of the matrix's GPUs is what the cell lacks.
+    beyond_levels = row.unproven_gpus or any(
+        item.status == "passed" and not item.image for item in row.evidence
+    )
+    is_new = row.status not in TROUBLE and row.reason not in row.level_reasons.values()
+    if row.reason and is_new and (beyond_levels or row.status == "not-run"):
         yield row.reason
     for text, levels in shared.items():
         yield f"{_named(levels)}: {text}"

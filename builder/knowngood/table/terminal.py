@@ -7,14 +7,30 @@ from pathlib import Path
 
 import click
 
+from knowngood.evidence.model import Row, Table
+from knowngood.evidence.verdict import TROUBLE
 from knowngood.model import LEVELS, Level
-from knowngood.results.text import one_line, printable
-from knowngood.table.model import Row, Table
-from knowngood.table.summary import SIMULATED, TROUBLE, Notes, check_columns, is_simulated, tally
+from knowngood.table.summary import (
+    PARTIAL,
+    SIMULATED,
+    Notes,
+    check_columns,
+    is_simulated,
+    shown_status,
+    tally,
+)
+from knowngood.text import one_line, printable
 
 _WIDTH = 100
 _EXCERPT_LINES = 8
-_COLOURS = {"passed": "green", "failed": "red", "cpu-only": "yellow", "flaky": "magenta", "error": "magenta"}
+_COLOURS = {
+    "passed": "green",
+    "failed": "red",
+    "cpu-only": "yellow",
+    PARTIAL: "yellow",
+    "flaky": "magenta",
+    "error": "magenta",
+}
 _HEADERS: dict[Level, tuple[str, str]] = {
     "cpu": ("", "cpu"),
     "multi-cpu": ("multi-", "cpu"),
@@ -52,7 +68,7 @@ def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) 
     body = [
         [
             one_line(row.id),
-            row.status,
+            shown_status(row),
             *(_status(row, level) for level in headers),
             _ranges(notes.of(row)),
         ]

@@ -5,9 +5,7 @@ const byId = (id) => document.getElementById(id);
 const readJson = (id) => JSON.parse(byId(id).textContent);
 
 const data = readJson("overview");
-for (const cell of data.cells) {
-  cell.runs = cell.runs.map(([level, sm, status, simulated]) => ({ level, sm, status, simulated }));
-}
+for (const cell of data.cells) cell.verdicts = data.verdicts[cell.verdicts];
 const panel = byId("panel");
 let details, views, drawn;
 

@@ -66,9 +66,7 @@ function nearest(id, details, state) {
 
 function image(cell, more, { gpu, level }) {
   // Hosts may have tested different builds of one recipe: offer the one that this verdict is about.
-  const inScope = (run) => (level ? run.level === level : true) && (!gpu || run.sm === gpu || !isGpuLevel(level || "gpu"));
-  const proven = more.evidence.filter((run) => run.status === "passed" && inScope(run)).map((run) => run.image);
-  const reference = proven.includes(more.image) ? more.image : proven.at(-1);
+  const reference = more.evidence[onGpu(cell, gpu).proof[level || ""]].image;
   if (BY_DIGEST.test(reference)) return section("Pull the image that passed", command(`docker pull ${reference}`));
   return section(
     "Image",
@@ -122,7 +120,7 @@ function evidence(cell, more, data) {
     ].filter(Boolean);
   const level = (name) => {
     const runs = more.evidence.filter((run) => run.level === name);
-    const status = cell.levels[name];
+    const status = levelStatus(cell, name);
     const unexplained = status && !runs.some((run) => run.status === status);
     return [
       unexplained && item(name, status, null, more.level_reasons[name]),

@@ -37,7 +37,7 @@ function levelChips(cell, gpu) {
     const attributes = { class: "chip", "data-status": status, title: `${level}: ${label(status)}` };
     return h("span", attributes, icon(status), name, spoken(`: ${label(status)}. `));
   };
-  return cell.status !== "impossible" && h("span", { class: "chips" }, Object.keys(cell.levels).map(chip));
+  return cell.status !== "impossible" && h("span", { class: "chips" }, Object.keys(onGpu(cell).levels).map(chip));
 }
 
 /** One line for each cell, a page at a time. */

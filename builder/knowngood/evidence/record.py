@@ -12,8 +12,12 @@ FORMAT = 1
 
 
 def now() -> str:
+    return as_text(datetime.now(timezone.utc))
+
+
+def as_text(time: datetime) -> str:
     """UTC with a fixed width, so that times sort as text."""
-    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class Image(Struct, frozen=True):
@@ -27,6 +31,8 @@ class Image(Struct, frozen=True):
     """The digest of the base image, or its id where it has none."""
     pushed: str | None = None
     """``repository@sha256:...``, once a registry holds it."""
+    builder: str | None = None
+    """The version of the knowngood that built it."""
 
 
 class Host(Struct, frozen=True):
@@ -97,10 +103,18 @@ class Result(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     time: str = field(default_factory=now)
+    after: list[str] = []
+    """The ids of results that were there before this one, although their dates are later."""
+    knowngood: str | None = None
+    source: str | None = None
+    """A hash of knowngood's own code and data. A failed lock or build is tried again once it changes."""
     cell: str
     inputs: str
     """``Cell.inputs()``: what ties a record to the spec when no recipe could be made."""
     recipe: str | None
+    """The recipe that built the image."""
+    environment: str | None = None
+    """``Lock.environment``."""
     stage: Literal["lock", "build", "smoke", "push"]
     level: Level | None = None
     host: Host = Host()
@@ -111,6 +125,8 @@ class Result(Struct, frozen=True, kw_only=True):
     suite: str | None = None
     """A hash of the suite's source."""
     static: Static | None = None
+    only: list[str] | None = None
+    """The checks that were asked for, if not all."""
     attempts: list[Attempt] = []
     """The first try and, after a failure, the one retry."""
     problem: Problem | None = None

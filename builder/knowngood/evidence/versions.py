@@ -8,8 +8,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from knowngood.errors import InputError
+from knowngood.evidence.model import Row
 from knowngood.facts import cuda_of
-from knowngood.table.model import Row
 
 _ABSENT = {"mmcv": "none", "cuda": "cpu"}
 _LOWEST = Version("0")

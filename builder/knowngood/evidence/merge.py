@@ -7,10 +7,11 @@ from msgspec import Struct, field
 
 from knowngood.cli.options import note
 from knowngood.errors import InputError
+from knowngood.evidence.archive import keep_recipe, kept_recipe
+from knowngood.evidence.record import Result
+from knowngood.evidence.store import LOGS, Damaged, path_of, scan
 from knowngood.files import write_atomically
-from knowngood.results.record import Result
-from knowngood.results.store import LOGS, path_of, scan
-from knowngood.results.text import one_line
+from knowngood.text import one_line
 
 
 class Merged(Struct):
@@ -28,11 +29,19 @@ def results_folder(given: Path) -> Path:
 
 def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) -> Merged:
     merged = Merged()
+    recipes: set[str | None] = set()
     for result, data in scan(source, cells):
+        if isinstance(result, Damaged):
+            _copy_damaged(result, data, source, results_dir)
+            continue
         if cells is not None and result.cell not in cells:
             continue
         merged.cells.add(result.cell)
         _copy_log(result, source, results_dir)
+        if result.recipe not in recipes:
+            recipes.add(result.recipe)
+            if files := kept_recipe(source, result.recipe):
+                keep_recipe(results_dir, files)
         path = path_of(results_dir, result, data)
         if path.is_file() and path.read_bytes() == data:
             merged.present += 1
@@ -40,6 +49,13 @@ def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) 
             write_atomically(path, data)
             merged.added += 1
     return merged
+
+
+def _copy_damaged(damaged: Damaged, data: bytes, source: Path, results_dir: Path) -> None:
+    """Left behind, a failure that was cut short would let the passes before it count here."""
+    target = results_dir / damaged.path.relative_to(source)
+    if not target.exists():
+        write_atomically(target, data)
 
 
 def _copy_log(result: Result, source: Path, results_dir: Path) -> None:

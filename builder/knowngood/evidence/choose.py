@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from knowngood.evidence.findings import CPU_BUILD, CPU_OPS
+from knowngood.evidence.hardware import is_new_enough, kernels_for, oldest_driver
+from knowngood.evidence.model import Evidence, Row, Table
+from knowngood.evidence.verdict import Answer, Ask, verdict
+from knowngood.evidence.versions import Constraint, has_cpu_ops, newness, parsed, version_of
 from knowngood.model import Level, is_gpu_level
-from knowngood.pick.hardware import is_new_enough, kernels_for, oldest_driver
-from knowngood.pick.versions import Constraint, has_cpu_ops, newness, parsed, version_of
-from knowngood.results.verdict import CPU_BUILD, CPU_OPS
-from knowngood.table.model import Evidence, Row, Table
 from knowngood.table.summary import gpu_name
 
 # The reference is pasted into a shell unquoted, and may come from a stranger's table.
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
-_BAD = ("failed", "flaky")
 
 
 class Want(Struct, frozen=True, kw_only=True):
@@ -23,7 +23,7 @@ class Want(Struct, frozen=True, kw_only=True):
     """The compute capabilities that one image must serve."""
     driver: str | None = None
     level: Level | None = None
-    """``None`` is ``gpu`` or ``cpu``, and then a failure at any level of that hardware bars the image."""
+    """With ``None``, trouble at any level of that hardware bars the image."""
     needs: tuple[str, ...] = ()
 
     @property
@@ -103,53 +103,37 @@ def _unmet(row: Row, constraint: Constraint) -> str:
 
 def _assess(row: Row, want: Want) -> tuple[list[Choice], list[str]]:
     level = want.proof_level
-    if row.status in ("impossible", "stale", "not-run") or _has_no_image(row):
-        return [], [f"{row.status}: {row.reason}" if row.reason else row.status]
     if not is_gpu_level(level):
-        found, lacks = _passes(row, want, None)
-        served = [kernels_for(row, sm) for sm in want.sms]
-        lacks += [words for how, words in served if how is None]
+        each = [_passes(row, want, sm) for sm in want.sms or (None,)]
+        lacks = [lack for _, lacking in each for lack in lacking]
+        lacks += [words for how, words in (kernels_for(row, sm) for sm in want.sms) if how is None]
         if want.driver and row.cuda != "cpu":
             lacks += filter(None, (_driver_lack(row, want.driver, sm, None) for sm in want.sms or (None,)))
-        choices = [Choice(row, item.image or "", [item]) for item in found]
+        choices = [Choice(row, item.image or "", [item]) for item in each[0][0]]
         return ([], list(dict.fromkeys(lacks))) if lacks else (choices, [])
 
-    if row.cuda == "cpu" or has_cpu_ops(row):
+    if row.status != "impossible" and (row.cuda == "cpu" or has_cpu_ops(row)):
         return [], [CPU_BUILD if row.cuda == "cpu" else CPU_OPS]
     tested = dict.fromkeys(item.sm for item in row.evidence if item.level == level and item.sm)
-    each = [_passes(row, want, sm) for sm in want.sms or tested]
-    lacks = [lack for _, lacking in each for lack in lacking]
+    each = [_passes(row, want, sm) for sm in want.sms or tested or (None,)]
+    lacks = list(dict.fromkeys(lack for _, lacking in each for lack in lacking))
     if not want.sms:
         choices = [Choice(row, item.image or "", [item]) for found, _ in each for item in found]
-        return choices, [] if choices else lacks or [_instead(row, level, None)]
+        return choices, [] if choices else lacks
     by_image = [{item.image or "": item for item in reversed(found)} for found, _ in each]
     common = [item.image or "" for item in each[0][0] if all(item.image in images for images in by_image)]
     choices = [Choice(row, image, [images[image] for images in by_image]) for image in dict.fromkeys(common)]
     return choices, [] if choices else lacks or ["no one image of it passed on all these GPUs"]
 
 
-def _has_no_image(row: Row) -> bool:
-    """A failure that no test accounts for is one of the lock or the build."""
-    return row.status in _BAD and not any(item.status in _BAD for item in row.evidence)
-
-
 def _passes(row: Row, want: Want, sm: str | None) -> tuple[list[Evidence], list[str]]:
     """The passes that may be picked on, newest first, or why there are none."""
-    level = want.proof_level
-    here = [item for item in row.evidence if _is_on(item, sm)]
-    barring = here if want.level is None else [item for item in here if item.level == level]
-    if want.level is None and sm:
-        barring = [*here, *(item for item in row.evidence if _is_on(item, None))]
-    if bad := next((item for item in barring if item.status in _BAD), None):
-        return [], [_described(bad)]
-
-    found = [item for item in here if item.level == level and item.status == "passed"]
-    status = row.levels.get(level, "passed")
-    if not found or not any(item.level == level and item.status == status for item in row.evidence):
-        return [], [_instead(row, level, sm)]
-    found.sort(key=lambda item: item.time, reverse=True)
-    lacks = [_pass_lacks(row, want, item, here) for item in found]
-    usable = [item for item, lacking in zip(found, lacks, strict=True) if not lacking]
+    on_cpu = sm is None and not is_gpu_level(want.proof_level)
+    answer = verdict(row, Ask(level=want.level, sm=sm, cpu=on_cpu, driver=want.driver))
+    if not answer.works:
+        return [], [_why_not(row, want.proof_level, sm, answer)]
+    lacks = [_pass_lacks(row, want, item) for item in answer.proof]
+    usable = [item for item, lacking in zip(answer.proof, lacks, strict=True) if not lacking]
     return usable, [] if usable else lacks[0]
 
 
@@ -157,7 +141,8 @@ def _is_on(item: Evidence, sm: str | None) -> bool:
     return item.sm == sm and is_gpu_level(item.level) if sm else not is_gpu_level(item.level)
 
 
-def _pass_lacks(row: Row, want: Want, item: Evidence, here: Sequence[Evidence]) -> list[str]:
+def _pass_lacks(row: Row, want: Want, item: Evidence) -> list[str]:
+    here = [other for other in row.evidence if _is_on(other, item.sm)]
     lacks = [_check_lack(row, name, item, here) for name in want.needs]
     if want.driver and is_gpu_level(item.level):
         lacks.append(_driver_lack(row, want.driver, item.sm, item.driver))
@@ -177,7 +162,7 @@ def _check_lack(row: Row, name: str, item: Evidence, here: Sequence[Evidence]) -
     if bad := next((check for check in runs if check.status == "failed"), None):
         return f"{name} failed at {bad.level}"
     own = [check for check in runs if check.level == item.level]
-    levels = {other.level for other in here if other.status == "passed" and other.image == item.image}
+    levels = {other.level for other in here if other.status == "passed" and other.content == item.content}
     runs = own or [check for check in runs if check.level in levels]
     if not runs:
         return f"{name} has not been run on {gpu_name(None, item.sm) if gpu else 'CPU'}"
@@ -193,11 +178,22 @@ def _driver_lack(row: Row, driver: str, sm: str | None, passed_on: str | None) -
 
 def _described(item: Evidence) -> str:
     where = f" on {gpu_name(item.gpu, item.sm)}" if is_gpu_level(item.level) else ""
+    if where and item.driver and item.status in ("failed", "flaky"):
+        where += f" with driver {item.driver}"
     return f"{item.status} at {item.level}{where}{f': {item.reason}' if item.reason else ''}"
 
 
-def _instead(row: Row, level: Level, sm: str | None) -> str:
+def _why_not(row: Row, level: Level, sm: str | None, answer: Answer) -> str:
     """What the cell has in place of a pass at this level."""
+    if answer.culprit:
+        return _described(answer.culprit)
+    if answer.status not in ("not-run", "stale") or any(
+        item.level == level and item.status == "passed" and _is_on(item, sm if is_gpu_level(level) else None)
+        for item in row.evidence
+    ):
+        return f"{answer.status}: {answer.reason}" if answer.reason else answer.status
+    if row.status in ("stale", "not-run") and not any(item.status == "passed" for item in row.evidence):
+        return f"{row.status}: {row.reason}" if row.reason else row.status
     for item in row.evidence:
         if item.level == level and _is_on(item, sm) and item.status != "passed":
             return _described(item)

@@ -3,61 +3,59 @@
 import difflib
 import hashlib
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from knowngood.errors import InputError
-from knowngood.model import LEVELS, SmokeSettings, UserCheck, fingerprint, is_gpu_level
+from knowngood.evidence.record import Settings
+from knowngood.model import LEVELS, Level, SmokeSettings, UserCheck, fingerprint, is_gpu_level
 from knowngood.redact import variables
-from knowngood.results.record import Result, Settings
 from knowngood_smoke import catalogue
-
-T = TypeVar("T")
-
-# Cells that differ only in other packages owe the same checks.
-_DECIDING = {
-    "cuda",
-    "torch",
-    *(re.split("[<>=!~ ]", need)[0] for check in catalogue.CHECKS for need in check.needs + check.cpu_needs),
-}
 
 
 class Expected(Struct, frozen=True):
     """One check that a report should hold."""
 
     revision: str
-    core: bool
     required: bool
     """By the user. A core check must pass whatever this says."""
-    user: bool = False
+    built_in: catalogue.Check | None
+    """The suite's check, or ``None`` for one of the user's."""
 
+    @property
+    def core(self) -> bool:
+        return self.built_in is not None and self.built_in.core
 
-class Syllabus(Struct, frozen=True):
-    """All that is asked of one set of versions at one level."""
+    @property
+    def user(self) -> bool:
+        return self.built_in is None
 
-    checks: dict[str, Expected]
-    out_of_reach: tuple[str, ...]
-    """Required checks that apply to these versions at no level at all."""
+    @property
+    def must_pass(self) -> bool:
+        return self.required or self.core
+
+    def counts(self, revision: str, passed: bool) -> bool:
+        """Whether an outcome that was recorded at this revision still says something."""
+        if revision == self.revision or self.built_in is None:
+            return revision == self.revision
+        return self.built_in.pass_counts(revision) if passed else self.built_in.failure_counts(revision)
 
 
 @dataclass(frozen=True)
-class Demands:
+class Requirements:
     smoke: SmokeSettings
     settings: Settings
     """As a result stores them, with a digest in place of each secret."""
     revisions: dict[str, str]
     """Of the user's checks: a hash of the command and of the content of its files."""
-    _syllabi: dict[object, Syllabus] = field(default_factory=dict, repr=False, compare=False)
-    _answers: dict[object, tuple[object, Any]] = field(default_factory=dict, repr=False, compare=False)
+    _expected: dict[object, dict[str, Expected]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def of(cls, smoke: SmokeSettings, folder: Path) -> "Demands":
+    def of(cls, smoke: SmokeSettings, folder: Path) -> "Requirements":
         """``folder`` holds the matrix file."""
         known = [*(check.name for check in catalogue.CHECKS), *(check.name for check in smoke.checks)]
         for name in smoke.require:
@@ -76,39 +74,28 @@ class Demands:
     def suite(self) -> str:
         return catalogue.suite_hash()
 
-    def syllabus(self, level: str, versions: Mapping[str, str]) -> Syllabus:
-        key = (level, *map(versions.get, _DECIDING))
-        if (found := self._syllabi.get(key)) is None:
-            found = Syllabus(self._checks(level, versions), self._out_of_reach(versions))
-            self._syllabi[key] = found
-        return found
+    def expected(self, level: str, versions: Mapping[str, str]) -> dict[str, Expected]:
+        """The checks that apply to these versions at this level, in running order."""
+        key = (level, *versions.items())
+        if key not in self._expected:
+            require = self.smoke.require
+            checks = {
+                check.name: Expected(check.revision, check.name in require, check)
+                for check in catalogue.applicable(level, versions)
+            }
+            for own in self.smoke.checks:
+                if level in own.levels:
+                    required = own.required or own.name in require
+                    checks[own.name] = Expected(self.revisions[own.name], required, None)
+            self._expected[key] = checks
+        return self._expected[key]
 
-    def once(self, result: Result, question: object, work: Callable[[], T]) -> T:
-        """Results that share their attempts and owe the same checks share an answer."""
-        key = (id(result.attempts), question, result.level, *map(result.versions.get, _DECIDING))
-        if (kept := self._answers.get(key)) is None:
-            kept = self._answers[key] = (result.attempts, work())  # Holding them keeps their id theirs.
-        answer: T = kept[1]
-        return answer
-
-    def _checks(self, level: str, versions: Mapping[str, str]) -> dict[str, Expected]:
-        require = self.smoke.require
-        checks = {
-            check.name: Expected(check.revision, check.core, check.name in require)
-            for check in catalogue.applicable(level, versions)
-        }
-        for own in self.smoke.checks:
-            if level in own.levels:
-                required = own.required or own.name in require
-                checks[own.name] = Expected(self.revisions[own.name], False, required, user=True)
-        return checks
-
-    def _out_of_reach(self, versions: Mapping[str, str]) -> tuple[str, ...]:
-        left = set(self.smoke.require) - self.revisions.keys()
-        for level in LEVELS:
-            if left and not (is_gpu_level(level) and versions.get("cuda") == "cpu"):
-                left -= {check.name for check in catalogue.applicable(level, versions)}
-        return tuple(sorted(left))
+    def required(self, versions: Mapping[str, str], can_use_gpu: bool) -> dict[str, list[Level]]:
+        """Each check that the user requires, with the levels, if any, at which this cell runs it."""
+        names = [*self.smoke.require, *(check.name for check in self.smoke.checks if check.required)]
+        asked = [level for level in LEVELS if level in self.smoke.levels]
+        levels = [level for level in asked if can_use_gpu or not is_gpu_level(level)]
+        return {name: [level for level in levels if name in self.expected(level, versions)] for name in names}
 
 
 def _revision(check: UserCheck, folder: Path) -> str:

@@ -4,14 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from knowngood.evidence.record import Kernels, Settings
 from knowngood.model import Level, Status
-from knowngood.results.record import Kernels, Settings
 
 FORMAT = 1
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
-    """The result that counts for one level and kind of GPU."""
+    """The result that counts for one level of one image, on one kind of GPU and driver."""
 
     level: Level
     gpu: str | None
@@ -25,11 +25,16 @@ class Evidence(Struct, frozen=True, kw_only=True):
     status: Status
     reason: str | None
     image: str | None
-    """The image that was tested: by digest once pushed, and until then by its local tag."""
+    """The image that was tested: by digest once pushed, and until then by its local tag.
+
+    ``None`` for a pass whose image lacks a required check, so that no reader, however old, hands it out.
+    """
     content: str | None = None
     recipe: str | None
     time: str
     settings: Settings | None = None
+    in_doubt: bool = False
+    """It is ``stale`` or an ``error``, and a failure may lie behind it. Until a retest it bars like one."""
 
 
 class Check(Struct, frozen=True, kw_only=True):
@@ -68,6 +73,13 @@ class Row(Struct, frozen=True, kw_only=True):
     checks: list[Check]
     level_reasons: dict[Level, str] = {}
     """Why each level that has not passed has its status."""
+    required: dict[str, list[Level]] = {}
+    """The checks that the user requires, and the levels at which this cell runs each."""
+    unproven_gpus: list[str] = []
+    """For a CUDA cell that has passed: those of the matrix's ``gpus`` on which it has not."""
+    only_imported: list[str] = []
+    """Named packages that the suite imports and does not test further."""
+    environment: str | None = None
     mmcv_ops: Literal["prebuilt", "source", "cpu"] | None = None
     nearest: str | None = None
     notes: list[str] = []

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from knowngood.evidence.model import Evidence, Row
 from knowngood.redact import Redactor, variables
-from knowngood.table.model import Evidence, Row
 
 
 def without_secrets(row: Row, known: Redactor) -> Row:

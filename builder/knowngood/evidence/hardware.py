@@ -4,10 +4,10 @@ import re
 from typing import Literal
 
 from knowngood import facts
+from knowngood.evidence.findings import CPU_BUILD, CPU_OPS
+from knowngood.evidence.model import Row
+from knowngood.evidence.versions import has_cpu_ops
 from knowngood.facts.gpus import serves
-from knowngood.pick.versions import has_cpu_ops
-from knowngood.results.verdict import CPU_BUILD, CPU_OPS
-from knowngood.table.model import Row
 from knowngood.table.summary import gpu_name
 
 _CAPABILITY = re.compile(r"\d+\.\d+", re.ASCII)

@@ -1,0 +1,1 @@
+"""Records of what happened, and the one verdict that is read from them."""

@@ -1,0 +1,44 @@
+"""A row's checks: one entry for each name, level and compute capability."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from knowngood.evidence.findings import Outcome
+from knowngood.evidence.levels import LevelResult
+from knowngood.evidence.model import Check
+from knowngood.evidence.requirements import Requirements
+from knowngood.model import Level, is_gpu_level
+
+_WORST_FIRST = ("failed", "skipped", "passed")
+_NOT_EVERYWHERE = Outcome("skipped", "not run on every host")
+
+
+def checks_of(tests: Iterable[LevelResult], requirements: Requirements) -> list[Check]:
+    """Where several tests stand side by side, a check has passed only if it passed in them all."""
+    groups: dict[tuple[Level, str | None], list[LevelResult]] = defaultdict(list)
+    for test in tests:
+        if level := test.result.level:
+            groups[level, test.result.host.sm if is_gpu_level(level) else None].append(test)
+    checks = []
+    for (level, sm), group in groups.items():
+        versions = max((test.result.versions for test in group), key=len)
+        for name, check in requirements.expected(level, versions).items():
+            found = [test.outcomes[name] for test in group if name in test.outcomes]
+            if not found:
+                continue
+            if len(found) < len(group):
+                found.append(_NOT_EVERYWHERE)
+            worst = min(found, key=lambda each: _WORST_FIRST.index(each.status))
+            checks.append(
+                Check(
+                    name=name,
+                    level=level,
+                    sm=sm,
+                    core=check.core,
+                    required=check.required,
+                    user=check.user,
+                    status=worst.status,
+                    detail=worst.detail or None,
+                )
+            )
+    return checks

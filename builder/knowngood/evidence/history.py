@@ -1,0 +1,215 @@
+"""Which of a cell's results count: those of an image that stands for the cell as it now is."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from knowngood.evidence import side_by_side
+from knowngood.evidence.findings import CPU_BUILD, CPU_OPS, Verdict
+from knowngood.evidence.levels import LevelResult, join
+from knowngood.evidence.order import is_in_future, ordering
+from knowngood.evidence.record import Host, Image, Result
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.store import Damaged, Records
+from knowngood.evidence.withdrawn import why_withdrawn
+from knowngood.lock.request import other_version
+from knowngood.model import Cell, is_gpu_level
+from knowngood.recipes import Stored
+
+
+class History:
+    def __init__(
+        self, cell: Cell, recipe: Stored | None, records: Records, requirements: Requirements
+    ) -> None:
+        self.cell, self.recipe, self.requirements = cell, recipe, requirements
+        self._damaged = records.damaged
+        self._place = ordering(records.results)
+        self._all = sorted(records.results, key=self._place)
+        self._inputs = cell.inputs()
+        self.current = [result for result in reversed(self._all) if self._is_current(result)]
+        """The results that are about the cell as it now is, newest first."""
+        self.pushed = {
+            result.image.content: result.image.pushed
+            for result in self._all
+            if result.image and result.image.pushed and not (result.stage == "push" and result.problem)
+        }
+        self._withdrawn: dict[str, str] = {}
+        self.images = self._standing_images()
+        """By content, newest first: the result that says how each image was made."""
+
+    def reference(self, image: Image) -> str:
+        return self.pushed.get(image.content) or image.tag
+
+    def _is_current(self, result: Result) -> bool:
+        if result.recipe is None:
+            return result.inputs == self._inputs
+        if self.recipe is None:
+            return False
+        former = self.recipe.lock.former_recipes if self.recipe.lock else {}
+        environment = result.environment or former.get(result.recipe)
+        if environment and self.recipe.environment:
+            return environment == self.recipe.environment
+        return result.recipe == self.recipe.hash
+
+    def _standing_images(self) -> dict[str, Result]:
+        """A rebuild adds an image and replaces none. With no build on record, a test shows the image."""
+        images: dict[str, Result] = {}
+        builds = [result for result in self.current if result.stage == "build"]
+        tests = [result for result in self.current if result.stage == "smoke"]
+        for result in (*builds, *tests):
+            if not result.image or not result.recipe or result.image.content in images:
+                continue
+            if why := why_withdrawn(result.image, result.versions):
+                self._withdrawn[result.image.content] = why
+            else:
+                images[result.image.content] = result
+        return images
+
+    @cached_property
+    def stages(self) -> list[Result]:
+        """Locks and builds, newest first. Once there is a recipe, a lock that failed no longer matters."""
+        stages = ("build",) if self.recipe else ("lock", "build")
+        return [result for result in self.current if result.stage in stages]
+
+    @cached_property
+    def failed_stage(self) -> Result | None:
+        """The lock or build that failed, if none has succeeded since."""
+        for result in self.stages:
+            if result.problem is None:
+                return None
+            if result.problem.status == "failed":
+                return result
+        return None
+
+    @property
+    def has_pushed_image(self) -> bool:
+        return self.newest_pushed() is not None
+
+    def newest_pushed(self) -> Result | None:
+        """The record of a standing image that a registry holds, with the reference to it."""
+        for content, made in self.images.items():
+            if made.image and content in self.pushed:
+                return replace(made, image=replace(made.image, pushed=self.pushed[content]))
+        return None
+
+    def tests_of(self, image: Image | None, level: str, host: Host) -> list[LevelResult]:
+        """One for each driver, the latest last."""
+        found = [
+            test
+            for test in self.tests
+            if (test.newest.level, test.newest.host.id, test.newest.host.gpu) == (level, host.id, host.gpu)
+            and image
+            and test.newest.image
+            and test.newest.image.content == image.content
+        ]
+        return sorted(found, key=lambda test: self._place(test.newest))
+
+    @cached_property
+    def obstacle(self) -> Result | None:
+        """The lock or build that is the reason why there is no image to test."""
+        if self.failed_stage and not self.has_pushed_image:
+            return self.failed_stage
+        if not self.stages or self.stages[0].problem is None:
+            return None
+        return None if any(map(side_by_side.is_decisive, self.shown)) else self.stages[0]
+
+    @cached_property
+    def tests(self) -> list[LevelResult]:
+        """What is known of each standing image at each level, on each host, GPU and driver."""
+        groups: dict[object, list[Result]] = defaultdict(list)
+        for result in self._all:
+            if result.stage == "smoke" and self._stands(result):
+                host = result.host
+                hardware = (host.gpu, host.sm, host.driver) if is_gpu_level(result.level or "") else None
+                groups[result.level, host.id, hardware, result.image and result.image.content].append(result)
+        return [join(results, self.requirements, self._objection) for results in groups.values()]
+
+    @cached_property
+    def shown(self) -> list[LevelResult]:
+        """What the table shows for each level."""
+        found = [each for test in self.tests if (each := self._for_table(test))]
+        found += filter(None, (self._outdated(each) for each in self._all if each.stage == "smoke"))
+        for damaged in self._damaged:
+            found += self._doubts(damaged, found)
+        return side_by_side.select(found, self._place)
+
+    def _stands(self, result: Result) -> bool:
+        if result.image and result.recipe:
+            return result.image.content in self.images
+        return self._is_current(result)
+
+    def _objection(self, result: Result) -> Verdict | None:
+        if result.image is None or result.recipe is None:
+            return Verdict("error", "the result does not say which image it tested")
+        if is_in_future(result):
+            return Verdict(
+                "stale", f"its result is dated {result.time[:16]}, in the future: check the clocks"
+            )
+        for damaged in self._damaged:
+            if damaged.level in (None, result.level) and self._place(result)[0] <= damaged.time:
+                return _unreadable(damaged)
+        # A result's versions decide which checks it owes, so they must be the cell's.
+        if name := other_version(self.cell, result.versions):
+            return Verdict("stale", f"the result is not for the cell's version of {name}")
+        return None
+
+    def _for_table(self, test: LevelResult) -> LevelResult | None:
+        level, image = test.result.level or "", test.result.image
+        if level not in self.requirements.smoke.levels and (
+            test.in_doubt or test.verdict.status in ("error", "not-run")
+        ):
+            return None
+        verdict, is_pushed = None, image is not None and image.content in self.pushed
+        if is_gpu_level(level) and (reason := no_gpu_pass(self.cell)):
+            verdict = None if test.verdict.status in ("error", "not-run") else Verdict("not-run", reason)
+        elif test.verdict.status == "passed" and self.failed_stage and not is_pushed:
+            verdict = Verdict("stale", "the recipe has since failed to build")
+        return LevelResult(test.result, verdict, test.newest) if verdict else test
+
+    def _outdated(self, result: Result) -> LevelResult | None:
+        """A test of an image that no longer stands."""
+        if self._stands(result):
+            return None
+        problem = result.problem or (result.attempts[-1].problem if result.attempts else None)
+        if problem and problem.status != "failed":
+            return None
+        reason = "tested with another recipe"
+        if self.recipe is None:
+            reason = "dockerfiles/ has no recipe for the cell as it now stands"
+        elif result.image:
+            reason = self._withdrawn.get(result.image.content, reason)
+        return LevelResult(result, Verdict("stale", reason), result)
+
+    def _doubts(self, damaged: Damaged, found: list[LevelResult]) -> list[LevelResult]:
+        """A record that cannot be read may be about any GPU, so it casts doubt on each until its retest."""
+        tested = {each.result.level for each in found if each.result.attempts}
+        doubts = []
+        for level in [damaged.level] if damaged.level else filter(None, tested):
+            hosts = [Host()]
+            if is_gpu_level(level):
+                gpus = {(each.result.host.gpu, each.result.host.sm) for each in found if each.result.host.sm}
+                hosts = [Host(gpu=gpu, sm=sm) for gpu, sm in gpus] or hosts
+            for host in hosts:
+                result = Result(
+                    id="",
+                    time=damaged.time,
+                    cell="",
+                    inputs="",
+                    recipe=None,
+                    stage="smoke",
+                    level=level,
+                    host=host,
+                )
+                doubts.append(LevelResult(result, _unreadable(damaged), result, in_doubt=True))
+        return doubts
+
+
+def no_gpu_pass(cell: Cell) -> str | None:
+    """Why no GPU level can pass, whatever the host."""
+    return CPU_BUILD if cell.cuda == "cpu" else CPU_OPS if cell.mmcv_ops == "cpu" else None
+
+
+def _unreadable(damaged: Damaged) -> Verdict:
+    advice = "restore it, delete it or test again"
+    return Verdict("stale", f"the result {damaged.path.name} cannot be read, and may be a failure: {advice}")

@@ -1,0 +1,96 @@
+"""Fills a row with evidence, and with the statuses that follow from it."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from knowngood.evidence.checks import checks_of
+from knowngood.evidence.findings import Verdict
+from knowngood.evidence.levels import LevelResult
+from knowngood.evidence.model import Evidence, Row
+from knowngood.evidence.record import Image, Settings
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.side_by_side import is_decisive
+from knowngood.evidence.verdict import Ask, cannot_run, described, most_telling, required_lack, verdict
+from knowngood.model import LEVELS, Level, is_gpu_level
+
+_NO_SETTINGS = Settings()
+
+
+def with_evidence(
+    row: Row,
+    tests: list[LevelResult],
+    requirements: Requirements,
+    untested: Mapping[Level, str],
+    reference: Callable[[Image], str],
+) -> tuple[Row, LevelResult | None]:
+    """The row, and the test that its status is to be blamed on. ``row.required`` must be set."""
+    tests = sorted(tests, key=_place)
+    if out_of_reach := next((name for name, levels in row.required.items() if not levels), None):
+        failed = Verdict("failed", cannot_run(out_of_reach))
+        tests = [replace(test, verdict=failed) if test.verdict.status == "passed" else test for test in tests]
+
+    # Hosts that found the same thing about the same image share the newest entry.
+    entries: dict[object, tuple[Evidence, LevelResult]] = {}
+    reasons = dict(untested)
+    for test in tests:
+        item = _evidence(test, reference)
+        if item.status == "not-run" and item.sm is None:
+            reasons[item.level] = item.reason or ""
+        else:
+            hardware = (item.gpu, item.sm, item.gpu_count, item.hosts, item.driver)
+            entries[item.level, hardware, item.status, item.in_doubt, item.content] = item, test
+    evidence = [item for item, _ in entries.values()]
+
+    levels, level_reasons = {}, {}
+    for level in LEVELS:
+        telling = most_telling(item for item in evidence if item.level == level)
+        levels[level] = telling.status if telling else "not-run"
+        if reason := described(telling) if telling else reasons[level]:
+            level_reasons[level] = reason
+    row = replace(row, status="not-run", levels=levels, level_reasons=level_reasons, evidence=evidence)
+    answer = verdict(row, Ask())
+    row = replace(
+        row,
+        status=answer.status,
+        reason=answer.reason,
+        evidence=[_without_unproven_image(row, item) for item in evidence] if row.required else evidence,
+        checks=checks_of(filter(is_decisive, tests), requirements),
+    )
+    return row, next((test for item, test in entries.values() if item is answer.culprit), None)
+
+
+def _place(test: LevelResult) -> tuple[int, str, str, str, str]:
+    result = test.result
+    level = LEVELS.index(result.level or "cpu")
+    return level, (result.host.sm or "").zfill(4), result.host.gpu or "", result.time, result.id
+
+
+def _evidence(test: LevelResult, reference: Callable[[Image], str]) -> Evidence:
+    result, host = test.result, test.result.host
+    level = result.level or "cpu"
+    gpu = is_gpu_level(level)
+    return Evidence(
+        level=level,
+        gpu=host.gpu if gpu else None,
+        sm=host.sm if gpu else None,
+        gpu_count=host.gpu_count if gpu else 0,
+        hosts=host.machines,
+        simulated=host.machines < host.nodes,
+        driver=host.driver if gpu else None,
+        status=test.verdict.status,
+        reason=test.verdict.reason,
+        image=reference(result.image) if result.image else None,
+        content=result.image.content if result.image else None,
+        recipe=result.recipe,
+        time=result.time,
+        settings=None if result.settings == _NO_SETTINGS else result.settings,
+        in_doubt=test.in_doubt,
+    )
+
+
+def _without_unproven_image(row: Row, item: Evidence) -> Evidence:
+    """The first release's ``pick --from`` ignores ``required``, but takes no pass without an image."""
+    if item.status == "passed" and required_lack(row, Ask(level=item.level, driver=item.driver), item):
+        return replace(item, image=None)
+    return item

@@ -1,0 +1,79 @@
+"""Of all that is known about a cell's levels, what stands side by side in the table."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from knowngood.evidence.levels import LevelResult
+from knowngood.evidence.order import Place
+from knowngood.evidence.record import Result
+from knowngood.model import is_gpu_level
+
+Order = Callable[[Result], Place]
+
+
+def is_decisive(test: LevelResult) -> bool:
+    return test.verdict.status in ("passed", "failed", "flaky")
+
+
+def select(tests: list[LevelResult], place: Order) -> list[LevelResult]:
+    """Every verdict and doubt that no later pass has answered or, where there is none, the reason why not."""
+    kinds: dict[object, list[LevelResult]] = defaultdict(list)
+    for test in sorted(_without_answered(tests, place), key=lambda test: place(test.result)):
+        kinds[test.result.level, _gpu(test)].append(test)
+    selected = []
+    for of_kind in kinds.values():
+        standing = [test for test in of_kind if is_decisive(test) or test.in_doubt]
+        stale = [test for test in of_kind if test.verdict.status == "stale"]
+        selected += standing or (stale if stale and of_kind[-1].verdict.status != "error" else of_kind)[-1:]
+    return [test for test in selected if not _is_overtaken(test, selected)]
+
+
+def _gpu(test: LevelResult) -> tuple[str | None, str | None] | None:
+    host = test.result.host
+    return (host.gpu, host.sm) if is_gpu_level(test.result.level or "") else None
+
+
+def _content(test: LevelResult) -> str | None:
+    return test.result.image.content if test.result.image else None
+
+
+def _without_answered(tests: list[LevelResult], place: Order) -> list[LevelResult]:
+    passes = [test for test in tests if test.verdict.status == "passed"]
+    kept, replaced = [], set()
+    for test in tests:
+        is_open = test.in_doubt or test.verdict.status == "failed"
+        if not is_open or not any(_answers(passed, test, place) for passed in passes):
+            kept.append(test)
+        elif not test.in_doubt:
+            replaced.add((_content(test), _gpu(test)))
+    # Another image's pass clears the cell. The image that failed must not be handed out for that hardware.
+    return [
+        test
+        for test in kept
+        if test.verdict.status != "passed"
+        or not replaced & {(_content(test), _gpu(test)), (_content(test), None)}
+    ]
+
+
+def _answers(passed: LevelResult, open_test: LevelResult, place: Order) -> bool:
+    """Whether the pass settles a failure or a doubt: it is later, at that level, hardware and driver."""
+    new, old = passed.result, open_test.result
+    if (new.level, _gpu(passed)) != (old.level, _gpu(open_test)):
+        return False
+    if _gpu(passed) and old.host.driver not in (None, new.host.driver):
+        return False
+    if open_test.in_doubt:
+        return place(new) > place(old)
+    return new.host.id == old.host.id and place(passed.passed_since or new) > place(open_test.newest)
+
+
+def _is_overtaken(test: LevelResult, selected: list[LevelResult]) -> bool:
+    """A host that could not see its GPUs names none, so any later word from a GPU takes its place."""
+    result = test.result
+    if result.host.sm or not is_gpu_level(result.level or "") or is_decisive(test):
+        return False
+    return any(
+        is_decisive(other) or other.result.time > result.time
+        for other in selected
+        if other.result.level == result.level and other.result.host.sm
+    )

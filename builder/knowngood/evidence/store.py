@@ -1,0 +1,181 @@
+"""The results folder: ``<cell>/<time>-<stage or level>-<hash>.json`` for records, ``logs/<cell>/`` for logs,
+and ``recipes/`` for the recipes that built the images.
+
+A record is named after its bytes and never rewritten, so writers need no lock and folders join by union.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+
+import msgspec
+
+from knowngood.cli.options import note
+from knowngood.evidence.record import FORMAT, Result, as_text
+from knowngood.files import write_atomically
+from knowngood.model import LEVELS, Level
+from knowngood.release import VERSION, source_hash
+from knowngood.text import one_line
+
+LOGS = "logs"
+RECIPES = "recipes"
+
+_LARGEST = 64 << 20
+_CELL = re.compile(r"\w[\w.+-]{0,254}", re.ASCII)
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", re.ASCII)
+_NAME = re.compile(r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)(\d{6})Z-([a-z-]+)-\w+\.json", re.ASCII)
+_FOREIGN = "not a knowngood result"
+_DECODER = msgspec.json.Decoder(Result)
+
+
+class Unreadable(Exception):
+    """Why a file is not a result that this version can use."""
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class Damaged(msgspec.Struct, frozen=True):
+    """A test's result that cannot be read. It may have been a failure."""
+
+    path: Path
+    time: str
+    level: Level | None
+    """``None`` if the file has been renamed."""
+
+
+class Records(msgspec.Struct, frozen=True):
+    results: list[Result]
+    damaged: list[Damaged] = []
+
+
+def stamped(result: Result, known: Iterable[Result]) -> Result:
+    """A new result as it is to be saved, beside the ``known`` ones of its cell."""
+    later = [other.id for other in known if other.time > result.time]
+    return msgspec.structs.replace(result, after=later, knowngood=VERSION, source=source_hash())
+
+
+def save(results_dir: Path, result: Result) -> Path:
+    data = msgspec.json.encode(result) + b"\n"
+    path = path_of(results_dir, result, data)
+    write_atomically(path, data)
+    return path
+
+
+def path_of(results_dir: Path, result: Result, data: bytes) -> Path:
+    time = re.sub(r"\W", "", result.time)
+    digest = hashlib.sha256(data).hexdigest()[:16]
+    return results_dir / result.cell / f"{time}-{result.level or result.stage}-{digest}.json"
+
+
+def load(results_dir: Path, cells: Collection[str] | None = None) -> list[Result]:
+    """The results of these cells, oldest first. Files that cannot be used are named on standard error."""
+    wanted = None if cells is None else frozenset(cells)
+    readable = (found for found, _ in scan(results_dir, wanted) if isinstance(found, Result))
+    results = [result for result in readable if wanted is None or result.cell in wanted]
+    return sorted(results, key=lambda result: (result.time, result.id))
+
+
+def reader(results_dir: Path) -> Callable[[Collection[str]], Records]:
+    """A function that gives all that is stored under one cell's ids."""
+    loose = [found for found, _ in scan(results_dir, ()) if isinstance(found, Result)]
+
+    def read(ids: Collection[str]) -> Records:
+        filed = [found for name in ids for found, _ in _scan_cell(results_dir / name)]
+        return Records(
+            [found for found in (*loose, *filed) if isinstance(found, Result) and found.cell in ids],
+            [found for found in filed if isinstance(found, Damaged)],
+        )
+
+    return read
+
+
+def scan(results_dir: Path, cells: Collection[str] | None = None) -> Iterator[tuple[Result | Damaged, bytes]]:
+    """Each record with its bytes."""
+    for entry in _entries(results_dir):
+        if not entry.is_dir():
+            yield from _read(entry)
+        elif entry.name not in (LOGS, RECIPES) and (cells is None or entry.name in cells):
+            yield from _scan_cell(entry)
+
+
+def _scan_cell(folder: Path) -> Iterator[tuple[Result | Damaged, bytes]]:
+    for entry in _entries(folder):
+        yield from _read(entry)
+
+
+def decode(data: bytes) -> Result:
+    try:
+        result = _DECODER.decode(data)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise Unreadable(_diagnose(data, error)) from None
+    if result.format != FORMAT:
+        raise Unreadable(_other_format(result.format))
+    # These fields have defaults for the writer's sake. An undated record must not become the newest.
+    if b'"format"' not in data or result.time.encode() not in data or b'"id"' not in data:
+        raise Unreadable("not a knowngood result: it lacks its format, id or time")
+    if not _TIME.fullmatch(result.time):
+        raise Unreadable(f"damaged: {result.time!r} is not a time")
+    if not _CELL.fullmatch(result.cell) or result.cell in (LOGS, RECIPES):
+        raise Unreadable(f"damaged: {result.cell!r} is not a cell id")
+    if result.stage == "smoke" and result.level is None:
+        raise Unreadable("damaged: a smoke result with no level")
+    return result
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Hidden files, such as another writer's drafts, are left out."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if name[0] != "."]
+    except FileNotFoundError:
+        return []
+
+
+def _read(path: Path) -> Iterator[tuple[Result | Damaged, bytes]]:
+    data = b""
+    try:
+        if not path.is_file() or path.stat().st_size > _LARGEST:
+            raise Unreadable(_FOREIGN)
+        data = path.read_bytes()
+        result = decode(data)
+    except (Unreadable, OSError) as error:
+        why = str(error.strerror if isinstance(error, OSError) else error)
+        note(one_line(f"warning: skipped {path}: {why}"))
+        if damaged := _as_damaged(path, is_foreign=why.startswith(_FOREIGN)):
+            yield damaged, data
+    else:
+        yield result, data
+
+
+def _as_damaged(path: Path, is_foreign: bool) -> Damaged | None:
+    """What the name of an unreadable file tells, or ``None`` if it cannot have been a test's result."""
+    if named := _NAME.fullmatch(path.name):
+        *clock, kind = named.groups()
+        time = "{}-{}-{}T{}:{}:{}.{}Z".format(*clock)
+        return next((Damaged(path, time, level) for level in LEVELS if level == kind), None)
+    if is_foreign or path.suffix != ".json":
+        return None
+    return Damaged(path, as_text(datetime.fromtimestamp(path.stat().st_mtime, timezone.utc)), None)
+
+
+def _diagnose(data: bytes, error: Exception) -> str:
+    try:
+        found = msgspec.json.decode(data, type=_Header).format
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        if data.strip() and b'"format"' not in data:
+            return "not a knowngood result"
+        return f"truncated or damaged ({error})"
+    return _other_format(found) if found != FORMAT else f"damaged, or not a knowngood result ({error})"
+
+
+def _other_format(found: int) -> str:
+    if found < FORMAT:
+        return f"not a knowngood result: there is no format {found}"
+    return (
+        f"it has the newer result format {found}, and this knowngood reads up to {FORMAT}. "
+        "Upgrade knowngood: until then, earlier passes of that level do not count"
+    )

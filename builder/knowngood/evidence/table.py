@@ -1,0 +1,177 @@
+"""From a plan and its results to the table."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+
+from msgspec.structs import replace
+
+from knowngood.evidence.history import History, no_gpu_pass
+from knowngood.evidence.model import Cause, Row, Table
+from knowngood.evidence.record import Result
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.rows import with_evidence
+from knowngood.evidence.store import Records, reader
+from knowngood.evidence.texts import without_secrets
+from knowngood.evidence.verdict import WORKING, Ask, verdict
+from knowngood.facts.gpus import find_gpu
+from knowngood.model import LEVELS, Cell, Level, Plan, Status, is_gpu_level
+from knowngood.recipes import stored_recipe
+from knowngood.redact import redactor
+from knowngood.text import printable
+from knowngood_smoke import catalogue
+
+
+def load_table(plan: Plan, *, causes: bool = True) -> Table:
+    """The table of the results that lie beside the matrix file."""
+    return _table(plan, reader(plan.results_dir), causes)
+
+
+def build_table(plan: Plan, results: Sequence[Result], *, causes: bool = True) -> Table:
+    """Reads the cells' recipes and the user's check files. The order of ``results`` does not matter."""
+    by_cell: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        by_cell[result.cell].append(result)
+    return _table(plan, lambda ids: Records([result for name in ids for result in by_cell[name]]), causes)
+
+
+def _table(plan: Plan, records_of: Callable[[Collection[str]], Records], causes: bool) -> Table:
+    requirements = Requirements.of(plan.smoke, plan.folder)
+    recipes_dir = plan.recipes_dir
+    rows = []
+    for cell in plan.cells:
+        if cell.status == "impossible":
+            rows.append(_bare_row(cell, "impossible"))
+            continue
+        records = records_of(cell.ids)
+        history = History(cell, stored_recipe(recipes_dir, cell), records, requirements)
+        row = _safe_to_show(row_of(plan, history), plan, records.results)
+        if causes and row.status in ("failed", "flaky"):
+            row = replace(row, cause=_cause(f"{row.excerpt or ''}\n{row.reason}"))
+        rows.append(row)
+    return Table(cells=rows)
+
+
+def _safe_to_show(row: Row, plan: Plan, results: list[Result]) -> Row:
+    """Results hold digests of secrets. Those of an older knowngood hold the secrets, and indexes' URLs."""
+    env = {pair for result in results for pair in result.settings.env.items()}
+    if not env and not any(result.problem and result.stage != "smoke" for result in results):
+        return row
+    return without_secrets(row, redactor(plan.indexes, env.union(plan.smoke.env)))
+
+
+def _bare_row(cell: Cell, status: Status) -> Row:
+    return Row(
+        id=cell.id,
+        python=cell.python,
+        torch=cell.torch,
+        torchvision=None if cell.torchvision == "auto" else cell.torchvision,
+        cuda=cell.cuda,
+        mmcv=cell.mmcv,
+        packages=dict(cell.packages),
+        status=status,
+        reason=cell.reason,
+        image=None,
+        levels=dict.fromkeys(LEVELS, status),
+        evidence=[],
+        checks=[],
+        mmcv_ops=cell.mmcv_ops,
+        nearest=cell.nearest,
+        notes=list(cell.notes),
+    )
+
+
+def row_of(plan: Plan, history: History) -> Row:
+    row = _described(history)
+    untested = {level: _untested(plan, history, level) for level in LEVELS}
+    row, culprit = with_evidence(row, history.shown, history.requirements, untested, history.reference)
+    excerpt, log = (culprit.verdict.excerpt, culprit.result.log) if culprit else ("", None)
+    stage = history.obstacle
+    if stage and stage.problem and (stage.problem.status != "not-run" or row.status == "not-run"):
+        row = replace(row, status=stage.problem.status, reason=stage.problem.reason)
+        excerpt, log = stage.problem.excerpt, stage.log
+    return replace(
+        _with_limits(_with_image(row, history), plan),
+        excerpt=printable(excerpt).strip("\n") or None,
+        log=f"{plan.results_dir.name}/{log}" if log else None,
+    )
+
+
+def _described(history: History) -> Row:
+    """The row without its evidence. Only the lock and the image know what the plan left open."""
+    cell, recipe = history.cell, history.recipe
+    lock = recipe.lock if recipe else None
+    versions = next((result.versions for result in history.current if result.versions), {})
+    static = next((result.static for result in history.current if result.static), None)
+    ops = "cpu" if static and static.mmcv_ops == "cpu" else (lock and lock.mmcv_ops) or cell.mmcv_ops
+    row = _bare_row(cell, "not-run")
+    cuda = cell.cuda or versions.get("cuda")
+    return replace(
+        row,
+        cuda=cuda,
+        torchvision=cell.torchvision and versions.get("torchvision", row.torchvision),
+        mmcv_ops=ops,
+        required=history.requirements.required(versions, cuda != "cpu" and ops != "cpu") if versions else {},
+        only_imported=catalogue.only_imported(versions),
+        environment=recipe.environment if recipe else None,
+        recipe=recipe.hash if recipe else None,
+        kernels=static.kernels if static else {},
+        notes=[*cell.notes, *_failed_builds(history)],
+    )
+
+
+def _untested(plan: Plan, history: History, level: Level) -> str:
+    if is_gpu_level(level) and (reason := no_gpu_pass(history.cell)):
+        return reason
+    if level not in plan.smoke.levels:
+        return "left out of [smoke] levels"
+    return "no image was built" if history.obstacle else "not tested yet"
+
+
+def _with_image(row: Row, history: History) -> Row:
+    """Names the image that is best proven or, if none has passed, the one last built."""
+    if row.status == "failed" and history.obstacle:
+        return row
+    passes = verdict(row, Ask()).proof or [item for item in row.evidence if item.status == "passed"]
+    best = max(passes, key=lambda item: (is_gpu_level(item.level), item.time), default=None)
+    made = history.images.get(best.content or "") if best else next(iter(history.images.values()), None)
+    if made is None or made.image is None:
+        return row
+    return replace(row, image=history.reference(made.image), size=made.image.size or None, recipe=made.recipe)
+
+
+def _with_limits(row: Row, plan: Plan) -> Row:
+    """Says what a pass leaves open."""
+    if row.status in WORKING and row.only_imported:
+        note = f"imported, and not tested further by the suite: {', '.join(row.only_imported)}"
+        row = replace(row, notes=[*row.notes, note])
+    if row.status != "passed" or row.cuda == "cpu":
+        return row
+    unproven = [name for name in plan.gpus if not verdict(row, Ask(sm=find_gpu(name).sm)).works]
+    reason = f"not proven on {', '.join(unproven)}, which `gpus` names" if unproven else None
+    return replace(row, unproven_gpus=unproven, reason=reason)
+
+
+def _failed_builds(history: History) -> list[str]:
+    """A failed build that does not decide the status, since an image was pushed or built elsewhere."""
+    failed = history.failed_stage
+    if failed and failed.problem and history.has_pushed_image:
+        return [f"the pushed image stands, but a build failed on {failed.time[:10]}: {failed.problem.reason}"]
+    last: dict[str, Result] = {}
+    for result in history.stages:
+        if result.stage == "build" and (result.problem is None or result.problem.status == "failed"):
+            last.setdefault(result.host.id, result)
+    return [
+        f"the build failed on another host on {result.time[:10]}: {result.problem.reason}"
+        for result in list(last.values())[1:]
+        if result.problem
+    ][:1]
+
+
+@functools.lru_cache(maxsize=1024)
+def _cause(text: str) -> Cause | None:
+    from knowngood.explain import diagnose  # Only a table with a failure pays for the catalogue.
+
+    for finding in diagnose(text):
+        return Cause(cause=finding.cause, blame=finding.blame, fix=finding.fix)
+    return None

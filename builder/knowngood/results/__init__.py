@@ -1,1 +1,0 @@
-"""Result records, their folder, and the verdicts read from them."""
