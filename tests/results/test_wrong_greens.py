@@ -20,7 +20,7 @@ GREEN = "#1a7f45"
 
 @pytest.fixture
 def outcome(lab, knowngood):
-    """The cell's status, once it is clear that pick, here and from the JSON, and the push go along with it."""
+    """The cell's status, after a test that pick, here and from the JSON, and the push agree with it."""
 
     def ask(*options):
         (row,) = load_table(lab.plan).cells

@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from knowngood.evidence.levels import judge, outcome
+from knowngood.evidence.findings import outcome
+from knowngood.evidence.levels import judge
 from knowngood.evidence.requirements import Requirements
 from knowngood.model import SmokeSettings, UserCheck
 from knowngood.runner import foreign

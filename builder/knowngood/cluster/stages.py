@@ -39,7 +39,6 @@ class ClusterStages(Stages):
         super().__init__(plan, options, None, Machine(fingerprint(["ray", machine_id()])[:12], gpus), say)
         self._pool = pool
         self._registry = options.registry
-        self._say = say
 
     def is_finished(self, journal: Journal, recipe: Recipe) -> bool:
         return False  # The registry keeps what the nodes drop.

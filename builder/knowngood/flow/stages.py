@@ -1,5 +1,6 @@
 """The steps of the flow on this host, each of which knows when it need not be done again."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -63,6 +64,7 @@ class Stages:
         self.requirements = Requirements.of(plan.smoke, plan.folder)
         self.test_slots = max(1, min(options.jobs, len(os.sched_getaffinity(0)) // CORES_PER_TEST))
         self._client = client
+        self._say = say
         self._builder = Builder(client, plan.indexes, say) if client else None
         self._building = threading.Semaphore(options.jobs)
         self._testing = threading.Semaphore(self.test_slots)
@@ -116,8 +118,10 @@ class Stages:
         history = journal.history()
         if not self.options.drop or self.must_build(history):
             return False
-        own = (made for made in history.stages if made.host.id == self.machine.id)
-        made = next((made for made in own if made.image and made.image.content in history.images), None)
+        own = (
+            each.image.content for each in history.current if each.image and each.host.id == self.machine.id
+        )
+        made = next(filter(None, map(history.images.get, own)), None)
         if made is None or made.image is None or self._here(made.image):
             return False
         if self.options.registry and self.needs_push(journal, made.image, self.options.registry):
@@ -143,6 +147,7 @@ class Stages:
             if made.image and (image := self._here(made.image)):
                 with engine_errors("tag the image"):
                     self.client.api.tag(image.id, REPOSITORY, recipe.cell.id)
+                self._mention_new_base(recipe, image)
                 return replace(made, image=image)
         journal.show("waiting to build")
         with self._building, journal.stage("build", recipe) as (log, path):
@@ -151,6 +156,14 @@ class Stages:
             made = pulled or self.as_made(recipe, self.builder.build(recipe, journal.show, log))
         assert made.image
         return journal.record_image("build", made, made.image, path, round(time.monotonic() - began, 1))
+
+    def _mention_new_base(self, recipe: Recipe, image: Image) -> None:
+        with contextlib.suppress(HostError):
+            if image.base != self.builder.base_digest(recipe):
+                cell = recipe.cell
+                self._say(
+                    f"{cell.id}: its image has another {cell.base_image}; --rebuild adds one on today's"
+                )
 
     def as_made(self, recipe: Recipe, image: Image) -> Result:
         """The record of an image that has just been built. Its recipe is kept, to be published with it."""
