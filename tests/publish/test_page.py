@@ -124,12 +124,26 @@ def test_no_square_is_greener_than_its_evidence(page, visit):
         "#level=cpu&gpu=8.6": "not-run cpu-only cpu-only failed not-run not-run",
         "#level=gpu&python=3.10": "not-run passed failed failed passed stale",
         "#level=multi-gpu&gpu=7.0": "not-run not-run not-run failed not-run not-run",
-        "#level=nonsense": "not-run not-run not-run failed not-run not-run",
+        "#level=constructor": "not-run not-run not-run not-run not-run not-run",
     }
     visit()
     for fragment, expected in cases.items():
         page.evaluate("to => { location.hash = to; dispatchEvent(new Event('hashchange')); }", fragment)
         assert squares(page) == expected.split(), fragment
+
+
+def test_a_cell_that_lacks_one_of_the_matrixs_gpus_is_green_only_for_those_that_passed(page, tmp_path):
+    reason = "not proven on V100, which `gpus` names"
+    cell = row("passed", run("gpu", sm="8.0", image=ON_A100), unproven_gpus=["V100"], reason=reason)
+    file = tmp_path / "partial.html"
+    file.write_text(render_page(Table(cells=[cell])))
+    for fragment, expected in {"": "partial", "#gpu=8.0": "passed", "#gpu=7.0": "not-run"}.items():
+        page.goto("about:blank")
+        page.goto(file.as_uri() + fragment)
+        assert squares(page) == [expected]
+    page.goto(f"{file.as_uri()}#cell={cell.id}")
+    expect(page.locator("#panel")).to_contain_text(reason)
+    expect(page.locator("#panel")).to_contain_text(f"docker pull {ON_A100}")
 
 
 def test_a_filtered_pass_keeps_its_caveats(page, visit):

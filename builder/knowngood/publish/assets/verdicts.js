@@ -16,8 +16,10 @@ const WORST_FIRST = ["failed", "flaky", "error", "stale", "not-run", "cpu-only",
 const isGpuLevel = (level) => level.endsWith("gpu");
 const works = (status) => ["passed", "partial", "cpu-only"].includes(status);
 
-const onGpu = (cell, gpu) => cell.verdicts[gpu || ""] ?? cell.verdicts.other;
-const verdict = (cell, { gpu, level }) => onGpu(cell, gpu).status[level || ""];
+// The filters come from the URL, and so can be any text.
+const lookUp = (table, key, otherwise) => (Object.hasOwn(table, key || "") ? table[key || ""] : otherwise);
+const onGpu = (cell, gpu) => lookUp(cell.verdicts, gpu, cell.verdicts.other);
+const verdict = (cell, { gpu, level }) => lookUp(onGpu(cell, gpu).status, level, "not-run");
 const levelStatus = (cell, level, gpu) => onGpu(cell, gpu).levels[level];
 const isSimulated = (cell, level, gpu) => onGpu(cell, gpu).simulated.includes(level);
 
