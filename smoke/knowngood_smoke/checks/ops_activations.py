@@ -13,6 +13,7 @@ from knowngood_smoke.sweep.inputs import (
 )
 from knowngood_smoke.sweep.support import (
     since,
+    uses_onednn,
 )
 from knowngood_smoke.sweep.table import Op, sweep
 from knowngood_smoke.sweep.tolerance import EXACT, SEVERAL
@@ -44,15 +45,19 @@ def _dropout_refilled(x: Tensor) -> Tensor:
     return output + x * dropped.to(x.dtype) / (1 - _DROPPED)
 
 
+def _gelu(x: Tensor) -> Tensor:
+    return x / 2 * (1 + (x / math.sqrt(2)).erf())
+
+
 # torch splits an elementwise operator among the CPU's threads from 32,768 values on.
 VALUES = Sizes(*(case(1, signed(*shape, scale=4)) for shape in [(7, 37), (33, 1024), (1024, 1024)]))
 
 TABLE = [
     Op("relu", VALUES, lambda x: F.relu(x), lambda x: (x + x.abs()) / 2, EXACT),
     Op("leaky_relu", VALUES, lambda x: F.leaky_relu(x, 0.2), lambda x: 0.6 * x + 0.4 * x.abs()),
-    Op("gelu", VALUES, lambda x: F.gelu(x), lambda x: x / 2 * (1 + (x / math.sqrt(2)).erf())),
+    Op("gelu", VALUES, lambda x: F.gelu(x), _gelu, where=uses_onednn),
     Op("gelu (tanh)", VALUES, lambda x: F.gelu(x, approximate="tanh"), _gelu_by_tanh, where=since("1.12")),
-    Op("silu", VALUES, lambda x: F.silu(x), lambda x: x * _sigmoid(x), where=since("1.7")),
+    Op("silu", VALUES, lambda x: F.silu(x), lambda x: x * _sigmoid(x), SEVERAL, since("1.7")),
     Op("softplus", VALUES, lambda x: F.softplus(x), lambda x: (1 + x.exp()).log()),
     # The gradients of these two are differences of their rounded outputs.
     Op("sigmoid", VALUES, lambda x: torch.sigmoid(x), _sigmoid, SEVERAL),

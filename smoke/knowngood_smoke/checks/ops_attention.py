@@ -9,7 +9,7 @@ from knowngood_smoke.lazy import functional as F
 from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, constant, signed, weights
 from knowngood_smoke.sweep.product import linear, product
-from knowngood_smoke.sweep.support import Where, capability, since
+from knowngood_smoke.sweep.support import Where, both, capability, since, uses_onednn
 from knowngood_smoke.sweep.table import Op, sweep
 from knowngood_smoke.sweep.tolerance import MANY, SEVERAL
 from knowngood_smoke.versions import release
@@ -67,6 +67,10 @@ def _multi_head(x: Tensor, in_weight: Tensor, in_bias: Tensor, weight: Tensor, b
     )[0]
 
 
+def _sdpa(*inputs: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(*inputs)
+
+
 def _only(backend: str) -> Any:
     """A context in which torch may use no other backend."""
     if release(torch.__version__) >= (2, 3):
@@ -116,22 +120,16 @@ def _has_cudnn(run: Run, dtype: str) -> bool:
 HEADS = Sizes(_heads(2, 16, 16), _heads(1, 160, 64), _heads(1, 1024, 64))
 BIASED = Sizes(_with_bias(2, 16, 16), _with_bias(1, 160, 64), _with_bias(1, 1024, 64))
 LAYER = Sizes(_layer(8, 2, 16), _layer(64, 2, 64), _layer(1024, 1, 128))
+HAS_SDPA = both(since("2.0"), uses_onednn)
 
 TABLE = [
-    Op(SDPA, HEADS, lambda *qkv: F.scaled_dot_product_attention(*qkv), _attend, SEVERAL, since("2.0")),
-    Op(
-        f"{SDPA} (masked)",
-        BIASED,
-        lambda *qkvm: F.scaled_dot_product_attention(*qkvm),
-        _attend,
-        SEVERAL,
-        since("2.0"),
-    ),
-    _on("math", since("2.0")),
+    Op(SDPA, HEADS, _sdpa, _attend, SEVERAL, HAS_SDPA),
+    Op(f"{SDPA} (masked)", BIASED, _sdpa, _attend, SEVERAL, HAS_SDPA),
+    _on("math", HAS_SDPA),
     _on("flash", _has_flash),
     _on("efficient", _has_efficient),
     _on("cudnn", _has_cudnn),
-    Op("multi_head_attention_forward", LAYER, _multi_head, _attend_as_layer, MANY),
+    Op("multi_head_attention_forward", LAYER, _multi_head, _attend_as_layer, MANY, uses_onednn),
 ]
 
 

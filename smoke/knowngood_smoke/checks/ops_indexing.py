@@ -76,6 +76,22 @@ def _select(x: Tensor, chosen: Tensor, _: Tensor) -> Tensor:
     return x.reshape(-1).index_select(0, torch.tensor(places))
 
 
+def _mean_of_rows(table: Tensor, index: Tensor) -> Tensor:
+    return table[index.reshape(-1, _BAG)].mean(1)
+
+
+def _flipped(x: Tensor, _: Tensor, values: Tensor) -> Tensor:
+    return torch.cat([x[:, :1], values[:, 1:].flip(1)], 1)
+
+
+def _scatter_mean(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    return x.scatter_reduce(1, index, values, "mean")
+
+
+def _side_by_side(x: Tensor, _: Tensor, y: Tensor) -> Tensor:
+    return torch.stack([x, y], 1).flatten(1)
+
+
 # On a GPU, the gradient of an embedding takes another kernel above 3,072 indices.
 LOOKUP = Sizes(_lookup(11, 6, 12), _lookup(2048, 16, 4096), _lookup(32_000, 128, 16_384))
 ROW_UPDATE = Sizes(_row_update(11, 6, 12), _row_update(2048, 16, 4096), _row_update(8192, 128, 16_384))
@@ -86,45 +102,19 @@ MASKED = Sizes(*itertools.starmap(_masked, _SHAPES))
 
 TABLE = [
     Op("embedding", LOOKUP, lambda x, i: F.embedding(i, x), lambda x, i: x[i], SEVERAL),
-    Op(
-        "embedding_bag",
-        LOOKUP,
-        _bags,
-        lambda x, i: x[i.reshape(-1, _BAG)].mean(1),
-        SEVERAL,
-        cpu_halves_since("2.0"),
-    ),
+    Op("embedding_bag", LOOKUP, _bags, _mean_of_rows, SEVERAL, cpu_halves_since("2.0")),
     Op("index_select", LOOKUP, lambda x, i: torch.index_select(x, 0, i), lambda x, i: x[i], SEVERAL),
     Op("x[indices]", LOOKUP, lambda x, i: x[i], lambda x, i: x.index_select(0, i), SEVERAL),
     Op("index_add", ROW_UPDATE, lambda x, i, v: x.index_add(0, i, v), _add_rows, SEVERAL),
     Op("index_put", ROW_UPDATE, _add_rows, lambda x, i, v: x.index_add(0, i, v), SEVERAL),
     Op("gather", ELEMENTS, lambda x, i: torch.gather(x, 1, i), lambda x, i: x[_rows_of(x), i], SEVERAL),
-    Op(
-        "scatter",
-        UPDATE,
-        _scatter_backwards,
-        lambda x, _, v: torch.cat([x[:, :1], v[:, 1:].flip(1)], 1),
-        EXACT,
-    ),
+    Op("scatter", UPDATE, _scatter_backwards, _flipped, EXACT),
     Op("scatter_add", UPDATE, lambda x, i, v: x.scatter_add(1, i, v), _add_elements, SEVERAL),
-    Op(
-        "scatter_reduce",
-        UPDATE,
-        lambda x, i, v: x.scatter_reduce(1, i, v, "mean"),
-        _mean_of_elements,
-        SEVERAL,
-        since("1.13"),
-    ),
+    Op("scatter_reduce", UPDATE, _scatter_mean, _mean_of_elements, SEVERAL, since("1.13")),
     Op("where", MASKED, lambda x, m, y: torch.where(m, x, y), _blend, EXACT),
     Op("masked_fill", MASKED, lambda x, m, _: x.masked_fill(~m, 2), lambda x, m, _: _blend(x, m, 2), EXACT),
     Op("x[mask]", MASKED, lambda x, m, _: x[m], _select, EXACT),
-    Op(
-        "cat",
-        MASKED,
-        lambda x, _, y: torch.cat([x, y], 1),
-        lambda x, _, y: torch.stack([x, y], 1).flatten(1),
-        EXACT,
-    ),
+    Op("cat", MASKED, lambda x, _, y: torch.cat([x, y], 1), _side_by_side, EXACT),
 ]
 
 

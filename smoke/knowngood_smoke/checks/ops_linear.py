@@ -1,6 +1,8 @@
 """The operator sweep: linear layers, matrix products and convolutions."""
 
+import functools
 import itertools
+from typing import Callable
 
 from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
@@ -8,7 +10,7 @@ from knowngood_smoke.lazy import functional as F
 from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, signed
 from knowngood_smoke.sweep.product import linear, product
-from knowngood_smoke.sweep.support import cpu_halves_since, since
+from knowngood_smoke.sweep.support import both, since, uses_onednn
 from knowngood_smoke.sweep.table import Op, sweep
 from knowngood_smoke.sweep.tolerance import MAGNIFIED, SEVERAL
 
@@ -39,7 +41,7 @@ def _convolve(x: Tensor, weight: Tensor, stride: int = 1, padding: int = 0) -> T
     return result.reshape(len(x), -1, *copies.shape[3:])
 
 
-def _convolve_transposed(x: Tensor, weight: Tensor) -> Tensor:
+def _transposed(x: Tensor, weight: Tensor) -> Tensor:
     return _convolve(x, weight.transpose(0, 1).flip(2, 3), padding=2)
 
 
@@ -47,11 +49,16 @@ def _channels_last(x: Tensor, weight: Tensor) -> Tensor:
     return F.conv2d(*(each.contiguous(memory_format=torch.channels_last) for each in (x, weight)))
 
 
-def _depthwise(x: Tensor, weight: Tensor) -> Tensor:
-    return F.conv2d(x, weight, groups=x.shape[1])
+def _convolution(name: str, sizes: Sizes, call: Callable[..., Tensor], **options: int) -> Op:
+    return Op(name, sizes, call, functools.partial(_convolve, **options), MAGNIFIED, uses_onednn)
+
+
+def _conv_transpose2d(x: Tensor, weight: Tensor) -> Tensor:
+    return F.conv_transpose2d(x, weight)
 
 
 LAYER = Sizes(_layer(5, 13, 9), _layer(4, 1024, 1024), _layer(1024, 1024, 1024))
+NARROW_LAYER = LAYER._replace(large=_layer(16, 1024, 32))
 PAIR = Sizes(
     _pair(rows=5, width=13, columns=9),
     _pair(rows=16, width=1024, columns=32),
@@ -68,48 +75,23 @@ PLANES = Sizes(
     _filters(2, 3, 5, 5, groups=3), _filters(1, 16, 24, 24, groups=16), _filters(8, 64, 28, 28, groups=64)
 )
 VOLUMES = Sizes(_filters(2, 2, 4, 4, 4), _filters(2, 8, 8, 8, 8), _filters(2, 32, 16, 16, 16))
+HAS_CHANNELS_LAST = both(since("1.5"), uses_onednn)
 
 TABLE = [
     Op("linear", LAYER, lambda x, w, b: F.linear(x, w, b), linear, SEVERAL),
-    Op(
-        "addmm",
-        LAYER._replace(large=_layer(16, 1024, 32)),
-        lambda x, w, b: torch.addmm(b, x, w.t()),
-        linear,
-        SEVERAL,
-    ),
+    Op("addmm", NARROW_LAYER, lambda x, w, b: torch.addmm(b, x, w.t()), linear, SEVERAL),
     Op("mm", PAIR, lambda a, b: torch.mm(a, b), product, SEVERAL),
     Op("matmul", PAIR, lambda a, b: torch.matmul(a, b), product, SEVERAL),
     Op("a @ b", PAIR, lambda a, b: a @ b, product, SEVERAL),
     Op("bmm", BATCH, lambda a, b: torch.bmm(a, b), product, SEVERAL),
     Op("einsum", BATCH, lambda a, b: torch.einsum("bij,bjk->bik", a, b), product, SEVERAL),
-    Op("conv1d", SIGNALS, lambda x, w: F.conv1d(x, w), _convolve, MAGNIFIED),
-    Op(
-        "conv2d",
-        IMAGES,
-        lambda x, w: F.conv2d(x, w, padding=1),
-        lambda x, w: _convolve(x, w, 1, 1),
-        MAGNIFIED,
-    ),
-    Op(
-        "conv2d (strided)",
-        IMAGES,
-        lambda x, w: F.conv2d(x, w, stride=2),
-        lambda x, w: _convolve(x, w, 2),
-        MAGNIFIED,
-    ),
-    Op("conv2d (channels last)", IMAGES, _channels_last, _convolve, MAGNIFIED, since("1.5")),
-    Op("conv2d (depthwise)", PLANES, _depthwise, _convolve, MAGNIFIED),
-    Op("conv3d", VOLUMES, lambda x, w: F.conv3d(x, w), _convolve, MAGNIFIED),
-    # Before torch 2.0, a CPU may take a transposed convolution in bfloat16 for a plain one.
-    Op(
-        "conv_transpose2d",
-        IMAGES,
-        lambda x, w: F.conv_transpose2d(x, w),
-        _convolve_transposed,
-        MAGNIFIED,
-        cpu_halves_since("2.0"),
-    ),
+    _convolution("conv1d", SIGNALS, lambda x, w: F.conv1d(x, w)),
+    _convolution("conv2d", IMAGES, lambda x, w: F.conv2d(x, w, padding=1), padding=1),
+    _convolution("conv2d (strided)", IMAGES, lambda x, w: F.conv2d(x, w, stride=2), stride=2),
+    _convolution("conv2d (depthwise)", PLANES, lambda x, w: F.conv2d(x, w, groups=x.shape[1])),
+    _convolution("conv3d", VOLUMES, lambda x, w: F.conv3d(x, w)),
+    Op("conv2d (channels last)", IMAGES, _channels_last, _convolve, MAGNIFIED, HAS_CHANNELS_LAST),
+    Op("conv_transpose2d", IMAGES, _conv_transpose2d, _transposed, MAGNIFIED, uses_onednn),
 ]
 
 

@@ -70,6 +70,14 @@ def _ctc(scores: Tensor, labels: Tensor) -> Tensor:
     return F.ctc_loss(F.log_softmax(scores, 2), labels + 1, *lengths, reduction="none")  # 0 is the blank.
 
 
+def _mean_surprise(scores: Tensor, labels: Tensor) -> Tensor:
+    return _at(_surprise(scores), labels).mean()
+
+
+def _smoothed_cross_entropy(scores: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(scores, labels, reduction="none", label_smoothing=_SMOOTHING)
+
+
 _SHAPES = [(6, 13), (33, 1024)]
 SCORES = Sizes(_scores(6, 13), _scores(16, 2048), _scores(32, 32_000))
 # Label smoothing adds up the logarithms of all classes, which in a whole vocabulary overflows float16.
@@ -82,21 +90,8 @@ SPEECH = Sizes(_speech(8, 2, 5), _speech(48, 4, 32))
 _BCE = "binary_cross_entropy"
 
 TABLE = [
-    Op(
-        "cross_entropy",
-        SCORES,
-        lambda x, y: F.cross_entropy(x, y),
-        lambda x, y: _at(_surprise(x), y).mean(),
-        SEVERAL,
-    ),
-    Op(
-        "cross_entropy (smoothed)",
-        FEW_SCORES,
-        _unreduced("cross_entropy", label_smoothing=_SMOOTHING),
-        _smoothed,
-        SEVERAL,
-        since("1.10"),
-    ),
+    Op("cross_entropy", SCORES, lambda x, y: F.cross_entropy(x, y), _mean_surprise, SEVERAL),
+    Op("cross_entropy (smoothed)", FEW_SCORES, _smoothed_cross_entropy, _smoothed, SEVERAL, since("1.10")),
     Op("nll_loss", SCORES, _unreduced("nll_loss"), lambda x, y: -_at(x, y), EXACT),
     Op(_BCE, CHANCES, _unreduced(_BCE), _binary, SEVERAL),
     Op(f"{_BCE}_with_logits", VALUES, _unreduced(f"{_BCE}_with_logits"), _binary_of_logits, SEVERAL),

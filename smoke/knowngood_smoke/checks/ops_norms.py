@@ -88,8 +88,12 @@ def _total(x: Tensor) -> Tensor:
     return product(x, torch.ones(x.shape[1], 1, dtype=torch.float64))
 
 
+def _rms_norm(x: Tensor, weight: Tensor, _: Tensor) -> Tensor:
+    return F.rms_norm(x, weight.shape, weight, _EPS)
+
+
 ROWS = Sizes(_rows(6, 13), _rows(12, 2048), _rows(64, 8192))
-TOKENS = Sizes(_tokens(6, 13), _tokens(32, 1024), _tokens(1024, 1024))
+TOKENS = Sizes(_tokens(6, 13), _tokens(16, 2048), _tokens(1024, 1024))
 IMAGES = Sizes(_images(2, 6, 3), _images(2, 16, 32), _images(8, 32, 56))
 TRACKED = Sizes(_tracked(2, 6, 3), _tracked(2, 16, 32), _tracked(8, 32, 56))
 # Older CPU kernels want the input and the parameters in one type.
@@ -97,14 +101,7 @@ MIXED = cpu_halves_since("2.0")
 
 TABLE = [
     Op("layer_norm", TOKENS, lambda x, w, b: F.layer_norm(x, w.shape, w, b), _by_token, SEVERAL),
-    Op(
-        "rms_norm",
-        TOKENS,
-        lambda x, w, _: F.rms_norm(x, w.shape, w, _EPS),
-        _by_root_mean_square,
-        SEVERAL,
-        since("2.4"),
-    ),
+    Op("rms_norm", TOKENS, _rms_norm, _by_root_mean_square, SEVERAL, since("2.4")),
     Op("batch_norm", TRACKED, _batch_norm, _by_batch, SEVERAL, MIXED),
     Op("batch_norm (frozen)", TRACKED, _frozen_batch_norm, _by_running, SEVERAL, MIXED),
     Op("group_norm", IMAGES, lambda x, w, b: F.group_norm(x, _GROUPS, w, b), _by_group, SEVERAL),

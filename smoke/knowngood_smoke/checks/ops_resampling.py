@@ -96,6 +96,14 @@ def _reflected(x: Tensor) -> Tensor:
     return x[:, :, order][:, :, :, order]
 
 
+def _tent(distance: Tensor) -> Tensor:
+    return (1 - distance).clamp(min=0)
+
+
+def _columns(x: Tensor) -> Tensor:
+    return _windows(x, 3, 2).flatten(3).flatten(1, 2)
+
+
 _SHAPES = [(2, 4, 6), (2, 4, 48), (4, 32, 64)]
 IMAGES = Sizes(*itertools.starmap(_images, _SHAPES))
 UNTIED = Sizes(*itertools.starmap(_untied, _SHAPES))
@@ -108,22 +116,11 @@ TABLE = [
     Op("avg_pool2d", IMAGES, lambda x: F.avg_pool2d(x, 3, 2), _means(3), SEVERAL),
     Op("adaptive_avg_pool2d", IMAGES, lambda x: F.adaptive_avg_pool2d(x, x.shape[2] // 2), _means(2)),
     Op("interpolate (nearest)", IMAGES, _doubled("nearest"), _doubled_by(lambda d: (d < 0.5).double())),
-    Op(
-        "interpolate (bilinear)",
-        IMAGES,
-        _doubled("bilinear"),
-        _doubled_by(lambda d: (1 - d).clamp(min=0)),
-        SEVERAL,
-    ),
+    Op("interpolate (bilinear)", IMAGES, _doubled("bilinear"), _doubled_by(_tent), SEVERAL),
     Op("interpolate (bicubic)", IMAGES, _doubled("bicubic"), _doubled_by(_cubic), MANY),
     Op("grid_sample", GRID, _grid_sample, None, MANY, no_cpu_halves),
     Op("pixel_shuffle", IMAGES, lambda x: F.pixel_shuffle(x, 2), _shuffled, EXACT),
-    Op(
-        "unfold",
-        IMAGES,
-        lambda x: F.unfold(x, 3, stride=2),
-        lambda x: _windows(x, 3, 2).flatten(3).flatten(1, 2),
-    ),
+    Op("unfold", IMAGES, lambda x: F.unfold(x, 3, stride=2), _columns),
     Op("pad (reflect)", IMAGES, lambda x: F.pad(x, [1] * 4, mode="reflect"), _reflected),
 ]
 

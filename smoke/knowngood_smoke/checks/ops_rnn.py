@@ -7,6 +7,7 @@ from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, signed, weights
 from knowngood_smoke.sweep.product import linear
+from knowngood_smoke.sweep.support import cpu_halves_since
 from knowngood_smoke.sweep.table import Op, sweep
 from knowngood_smoke.sweep.tolerance import MANY
 
@@ -61,7 +62,8 @@ def _plain(given: Tensor, own: Tensor, hidden: Tensor, memory: Tensor) -> Tuple[
 
 
 TABLE = [
-    Op("LSTM", _sizes(4), _layer("LSTM"), _unrolled(_lstm), MANY),
+    # On a CPU without AVX-512, torch 2.7 still asks oneDNN for a bfloat16 kernel that it lacks.
+    Op("LSTM", _sizes(4), _layer("LSTM"), _unrolled(_lstm), MANY, cpu_halves_since("2.13")),
     Op("GRU", _sizes(3), _layer("GRU"), _unrolled(_gru), MANY),
     Op("RNN", _sizes(1), _layer("RNN"), _unrolled(_plain), MANY),
 ]

@@ -62,6 +62,11 @@ def cpu_halves_since(version: str) -> Where:
     return lambda run, dtype: run.on_gpu or dtype == "float32" or run.has(f"torch>={version}")
 
 
+def uses_onednn(run: Run, dtype: str) -> bool:
+    """For what a CPU hands to oneDNN, which before torch 2.3 may fail in bfloat16 without AVX-512."""
+    return cpu_halves_since("2.3")(run, dtype)
+
+
 def no_cpu_halves(run: Run, dtype: str) -> bool:
     return run.on_gpu or dtype == "float32"
 
