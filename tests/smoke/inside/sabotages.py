@@ -42,6 +42,21 @@ def swapped(indices):
     return indices[[1, 0, *range(2, len(indices))]]
 
 
+def when(applies, target, change):
+    """Change the result of the calls whose arguments ``applies`` accepts."""
+
+    def wrapper(real, *args, **kwargs):
+        result = real(*args, **kwargs)
+        return change(result) if applies(*args) else result
+
+    return wrapped(target, wrapper)
+
+
+def last_two_swapped(result):
+    order = [*range(result[0].shape[-1] - 2), -1, -2]
+    return [each[..., order] for each in result]
+
+
 def unsynchronized(run):
     return patch(
         "torch.nn.parallel.DistributedDataParallel.forward", lambda ddp, *a, **k: ddp.module(*a, **k)
@@ -94,6 +109,57 @@ for _name, _complaint, _fault in [
     ("ddp-training", "trained weights", unsynchronized),
     ("ddp-unused-parameters", "trained weights", unsynchronized),
     ("mmcv-runner-ddp", "trained weights", unsynchronized),
+    ("fsdp-training", "trained weights", lambda run: patch("torch.distributed.all_reduce")),
+    ("fully-shard-training", "trained weights", lambda run: patch("torch.distributed.all_reduce")),
+]:
+    sabotage(_name, _complaint)(_fault)
+
+# These are wrong in float64 too, so a reference that called the same function would agree with them.
+_F = "torch.nn.functional."
+for _name, _complaint, _fault in [
+    (
+        "ops-linear",
+        "linear in float32 on [4, 1024], [1024, 1024], [1024]: output 0: ",
+        lambda run: when(lambda x, *_: x.shape[-1] >= 1024, _F + "linear", lambda t: t * 1.002),
+    ),
+    (
+        "ops-attention",
+        "multi_head_attention_forward in float32 on [8, 2, 16]",
+        lambda run: altered(_F + "_scaled_dot_product_attention", lambda pair: (pair[0] * 0, pair[1])),
+    ),
+    (
+        "ops-norms",
+        "layer_norm in float32 on [6, 13], [13], [13]: gradient of input 0",
+        lambda run: wrong_gradient(_F + "layer_norm"),
+    ),
+    ("ops-activations", "gelu in float32 on [7, 37]", lambda run: slightly_off(_F + "gelu")),
+    (
+        "ops-losses",
+        "cross_entropy in float32 on [6, 13], [6]",
+        lambda run: slightly_off(_F + "cross_entropy"),
+    ),
+    ("ops-indexing", "embedding in float32 on [11, 6], [12]", lambda run: altered(_F + "embedding", swapped)),
+    (
+        "ops-sorting",
+        "sort in float32 on [1, 100000]: output 0: 2 of 100000 values are wrong",
+        lambda run: when(lambda x, *_: x.numel() >= 100_000, "torch.sort", last_two_swapped),
+    ),
+    (
+        "ops-resampling",
+        "interpolate (bilinear) in float32",
+        lambda run: altered(_F + "interpolate", lambda t: t.flip(3)),
+    ),
+    (
+        "ops-rnn",
+        "LSTM in float32 on [3, 2, 8]",
+        lambda run: altered("torch.nn.LSTM.forward", lambda pair: (pair[0] * 1.002, pair[1])),
+    ),
+    ("ops-fft", "fft.rfft in float32 on [4, 32]", lambda run: slightly_off("torch.fft.rfft")),
+    (
+        "ops-optimizers",
+        "AdamW(foreach=True) in float32 on [43]",
+        lambda run: patch("torch._foreach_addcdiv_"),
+    ),
 ]:
     sabotage(_name, _complaint)(_fault)
 

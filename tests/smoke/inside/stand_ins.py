@@ -1,8 +1,9 @@
-"""CPU stand-ins for kernels that need a GPU, so that the bodies and references of their checks are run.
+"""CPU stand-ins for what needs a GPU or a newer torch, so that its checks' bodies and references are run.
 
 Where OpenMMLab has a Python version of the kernel, that is the stand-in. They say nothing about any GPU.
 """
 
+import sys
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest.mock import Mock, patch
 
@@ -85,7 +86,62 @@ def _bare(module, device_ids):
     return module
 
 
+def _share_out(model, run):
+    """Each rank updates only its own parameters of the model, from gradients averaged over all ranks."""
+    import torch.distributed as dist
+
+    def averaged(gradient):
+        gradient = gradient / run.world_size
+        dist.all_reduce(gradient)
+        return gradient
+
+    def gather(*_):
+        for index, parameter in enumerate(named.values()):
+            dist.broadcast(parameter.data, index % run.world_size)
+        return {name: parameter.data for name, parameter in named.items()}
+
+    def before_forward(*_):
+        gather()
+
+    named = dict(model.named_parameters())
+    for parameter in named.values():
+        parameter.register_hook(averaged)
+    model.register_forward_pre_hook(before_forward)
+    model.parameters = lambda: list(named.values())[run.rank :: run.world_size]
+    model.state_dict = gather
+    return model
+
+
+def _fsdp(run):
+    import torch
+
+    def wrap(module, device_id):
+        return _share_out(module, run) if isinstance(module, torch.nn.Sequential) else module
+
+    return _replace({"torch.distributed.fsdp.FullyShardedDataParallel": wrap})
+
+
+@contextmanager
+def _fully_shard(run):
+    import torch
+
+    def sharded(values):
+        return Mock(full_tensor=lambda: values, to_local=lambda: values.chunk(run.world_size)[run.rank])
+
+    def fully_shard(module, mesh):
+        if isinstance(module, torch.nn.Sequential):
+            gather = _share_out(module, run).state_dict
+            module.state_dict = lambda: {name: sharded(values) for name, values in gather().items()}
+
+    sys.modules["torch.distributed.device_mesh"] = Mock()
+    with patch("torch.distributed.fsdp.fully_shard", fully_shard, create=True):
+        yield
+    del sys.modules["torch.distributed.device_mesh"]
+
+
 FAULTS = {
+    "fsdp-training": _fsdp,
+    "fully-shard-training": _fully_shard,
     "mmcv-deform-attention": _attention,
     "mmcv-focal-loss": _focal_loss,
     "fp16-autocast": _autocast,
