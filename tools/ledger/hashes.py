@@ -5,6 +5,7 @@ import hashlib
 import json
 import subprocess
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +56,16 @@ def _with_methods_of_run(
     while True:
         names = source.reach(uses.union(*(source.uses(_RUN[0], each) for each in members)))
         nodes = [*roots, *members, *(each.node for name in names for each in source.writers.get(name, []))]
-        words = {word for each in nodes for inner in ast.walk(each) for word in _member_names(inner)}
+        words = {word for each in nodes for word in _words(each)}
         named = [each for each in run.body if "*" in words or _is_named(each, words)]
         if named == members:
             return names, members
         members = named
+
+
+@lru_cache(4096)
+def _words(statement: ast.stmt) -> set[str]:
+    return {word for node in ast.walk(statement) for word in _member_names(node)}
 
 
 def _member_names(node: ast.AST) -> list[str]:

@@ -34,6 +34,7 @@ class Source:
         self._statements: dict[str, list[Statement]] = {}
         self._imports: dict[Global, list[str]] = defaultdict(list)
         self._names: dict[str, set[str]] = {}
+        self._uses: dict[ast.AST, set[Global]] = {}
         self.writers: dict[Global, list[Statement]] = defaultdict(list)
         """The statements that make each global what it is, in the order of the source."""
         for path in sorted(suite.rglob("*.py")):
@@ -66,7 +67,9 @@ class Source:
         return sorted(set(self._imports.get(name, [])))
 
     def uses(self, module: str, node: ast.AST) -> set[Global]:
-        found = self._resolve_all(module, syntax.used(node))
+        if node in self._uses:
+            return self._uses[node]
+        found = self._uses[node] = self._resolve_all(module, syntax.used(node))
         for each in ast.walk(node):
             # A module named in a string is run with `python -m`, or imported by importlib.
             if isinstance(each, ast.Constant) and isinstance(each.value, str) and each.value in self._names:
