@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import List, Mapping
 
 from knowngood_smoke import checks  # noqa: F401 (importing them registers them)
-from knowngood_smoke.levels import GPU
+from knowngood_smoke.levels import ALL, GPU
 from knowngood_smoke.registry import LEDGER, REGISTERED, Check
 from knowngood_smoke.versions import satisfies
 
-__all__ = ["CHECKS", "Check", "applicable", "suite_hash"]
+__all__ = ["CHECKS", "Check", "applicable", "only_imported", "suite_hash"]
 
 # In running order. Capabilities come last, so that they cannot harm a core check, and local checks come
 # before the process group exists, since OpenMMLab's code starts to communicate once it sees one.
@@ -22,7 +22,17 @@ def applicable(level: str, versions: Mapping[str, str]) -> List[Check]:
         for check in CHECKS
         if level in check.levels
         and all(satisfies(versions, need) for need in check.needs + (() if level in GPU else check.cpu_needs))
+        and (check.when is None or check.when(versions))
     ]
+
+
+def only_imported(versions: Mapping[str, str]) -> List[str]:
+    """The named packages that no check tests beyond importing them."""
+    needs = [need for level in ALL for check in applicable(level, versions) for need in check.needs]
+    tested = {"python", "cuda", "torch", *(need.partition(">=")[0] for need in needs)}
+    if satisfies(versions, "mmcv>=2"):
+        tested.add("mmengine")  # The checks of mmcv's config and runner then use mmengine's.
+    return sorted(set(versions) - tested)
 
 
 def suite_hash() -> str:

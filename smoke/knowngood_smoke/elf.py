@@ -50,6 +50,12 @@ def needs(path: str) -> Needs:
     return found
 
 
+def symbol_names(path: str) -> bytes:
+    """The names that the loader sees in a file, each ended by a zero byte. Empty if the file is damaged."""
+    with open(path, "rb") as stream:
+        return read(stream, *sections(stream).get(".dynstr", (0, 0)))
+
+
 def read(stream: BinaryIO, offset: int, size: int) -> bytes:
     stream.seek(offset)
     return stream.read(size)

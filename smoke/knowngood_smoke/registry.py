@@ -3,12 +3,13 @@
 import json
 import re
 from pathlib import Path
-from typing import Callable, Dict, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Dict, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from knowngood_smoke.context import Run
 from knowngood_smoke.levels import ALL
 
 Body = Callable[[Run], None]
+Condition = Callable[[Mapping[str, str]], object]
 
 LEDGER = Path(__file__).with_name("ledger.json")
 _ENTRIES = json.loads(LEDGER.read_text(encoding="utf-8"))
@@ -29,6 +30,7 @@ class Check(NamedTuple):
     """The oldest revision whose passes count."""
     failures_since: int = 1
     """The oldest revision whose failures count."""
+    when: Optional[Condition] = None
 
     def pass_counts(self, revision: str) -> bool:
         """Whether a pass at that revision still counts. One at an unknown revision does not."""
@@ -60,10 +62,12 @@ def check(
     cpu_needs: Sequence[str] = (),
     distributed: bool = False,
     timeout: int = 60,
+    when: Optional[Condition] = None,
 ) -> Callable[[Body], Body]:
     """Register a check.
 
     ``needs`` are packages, as ``mmcv`` or ``mmcv>=1.3``; ``cpu_needs`` are added at the CPU levels.
+    ``when`` is given the versions, for a condition that ``needs`` cannot state.
     A ``distributed`` check gets a process group.
     """
 
@@ -83,6 +87,7 @@ def check(
             body,
             entry["passes_since"],
             entry["failures_since"],
+            when,
         )
         return body
 

@@ -3,6 +3,7 @@
 It never imports torch, so nothing that a check does can reach it. Every node runs this same code in step.
 """
 
+import os
 from typing import Any, Dict, List, Optional
 
 from knowngood_smoke import jit, static, versions
@@ -26,6 +27,7 @@ _GPU_START_LIMIT = 1500
 
 
 def run_level(settings: Settings) -> Report:
+    os.environ["KNOWNGOOD_TIMEOUT"] = str(settings.timeout or "")  # For checks that keep their own time.
     return _Supervisor(settings).run()
 
 

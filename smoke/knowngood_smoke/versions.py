@@ -4,7 +4,7 @@ import os
 import platform
 import re
 import sys
-from typing import Dict, Iterable, Mapping, Optional, Tuple
+from typing import Dict, Iterable, List, Mapping, Optional, Tuple
 
 # The packages that decide which checks apply, and the modules that they install.
 MODULES = {
@@ -44,6 +44,11 @@ def satisfies(versions: Mapping[str, str], need: str) -> bool:
     """Whether ``name`` or ``name>=version`` holds. A pre-release counts as its release."""
     name, _, minimum = need.partition(">=")
     return name in versions and release(versions[name]) >= release(minimum)
+
+
+def unusual(versions: Mapping[str, str]) -> List[str]:
+    """The named packages that are not among the usual ones, and so have no checks of their own."""
+    return sorted(name for name in versions if name not in ("python", "cuda", *MODULES))
 
 
 def package_folder(module: str) -> Optional[str]:

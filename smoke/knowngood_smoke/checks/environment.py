@@ -1,11 +1,15 @@
 """Is this the environment that was asked for?"""
 
 import importlib
+import os
 
 from knowngood_smoke import versions
 from knowngood_smoke.context import Run, require
+from knowngood_smoke.imports import packages
 from knowngood_smoke.lazy import torch
 from knowngood_smoke.registry import check
+
+_IMPORTS_TIMEOUT = 1200
 
 
 @check("versions")
@@ -26,6 +30,16 @@ def installed_versions(run: Run) -> None:
             imported = importlib.import_module(module).__version__
             expected = run.versions[name]
             require(versions.same(imported, expected), f"{name} imports as {imported}, expected {expected}")
+
+
+@check("imports", when=versions.unusual, timeout=_IMPORTS_TIMEOUT)
+def imports(run: Run) -> None:
+    if os.environ.get("LOCAL_RANK", "0") != "0":
+        return  # The ranks of a node share its files.
+    # It stops before the supervisor would stop it, so that it can name the import that hangs.
+    seconds = 0.9 * float(os.environ.get("KNOWNGOOD_TIMEOUT") or _IMPORTS_TIMEOUT)
+    complaints = packages.complaints(versions.unusual(run.versions), run.on_gpu, str(run.folder), seconds)
+    require(not complaints, "; ".join(complaints))
 
 
 @check("numpy-bridge", needs=["numpy"])
