@@ -206,7 +206,7 @@ def test_stale_evidence_is_listed_and_is_no_regression(lab, since):
         (b"\xff\x00\xfe", "not a knowngood table"),
         (b'{"cells": []}', "not a knowngood table"),
         (b'{"format": 1, "cells": [{"id": 1}]}', "not a knowngood table"),
-        (b'{"format": 2, "rows": {}}', "Upgrade knowngood"),
+        (b'{"format": 3, "rows": {}}', "Upgrade knowngood"),
     ],
 )
 def test_a_bad_table_is_refused(lab, knowngood, tmp_path, content, words):

@@ -1,12 +1,14 @@
 """Ways in which a cell once came out green without proof. Each is tried on the table, pick and the push."""
 
 import json
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from msgspec.structs import replace
 
 from knowngood.evidence import store
-from knowngood.evidence.record import Attempt, Problem
+from knowngood.evidence.choose import Want, choose
+from knowngood.evidence.record import Attempt, Problem, as_text
 from knowngood.evidence.table import load_table
 from knowngood.publish.badge import render_badge
 from knowngood.publish.images import proven_contents
@@ -50,9 +52,20 @@ def test_a_required_check_that_failed_is_not_excused_by_a_comment(lab, outcome, 
     assert outcome() == "stale"
     lab.add(lab.smoke("multi-cpu", problem=FULL_DISK))
     assert outcome() == "error"
+    assert lab.table().format == (2 if "cpu" in levels else 1)
     assert knowngood("pick", "--level", "cpu").code == (0 if "cpu" in levels else 1)
     lab.add(lab.smoke("multi-cpu", only=["mine"]))
-    assert outcome() == "cpu-only"
+    assert (outcome(), lab.table().format) == ("cpu-only", 1)
+
+
+def test_an_edit_does_not_excuse_the_host_on_which_a_check_failed(lab, outcome):
+    require_own(lab, ["gpu"])
+    lab.add(lab.smoke("gpu"), lab.smoke("gpu", host="two", fail=["mine"]), lab.push())
+    require_own(lab, ["gpu"], "print(1)  # a comment")
+    lab.add(lab.smoke("gpu", only=["mine"]))
+    assert outcome("--gpu", "a100") == "stale"
+    lab.add(lab.smoke("gpu", host="two", only=["mine"]))
+    assert outcome("--gpu", "a100") == "passed"
 
 
 def test_a_required_check_must_have_had_its_first_run(lab, outcome, knowngood):
@@ -113,8 +126,10 @@ def test_no_retest_or_rebuild_makes_a_flaky_cell_green(lab, outcome, revise):
     for later in (lab.smoke(), lab.smoke(host="two"), lab.build(content="c2"), lab.smoke(content="c2")):
         lab.add(later)
         assert outcome() == "flaky"
+    lab.add(lab.smoke(fail=["matmul"]), lab.smoke(content="c2"))
+    assert outcome() == "flaky"
     revise(CORE, revision="2", failures_since=2)
-    lab.add(lab.smoke(only=[CORE]))
+    lab.add(lab.smoke())
     assert outcome() == "cpu-only"
 
 
@@ -131,6 +146,14 @@ def test_a_failure_on_one_driver_stands_until_that_driver_passes(lab, outcome, k
 def test_a_pass_dated_in_the_future_is_withheld_and_hides_nothing(lab, outcome):
     lab.add(lab.smoke(time="2999-01-01T00:00:00.000000Z"), lab.push())
     assert outcome() == "stale"
+    lab.add(lab.smoke(fail=[CORE]))
+    assert outcome() == "failed"
+
+
+def test_a_pass_dated_a_little_ahead_answers_no_failure(lab, outcome):
+    soon = as_text(datetime.now(timezone.utc) + timedelta(minutes=4))
+    lab.add(lab.smoke(fail=["bf16"], time=soon), lab.push())
+    assert outcome() == "cpu-only"
     lab.add(lab.smoke(fail=[CORE]))
     assert outcome() == "failed"
 
@@ -171,21 +194,67 @@ def test_a_damaged_gpu_result_casts_doubt_on_each_gpu_until_its_own_retest(lab, 
     assert [knowngood("pick", "--gpu", gpu).code for gpu in ("a100", "v100")] == [0, 1]
 
 
-def test_a_failure_whose_retry_the_host_cut_short_withholds_the_earlier_pass(lab, outcome):
+def test_a_retest_clears_a_damaged_result_beside_a_gpu_that_cannot_run_its_level(lab, outcome):
+    lab.add(
+        lab.smoke("gpu"), lab.smoke("gpu", V100), lab.smoke("multi-gpu", V100, problem=ONE_GPU), lab.push()
+    )
+    store.save(lab.plan.results_dir, lab.smoke("multi-gpu", time="2999-01-01T00:00:00.000000Z")).write_text(
+        "{"
+    )
+    assert outcome("--gpu", "a100") == "stale"
+    lab.add(lab.smoke("multi-gpu", time=as_text(datetime.now(timezone.utc))))
+    assert outcome("--gpu", "a100") == "passed"
+
+
+def test_a_not_run_does_not_hide_a_failure_whose_retry_was_cut_short(lab, outcome):
+    failed = lab.smoke("multi-gpu", fail=[CORE])
+    lab.add(
+        lab.smoke("gpu"),
+        replace(failed, problem=FULL_DISK),
+        lab.smoke("multi-gpu", problem=ONE_GPU),
+        lab.push(),
+    )
+    assert outcome("--gpu", "a100") == "error"
+
+
+@pytest.mark.parametrize("retry", ["cut short", "failed"])
+def test_a_failure_that_ends_in_the_hosts_error_withholds_the_earlier_pass(lab, outcome, retry):
     lab.add(lab.smoke(), lab.push())
     failed = lab.smoke(fail=[CORE])
-    lab.add(replace(failed, attempts=[*failed.attempts, Attempt(1, problem=FULL_DISK)]))
+    if retry == "failed":
+        lab.add(replace(failed, attempts=failed.attempts * 2, problem=FULL_DISK))
+    else:
+        lab.add(replace(failed, attempts=[*failed.attempts, Attempt(1, problem=FULL_DISK)]))
     assert outcome() == "error"
     lab.add(lab.smoke())
     assert outcome() == "cpu-only"
 
 
 def test_an_image_that_failed_is_not_picked_once_its_rebuild_has_passed(lab, knowngood):
-    lab.add(lab.smoke("gpu"), lab.smoke("multi-gpu", fail=[CORE]), lab.smoke("gpu", V100), lab.push())
+    lab.add(
+        lab.smoke(), lab.smoke("gpu"), lab.smoke("multi-gpu", fail=[CORE]), lab.smoke("gpu", V100), lab.push()
+    )
     row = lab.add(lab.build(content="c2"), lab.smoke("multi-gpu", content="c2"))
     assert row.status == "passed"
-    assert knowngood("pick", "--gpu", "a100", "--level", "gpu").code == 1
+    for level in ("cpu", "gpu"):
+        assert knowngood("pick", "--gpu", "a100", "--level", level).code == 1
     assert knowngood("pick", "--gpu", "v100").out == f"{DIGEST}\n"
+
+
+def test_another_images_pass_on_a_driver_does_not_cure_the_image_that_failed(lab):
+    lab.add(lab.smoke("multi-gpu", content="c2", driver="550.54.14"), lab.smoke("gpu", content="c2"))
+    lab.add(lab.smoke("gpu"), lab.smoke("multi-gpu", fail=[CORE]))
+    choices, _ = choose(lab.table(), Want(sms=("8.0",), driver="550.54.14"))
+    assert [choice.evidence[0].content for choice in choices] == ["c2"]
+
+
+def test_a_new_optional_check_counts_for_the_image_that_ran_it_and_no_other(lab):
+    lab.add(lab.smoke())
+    require_own(lab, ["cpu"])
+    lab.write(lab.file.read_text() + "required = false\n")
+    lab.add(lab.smoke(content="c2"))
+    choices, _ = choose(lab.table(), Want(needs=("mine",)))
+    assert [choice.evidence[0].content for choice in choices] == ["c2"]
 
 
 def test_a_run_of_some_checks_answers_only_for_those(lab, outcome):

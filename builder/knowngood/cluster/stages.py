@@ -94,7 +94,8 @@ class ClusterStages(Stages):
         assert image
 
         def promote(seats: Sequence[Seat]) -> Image:
-            return seats[0].start(steps.promote, image, self._registry, recipe.cell.id).wait()
+            is_best = self.is_best_proven(journal, image)
+            return seats[0].start(steps.promote, image, self._registry, recipe.cell.id, is_best).wait()
 
         if self.needs_push(journal, image, self._registry):
             with journal.stage("push", recipe) as (log, path):

@@ -123,12 +123,12 @@ def supply(worker: Worker, recipe: Recipe, indexes: Indexes, known: Image | None
     return image
 
 
-def promote(worker: Worker, image: Image, registry: str, cell_id: str) -> Image:
+def promote(worker: Worker, image: Image, registry: str, cell_id: str, is_best: bool) -> Image:
     """Gives an image that passed the tags that a local run would."""
     image = _fetch(worker, image)
     worker.show("pushing")
     with _transferring(image):
-        return push_image(worker.client, image, registry, cell_id, verified=True)
+        return push_image(worker.client, image, registry, cell_id, verified=is_best)
 
 
 def prepare(worker: Worker, image: Image, host: Host, count: int, share: bool, lifetime: float) -> None:

@@ -10,7 +10,7 @@ from knowngood.evidence.requirements import Requirements
 from knowngood.model import Level, is_gpu_level
 
 _WORST_FIRST = ("failed", "skipped", "passed")
-_NOT_EVERYWHERE = Outcome("skipped", "not run on every host")
+_NOT_EVERYWHERE = Outcome("skipped", "not run on every image, host and driver")
 
 
 def checks_of(tests: Iterable[LevelResult], requirements: Requirements) -> list[Check]:

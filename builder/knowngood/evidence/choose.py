@@ -161,6 +161,11 @@ def _check_lack(row: Row, name: str, item: Evidence, here: Sequence[Evidence]) -
     ]
     if bad := next((check for check in runs if check.status == "failed"), None):
         return f"{name} failed at {bad.level}"
+    # The row's checks speak for all its images at once, and an older image may never have run a new check.
+    same_image = (other for other in here if other.status == "passed" and other.content == item.content)
+    at_level = [item] if any(check.level == item.level for check in runs) else same_image
+    if any(name in other.capabilities for other in at_level):
+        return None
     own = [check for check in runs if check.level == item.level]
     levels = {other.level for other in here if other.status == "passed" and other.content == item.content}
     runs = own or [check for check in runs if check.level in levels]

@@ -1,13 +1,14 @@
 """Which of a cell's results count: those of an image that stands for the cell as it now is."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from knowngood.evidence import side_by_side
 from knowngood.evidence.findings import CPU_BUILD, CPU_OPS, Verdict
-from knowngood.evidence.levels import LevelResult, join
+from knowngood.evidence.levels import LevelResult, join, judge
 from knowngood.evidence.order import is_in_future, ordering
 from knowngood.evidence.record import Host, Image, Result
 from knowngood.evidence.requirements import Requirements
@@ -24,7 +25,7 @@ class History:
     ) -> None:
         self.cell, self.recipe, self.requirements = cell, recipe, requirements
         self._damaged = records.damaged
-        self._place = ordering(records.results)
+        self._place = ordering(records.results, self._is_pass)
         self._all = sorted(records.results, key=self._place)
         self._inputs = cell.inputs()
         self.current = [result for result in reversed(self._all) if self._is_current(result)]
@@ -40,6 +41,11 @@ class History:
 
     def reference(self, image: Image) -> str:
         return self.pushed.get(image.content) or image.tag
+
+    def _is_pass(self, result: Result) -> bool:
+        if result.stage != "smoke" or result.problem:
+            return result.problem is None
+        return judge(result, self.requirements).status in ("passed", "stale")
 
     def _is_current(self, result: Result) -> bool:
         if result.recipe is None:
@@ -188,8 +194,7 @@ class History:
         for level in [damaged.level] if damaged.level else filter(None, tested):
             hosts = [Host()]
             if is_gpu_level(level):
-                gpus = {(each.result.host.gpu, each.result.host.sm) for each in found if each.result.host.sm}
-                hosts = [Host(gpu=gpu, sm=sm) for gpu, sm in gpus] or hosts
+                hosts = [Host(gpu=gpu, sm=sm) for gpu, sm in _gpus_for(level, found)] or hosts
             for host in hosts:
                 result = Result(
                     id="",
@@ -203,6 +208,18 @@ class History:
                 )
                 doubts.append(LevelResult(result, _unreadable(damaged), result, in_doubt=True))
         return doubts
+
+
+def _gpus_for(level: str, tests: list[LevelResult]) -> set[tuple[str | None, str | None]]:
+    """The kinds of GPU in these tests, but for those that are known to be unable to run the level."""
+    results = [test.result for test in tests if test.result.host.sm]
+    at_level = [result for result in results if result.level == level]
+    unable = _kinds(result for result in at_level if result.problem and result.problem.status == "not-run")
+    return _kinds(results) - (unable - _kinds(result for result in at_level if result.attempts))
+
+
+def _kinds(results: Iterable[Result]) -> set[tuple[str | None, str | None]]:
+    return {(result.host.gpu, result.host.sm) for result in results}
 
 
 def no_gpu_pass(cell: Cell) -> str | None:

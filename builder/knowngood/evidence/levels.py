@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from knowngood.evidence.conditions import changed_setting, shortfall
 from knowngood.evidence.findings import (
@@ -38,6 +39,8 @@ class LevelResult(Struct, frozen=True):
     """The checks that have no outcome yet. ``None``: all must be run."""
     passed_since: Result | None = None
     """For a pass, the oldest result that it rests on."""
+    flaky: tuple[Verdict, Result] | None = None
+    """A pass on the retry, which is still there when a later failure has been answered."""
 
 
 def judge(result: Result, requirements: Requirements) -> Verdict:
@@ -89,7 +92,8 @@ class _Joined:
         self.flakes: dict[str, tuple[Verdict, Result]] = {}
         self.void: Verdict | None = None
         """Why the newest result counts for nothing, if it does."""
-        self.stale: tuple[Verdict, Result] | None = None
+        self.unproven: tuple[Verdict, Result] | None = None
+        """The last result that was stale or in doubt. A later ``not-run`` does not hide it."""
         self.changed: set[str] = set()
         self.last_failed: set[str] = set()
         """What failed when it last ran, under whatever revision and settings."""
@@ -101,9 +105,12 @@ class _Joined:
         problem = result.problem or (result.attempts[-1].problem if result.attempts else None)
         if problem and problem.status != "failed":
             self.void = of_problem(problem)
-            if len(tries) == 1 and not tries[0].is_clean and not setting:
-                # The host cut the retry short. That confirms no failure, and earlier passes are in doubt.
+            # A failure that ends in the host's error confirms nothing. It puts earlier passes in doubt, and
+            # so does one whose retry never came to an end.
+            has_failed = not setting and not all(found.is_clean for found in tries)
+            if has_failed and (self.counted or len(tries) == 1):
                 self.last_failed.add(_WHOLE_LEVEL)
+                self.unproven = self.void, result
                 self.outcomes = {name: it for name, it in self.outcomes.items() if it[0] is not PASSED}
             return
 
@@ -112,7 +119,7 @@ class _Joined:
         else:
             self.void = objection or shortfall(result, self.requirements)
         if self.void and self.void.status == "stale":
-            self.stale = self.void, result
+            self.unproven = self.void, result
         self._note_failures(result, tries)
         if setting or (self.void and tries[-1].is_clean):
             return
@@ -178,19 +185,31 @@ class _Joined:
                 outcomes[name] = Outcome("failed", flake.excerpt)
         to_run: list[str] | None = [name for name in self.expected if name not in outcomes]
         if self.crash and not self.void:
-            to_run = [] if self.crash[1].suite == self.requirements.suite else None
+            # Only a run of all checks can answer a crash.
+            crashed = self.crash[1]
+            to_run = [] if crashed.suite == self.requirements.suite and crashed.only is None else None
         elif self.void or len(to_run or ()) == len(self.expected):
             to_run = None
         passes = [it for name, (_, it) in self.outcomes.items() if self.expected[name].must_pass]
+        in_doubt = verdict.status in ("stale", "error") and bool(self.last_failed)
+        if in_doubt and verdict.status == "stale":
+            verdict = replace(verdict, reason=f"{verdict.reason}; it failed when it was last tested")
         return LevelResult(
             result,
             verdict,
             self.newest,
             outcomes,
-            in_doubt=verdict.status in ("stale", "error") and bool(self.last_failed),
+            in_doubt=in_doubt,
+            flaky=self._flaky(),
             to_run=to_run,
             passed_since=min(passes, key=lambda each: each.time, default=result),
         )
+
+    def _flaky(self) -> tuple[Verdict, Result] | None:
+        for name, (flake, result) in self.flakes.items():
+            if name == _WHOLE_LEVEL or self.expected[name].must_pass:
+                return Verdict("flaky", f"passed only on the retry: {flake.reason}", flake.excerpt), result
+        return None
 
     def _verdict(self) -> tuple[Verdict, Result]:
         """A pass is what is left when every other answer has been ruled out."""
@@ -201,18 +220,17 @@ class _Joined:
         if failed:
             result = next(iter(failed.values()))[1]
             return describe_failures({name: found for name, (found, _) in failed.items()}), result
-        for name, (flake, result) in self.flakes.items():
-            if name == _WHOLE_LEVEL or name in needed:
-                return Verdict("flaky", f"passed only on the retry: {flake.reason}", flake.excerpt), result
+        if flaky := self._flaky():
+            return flaky
 
         missing = [name for name in needed if name not in self.outcomes]
         if self.counted and not missing:
             return Verdict("passed"), self.counted
-        if self.void and (self.void.status != "not-run" or not (self.counted or self.stale)):
+        if self.void and (self.void.status != "not-run" or not (self.counted or self.unproven)):
             return self.void, self.newest
         if self.counted is None:
-            assert self.stale
-            return self.stale
+            assert self.unproven
+            return self.unproven
         name = missing[0]
         change = "changed" if self.expected[name].user else "revised"
         reason = f"the check {name} has {f'since been {change}' if name in self.changed else 'not been run'}"

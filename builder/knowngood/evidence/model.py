@@ -8,6 +8,8 @@ from knowngood.evidence.record import Kernels, Settings
 from knowngood.model import Level, Status
 
 FORMAT = 1
+GUARDED_FORMAT = 2
+"""The same fields, in a table from which the first release would pick an image that lacks proof."""
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -33,6 +35,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     recipe: str | None
     time: str
     settings: Settings | None = None
+    capabilities: list[str] = []
+    """The checks beyond the core ones that passed in this very test."""
     in_doubt: bool = False
     """It is ``stale`` or an ``error``, and a failure may lie behind it. Until a retest it bars like one."""
 

@@ -15,7 +15,7 @@ def is_in_future(result: Result) -> bool:
     return result.time > as_text(datetime.now(timezone.utc) + CLOCK_SKEW)
 
 
-def ordering(results: Sequence[Result]) -> Callable[[Result], Place]:
+def ordering(results: Sequence[Result], is_pass: Callable[[Result], bool]) -> Callable[[Result], Place]:
     """A sort key that puts these results oldest first. Doubt goes against the pass."""
     present = as_text(datetime.now(timezone.utc))
     seen_by: dict[str, str] = {}
@@ -26,10 +26,9 @@ def ordering(results: Sequence[Result]) -> Callable[[Result], Place]:
     def place(result: Result) -> Place:
         if result.id in seen_by:
             return seen_by[result.id], -1, result.time
-        troubles = _troubles(result)
-        if result.time > present and not troubles:
+        if result.time > present and is_pass(result):
             return "", 0, result.time  # Its true date is unknown, so it answers no failure.
-        return result.time, troubles, result.id
+        return result.time, _troubles(result), result.id
 
     return place
 

@@ -34,7 +34,7 @@ def with_evidence(
     entries: dict[object, tuple[Evidence, LevelResult]] = {}
     reasons = dict(untested)
     for test in tests:
-        item = _evidence(test, reference)
+        item = _evidence(test, requirements, reference)
         if item.status == "not-run" and item.sm is None:
             reasons[item.level] = item.reason or ""
         else:
@@ -66,10 +66,12 @@ def _place(test: LevelResult) -> tuple[int, str, str, str, str]:
     return level, (result.host.sm or "").zfill(4), result.host.gpu or "", result.time, result.id
 
 
-def _evidence(test: LevelResult, reference: Callable[[Image], str]) -> Evidence:
+def _evidence(test: LevelResult, requirements: Requirements, reference: Callable[[Image], str]) -> Evidence:
     result, host = test.result, test.result.host
     level = result.level or "cpu"
     gpu = is_gpu_level(level)
+    expected = requirements.expected(level, result.versions)
+    passed = (name for name, outcome in test.outcomes.items() if outcome.status == "passed")
     return Evidence(
         level=level,
         gpu=host.gpu if gpu else None,
@@ -85,8 +87,24 @@ def _evidence(test: LevelResult, reference: Callable[[Image], str]) -> Evidence:
         recipe=result.recipe,
         time=result.time,
         settings=None if result.settings == _NO_SETTINGS else result.settings,
+        capabilities=[name for name in passed if name in expected and not expected[name].core],
         in_doubt=test.in_doubt,
     )
+
+
+def misleads_first_release(row: Row) -> bool:
+    """Whether its ``pick --from``, which sees only failures, would take a pass that ``verdict`` withholds."""
+    if row.status in ("stale", "not-run"):
+        return False
+    for item in row.evidence:
+        if item.status != "passed" or item.image is None or item.level not in ("cpu", "gpu"):
+            continue
+        answer = verdict(row, Ask(sm=item.sm, cpu=item.sm is None, content=item.content))
+        if answer.works or answer.status in ("failed", "flaky"):
+            continue
+        if (answer.culprit and answer.culprit.in_doubt) or required_lack(row, Ask(), item):
+            return True
+    return False
 
 
 def _without_unproven_image(row: Row, item: Evidence) -> Evidence:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.order import Place
 from knowngood.evidence.record import Result
@@ -39,32 +41,36 @@ def _content(test: LevelResult) -> str | None:
 
 def _without_answered(tests: list[LevelResult], place: Order) -> list[LevelResult]:
     passes = [test for test in tests if test.verdict.status == "passed"]
-    kept, replaced = [], set()
+    kept, answered = [], []
     for test in tests:
         is_open = test.in_doubt or test.verdict.status == "failed"
         if not is_open or not any(_answers(passed, test, place) for passed in passes):
             kept.append(test)
-        elif not test.in_doubt:
-            replaced.add((_content(test), _gpu(test)))
-    # Another image's pass clears the cell. The image that failed must not be handed out for that hardware.
-    return [
-        test
-        for test in kept
-        if test.verdict.status != "passed"
-        or not replaced & {(_content(test), _gpu(test)), (_content(test), None)}
-    ]
+            continue
+        answered.append(test)
+        if test.flaky:
+            verdict, result = test.flaky
+            kept.append(replace(test, verdict=verdict, result=result))
+    return [test for test in kept if not any(_takes_away(failure, test) for failure in answered)]
+
+
+def _takes_away(failure: LevelResult, test: LevelResult) -> bool:
+    """Another image's pass clears the cell. The image that failed keeps only its passes on other GPUs."""
+    if test.verdict.status != "passed" or _content(test) != _content(failure):
+        return False
+    return _gpu(failure) is None or _gpu(test) in (None, _gpu(failure))
 
 
 def _answers(passed: LevelResult, open_test: LevelResult, place: Order) -> bool:
-    """Whether the pass settles a failure or a doubt: it is later, at that level, hardware and driver."""
+    """Whether the pass settles a failure or a doubt: it is later, at that level, host, GPU and driver."""
     new, old = passed.result, open_test.result
     if (new.level, _gpu(passed)) != (old.level, _gpu(open_test)):
         return False
     if _gpu(passed) and old.host.driver not in (None, new.host.driver):
         return False
-    if open_test.in_doubt:
-        return place(new) > place(old)
-    return new.host.id == old.host.id and place(passed.passed_since or new) > place(open_test.newest)
+    # The doubt that a damaged record casts names no host.
+    is_later = place(passed.passed_since or new) > place(open_test.newest)
+    return is_later and old.host.id in ("", new.host.id)
 
 
 def _is_overtaken(test: LevelResult, selected: list[LevelResult]) -> bool:

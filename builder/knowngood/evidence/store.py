@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from knowngood.cli.options import note
-from knowngood.evidence.record import FORMAT, Result, as_text
+from knowngood.evidence.record import FORMAT, Result, as_text, now
 from knowngood.files import write_atomically
 from knowngood.model import LEVELS, Level
 from knowngood.release import VERSION, source_hash
@@ -153,13 +153,14 @@ def _read(path: Path) -> Iterator[tuple[Result | Damaged, bytes]]:
 
 def _as_damaged(path: Path, is_foreign: bool) -> Damaged | None:
     """What the name of an unreadable file tells, or ``None`` if it cannot have been a test's result."""
+    written = as_text(datetime.fromtimestamp(path.lstat().st_mtime, timezone.utc))
     if named := _NAME.fullmatch(path.name):
         *clock, kind = named.groups()
         time = "{}-{}-{}T{}:{}:{}.{}Z".format(*clock)
+        if time > now():
+            time = written  # Or no retest could come after it.
         return next((Damaged(path, time, level) for level in LEVELS if level == kind), None)
-    if is_foreign or path.suffix != ".json":
-        return None
-    return Damaged(path, as_text(datetime.fromtimestamp(path.stat().st_mtime, timezone.utc)), None)
+    return None if is_foreign or path.suffix != ".json" else Damaged(path, written, None)
 
 
 def _diagnose(data: bytes, error: Exception) -> str:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec.structs import replace
 
 from knowngood.evidence.history import History, no_gpu_pass
-from knowngood.evidence.model import Cause, Row, Table
+from knowngood.evidence.model import FORMAT, GUARDED_FORMAT, Cause, Row, Table
 from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.rows import with_evidence
+from knowngood.evidence.rows import misleads_first_release, with_evidence
 from knowngood.evidence.store import Records, reader
 from knowngood.evidence.texts import without_secrets
 from knowngood.evidence.verdict import WORKING, Ask, verdict
@@ -49,7 +49,7 @@ def _table(plan: Plan, records_of: Callable[[Collection[str]], Records], causes:
         if causes and row.status in ("failed", "flaky"):
             row = replace(row, cause=_cause(f"{row.excerpt or ''}\n{row.reason}"))
         rows.append(row)
-    return Table(cells=rows)
+    return Table(format=GUARDED_FORMAT if any(map(misleads_first_release, rows)) else FORMAT, cells=rows)
 
 
 def _safe_to_show(row: Row, plan: Plan, results: list[Result]) -> Row:

@@ -48,7 +48,7 @@ def verdict(row: Row, ask: Ask) -> Answer:
         return Answer(row.status, row.reason)  # There is no image: the plan, the lock or the build says why.
     if ask.sm and row.cuda == "cpu":
         return Answer("not-run", CPU_BUILD)
-    if (worst := most_telling(_against(row, ask))) is not None:
+    if (worst := most_telling(_against(ask, row.evidence))) is not None:
         return Answer(worst.status, f"{worst.level}: {described(worst)}", culprit=worst)
 
     if ask.cpu or (ask.level and not is_gpu_level(ask.level)):
@@ -105,29 +105,25 @@ def _has(evidence: Iterable[Evidence], status: Status, cpu_only: bool = False) -
     return any(item.status == status and not (cpu_only and is_gpu_level(item.level)) for item in evidence)
 
 
-def _against(row: Row, ask: Ask) -> list[Evidence]:
-    """The failures, errors and doubts that bear on what is asked."""
+def _against(ask: Ask, evidence: list[Evidence]) -> list[Evidence]:
+    """The failures, errors and doubts among ``evidence`` that bear on what is asked."""
     found = []
-    for item in row.evidence:
+    for item in evidence:
         if item.status not in TROUBLE and not item.in_doubt:
             continue
-        if is_gpu_level(item.level):
-            if ask.cpu or (ask.sm and item.sm not in (ask.sm, None)) or _is_cured(row, item, ask.driver):
-                continue
-            # To use an image on a GPU on the strength of a CPU level, it must not have failed on that GPU.
-            if (
-                ask.sm
-                and ask.level
-                and not is_gpu_level(ask.level)
-                and (item.status != "error" or item.in_doubt)
-            ):
-                found.append(item)
-        if ask.level in (None, item.level):
+        on_gpu = is_gpu_level(item.level)
+        if on_gpu and (ask.cpu or (ask.sm and item.sm not in (ask.sm, None))):
+            continue
+        if _is_cured(item, evidence, ask.driver):
+            continue
+        # An image that is to be used on a GPU because it passed a CPU level must not have failed on that GPU.
+        is_for_this_gpu = on_gpu and ask.sm and ask.level and not is_gpu_level(ask.level)
+        if ask.level in (None, item.level) or (is_for_this_gpu and (item.status != "error" or item.in_doubt)):
             found.append(item)
     return found
 
 
-def _is_cured(row: Row, item: Evidence, driver: str | None) -> bool:
+def _is_cured(item: Evidence, evidence: list[Evidence], driver: str | None) -> bool:
     """Whether the trouble was on another driver, and its level has passed on the one asked for."""
     if driver is None or item.driver is None or is_same_driver(driver, item.driver):
         return False
@@ -135,8 +131,15 @@ def _is_cured(row: Row, item: Evidence, driver: str | None) -> bool:
         other.status == "passed"
         and (other.level, other.gpu, other.sm) == (item.level, item.gpu, item.sm)
         and is_same_driver(driver, other.driver or "")
-        for other in row.evidence
+        for other in evidence
     )
+
+
+def _is_cured_by_another_image(row: Row, ask: Ask, item: Evidence) -> bool:
+    """Whether this pass's image failed on some driver, and was never tried on the one asked for."""
+    if ask.driver is None:
+        return False
+    return bool(_against(ask, [other for other in row.evidence if other.content == item.content]))
 
 
 def is_same_driver(asked: str, found: str) -> bool:
@@ -156,6 +159,7 @@ def _on(row: Row, ask: Ask, sm: str | None) -> Answer:
     for level in levels:
         here = [item for item in row.evidence if item.level == level and (item.sm == sm or not sm)]
         passes = [item for item in here if item.status == "passed" and ask.content in (None, item.content)]
+        passes = [item for item in passes if not _is_cured_by_another_image(row, ask, item)]
         overall = row.levels.get(level, "passed")
         if passes and any(item.level == level and item.status == overall for item in row.evidence):
             lacks = [required_lack(row, ask, item) for item in passes]
@@ -191,7 +195,7 @@ def required_lack(row: Row, ask: Ask, item: Evidence) -> Answer | None:
             passed -= {
                 other.level
                 for other in beside
-                if other.status in ("failed", "flaky") and not _is_cured(row, other, ask.driver)
+                if other.status in ("failed", "flaky") and not _is_cured(other, row.evidence, ask.driver)
             }
         for level in own:
             if level not in passed and not (passed and level in _NEEDING_MORE_HARDWARE):

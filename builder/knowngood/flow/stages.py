@@ -232,7 +232,8 @@ class Stages:
         if registry and self.needs_push(journal, image, registry):
             with journal.stage("push", recipe) as (_, path):
                 journal.show("pushing")
-                pushed = push_image(self.client, image, registry, recipe.cell.id, verified=True)
+                is_best = self.is_best_proven(journal, image)
+                pushed = push_image(self.client, image, registry, recipe.cell.id, verified=is_best)
             journal.record_image("push", made, pushed, path)
         # An error is tried again by the next run, which would have to build the image anew.
         if self.options.drop and all(
@@ -247,6 +248,11 @@ class Stages:
         if any(it.content == image.content and str(it.pushed).startswith(f"{registry}@") for it in pushes):
             return False
         return verdict(row_of(self.plan, journal.history()), Ask(content=image.content)).works
+
+    def is_best_proven(self, journal: Journal, image: Image) -> bool:
+        """Whether the cell's own tag should name it. A rebuild must not take that from a GPU-proven image."""
+        history = journal.history()
+        return row_of(self.plan, history).image == history.reference(image)
 
     def _here(self, image: Image) -> Image | None:
         """The image with its id on this engine, if its tag still names that content."""

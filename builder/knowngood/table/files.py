@@ -12,7 +12,7 @@ from urllib.parse import urlsplit, urlunsplit
 import msgspec
 
 from knowngood.errors import HostError, InputError
-from knowngood.evidence.model import FORMAT, Table
+from knowngood.evidence.model import GUARDED_FORMAT, Table
 from knowngood.text import one_line
 
 FILE_NAME = "table.json"
@@ -41,9 +41,9 @@ def read_table(path_or_url: str | Path) -> Table:
             data = data.decode("utf-16").encode()
         data = data.removeprefix(codecs.BOM_UTF8)
         found = msgspec.json.decode(data, type=_Header).format
-        if found > FORMAT:
+        if found > GUARDED_FORMAT:
             raise InputError(
-                f"{name} has the newer table format {found}, and this knowngood reads up to {FORMAT}",
+                f"{name} has the newer table format {found}, and this knowngood reads up to {GUARDED_FORMAT}",
                 "Upgrade knowngood.",
             )
         return msgspec.json.decode(data, type=Table)
