@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from knowngood.engine.client import connect, image_content, inspect_image
 from knowngood.errors import HostError, InputError
-from knowngood.evidence.record import Host
 from knowngood.publish.registry import ImageGone, check_repository, pull_image, push_image
 from publish.samples import Project, snapshot
 from registry import PASSWORD, forget
@@ -96,7 +95,8 @@ def test_only_passed_images_are_pushed_and_a_repeat_sends_nothing(client, projec
         project.test(cell, images[cell.id])
     project.test(failed, images[failed.id], ["failed", "failed"], level="gpu")
     project.test(flaky, images[flaky.id], ["failed", "passed"])
-    project.save(stale, stage="build", image=tiny_image(), host=Host("one"))
+    lock = project.plan.recipes_dir / stale.id / "lock.json"
+    lock.write_text(lock.read_text().replace("4.9.0", "4.9.1"))
     forget(client, images[gone.id].id)
     client.api.tag(tiny_image().id, *images[gone.id].tag.split(":"))
 
@@ -108,7 +108,7 @@ def test_only_passed_images_are_pushed_and_a_repeat_sends_nothing(client, projec
     assert [table[cell.id]["status"] for cell in project.cells] == statuses
     expected = [passed.id, cpu_only.id]
     assert registry.tags() == sorted([*expected, *(f"{id}-{images[id].content[:12]}" for id in expected)])
-    assert [id for id, cell in table.items() if "@" in cell["image"]] == expected
+    assert [id for id, cell in table.items() if "@" in (cell["image"] or "")] == expected
 
     picked = project.knowngood("pick", "--gpu", "A100", "--driver", "535.104.05")
     assert picked.stdout.strip() == table[passed.id]["image"], picked.stderr
