@@ -1,10 +1,10 @@
 """The recipes that built the images, kept beside the results, since an upgrade rewrites ``dockerfiles/``."""
 
-import io
 import re
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+
+import msgspec
 
 from knowngood.evidence.store import RECIPES
 from knowngood.files import write_atomically
@@ -15,14 +15,9 @@ _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 def keep_recipe(results_dir: Path, files: Mapping[str, bytes]) -> None:
     digest = recipe_hash(files)
-    if kept_recipe(results_dir, digest):
-        return
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        for name in sorted(files):
-            # A bare ZipInfo has a fixed date, so every host writes the same file.
-            archive.writestr(zipfile.ZipInfo(name), files[name])
-    write_atomically(results_dir / RECIPES / f"{digest}.zip", data.getvalue())
+    if not kept_recipe(results_dir, digest):
+        texts = {name: data.decode() for name, data in files.items()}
+        write_atomically(_path(results_dir, digest), msgspec.json.encode(texts, order="sorted") + b"\n")
 
 
 def kept_recipe(results_dir: Path, digest: str | None) -> dict[str, bytes] | None:
@@ -30,8 +25,12 @@ def kept_recipe(results_dir: Path, digest: str | None) -> dict[str, bytes] | Non
     if digest is None or not _PLAIN_NAME.fullmatch(digest):
         return None
     try:
-        with zipfile.ZipFile(results_dir / RECIPES / f"{digest}.zip") as archive:
-            files = {name: archive.read(name) for name in archive.namelist() if _PLAIN_NAME.fullmatch(name)}
-    except (FileNotFoundError, zipfile.BadZipFile):
+        texts = msgspec.json.decode(_path(results_dir, digest).read_bytes(), type=dict[str, str])
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
         return None
+    files = {name: text.encode() for name, text in texts.items() if _PLAIN_NAME.fullmatch(name)}
     return files if recipe_hash(files) == digest else None
+
+
+def _path(results_dir: Path, digest: str) -> Path:
+    return results_dir / RECIPES / f"{digest}.recipe"
