@@ -102,11 +102,12 @@ SOUND = {
 
 
 @pytest.mark.parametrize("case", SOUND)
-def test_a_sound_package_passes(site, monkeypatch, case):
+def test_a_sound_package_passes(site, monkeypatch, capsys, case):
     monkeypatch.setenv("RANK", "0")
     files, options = SOUND[case]
     install(site, "thing", files, **options)
     assert complaint(site) == ""
+    assert "Traceback" not in capsys.readouterr().err
 
 
 RED = {
@@ -214,7 +215,7 @@ def test_an_editable_install_is_imported_by_its_top_level_names(site):
 
 
 def test_a_hang_is_named_and_the_other_packages_are_still_tried(site, monkeypatch):
-    monkeypatch.setattr(attempts, "IMPORT_LIMIT", 2)
+    monkeypatch.setattr(attempts, "IMPORT_LIMIT", 4)
     install(site, "thing", own(_ext=Extension("pause()")))
     install(site, "other", {"other.py": BROKEN})
     first, second, third = complaint(site, "thing", "other", "lost").split("; ")

@@ -37,6 +37,8 @@ class Results(NamedTuple):
     """The real paths of the binaries that loaded."""
     refused: Dict[str, Failure]
     """By real path, the binaries that Python code asked for and did not get, whether it said so or not."""
+    output: str
+    """The end of what the process printed."""
 
 
 def attempt(
@@ -64,7 +66,7 @@ def attempt(
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
-    results = Results({}, set(), {})
+    results = Results({}, set(), {}, _tail(output))
     running: Optional[str] = [*first, *then][0]
     for event in probe.read_events(events):
         if "target" in event:
@@ -78,9 +80,9 @@ def attempt(
             results.outcomes[running] = Failure([_ending(event["code"])])
         running = event.get("started")
     if running:
-        results.outcomes[running] = hang or Failure([_ending(process.returncode) + _last_words(output)])
-    if any(results.outcomes.values()):
-        print(_tail(output).encode("ascii", "replace").decode(), file=sys.stderr)
+        results.outcomes[running] = hang or Failure(
+            [_ending(process.returncode) + _last_words(results.output)]
+        )
     return results
 
 
@@ -117,7 +119,7 @@ def _ending(code: int) -> str:
 
 def _last_words(output: str) -> str:
     """The last line before faulthandler's dump, such as the message of a C++ exception."""
-    lines = _tail(output).partition("Fatal Python error: ")[0].strip().splitlines()
+    lines = output.partition("Fatal Python error: ")[0].strip().splitlines()
     return f" after printing: {lines[-1].strip()}" if lines else ""
 
 

@@ -22,7 +22,7 @@ _USUALLY_STRAY = re.compile(
 _TESTS = re.compile(r"tests?|examples|_\w+_tests")
 _TORCH = re.compile(r"lib(torch|c10)(_\w+)?\.so")
 _NAMESPACE = re.compile(r"extend_path\(|declare_namespace\(")
-_REAL_CODE = re.compile(r"^\s*(def |class |(from|import) (?!pkgutil|pkg_resources|__future__))", re.MULTILINE)
+_REAL_CODE = re.compile(r"^\s*(def |class |(from|import) (?!pkgutil|pkg_resources|__))", re.MULTILINE)
 
 
 class Contents(NamedTuple):

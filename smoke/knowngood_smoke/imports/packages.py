@@ -21,7 +21,10 @@ def complaints(names: List[str], on_gpu: bool, folder: str, seconds: float) -> L
         distribution = metadata.find(name)
         if distribution is None:
             return f"{name} is not installed"
-        complaint = _Package(distribution, on_gpu, folder, deadline).complaint()
+        package = _Package(distribution, on_gpu, folder, deadline)
+        complaint = package.complaint()
+        if complaint:  # The traceback of an excused failure would only mislead.
+            print(package.last_output.encode("ascii", "replace").decode(), file=sys.stderr)
         return complaint and f"{name}: {complaint}"
 
     with ThreadPoolExecutor(min(_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
@@ -38,6 +41,7 @@ class _Package:
         self.binaries = set(map(os.path.realpath, binaries))
         self.loaded: Set[str] = set()
         self.asked_for: Set[str] = set()
+        self.last_output = ""
 
     def complaint(self) -> str:
         """The first failure that has no excuse, or nothing."""
@@ -80,6 +84,7 @@ class _Package:
         results = attempt(first, then, self.contents.compiled, self.folder, self.deadline)
         self.loaded |= results.loaded & self.binaries
         self.asked_for |= self.binaries.intersection(results.refused)
+        self.last_output = results.output
         return results
 
     def alone(self, first: List[str], target: str, failure: Optional[Failure]) -> Optional[Failure]:
