@@ -4,6 +4,7 @@
 from knowngood_smoke.checks import (
     environment,
     numerics,
+    data,
     ops_linear,
     ops_attention,
     ops_norms,
@@ -15,7 +16,6 @@ from knowngood_smoke.checks import (
     ops_rnn,
     ops_fft,
     ops_optimizers,
-    data,
     vision,
     mmcv_ops,
     mmcv_tools,

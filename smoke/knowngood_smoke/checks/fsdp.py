@@ -66,7 +66,8 @@ def fsdp_training(run: Run) -> None:
     task.judge(list(model.parameters()), model.state_dict())
 
 
-@check("fully-shard-training", needs=["torch>=2.6"], distributed=True, timeout=120)
+# Before torch 2.9, gloo sums the gradients that fully_shard asks it to average.
+@check("fully-shard-training", needs=["torch>=2.6"], cpu_needs=["torch>=2.9"], distributed=True, timeout=120)
 def fully_shard_training(run: Run) -> None:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
