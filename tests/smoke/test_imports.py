@@ -39,8 +39,10 @@ def site(tmp_path, monkeypatch, missing):
     return site
 
 
-def complaint(site, *names, on_gpu=False, seconds=120):
-    return "; ".join(packages.complaints(list(names or ["thing"]), on_gpu, str(site.parent), seconds))
+def complaint(site, *names, on_gpu=False, seconds=120, cpu_build=False):
+    return "; ".join(
+        packages.complaints(list(names or ["thing"]), on_gpu, str(site.parent), seconds, cpu_build)
+    )
 
 
 SOUND = {
@@ -206,6 +208,8 @@ def test_only_the_gpu_levels_demand_the_driver(site, init):
     install(site, "thing", own(init, _ext=Extension(needs="libcuda.so.999")))
     assert complaint(site) == ""
     assert "libcuda.so.999: cannot open" in complaint(site, on_gpu=True)
+    # No GPU level will ever test a CPU build, so there the package itself must import.
+    assert bool(complaint(site, cpu_build=True)) == bool(init)
 
 
 def test_an_editable_install_is_imported_by_its_top_level_names(site):

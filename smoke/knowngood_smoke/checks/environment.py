@@ -38,7 +38,8 @@ def imports(run: Run) -> None:
         return  # The ranks of a node share its files.
     # It stops before the supervisor would stop it, so that it can name the import that hangs.
     seconds = 0.9 * float(os.environ.get("KNOWNGOOD_TIMEOUT") or _IMPORTS_TIMEOUT)
-    complaints = packages.complaints(versions.unusual(run.versions), run.on_gpu, str(run.folder), seconds)
+    names, cpu_build = versions.unusual(run.versions), run.versions.get("cuda") == "cpu"
+    complaints = packages.complaints(names, run.on_gpu, str(run.folder), seconds, cpu_build)
     require(not complaints, "; ".join(complaints))
 
 

@@ -13,8 +13,13 @@ from knowngood_smoke.imports.attempts import Failure, Results, attempt
 _AT_ONCE = 4
 
 
-def complaints(names: List[str], on_gpu: bool, folder: str, seconds: float) -> List[str]:
-    """One line for each of those distributions that does not import."""
+def complaints(
+    names: List[str], on_gpu: bool, folder: str, seconds: float, cpu_build: bool = False
+) -> List[str]:
+    """One line for each of those distributions that does not import.
+
+    A ``cpu_build`` of torch has no GPU level to wait for, so there a package must import without the driver.
+    """
     deadline = time.monotonic() + seconds
 
     def examine(name: str) -> str:
@@ -22,7 +27,7 @@ def complaints(names: List[str], on_gpu: bool, folder: str, seconds: float) -> L
         if distribution is None:
             return f"{name} is not installed"
         package = _Package(distribution, on_gpu, folder, deadline)
-        complaint = package.complaint()
+        complaint = package.complaint(cpu_build)
         if complaint:  # The traceback of an excused failure would only mislead.
             print(package.last_output.encode("ascii", "replace").decode(), file=sys.stderr)
         return complaint and f"{name}: {complaint}"
@@ -43,7 +48,7 @@ class _Package:
         self.asked_for: Set[str] = set()
         self.last_output = ""
 
-    def complaint(self) -> str:
+    def complaint(self, cpu_build: bool) -> str:
         """The first failure that has no excuse, or nothing."""
         main, others, compiled, operators, defect = self.contents
         first = [main] if main else []
@@ -58,7 +63,8 @@ class _Package:
                 results = self.attempt(first, then)
                 failure = results.outcomes.get(main, failure)
             if failure:
-                return "" if self.waits_for_gpu(main, failure) else self.describe(main, failure)
+                can_wait = not cpu_build and self.waits_for_gpu(main, failure)
+                return "" if can_wait else self.describe(main, failure)
 
         # The package may also have asked for a binary that is none of its modules, and hidden the error.
         known = set(compiled.values())
@@ -76,7 +82,7 @@ class _Package:
         failures = [outcomes.get(name) for name in others]
         if not main and failures and all(failures):  # They cannot all be optional.
             failure = failures[0]
-            if failure and not self.waits_for_gpu(others[0], failure):
+            if failure and (cpu_build or not self.waits_for_gpu(others[0], failure)):
                 return self.describe(others[0], failure)
         return ""
 
