@@ -39,8 +39,10 @@ def site(tmp_path, monkeypatch, missing):
     return site
 
 
-def complaint(site, *names, on_gpu=False, seconds=120):
-    return "; ".join(packages.complaints(list(names or ["thing"]), on_gpu, str(site.parent), seconds))
+def complaint(site, *names, on_gpu=False, seconds=120, cpu_build=False):
+    return "; ".join(
+        packages.complaints(list(names or ["thing"]), on_gpu, str(site.parent), seconds, cpu_build)
+    )
 
 
 SOUND = {
@@ -102,11 +104,12 @@ SOUND = {
 
 
 @pytest.mark.parametrize("case", SOUND)
-def test_a_sound_package_passes(site, monkeypatch, case):
+def test_a_sound_package_passes(site, monkeypatch, capsys, case):
     monkeypatch.setenv("RANK", "0")
     files, options = SOUND[case]
     install(site, "thing", files, **options)
     assert complaint(site) == ""
+    assert "Traceback" not in capsys.readouterr().err
 
 
 RED = {
@@ -205,6 +208,8 @@ def test_only_the_gpu_levels_demand_the_driver(site, init):
     install(site, "thing", own(init, _ext=Extension(needs="libcuda.so.999")))
     assert complaint(site) == ""
     assert "libcuda.so.999: cannot open" in complaint(site, on_gpu=True)
+    # No GPU level will ever test a CPU build, so there the package itself must import.
+    assert bool(complaint(site, cpu_build=True)) == bool(init)
 
 
 def test_an_editable_install_is_imported_by_its_top_level_names(site):
@@ -214,7 +219,7 @@ def test_an_editable_install_is_imported_by_its_top_level_names(site):
 
 
 def test_a_hang_is_named_and_the_other_packages_are_still_tried(site, monkeypatch):
-    monkeypatch.setattr(attempts, "IMPORT_LIMIT", 2)
+    monkeypatch.setattr(attempts, "IMPORT_LIMIT", 4)
     install(site, "thing", own(_ext=Extension("pause()")))
     install(site, "other", {"other.py": BROKEN})
     first, second, third = complaint(site, "thing", "other", "lost").split("; ")

@@ -13,15 +13,23 @@ from knowngood_smoke.imports.attempts import Failure, Results, attempt
 _AT_ONCE = 4
 
 
-def complaints(names: List[str], on_gpu: bool, folder: str, seconds: float) -> List[str]:
-    """One line for each of those distributions that does not import."""
+def complaints(
+    names: List[str], on_gpu: bool, folder: str, seconds: float, cpu_build: bool = False
+) -> List[str]:
+    """One line for each of those distributions that does not import.
+
+    A ``cpu_build`` of torch has no GPU level to wait for, so there a package must import without the driver.
+    """
     deadline = time.monotonic() + seconds
 
     def examine(name: str) -> str:
         distribution = metadata.find(name)
         if distribution is None:
             return f"{name} is not installed"
-        complaint = _Package(distribution, on_gpu, folder, deadline).complaint()
+        package = _Package(distribution, on_gpu, folder, deadline)
+        complaint = package.complaint(cpu_build)
+        if complaint:  # The traceback of an excused failure would only mislead.
+            print(package.last_output.encode("ascii", "replace").decode(), file=sys.stderr)
         return complaint and f"{name}: {complaint}"
 
     with ThreadPoolExecutor(min(_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
@@ -38,8 +46,9 @@ class _Package:
         self.binaries = set(map(os.path.realpath, binaries))
         self.loaded: Set[str] = set()
         self.asked_for: Set[str] = set()
+        self.last_output = ""
 
-    def complaint(self) -> str:
+    def complaint(self, cpu_build: bool) -> str:
         """The first failure that has no excuse, or nothing."""
         main, others, compiled, operators, defect = self.contents
         first = [main] if main else []
@@ -54,7 +63,8 @@ class _Package:
                 results = self.attempt(first, then)
                 failure = results.outcomes.get(main, failure)
             if failure:
-                return "" if self.waits_for_gpu(main, failure) else self.describe(main, failure)
+                can_wait = not cpu_build and self.waits_for_gpu(main, failure)
+                return "" if can_wait else self.describe(main, failure)
 
         # The package may also have asked for a binary that is none of its modules, and hidden the error.
         known = set(compiled.values())
@@ -72,7 +82,7 @@ class _Package:
         failures = [outcomes.get(name) for name in others]
         if not main and failures and all(failures):  # They cannot all be optional.
             failure = failures[0]
-            if failure and not self.waits_for_gpu(others[0], failure):
+            if failure and (cpu_build or not self.waits_for_gpu(others[0], failure)):
                 return self.describe(others[0], failure)
         return ""
 
@@ -80,6 +90,7 @@ class _Package:
         results = attempt(first, then, self.contents.compiled, self.folder, self.deadline)
         self.loaded |= results.loaded & self.binaries
         self.asked_for |= self.binaries.intersection(results.refused)
+        self.last_output = results.output
         return results
 
     def alone(self, first: List[str], target: str, failure: Optional[Failure]) -> Optional[Failure]:
