@@ -70,7 +70,7 @@ def test_a_core_check_sees_its_sabotage(sabotaged, check):
 
 def test_the_checks_that_need_a_gpu_agree_with_cpu_stand_ins(box, sound):
     ran = {check["name"] for ended in sound.values() for check in ended.report["checks"]}
-    assert set(stand_ins.FAULTS) == {check.name for check in CORE if not check.when} - ran
+    assert set(stand_ins.FAULTS) == {check.name for check in CORE} - ran
     ended = box.suite("multi-cpu", only=stand_ins.FAULTS, BREAK="stand_ins")
     for name in stand_ins.FAULTS:
         assert ended.statuses(name) == ["passed", "passed"], ended.log[-5000:]

@@ -219,3 +219,9 @@ def _dataset_is_not_sorted(run):
         return [{"img_path": entry.path} for entry in os.scandir(dataset.data_prefix["img_path"])]
 
     return patch("mmseg.datasets.BaseSegDataset.load_data_list", listing)
+
+
+@sabotage("imports", "pillow: import PIL: ValueError")
+def _broken_pillow(run):
+    (run.folder / "PIL.py").write_text("raise ValueError")
+    return patch.dict(os.environ, PYTHONPATH=str(run.folder))

@@ -21,7 +21,7 @@ def _apply(faults, everywhere=False):
         if check.name not in faults:
             return check
         check = check._replace(body=_under(faults[check.name], check.body))
-        return check._replace(levels=levels.ALL, needs=(), cpu_needs=()) if everywhere else check
+        return check._replace(levels=levels.ALL, needs=(), cpu_needs=(), when=None) if everywhere else check
 
     catalogue.CHECKS = tuple(map(changed, catalogue.CHECKS))
 

@@ -140,6 +140,7 @@ def _fully_shard(run):
 
 
 FAULTS = {
+    "imports": lambda run: patch.object(run, "versions", {"pillow": "0"}),
     "fsdp-training": _fsdp,
     "fully-shard-training": _fully_shard,
     "mmcv-deform-attention": _attention,
