@@ -1,7 +1,6 @@
 """Seeded property tests over random histories: all readers agree, and bad news never makes a cell greener."""
 
 import json
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -15,7 +14,7 @@ from knowngood.evidence.model import Table
 from knowngood.evidence.record import Problem
 from knowngood.evidence.store import Records
 from knowngood.evidence.table import build_table
-from knowngood.flow.stages import Stages
+from knowngood.flow.pushes import needs_push
 from knowngood.model import LEVELS, is_gpu_level
 from knowngood.publish.images import proven_contents
 from knowngood.publish.page_data import overview
@@ -104,12 +103,8 @@ def pushed_by_run(lab, results):
     history = History(
         lab.cell, stored_recipe(lab.plan.recipes_dir, lab.cell), Records(results), lab.requirements
     )
-    stages, journal = (
-        SimpleNamespace(plan=lab.plan),
-        SimpleNamespace(results=results, history=lambda: history),
-    )
     images = {result.image.content: result.image for result in results}
-    return {content for content, image in images.items() if Stages.needs_push(stages, journal, image, "a/b")}
+    return {content for content, image in images.items() if needs_push(lab.plan, history, image, "a/b")}
 
 
 @seeded

@@ -20,6 +20,7 @@ from knowngood.evidence.history import History
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.record import Image, Result
 from knowngood.flow.journal import Journal
+from knowngood.flow.pushes import is_best_proven, needs_push
 from knowngood.flow.stages import Options, Stages
 from knowngood.model import Plan, fingerprint
 from knowngood.recipes import Recipe
@@ -62,7 +63,7 @@ class ClusterStages(Stages):
         with journal.stage("build", recipe) as (log, path):
             image = self._pool.work(self._to_build, supply, log, journal.show)
         is_known = known and known.image and known.image.content == image.content
-        made = known if known and is_known else self.as_made(recipe, image)
+        made = known if known and is_known else journal.describe_build(recipe, image)
         return journal.record_image("build", made, image, path, round(time.monotonic() - began, 1))
 
     def smoke(self, journal: Journal, recipe: Recipe, made: Result) -> None:
@@ -90,14 +91,14 @@ class ClusterStages(Stages):
                 raise error
 
     def dispose(self, journal: Journal, recipe: Recipe, made: Result) -> None:
-        image = made.image
+        image, history = made.image, journal.history()
         assert image
 
         def promote(seats: Sequence[Seat]) -> Image:
-            is_best = self.is_best_proven(journal, image)
+            is_best = is_best_proven(self.plan, history, image)
             return seats[0].start(steps.promote, image, self._registry, recipe.cell.id, is_best).wait()
 
-        if self.needs_push(journal, image, self._registry):
+        if needs_push(self.plan, history, image, self._registry):
             with journal.stage("push", recipe) as (log, path):
                 pushed = self._pool.work(self._to_push(image), promote, log, journal.show)
             journal.record_image("push", made, pushed, path)

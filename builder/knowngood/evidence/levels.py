@@ -105,8 +105,8 @@ class _Joined:
         problem = result.problem or (result.attempts[-1].problem if result.attempts else None)
         if problem and problem.status != "failed":
             self.void = of_problem(problem)
-            # A failure that ends in the host's error confirms nothing. It puts earlier passes in doubt, and
-            # so does one whose retry never came to an end.
+            # A test that failed and then ended in the host's error is not a failure of the cell. It is a
+            # doubt if the image had passed here before, or if the retry never came to an end.
             has_failed = not setting and not all(found.is_clean for found in tries)
             if has_failed and (self.counted or len(tries) == 1):
                 self.last_failed.add(_WHOLE_LEVEL)
@@ -234,6 +234,5 @@ class _Joined:
         name = missing[0]
         change = "changed" if self.expected[name].user else "revised"
         reason = f"the check {name} has {f'since been {change}' if name in self.changed else 'not been run'}"
-        return Verdict(
-            "stale", reason + (f" (and {len(missing) - 1} more)" if missing[1:] else "")
-        ), self.counted
+        more = f" (and {len(missing) - 1} more)" if missing[1:] else ""
+        return Verdict("stale", reason + more), self.counted

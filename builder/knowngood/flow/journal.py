@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from knowngood import redact
 from knowngood.errors import HostError, InputError, KnowngoodError
 from knowngood.evidence import store
+from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.history import History
 from knowngood.evidence.record import Host, Image, Problem, Result, now
 from knowngood.evidence.requirements import Requirements
@@ -77,10 +78,23 @@ class Journal:
         }
         self.add(Result(**fields), log)
 
+    def describe_build(self, recipe: Recipe, image: Image) -> Result:
+        """The record of an image that has just been built. Its recipe is kept, to be published with it."""
+        keep_recipe(self._results_dir, recipe.files)
+        return Result(
+            cell=self.cell.id,
+            inputs=self.cell.inputs(),
+            recipe=recipe.hash,
+            environment=recipe.environment,
+            stage="build",
+            image=image,
+            versions=recipe.lock.versions(self.cell),
+        )
+
     def record_image(
         self, stage: Stage, made: Result, image: Image, log: Path, seconds: float = 0.0
     ) -> Result:
-        """Records a pull or a push of the image that ``made`` tells of. It keeps the recipe that built it."""
+        """Records a build, a pull or a push of the image that ``made`` tells of."""
         result = Result(
             cell=self.cell.id,
             inputs=self.cell.inputs(),

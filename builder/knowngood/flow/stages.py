@@ -20,9 +20,8 @@ from knowngood.evidence.history import History
 from knowngood.evidence.levels import LevelResult, judge
 from knowngood.evidence.record import Image, Problem, Result
 from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.table import row_of
-from knowngood.evidence.verdict import Ask, verdict
 from knowngood.flow.journal import Journal
+from knowngood.flow.pushes import is_best_proven, needs_push
 from knowngood.lock.make import make_lock
 from knowngood.model import Cell, Plan
 from knowngood.publish.registry import pull_image, push_image
@@ -124,7 +123,7 @@ class Stages:
         made = next(filter(None, map(history.images.get, own)), None)
         if made is None or made.image is None or self._here(made.image):
             return False
-        if self.options.registry and self.needs_push(journal, made.image, self.options.registry):
+        if self.options.registry and needs_push(self.plan, history, made.image, self.options.registry):
             return False
         return not self.open_trials(history, self.subject(recipe, made))
 
@@ -153,7 +152,7 @@ class Stages:
         with self._building, journal.stage("build", recipe) as (log, path):
             began = time.monotonic()
             pulled = None if must_build else self._pull(journal, history, log)
-            made = pulled or self.as_made(recipe, self.builder.build(recipe, journal.show, log))
+            made = pulled or journal.describe_build(recipe, self.builder.build(recipe, journal.show, log))
         assert made.image
         return journal.record_image("build", made, made.image, path, round(time.monotonic() - began, 1))
 
@@ -164,20 +163,6 @@ class Stages:
                 self._say(
                     f"{cell.id}: its image has another {cell.base_image}; --rebuild adds one on today's"
                 )
-
-    def as_made(self, recipe: Recipe, image: Image) -> Result:
-        """The record of an image that has just been built. Its recipe is kept, to be published with it."""
-        keep_recipe(self.plan.results_dir, recipe.files)
-        cell = recipe.cell
-        return Result(
-            cell=cell.id,
-            inputs=cell.inputs(),
-            recipe=recipe.hash,
-            environment=recipe.environment,
-            stage="build",
-            image=image,
-            versions=recipe.lock.versions(cell),
-        )
 
     def subject(self, recipe: Recipe, made: Result) -> Subject:
         cell, lock = recipe.cell, recipe.lock
@@ -227,32 +212,19 @@ class Stages:
 
     def dispose(self, journal: Journal, recipe: Recipe, made: Result) -> None:
         """Push the image if it passed, and drop it, as the user asked."""
-        image, registry = made.image, self.options.registry
+        image, registry, history = made.image, self.options.registry, journal.history()
         assert image
-        if registry and self.needs_push(journal, image, registry):
+        if registry and needs_push(self.plan, history, image, registry):
             with journal.stage("push", recipe) as (_, path):
                 journal.show("pushing")
-                is_best = self.is_best_proven(journal, image)
+                is_best = is_best_proven(self.plan, history, image)
                 pushed = push_image(self.client, image, registry, recipe.cell.id, verified=is_best)
             journal.record_image("push", made, pushed, path)
         # An error is tried again by the next run, which would have to build the image anew.
-        if self.options.drop and all(
-            judge(each, self.requirements).status != "error" for each in journal.added
-        ):
+        statuses = (judge(result, self.requirements).status for result in journal.added)
+        if self.options.drop and "error" not in statuses:
             journal.show("dropping the image")
             self.dropper.drop(image)
-
-    def needs_push(self, journal: Journal, image: Image, registry: str) -> bool:
-        """Whether the table would show this very image as working, and the registry does not have it so."""
-        pushes = (result.image for result in journal.results if result.stage == "push" and result.image)
-        if any(it.content == image.content and str(it.pushed).startswith(f"{registry}@") for it in pushes):
-            return False
-        return verdict(row_of(self.plan, journal.history()), Ask(content=image.content)).works
-
-    def is_best_proven(self, journal: Journal, image: Image) -> bool:
-        """Whether the cell's own tag should name it. A rebuild must not take that from a GPU-proven image."""
-        history = journal.history()
-        return row_of(self.plan, history).image == history.reference(image)
 
     def _here(self, image: Image) -> Image | None:
         """The image with its id on this engine, if its tag still names that content."""
