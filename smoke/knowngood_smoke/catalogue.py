@@ -1,8 +1,9 @@
 """Every check, and which of them apply where. This imports without torch."""
 
+import functools
 import hashlib
 from pathlib import Path
-from typing import List, Mapping
+from typing import FrozenSet, List, Mapping, Tuple
 
 from knowngood_smoke import checks  # noqa: F401 (importing them registers them)
 from knowngood_smoke.levels import ALL, GPU
@@ -17,13 +18,21 @@ CHECKS = tuple(sorted(REGISTERED.values(), key=lambda check: (not check.core, ch
 
 
 def applicable(level: str, versions: Mapping[str, str]) -> List[Check]:
+    needs = frozenset(need for check in CHECKS for need in check.needs + check.cpu_needs)
+    met = _met(needs, tuple(versions.items()))
     return [
         check
         for check in CHECKS
         if level in check.levels
-        and all(satisfies(versions, need) for need in check.needs + (() if level in GPU else check.cpu_needs))
+        and met.issuperset(check.needs + (() if level in GPU else check.cpu_needs))
         and (check.when is None or check.when(versions))
     ]
+
+
+@functools.lru_cache(maxsize=16)
+def _met(needs: FrozenSet[str], versions: Tuple[Tuple[str, str], ...]) -> FrozenSet[str]:
+    """Kept, since the host asks about each level of a cell in turn."""
+    return frozenset(need for need in needs if satisfies(dict(versions), need))
 
 
 def only_imported(versions: Mapping[str, str]) -> List[str]:

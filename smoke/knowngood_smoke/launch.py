@@ -29,6 +29,9 @@ class Launcher:
             TRITON_CACHE_DIR=os.path.join(folder, "triton"),
             TORCHINDUCTOR_COMPILE_THREADS="1",
         )
+        if settings.world_size > 1:
+            # torchrun does this only for several ranks on a node, but simulated nodes share their cores too.
+            env.setdefault("OMP_NUM_THREADS", "1")
         worker = [
             "knowngood_smoke.worker",
             folder,

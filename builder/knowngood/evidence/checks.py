@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from knowngood.evidence.findings import Outcome
+from knowngood.evidence.findings import PASSED, Outcome
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.model import Check
 from knowngood.evidence.requirements import Requirements
 from knowngood.model import Level, is_gpu_level
 
-_WORST_FIRST = ("failed", "skipped", "passed")
 _NOT_EVERYWHERE = Outcome("skipped", "not run on every image, host and driver")
 
 
@@ -23,12 +22,8 @@ def checks_of(tests: Iterable[LevelResult], requirements: Requirements) -> list[
     for (level, sm), group in groups.items():
         versions = max((test.result.versions for test in group), key=len)
         for name, check in requirements.expected(level, versions).items():
-            found = [test.outcomes[name] for test in group if name in test.outcomes]
-            if not found:
+            if (worst := _worst(name, group)) is None:
                 continue
-            if len(found) < len(group):
-                found.append(_NOT_EVERYWHERE)
-            worst = min(found, key=lambda each: _WORST_FIRST.index(each.status))
             checks.append(
                 Check(
                     name=name,
@@ -42,3 +37,18 @@ def checks_of(tests: Iterable[LevelResult], requirements: Requirements) -> list[
                 )
             )
     return checks
+
+
+def _worst(name: str, tests: list[LevelResult]) -> Outcome | None:
+    """``None`` if none of the tests ran the check."""
+    worst, count = PASSED, 0
+    for test in tests:
+        if found := test.outcomes.get(name):
+            count += 1
+            if found.status == "failed":
+                return found
+            if worst is PASSED:
+                worst = found
+    if count == 0:
+        return None
+    return _NOT_EVERYWHERE if worst is PASSED and count < len(tests) else worst

@@ -41,7 +41,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     """It is ``stale`` or an ``error``, and a failure may lie behind it. Until a retest it bars like one."""
 
 
-class Check(Struct, frozen=True, kw_only=True):
+class Check(Struct, frozen=True, kw_only=True, gc=False):
     name: str
     level: Level
     sm: str | None

@@ -1,5 +1,6 @@
 """The order in which a cell's results happened, when the clocks that dated them may have been wrong."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta, timezone
 
@@ -23,12 +24,14 @@ def ordering(results: Sequence[Result], is_pass: Callable[[Result], bool]) -> Ca
         for earlier in result.after:
             seen_by[earlier] = min(result.time, seen_by.get(earlier, result.time))
 
+    results_at = Counter(result.time for result in results)
+
     def place(result: Result) -> Place:
         if result.id in seen_by:
             return seen_by[result.id], -1, result.time
         if result.time > present and is_pass(result):
             return "", 0, result.time  # Its true date is unknown, so it answers no failure.
-        return result.time, _troubles(result), result.id
+        return result.time, _troubles(result) if results_at[result.time] > 1 else 0, result.id
 
     return place
 

@@ -55,7 +55,7 @@ class Settings(Struct, frozen=True):
     timeout: int | None = None
 
 
-class Rank(Struct, frozen=True):
+class Rank(Struct, frozen=True, gc=False):
     rank: int
     status: Literal["passed", "failed", "skipped", "victim"]
     """``victim``: it was stopped by another rank's failure."""
@@ -63,7 +63,7 @@ class Rank(Struct, frozen=True):
     seconds: float = 0.0
 
 
-class CheckRun(Struct, frozen=True):
+class CheckRun(Struct, frozen=True, gc=False):
     name: str
     revision: str
     core: bool

@@ -17,26 +17,26 @@ from knowngood.redact import variables
 from knowngood_smoke import catalogue
 
 
-class Expected(Struct, frozen=True):
+class Expected(Struct, frozen=True, gc=False):
     """One check that a report should hold."""
 
     revision: str
+    core: bool
     required: bool
-    """By the user. A core check must pass whatever this says."""
+    """By the user."""
+    must_pass: bool
+    """It is core or required."""
     built_in: catalogue.Check | None
     """The suite's check, or ``None`` for one of the user's."""
 
-    @property
-    def core(self) -> bool:
-        return self.built_in is not None and self.built_in.core
+    @classmethod
+    def of(cls, revision: str, required: bool, built_in: catalogue.Check | None) -> "Expected":
+        core = built_in is not None and built_in.core
+        return cls(revision, core, required, core or required, built_in)
 
     @property
     def user(self) -> bool:
         return self.built_in is None
-
-    @property
-    def must_pass(self) -> bool:
-        return self.required or self.core
 
     def counts(self, revision: str, passed: bool) -> bool:
         """Whether an outcome that was recorded at this revision still says something."""
@@ -80,13 +80,13 @@ class Requirements:
         if key not in self._expected:
             require = self.smoke.require
             checks = {
-                check.name: Expected(check.revision, check.name in require, check)
+                check.name: Expected.of(check.revision, check.name in require, check)
                 for check in catalogue.applicable(level, versions)
             }
             for own in self.smoke.checks:
                 if level in own.levels:
                     required = own.required or own.name in require
-                    checks[own.name] = Expected(self.revisions[own.name], required, None)
+                    checks[own.name] = Expected.of(self.revisions[own.name], required, None)
             self._expected[key] = checks
         return self._expected[key]
 
