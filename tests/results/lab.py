@@ -147,3 +147,12 @@ def edited(result, name, **fields):
     kept = (run for run in last.checks if fields or run.name != name)
     checks = [replace(run, **fields) if run.name == name else run for run in kept]
     return replace(result, attempts=[*earlier, replace(last, checks=checks)])
+
+
+def kept(sample, value):
+    """Whether all that the sample says is still there, beside any fields added since."""
+    if isinstance(sample, dict):
+        return all(key in value and kept(item, value[key]) for key, item in sample.items())
+    if isinstance(sample, list):
+        return len(sample) == len(value) and all(map(kept, sample, value))
+    return sample == value

@@ -10,7 +10,7 @@ import pytest
 
 from knowngood.evidence import store
 from knowngood.table.files import read_table
-from results.lab import CORE, H100, V100, Lab
+from results.lab import CORE, H100, V100, Lab, kept
 
 SAMPLES = Path(__file__).parent / "format-1"
 
@@ -72,15 +72,6 @@ def test_what_is_not_a_file_does_not_hang_the_reader(lab, capsys):
     (lab.plan.results_dir / "link.json").symlink_to("nowhere")
     assert store.load(lab.plan.results_dir) == lab.results
     assert capsys.readouterr().err.count("skipped") == 2
-
-
-def kept(sample, value):
-    """Whether all that the sample says is still there, beside any fields added since."""
-    if isinstance(sample, dict):
-        return all(key in value and kept(item, value[key]) for key, item in sample.items())
-    if isinstance(sample, list):
-        return len(sample) == len(value) and all(map(kept, sample, value))
-    return sample == value
 
 
 def test_results_of_format_1_still_open(capsys):

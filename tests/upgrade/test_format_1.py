@@ -19,6 +19,7 @@ from knowngood.recipes import read_files
 from knowngood.runner.machine import Machine
 from knowngood.table.formats import to_json
 from knowngood_smoke import catalogue
+from results.lab import kept
 
 PROJECT = Path(__file__).parent / "format-1"
 LOCKED = ("--only", "py3.8-*-cpuops", "--only", "py3.12-*")
@@ -35,15 +36,6 @@ def knowngood(tmp_path):
         return done.stdout
 
     return run
-
-
-def is_kept(old, new):
-    """Whether all that the old value says is still there, beside any fields added since."""
-    if isinstance(old, dict):
-        return all(key in new and is_kept(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(is_kept, old, new))
-    return old == new
 
 
 def pins(folder):
@@ -73,7 +65,7 @@ def test_with_the_same_checks_its_table_is_the_one_that_it_had(knowngood, tmp_pa
         knowngood("render", *LOCKED)
         assert pins(tmp_path) == pins(PROJECT) and recorded(tmp_path) == recorded(PROJECT)
     table = json.loads(to_json(load_table(load_plan(tmp_path / "matrix.toml"))))
-    assert is_kept(json.loads((PROJECT / "table.json").read_text()), table)
+    assert kept(json.loads((PROJECT / "table.json").read_text()), table)
 
 
 def test_only_the_checks_that_are_new_or_stricter_are_left_to_run(knowngood, tmp_path):

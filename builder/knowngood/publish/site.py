@@ -20,7 +20,7 @@ from knowngood.render import render
 from knowngood.table.formats import to_csv, to_json, to_markdown
 
 MOST_RECIPES = 5_000
-"""The site is put together in memory, where a fully tested cell takes about 0.3 MB."""
+"""The site is put together in memory, where a fully tested cell takes about 0.5 MB."""
 
 
 def check_size(plan: Plan) -> None:

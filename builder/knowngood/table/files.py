@@ -18,7 +18,7 @@ from knowngood.text import one_line
 FILE_NAME = "table.json"
 
 LARGEST = 1 << 30
-"""Bytes, once decompressed. A cell that was tested at every level on four kinds of GPU takes 70 kB."""
+"""Bytes, once decompressed. A cell that was tested at every level on four kinds of GPU takes 100 kB."""
 _BLOCK = 1 << 16
 _SOURCE = "It should be the output of `knowngood table --format json`, or a published site's table.json."
 
