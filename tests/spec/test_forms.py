@@ -1,6 +1,7 @@
 """Files as people type and save them give the clean file's result."""
 
 import pytest
+from msgspec.structs import replace
 
 from knowngood.plan import load_plan
 from matrices import cell, cells
@@ -55,7 +56,12 @@ def load(tmp_path):
 )
 def test_typed_forms(load, clean, typed):
     assert clean in CLEAN
-    assert load(CLEAN.replace(clean, typed)) == load(CLEAN)
+    plan = load(CLEAN.replace(clean, typed))
+    if "torchvision" in typed:  # The same version, but now the user has named it.
+        assert all("torchvision" not in cell.derived for cell in plan.cells)
+        cells = tuple(replace(cell, derived=("torchvision", *cell.derived)) for cell in plan.cells)
+        plan = replace(plan, cells=cells)
+    assert plan == load(CLEAN)
 
 
 @pytest.mark.parametrize(

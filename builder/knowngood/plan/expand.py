@@ -107,7 +107,7 @@ class _Planner:
                     how = self._ops(asked, value, upper.value, block)
                     excluded_by = lower.excluded_by & upper.excluded_by
                     if not (excluded_by and excluded_by & self.excluder.ops(how.kind)):
-                        derived = _derived(torchvision, asked, block.settings.devel_image)
+                        derived = _derived(torchvision, asked, how.devel_image and block.settings.devel_image)
                         yield self._cell(block, lower, upper, asked, how, tail, notes, derived)
 
     def _ops(self, asked: str, lower: Runtime, upper: Stack, block: Block) -> Ops:
