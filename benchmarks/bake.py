@@ -12,12 +12,12 @@ from pathlib import Path
 
 from disk import layer_bytes
 
-from knowngood import net
-from knowngood.build.base import ensure_base
-from knowngood.build.buildx import ensure_buildx
-from knowngood.engine.client import connect
-from knowngood.lock import conda
-from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
+from knowngood.backends.docker.client import connect
+from knowngood.backends.docker.images.base import ensure_base
+from knowngood.backends.docker.images.buildx import ensure_buildx
+from knowngood.core import net
+from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
+from knowngood.recipe.lock import conda
 
 
 def measure() -> dict[str, float]:
@@ -31,7 +31,7 @@ def measure() -> dict[str, float]:
     command = [*ensure_buildx(Indexes()), "bake", "--load", "--progress=plain", *allow]
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(Path(__file__).parent / "baseline", folder, dirs_exist_ok=True)
-        shutil.copy(str(resources.files("knowngood.render") / "scripts" / "conda_install.py"), folder)
+        shutil.copy(str(resources.files("knowngood.recipe.render") / "scripts" / "conda_install.py"), folder)
         for python in ("3.9", "3.10", "3.11"):
             pins = conda.solve(conda.python_specs(python), "python", None)
             Path(folder, f"python-{python}.txt").write_text(conda.listing(pins))

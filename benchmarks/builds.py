@@ -10,11 +10,11 @@ from pathlib import Path
 
 from disk import layer_bytes
 
-from knowngood.build import cache
-from knowngood.build.base import BOOTSTRAPPED, ensure_base
-from knowngood.build.buildx import ensure_buildx
-from knowngood.engine.client import connect, inspect_image
-from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
+from knowngood.backends.docker.client import connect, inspect_image
+from knowngood.backends.docker.images import cache
+from knowngood.backends.docker.images.base import BOOTSTRAPPED, ensure_base
+from knowngood.backends.docker.images.buildx import ensure_buildx
+from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
 
 FOUR = """
 [[matrix]]

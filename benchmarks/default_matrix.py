@@ -9,12 +9,12 @@ from pathlib import Path
 from builds import knowngood, require_empty_caches
 from disk import layer_bytes
 
-from knowngood.engine import storage
-from knowngood.engine.client import connect
+from knowngood.backends.docker import storage
+from knowngood.backends.docker.client import connect
+from knowngood.core.files import cache_dir
 from knowngood.evidence import store
-from knowngood.files import cache_dir
 from knowngood.flow import space
-from knowngood.plan import load_plan
+from knowngood.matrix.plan import load_plan
 
 ROOT = Path(__file__).parents[1]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from knowngood.core.model import LEVELS, Level, Status, fingerprint, is_gpu_level
 from knowngood.evidence.model import Check, Evidence, Row, Table
-from knowngood.model import LEVELS, Level, Status, fingerprint, is_gpu_level
 from knowngood.publish.page import render_page
 
 AXES = (

@@ -20,13 +20,13 @@ from pathlib import Path
 
 import msgspec
 
+from knowngood.core.model import LEVELS, Cell, Plan, is_gpu_level
 from knowngood.evidence import store
 from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Kernels, Rank, Result, Static
 from knowngood.evidence.requirements import Requirements
-from knowngood.lock.model import Lock, Pin
-from knowngood.model import LEVELS, Cell, Plan, is_gpu_level
-from knowngood.plan import load_plan
-from knowngood.recipes import recipe_hash, stored_files
+from knowngood.matrix.plan import load_plan
+from knowngood.recipe.lock.model import Lock, Pin
+from knowngood.recipe.stored import recipe_hash, stored_files
 
 RESULTS = 10_000
 RUNS = 5

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from knowngood.build.base import ensure_base
-from knowngood.build.builder import Builder
-from knowngood.engine.client import connect
-from knowngood.errors import HostError
-from knowngood.model import DEFAULT_BASE_IMAGE, Indexes
-from knowngood.plan import load_plan
-from knowngood.recipes import Recipe, read_lock
-from knowngood.render import render
+from knowngood.backends.docker.client import connect
+from knowngood.backends.docker.images.base import ensure_base
+from knowngood.backends.docker.images.builder import Builder
+from knowngood.core.errors import HostError
+from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
+from knowngood.matrix.plan import load_plan
+from knowngood.recipe.render import render
+from knowngood.recipe.stored import Recipe, read_lock
 
 pytest_plugins = ["tiny", "engines"]
 

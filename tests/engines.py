@@ -13,8 +13,8 @@ from pathlib import Path
 import docker
 import pytest
 
-from knowngood.build import debian
-from knowngood.files import cache_dir
+from knowngood.backends.docker.images import debian
+from knowngood.core.files import cache_dir
 from tiny import wait_for
 
 # The oldest Debian whose Docker has the containerd image store. Its programs also run on bookworm.

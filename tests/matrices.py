@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from knowngood.errors import InputError
-from knowngood.plan import plan_text
+from knowngood.core.errors import InputError
+from knowngood.matrix.plan import plan_text
 
 FILE = Path("matrix.toml")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import uv
 
-from knowngood.lock.resolver import environment
+from knowngood.recipe.lock.resolver import environment
 
 ROOT = Path(__file__).parents[1]
 

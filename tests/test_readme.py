@@ -20,7 +20,7 @@ def test_the_first_commands_of_the_readme(torch_matrix, tmp_path, missing):
 
     # `make test` gets one file to run, or it would run this test again.
     env = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "PYTHONPATH"))}
-    env |= {"ARGS": "", "PYTEST_ADDOPTS": "--color=no tests/plan/test_ids.py", "SHELL": "/bin/sh"}
+    env |= {"ARGS": "", "PYTEST_ADDOPTS": "--color=no tests/matrix/plan/test_ids.py", "SHELL": "/bin/sh"}
     typed = "import mmcv.ops; print('mmcv is', mmcv.__version__); exit()\n"
     block = re.search(r"```sh\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1]
     said = {}

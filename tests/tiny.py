@@ -15,7 +15,7 @@ import time
 import pytest
 
 from indexes import Index, wheel
-from knowngood.build import cache, claims, housekeeping
+from knowngood.backends.docker.images import cache, claims, housekeeping
 from knowngood.evidence import store
 
 _TORCH = 'import os, time\ntime.sleep(float(os.environ.get("TINY_SLEEP", 0)))\n__version__ = "{}"\n'

@@ -4,7 +4,7 @@ import pytest
 from packaging.version import Version
 
 from knowngood import facts
-from knowngood.errors import InputError
+from knowngood.core.errors import InputError
 from knowngood.facts.gpus import Gpu, find_gpu, may_serve, serves
 from knowngood.facts.tables import rows
 

@@ -7,14 +7,14 @@ import sys
 
 import msgspec
 
+from knowngood.core.model import LEVELS, is_gpu_level
 from knowngood.evidence import store
 from knowngood.evidence.model import Evidence, Row
 from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Rank, Result
 from knowngood.evidence.requirements import Requirements
-from knowngood.lock.model import Lock, Pin
-from knowngood.model import LEVELS, is_gpu_level
-from knowngood.plan import load_plan
-from knowngood.recipes import recipe_hash, stored_files
+from knowngood.matrix.plan import load_plan
+from knowngood.recipe.lock.model import Lock, Pin
+from knowngood.recipe.stored import recipe_hash, stored_files
 
 GPUS = {"7.0": "Tesla V100", "8.0": "NVIDIA A100", "9.0": "NVIDIA H100"}
 

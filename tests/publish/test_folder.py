@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from knowngood.errors import HostError, InputError
+from knowngood.core.errors import HostError, InputError
 from knowngood.publish.folder import MANIFEST, replace_site
 from publish.samples import snapshot
 

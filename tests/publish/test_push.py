@@ -3,9 +3,9 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from knowngood.engine.client import connect, image_content, inspect_image
-from knowngood.errors import HostError, InputError
-from knowngood.publish.registry import ImageGone, check_repository, pull_image, push_image
+from knowngood.backends.docker.client import connect, image_content, inspect_image
+from knowngood.backends.docker.registry import ImageGone, check_repository, pull_image, push_image
+from knowngood.core.errors import HostError, InputError
 from publish.samples import Project, snapshot
 from registry import PASSWORD, forget
 

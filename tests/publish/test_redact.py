@@ -4,11 +4,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from knowngood.core.model import Indexes, Plan
+from knowngood.core.redact.variables import WITHHELD
 from knowngood.evidence.model import Cause, Check, Table
 from knowngood.evidence.record import Settings
-from knowngood.model import Indexes, Plan
 from knowngood.publish.redact import redact
-from knowngood.redact.variables import WITHHELD
 from publish.samples import row, run
 
 

@@ -15,10 +15,10 @@ from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
 from knowngood.evidence.model import Table
-from knowngood.plan import load_plan
+from knowngood.matrix.plan import load_plan
 from knowngood.publish.badge import render_badge
 from knowngood.publish.site import MOST_RECIPES
-from knowngood.recipes import read_files, recipe_hash
+from knowngood.recipe.stored import read_files, recipe_hash
 from publish.samples import Project, row, snapshot
 
 MATRIX = """

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import knowngood_smoke
-from knowngood.model import LEVELS
+from knowngood.core.model import LEVELS
 from knowngood_smoke import levels, versions
 from knowngood_smoke.catalogue import CHECKS, applicable
 from knowngood_smoke.outcomes import Outcome, blame

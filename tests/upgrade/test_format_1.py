@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pytest
 
+from evidence.lab import kept
 from knowngood.evidence import store
 from knowngood.evidence.table import load_table
 from knowngood.flow.journal import Journal
 from knowngood.flow.stages import Options, Stages
-from knowngood.plan import load_plan
+from knowngood.matrix.plan import load_plan
 from knowngood.publish import sbom
-from knowngood.recipes import read_files
-from knowngood.runner.machine import Machine
-from knowngood.table.formats import to_json
+from knowngood.publish.table.formats import to_json
+from knowngood.recipe.stored import read_files
+from knowngood.trials.machine import Machine
 from knowngood_smoke import catalogue
-from results.lab import kept
 
 PROJECT = Path(__file__).parent / "format-1"
 LOCKED = ("--only", "py3.8-*-cpuops", "--only", "py3.12-*")

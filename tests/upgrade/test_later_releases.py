@@ -10,14 +10,14 @@ import pytest
 from msgspec.structs import replace
 
 import knowngood
+from evidence.lab import Lab
 from indexes import wheel
+from knowngood.core.release import VERSION
 from knowngood.evidence import withdrawn
 from knowngood.evidence.withdrawn import Withdrawal
-from knowngood.plan import load_plan
-from knowngood.recipes import read_lock
-from knowngood.release import VERSION
-from knowngood.render import render, write_recipe
-from results.lab import Lab
+from knowngood.matrix.plan import load_plan
+from knowngood.recipe.render import render, write_recipe
+from knowngood.recipe.stored import read_lock
 
 DEFAULT = load_plan(Path(__file__).parents[2] / "matrix.toml")
 MMCV_CELL = '[[matrix]]\npython = "3.10"\ntorch = "2.1.2"\ncuda = "12.1"\nmmcv = "2.1.0"\n'
@@ -55,9 +55,12 @@ def test_another_template_redoes_nothing_and_a_rebuild_only_adds(tiny, later):
     dockerfile = tiny.folder / "dockerfiles" / row["id"] / "Dockerfile"
     built = dockerfile.read_text()
 
-    later.edit("render/templates/Dockerfile.j2", lambda text: text.replace("ENV LANG=", "ENV NEW=1 LANG="))
     later.edit(
-        "lock/model.py", lambda text: text.replace("    pins: tuple", "    new: int = 0\n    pins: tuple")
+        "recipe/render/templates/Dockerfile.j2", lambda text: text.replace("ENV LANG=", "ENV NEW=1 LANG=")
+    )
+    later.edit(
+        "recipe/lock/model.py",
+        lambda text: text.replace("    pins: tuple", "    new: int = 0\n    pins: tuple"),
     )
     tiny.env |= later.env
     tiny.run("run")
@@ -73,7 +76,9 @@ def test_another_template_redoes_nothing_and_a_rebuild_only_adds(tiny, later):
 
     entry = f'[[withdrawn]]\nbuilder = "=={VERSION}"\nreason = "it was faulty"\n'
     later.edit("evidence/withdrawn.toml", lambda text: text + entry)
-    later.edit("release.py", lambda text: text.replace('importlib.metadata.version("knowngood")', '"99"'))
+    later.edit(
+        "core/release.py", lambda text: text.replace('importlib.metadata.version("knowngood")', '"99"')
+    )
     (row,) = tiny.rows()
     assert (row["status"], row["image"]) == ("stale", None) and "it was faulty" in row["reason"]
     tiny.run("build")
@@ -86,7 +91,7 @@ def test_a_failed_lock_is_tried_again_by_another_knowngood_and_not_by_the_same(t
     tiny.index.add("pypi/late/", *wheel("late", "1.0"))
     assert tiny.run("render").stdout == ""
     assert [result.problem.status for result in tiny.results()] == ["failed"]
-    later.edit("lock/traps.toml", lambda text: text + "# mended\n")
+    later.edit("recipe/lock/traps.toml", lambda text: text + "# mended\n")
     tiny.env |= later.env
     assert tiny.run("render").stdout
     assert tiny.rows()[0]["status"] == "not-run"

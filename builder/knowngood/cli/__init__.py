@@ -7,8 +7,8 @@ import sys
 
 import click
 
-from knowngood.errors import KnowngoodError
-from knowngood.redact import hide
+from knowngood.core.errors import KnowngoodError
+from knowngood.core.redact import hide
 
 # Loaded on demand, so that `pick` and `table` never pay for the builder's imports.
 COMMANDS = (

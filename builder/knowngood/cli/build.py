@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
-from knowngood.build.builder import REPOSITORY
+from knowngood.backends.docker.images.builder import REPOSITORY
 from knowngood.cli.shard_option import in_shard, shard_option
 from knowngood.cli.stage_options import rebuild_option, report_problems, stage_options
 from knowngood.flow.local import run_locally
 from knowngood.flow.shards import Shard
 from knowngood.flow.stages import Options
-from knowngood.plan import load_plan
+from knowngood.matrix.plan import load_plan
 
 
 @click.command("build")

@@ -11,22 +11,22 @@ import docker
 import msgspec
 from msgspec import structs
 
+from knowngood.backends import found as foreign
+from knowngood.backends.docker import leftovers
+from knowngood.backends.docker.client import connect
+from knowngood.backends.process import run_local_trial
 from knowngood.cli.options import note
-from knowngood.engine import leftovers
-from knowngood.engine.client import connect
-from knowngood.errors import CellFailure, InputError
+from knowngood.core.errors import CellFailure, InputError
+from knowngood.core.files import write_atomically
+from knowngood.core.model import LEVELS, Level, SmokeSettings
+from knowngood.core.text import headline
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Problem, Result
 from knowngood.evidence.requirements import Requirements
-from knowngood.files import write_atomically
-from knowngood.model import LEVELS, Level, SmokeSettings
-from knowngood.runner import foreign
-from knowngood.runner.checkup import Checkup, shareable, shortfall, summarise
-from knowngood.runner.local import run_local_trial
-from knowngood.runner.machine import Machine, detect
-from knowngood.runner.run import run_trial
-from knowngood.runner.trials import Subject, plan_trials
-from knowngood.text import headline
+from knowngood.trials.checkup import Checkup, shareable, shortfall, summarise
+from knowngood.trials.machine import Machine, detect
+from knowngood.trials.plan import Subject, plan_trials
+from knowngood.trials.run import run_trial
 from knowngood_smoke.catalogue import CHECKS
 
 _NEEDS_IMAGE = Problem("not-run", "nodes are containers, so it needs --image")

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import click
 
-from knowngood.build import cache, housekeeping
+from knowngood.backends.docker import jit_cache, leftovers
+from knowngood.backends.docker.client import connect
+from knowngood.backends.docker.images import cache, housekeeping
 from knowngood.cli.options import note
-from knowngood.engine import leftovers
-from knowngood.engine.client import connect
-from knowngood.errors import HostError
-from knowngood.files import cache_dir, is_cache_in_use
-from knowngood.runner import jit_cache
+from knowngood.core.errors import HostError
+from knowngood.core.files import cache_dir, is_cache_in_use
 
 # Named one by one, because KNOWNGOOD_CACHE_DIR may point at a folder that holds other things too.
 _CACHES = ("buildx", "conda", "uv")

@@ -6,12 +6,12 @@ import click
 from click.core import ParameterSource
 
 from knowngood.cli.options import matrix_options
-from knowngood.doctor import examine
-from knowngood.model import Plan
-from knowngood.plan import load_plan
-from knowngood.redact import hide
-from knowngood.spec.indexes import indexes_from_env
-from knowngood.text import one_line
+from knowngood.core.model import Plan
+from knowngood.core.redact import hide
+from knowngood.core.text import one_line
+from knowngood.diagnose.doctor import examine
+from knowngood.matrix.parse.indexes import indexes_from_env
+from knowngood.matrix.plan import load_plan
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 

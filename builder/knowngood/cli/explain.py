@@ -10,13 +10,13 @@ import msgspec
 from click.core import ParameterSource
 
 from knowngood.cli.options import matrix_options, note
-from knowngood.errors import InputError
-from knowngood.explain import Diagnosis
-from knowngood.explain.first_error import Weight
-from knowngood.explain.source import Source
+from knowngood.core.errors import InputError
+from knowngood.diagnose.logs import Diagnosis
+from knowngood.diagnose.logs.first_error import Weight
+from knowngood.diagnose.logs.source import Source
 
 if TYPE_CHECKING:
-    from knowngood.explain.images import Suggestion
+    from knowngood.diagnose.logs.images import Suggestion
 
 _BLAME = {"environment": "the environment", "code": "your code, config or data", "host": "the host"}
 
@@ -56,8 +56,8 @@ def _nearest_image(
         return None
     if not (file.is_file() and (file.parent / "results").is_dir()):
         return None
-    from knowngood.explain.images import suggest
-    from knowngood.reports.environment import read_environment
+    from knowngood.diagnose.logs.images import suggest
+    from knowngood.diagnose.reports.environment import read_environment
 
     try:
         image = suggest(file, only, diagnosis.findings[0], read_environment(source.kept()))

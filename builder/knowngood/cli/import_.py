@@ -4,11 +4,11 @@ import click
 import msgspec
 
 from knowngood.cli.options import note
-from knowngood.errors import InputError
-from knowngood.explain.source import Source
-from knowngood.explain.text import label
-from knowngood.reports.environment import read_environment
-from knowngood.reports.matrix import write_matrix
+from knowngood.core.errors import InputError
+from knowngood.diagnose.logs.source import Source
+from knowngood.diagnose.logs.text import label
+from knowngood.diagnose.reports.environment import read_environment
+from knowngood.diagnose.reports.matrix import write_matrix
 
 _KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu", "packages")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from knowngood.cli.options import matrix_options, note
+from knowngood.core.text import counted
 from knowngood.evidence import store
 from knowngood.evidence.merge import merge, results_folder
-from knowngood.plan import load_plan
-from knowngood.recipes import stored_recipe
-from knowngood.text import counted
+from knowngood.matrix.plan import load_plan
+from knowngood.recipe.stored import stored_recipe
 
 
 @click.command("merge")

@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def matrix_options(function: F) -> F:
-    """Adds ``file`` and ``only``, the arguments of ``knowngood.plan.load_plan``."""
+    """Adds ``file`` and ``only``, the arguments of ``knowngood.matrix.plan.load_plan``."""
     function = click.option(
         "--only", multiple=True, metavar="GLOB", help="Only the cells whose id matches. May be repeated."
     )(function)

@@ -10,21 +10,21 @@ import click
 import msgspec
 from click.core import ParameterSource
 
+from knowngood.backends.here import LocalImages, own_driver, own_gpus
 from knowngood.cli.options import matrix_options, note
-from knowngood.errors import InputError, NegativeAnswer
+from knowngood.core.errors import InputError, NegativeAnswer
+from knowngood.core.model import LEVELS, Indexes, Level, is_gpu_level
+from knowngood.core.redact import redactor
+from knowngood.core.text import one_line
 from knowngood.evidence.choose import Choice, Miss, Want, choose
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.table import load_table
 from knowngood.evidence.texts import without_secrets
 from knowngood.evidence.versions import constraints
 from knowngood.facts.gpus import find_gpu
-from knowngood.model import LEVELS, Indexes, Level, is_gpu_level
-from knowngood.pick import report
-from knowngood.pick.host import LocalImages, own_driver, own_gpus
-from knowngood.plan import load_plan
-from knowngood.redact import redactor
-from knowngood.table.files import read_table
-from knowngood.text import one_line
+from knowngood.matrix.plan import load_plan
+from knowngood.publish import pick as report
+from knowngood.publish.table.files import read_table
 from knowngood_smoke import catalogue
 
 

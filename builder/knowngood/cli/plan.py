@@ -11,8 +11,8 @@ import click
 import msgspec
 
 from knowngood.cli.options import matrix_options, note
-from knowngood.model import Cell
-from knowngood.plan import load_plan
+from knowngood.core.model import Cell
+from knowngood.matrix.plan import load_plan
 
 _WIDEST_ALIGNED_ID = 64
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
+from knowngood.backends.docker.client import connect
+from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.options import matrix_options, note
-from knowngood.engine.client import connect
 from knowngood.evidence.table import load_table
-from knowngood.plan import load_plan
+from knowngood.flow.publishing import proven_contents, push_passed
+from knowngood.matrix.plan import load_plan
 from knowngood.publish.folder import check_folder, replace_site
-from knowngood.publish.images import proven_contents, push_passed
-from knowngood.publish.registry import check_repository
 from knowngood.publish.site import check_size, site_files
 
 

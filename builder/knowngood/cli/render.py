@@ -5,7 +5,7 @@ import click
 from knowngood.cli.stage_options import report_problems, stage_options
 from knowngood.flow.local import run_locally
 from knowngood.flow.stages import Options
-from knowngood.plan import load_plan
+from knowngood.matrix.plan import load_plan
 
 
 @click.command("render")

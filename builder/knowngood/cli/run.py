@@ -3,10 +3,12 @@ from pathlib import Path
 
 import click
 
+from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.options import note
 from knowngood.cli.shard_option import in_shard, shard_option
 from knowngood.cli.stage_options import rebuild_option, stage_options
-from knowngood.errors import HostError, InputError
+from knowngood.core.errors import HostError, InputError
+from knowngood.core.model import LEVELS, Level, Plan
 from knowngood.evidence.levels import judge
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import load_table
@@ -15,10 +17,8 @@ from knowngood.flow.journal import Journal
 from knowngood.flow.local import run_locally
 from knowngood.flow.shards import Shard
 from knowngood.flow.stages import Options
-from knowngood.model import LEVELS, Level, Plan
-from knowngood.plan import load_plan
-from knowngood.publish.registry import check_repository
-from knowngood.table.formats import print_table
+from knowngood.matrix.plan import load_plan
+from knowngood.publish.table.formats import print_table
 
 
 @click.command("run")
@@ -91,6 +91,6 @@ def _run_on_cluster(plan: Plan, options: Options, address: str) -> list[Journal]
         )
     if not importlib.util.find_spec("ray"):
         raise HostError("--ray needs Ray, which is not installed", "Install the extra: knowngood[ray].")
-    from knowngood.cluster.run import run_on_cluster  # A local run never imports Ray.
+    from knowngood.backends.ray.run import run_on_cluster  # A local run never imports Ray.
 
     return run_on_cluster(plan, options, address)

@@ -5,8 +5,8 @@ import re
 import click
 
 from knowngood.cli.options import F, note
+from knowngood.core.model import Plan
 from knowngood.flow.shards import Shard, take
-from knowngood.model import Plan
 
 
 def _parse(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Shard | None:

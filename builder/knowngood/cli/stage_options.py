@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import click
 
 from knowngood.cli.options import F, matrix_options, note
+from knowngood.core.text import printable
 from knowngood.flow.journal import Journal
-from knowngood.text import printable
 
 
 def stage_options(function: F) -> F:

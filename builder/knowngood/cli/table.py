@@ -5,13 +5,13 @@ from pathlib import Path
 import click
 
 from knowngood.cli.options import matrix_options, note
-from knowngood.errors import InputError
+from knowngood.core.errors import InputError
+from knowngood.core.text import counted
 from knowngood.evidence.table import load_table
-from knowngood.plan import load_plan
-from knowngood.table.changes import compare, format_changes
-from knowngood.table.files import read_table
-from knowngood.table.formats import FORMATS, print_table
-from knowngood.text import counted
+from knowngood.matrix.plan import load_plan
+from knowngood.publish.table.changes import compare, format_changes
+from knowngood.publish.table.files import read_table
+from knowngood.publish.table.formats import FORMATS, print_table
 
 
 @click.command("table")

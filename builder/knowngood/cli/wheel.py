@@ -6,13 +6,13 @@ import click
 
 from knowngood.cli.options import note
 from knowngood.cli.stage_options import report_problems, stage_options
-from knowngood.errors import NegativeAnswer
-from knowngood.files import scratch_dir
+from knowngood.core.errors import NegativeAnswer
+from knowngood.core.files import scratch_dir
 from knowngood.flow.journal import Halt, Journal
 from knowngood.flow.local import session
 from knowngood.flow.schedule import work_through
 from knowngood.flow.stages import Options
-from knowngood.plan import load_plan
+from knowngood.matrix.plan import load_plan
 
 
 @click.command("wheel")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from knowngood.core.files import write_atomically
 from knowngood.evidence.store import RECIPES
-from knowngood.files import write_atomically
-from knowngood.recipes import recipe_hash
+from knowngood.recipe.stored import recipe_hash
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from knowngood.core.model import Level, is_gpu_level
 from knowngood.evidence.findings import PASSED, Outcome
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.model import Check
 from knowngood.evidence.requirements import Requirements
-from knowngood.model import Level, is_gpu_level
 
 _NOT_EVERYWHERE = Outcome("skipped", "not run on every image, host and driver")
 

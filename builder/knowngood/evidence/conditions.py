@@ -1,11 +1,11 @@
 """Whether a test ran under the settings, and on the hardware, that its level calls for."""
 
+from knowngood.core.model import is_gpu_level
+from knowngood.core.redact import variables
+from knowngood.core.text import counted
 from knowngood.evidence.findings import CPU_BUILD, Verdict
 from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import Requirements
-from knowngood.model import is_gpu_level
-from knowngood.redact import variables
-from knowngood.text import counted
 
 
 def changed_setting(result: Result, requirements: Requirements) -> str | None:

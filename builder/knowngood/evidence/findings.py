@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from knowngood.core.model import Status
+from knowngood.core.text import counted, headline
 from knowngood.evidence.record import Attempt, CheckRun, Problem
 from knowngood.evidence.requirements import Expected
-from knowngood.model import Status
-from knowngood.text import counted, headline
 
 CPU_OPS = "its mmcv has CPU ops only"
 CPU_BUILD = "its torch is a CPU build"

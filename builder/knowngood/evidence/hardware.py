@@ -8,7 +8,7 @@ from knowngood.evidence.findings import CPU_BUILD, CPU_OPS
 from knowngood.evidence.model import Row
 from knowngood.evidence.versions import has_cpu_ops
 from knowngood.facts.gpus import serves
-from knowngood.table.summary import gpu_name
+from knowngood.publish.table.summary import gpu_name
 
 _CAPABILITY = re.compile(r"\d+\.\d+", re.ASCII)
 

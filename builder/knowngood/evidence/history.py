@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from knowngood.core.model import Cell, is_gpu_level
 from knowngood.evidence import side_by_side
 from knowngood.evidence.findings import CPU_BUILD, CPU_OPS, Verdict
 from knowngood.evidence.levels import LevelResult, join, judge
@@ -14,9 +15,8 @@ from knowngood.evidence.record import Host, Image, Result
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.store import Damaged, Records
 from knowngood.evidence.withdrawn import why_withdrawn
-from knowngood.lock.request import other_version
-from knowngood.model import Cell, is_gpu_level
-from knowngood.recipes import Stored
+from knowngood.recipe.lock.request import other_version
+from knowngood.recipe.stored import Stored
 
 
 class History:

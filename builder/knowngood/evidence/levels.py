@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from knowngood.core.model import is_gpu_level
 from knowngood.evidence.conditions import changed_setting, shortfall
 from knowngood.evidence.findings import (
     CPU_OPS,
@@ -18,7 +19,6 @@ from knowngood.evidence.findings import (
 )
 from knowngood.evidence.record import Attempt, Result
 from knowngood.evidence.requirements import Requirements
-from knowngood.model import is_gpu_level
 
 Objection = Callable[[Result], Verdict | None]
 """Why the passes in a result must not count, if there is a reason that lies outside the result."""

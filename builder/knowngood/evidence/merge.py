@@ -6,12 +6,12 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct, field
 
 from knowngood.cli.options import note
-from knowngood.errors import InputError
+from knowngood.core.errors import InputError
+from knowngood.core.files import write_atomically
+from knowngood.core.text import one_line
 from knowngood.evidence.archive import keep_recipe, kept_recipe
 from knowngood.evidence.record import Result
 from knowngood.evidence.store import LOGS, Damaged, path_of, scan
-from knowngood.files import write_atomically
-from knowngood.text import one_line
 
 
 class Merged(Struct):

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from knowngood.core.model import Level, Status
 from knowngood.evidence.record import Kernels, Settings
-from knowngood.model import Level, Status
 
 FORMAT = 1
 GUARDED_FORMAT = 2

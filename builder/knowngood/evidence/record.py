@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from knowngood.model import Level
+from knowngood.core.model import Level
 
 FORMAT = 1
 

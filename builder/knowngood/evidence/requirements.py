@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from knowngood.errors import InputError
+from knowngood.core.errors import InputError
+from knowngood.core.model import LEVELS, Level, SmokeSettings, UserCheck, fingerprint, is_gpu_level
+from knowngood.core.redact import variables
 from knowngood.evidence.record import Settings
-from knowngood.model import LEVELS, Level, SmokeSettings, UserCheck, fingerprint, is_gpu_level
-from knowngood.redact import variables
 from knowngood_smoke import catalogue
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from knowngood.core.model import LEVELS, Level, is_gpu_level
 from knowngood.evidence.checks import checks_of
 from knowngood.evidence.findings import Verdict
 from knowngood.evidence.levels import LevelResult
@@ -12,7 +13,6 @@ from knowngood.evidence.record import Image, Settings
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.side_by_side import is_decisive
 from knowngood.evidence.verdict import Ask, cannot_run, described, most_telling, required_lack, verdict
-from knowngood.model import LEVELS, Level, is_gpu_level
 
 _NO_SETTINGS = Settings()
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from knowngood.core.model import is_gpu_level
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.order import Place
 from knowngood.evidence.record import Result
-from knowngood.model import is_gpu_level
 
 Order = Callable[[Result], Place]
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import msgspec
 
 from knowngood.cli.options import note
+from knowngood.core.files import write_atomically
+from knowngood.core.model import LEVELS, Level
+from knowngood.core.release import VERSION, source_hash
+from knowngood.core.text import one_line
 from knowngood.evidence.record import FORMAT, Result, as_text, now
-from knowngood.files import write_atomically
-from knowngood.model import LEVELS, Level
-from knowngood.release import VERSION, source_hash
-from knowngood.text import one_line
 
 LOGS = "logs"
 RECIPES = "recipes"

@@ -6,6 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
+from knowngood.core.model import LEVELS, Cell, Level, Plan, Status, is_gpu_level
+from knowngood.core.redact import redactor
+from knowngood.core.text import printable
 from knowngood.evidence.history import History, no_gpu_pass
 from knowngood.evidence.model import FORMAT, GUARDED_FORMAT, Cause, Row, Table
 from knowngood.evidence.record import Result
@@ -15,10 +18,7 @@ from knowngood.evidence.store import Records, reader
 from knowngood.evidence.texts import without_secrets
 from knowngood.evidence.verdict import WORKING, Ask, verdict
 from knowngood.facts.gpus import find_gpu
-from knowngood.model import LEVELS, Cell, Level, Plan, Status, is_gpu_level
-from knowngood.recipes import stored_recipe
-from knowngood.redact import redactor
-from knowngood.text import printable
+from knowngood.recipe.stored import stored_recipe
 from knowngood_smoke import catalogue
 
 
@@ -170,7 +170,7 @@ def _failed_builds(history: History) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _cause(text: str) -> Cause | None:
-    from knowngood.explain import diagnose  # Only a table with a failure pays for the catalogue.
+    from knowngood.diagnose.logs import diagnose  # Only a table with a failure pays for the catalogue.
 
     for finding in diagnose(text):
         return Cause(cause=finding.cause, blame=finding.blame, fix=finding.fix)

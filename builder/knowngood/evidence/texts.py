@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from knowngood.core.redact import Redactor, variables
 from knowngood.evidence.model import Evidence, Row
-from knowngood.redact import Redactor, variables
 
 
 def without_secrets(row: Row, known: Redactor) -> Row:

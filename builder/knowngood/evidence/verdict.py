@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from knowngood.core.model import LEVELS, Level, Status, is_gpu_level
 from knowngood.evidence.findings import CPU_BUILD
 from knowngood.evidence.model import Evidence, Row
-from knowngood.model import LEVELS, Level, Status, is_gpu_level
 
 TROUBLE: tuple[Status, ...] = ("failed", "flaky", "error")
 WORKING: tuple[Status, ...] = ("passed", "cpu-only")

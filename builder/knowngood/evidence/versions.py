@@ -7,7 +7,7 @@ from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from knowngood.errors import InputError
+from knowngood.core.errors import InputError
 from knowngood.evidence.model import Row
 from knowngood.facts import cuda_of
 

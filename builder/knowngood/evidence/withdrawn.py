@@ -8,8 +8,8 @@ import msgspec
 import tomli
 from packaging.specifiers import SpecifierSet
 
+from knowngood.core.release import FIRST_VERSION
 from knowngood.evidence.record import Image
-from knowngood.release import FIRST_VERSION
 
 
 class Withdrawal(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -4,7 +4,8 @@ from functools import cache
 
 from msgspec import Struct
 
-from knowngood.facts.tables import items, minor, numbers, rows
+from knowngood.core.versions import numbers
+from knowngood.facts.tables import items, minor, rows
 
 _UBUNTU_GCC = {"16.04": 5, "18.04": 7, "20.04": 9, "22.04": 11}
 
@@ -52,6 +53,12 @@ def required_driver(cuda: str | None) -> str | None:
     major = (cuda or "").partition(".")[0]
     family = [kit for kit in toolkits().values() if kit.cuda.partition(".")[0] == major]
     return family[-1].min_driver_minor_compat if family else None
+
+
+def is_driver_too_old(driver: str, needed: str | None) -> bool:
+    """``525`` stands for its whole branch. A driver whose version cannot be read is not called old."""
+    given = numbers(driver)
+    return needed is not None and given < numbers(needed)[: len(given)]
 
 
 @cache

@@ -6,10 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from knowngood.errors import InputError
+from knowngood.core.errors import InputError
+from knowngood.core.versions import numbers
 from knowngood.facts.cuda import toolkits
 from knowngood.facts.pytorch import Kernels
-from knowngood.facts.tables import numbers, rows
+from knowngood.facts.tables import rows
 
 _CAPABILITY = re.compile(r"(?:sm|compute)[-_ ]?(\d\d?)\.?(\d)[af]?|(\d\d?)\.(\d)|(\d)(\d)", re.ASCII)
 _FILLER = {"nvidia", "geforce", "tesla", "blackwell"}

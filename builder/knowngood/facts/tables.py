@@ -13,10 +13,5 @@ def items(text: str) -> tuple[str, ...]:
     return tuple(text.split(";")) if text else ()
 
 
-def numbers(version: str) -> tuple[int, ...]:
-    """Orders what is only ever digits and dots: a Python, a CUDA, a compute capability."""
-    return tuple(map(int, version.split(".")))
-
-
 def minor(version: str) -> str:
     return ".".join(version.split(".")[:2])

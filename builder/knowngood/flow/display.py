@@ -9,11 +9,11 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from knowngood.core.redact import hide
+from knowngood.core.text import one_line
 from knowngood.evidence.levels import judge
 from knowngood.evidence.requirements import Requirements
 from knowngood.flow.journal import Journal
-from knowngood.redact import hide
-from knowngood.text import one_line
 
 _STYLES = {"failed": "red", "error": "yellow", "flaky": "yellow"}
 

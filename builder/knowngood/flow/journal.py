@@ -10,16 +10,16 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from knowngood import redact
-from knowngood.errors import HostError, InputError, KnowngoodError
+from knowngood.core import redact
+from knowngood.core.errors import HostError, InputError, KnowngoodError
+from knowngood.core.model import Cell, Plan
+from knowngood.core.release import source_hash
 from knowngood.evidence import store
 from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.history import History
 from knowngood.evidence.record import Host, Image, Problem, Result, now
 from knowngood.evidence.requirements import Requirements
-from knowngood.model import Cell, Plan
-from knowngood.recipes import Recipe, stored_recipe
-from knowngood.release import source_hash
+from knowngood.recipe.stored import Recipe, stored_recipe
 
 Stage = Literal["lock", "build", "push"]
 

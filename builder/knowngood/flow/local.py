@@ -6,18 +6,18 @@ from collections.abc import Iterator
 
 import docker
 
-from knowngood import processes
-from knowngood.build.builder import REPOSITORY
-from knowngood.engine import leftovers, storage
-from knowngood.engine.client import connect, inspect_image
-from knowngood.files import scratch_dir
+from knowngood.backends.docker import leftovers, storage
+from knowngood.backends.docker.client import connect, inspect_image
+from knowngood.backends.docker.images.builder import REPOSITORY
+from knowngood.core import processes
+from knowngood.core.files import scratch_dir
+from knowngood.core.model import Cell, Plan
 from knowngood.flow import Goal, run_cell, space
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Journal
 from knowngood.flow.schedule import sharing_order, work_through
 from knowngood.flow.stages import Options, Stages
-from knowngood.model import Cell, Plan
-from knowngood.runner.machine import detect
+from knowngood.trials.machine import detect
 
 
 @contextlib.contextmanager

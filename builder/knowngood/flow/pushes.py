@@ -1,10 +1,10 @@
 """What a run pushes: the images that the table shows as working."""
 
+from knowngood.core.model import Plan
 from knowngood.evidence.history import History
 from knowngood.evidence.record import Image
 from knowngood.evidence.table import row_of
 from knowngood.evidence.verdict import Ask, verdict
-from knowngood.model import Plan
 
 
 def needs_push(plan: Plan, history: History, image: Image, registry: str) -> bool:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from filelock import FileLock, Timeout
 from packaging.version import Version
 
+from knowngood.core.model import Cell
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Journal
 from knowngood.flow.stages import Stages
-from knowngood.model import Cell
 
 
 def sharing_order(cell: Cell) -> tuple[object, ...]:

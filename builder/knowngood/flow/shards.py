@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from knowngood.core.model import Cell, Plan
 from knowngood.flow.schedule import sharing_order
-from knowngood.model import Cell, Plan
 
 _MMCV_COST = {"prebuilt": 1, "cpu": 3, "source": 10}
 

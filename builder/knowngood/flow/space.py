@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import docker
 from packaging.version import Version
 
-from knowngood.engine import storage
-from knowngood.model import Cell
+from knowngood.backends.docker import storage
+from knowngood.core.model import Cell
 
 GB = 10**9
 _WITH_COMPRESSED_COPY = 1.6

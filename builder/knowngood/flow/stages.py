@@ -11,10 +11,13 @@ from dataclasses import dataclass
 import docker
 from msgspec.structs import replace
 
-from knowngood.build.builder import REPOSITORY, Builder
-from knowngood.build.housekeeping import Dropper
-from knowngood.engine.client import engine_errors, image_content, inspect_image
-from knowngood.errors import HostError
+from knowngood.backends.docker.client import engine_errors, image_content, inspect_image
+from knowngood.backends.docker.images.builder import REPOSITORY, Builder
+from knowngood.backends.docker.images.housekeeping import Dropper
+from knowngood.backends.docker.registry import pull_image, push_image
+from knowngood.core.errors import HostError
+from knowngood.core.model import Cell, Plan
+from knowngood.core.release import source_hash
 from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import LevelResult, judge
@@ -22,15 +25,12 @@ from knowngood.evidence.record import Image, Problem, Result
 from knowngood.evidence.requirements import Requirements
 from knowngood.flow.journal import Journal
 from knowngood.flow.pushes import is_best_proven, needs_push
-from knowngood.lock.make import make_lock
-from knowngood.model import Cell, Plan
-from knowngood.publish.registry import pull_image, push_image
-from knowngood.recipes import Recipe, brought_up_to_date, read_lock, recipe_hash, stored_files
-from knowngood.release import source_hash
-from knowngood.render import render, write_recipe
-from knowngood.runner.machine import Machine
-from knowngood.runner.run import run_trial
-from knowngood.runner.trials import Subject, Trial, plan_trials
+from knowngood.recipe.lock.make import make_lock
+from knowngood.recipe.render import render, write_recipe
+from knowngood.recipe.stored import Recipe, brought_up_to_date, read_lock, recipe_hash, stored_files
+from knowngood.trials.machine import Machine
+from knowngood.trials.plan import Subject, Trial, plan_trials
+from knowngood.trials.run import run_trial
 
 _NEEDS_GPU = Problem("not-run", "needs_gpu is set, and this host has no GPU")
 CORES_PER_TEST = 4

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from knowngood.evidence.model import Table
+from knowngood.publish.table.summary import PARTIAL, shown_status
 from knowngood.publish.templates import render
-from knowngood.table.summary import PARTIAL, shown_status
 
 _GREY = "#5f6773"
 # The first status that any cell has gives the colour, so green means that every cell passed on all `gpus`.

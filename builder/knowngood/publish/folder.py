@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from knowngood.errors import HostError, InputError
-from knowngood.files import cache_dir
-from knowngood.model import fingerprint
+from knowngood.core.errors import HostError, InputError
+from knowngood.core.files import cache_dir
+from knowngood.core.model import fingerprint
 
 MANIFEST = ".knowngood-site.json"
 """Lists the files that are ours to replace or remove. Nothing else in the folder is."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
+from knowngood.core.model import LEVELS
 from knowngood.evidence.model import Check, Evidence, Row, Table
 from knowngood.evidence.verdict import WORKING, Ask, level_status, verdict
 from knowngood.facts.tables import rows
-from knowngood.model import LEVELS
 from knowngood.publish.neighbours import find_neighbours
-from knowngood.table.summary import shown_status
+from knowngood.publish.table.summary import shown_status
 
 _LONGEST_SUMMARY = 200
 _OTHER_GPU = "other"

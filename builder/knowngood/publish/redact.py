@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from knowngood.core.model import Plan
+from knowngood.core.redact.public import PublicRedactor
 from knowngood.evidence.model import Table
 from knowngood.evidence.texts import cleaned
-from knowngood.model import Plan
-from knowngood.redact.public import PublicRedactor
 
 
 def redact(table: Table, plan: Plan | None = None) -> Table:

@@ -7,8 +7,8 @@ from urllib.parse import quote, urlencode
 
 from packaging.utils import canonicalize_name
 
-from knowngood.lock.model import Lock, Pin
-from knowngood.model import Cell
+from knowngood.core.model import Cell
+from knowngood.recipe.lock.model import Lock, Pin
 
 FILE_NAME = "sbom.cdx.json"
 

@@ -4,20 +4,20 @@ from typing import Any
 
 import msgspec
 
-from knowngood.errors import InputError
+from knowngood.core.errors import InputError
+from knowngood.core.model import Cell, Plan
+from knowngood.core.redact import redactor
+from knowngood.core.redact.shapes import CONDA_TOKEN, URL_LOGIN
 from knowngood.evidence.archive import kept_recipe
 from knowngood.evidence.model import Row, Table
-from knowngood.lock.model import FILE_NAME, Lock
-from knowngood.model import Cell, Plan
 from knowngood.publish import sbom
 from knowngood.publish.badge import render_badge
 from knowngood.publish.page import render_index
 from knowngood.publish.redact import redact
-from knowngood.recipes import read_lock, recipe_hash, stored_files
-from knowngood.redact import redactor
-from knowngood.redact.shapes import CONDA_TOKEN, URL_LOGIN
-from knowngood.render import render
-from knowngood.table.formats import to_csv, to_json, to_markdown
+from knowngood.publish.table.formats import to_csv, to_json, to_markdown
+from knowngood.recipe.lock.model import FILE_NAME, Lock
+from knowngood.recipe.render import render
+from knowngood.recipe.stored import read_lock, recipe_hash, stored_files
 
 MOST_RECIPES = 5_000
 """The site is put together in memory, where a fully tested cell takes about 0.5 MB."""

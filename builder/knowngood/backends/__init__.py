@@ -1,0 +1,1 @@
+"""The places where a subject is provided and tested."""

@@ -1,0 +1,66 @@
+"""The connection to the engine, and what identifies an image."""
+
+import contextlib
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+from docker.utils import version_lt
+
+from knowngood.core.errors import HostError
+from knowngood.core.model import fingerprint
+
+# Later versions of the API drop the fields in which the engine lists its build cache.
+_NEWEST_API = "1.51"
+_RUN_CONFIGURATION = ("Env", "Entrypoint", "Cmd", "User", "WorkingDir", "Volumes")
+
+
+@contextlib.contextmanager
+def engine_errors(doing: str) -> Iterator[None]:
+    """Whatever goes wrong with the engine is the host's fault."""
+    try:
+        yield
+    except APIError as error:
+        raise HostError(f"the Docker engine refused to {doing}: {error.explanation or error}") from error
+    except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise HostError(
+            f"the Docker engine did not answer when asked to {doing}",
+            "Start Docker, and check that `docker info` works for this user.",
+            str(error),
+        ) from error
+
+
+def connect() -> docker.DockerClient:
+    """The engine that the ``docker`` command would use."""
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise HostError(
+            f"images can be built and tested on Linux x86_64 only, and this is "
+            f"{platform.system()} {platform.machine()}",
+            "`plan`, `table`, `pick --from`, `explain` and `import` work anywhere.",
+        )
+    with engine_errors("connect"):
+        client = docker.from_env(timeout=300, max_pool_size=32)
+        if version_lt(_NEWEST_API, client.api.api_version):
+            return docker.from_env(timeout=300, max_pool_size=32, version=_NEWEST_API)
+    return client
+
+
+def inspect_image(client: docker.DockerClient, reference: str) -> dict[str, Any] | None:
+    with engine_errors(f"inspect {reference}"):
+        try:
+            attributes: dict[str, Any] = client.images.get(reference).attrs
+        except NotFound:
+            return None
+    return attributes
+
+
+def image_content(attributes: dict[str, Any]) -> str:
+    """A hash of the layers and the run configuration. Unlike the id, it survives a push or a re-export."""
+    config = attributes.get("Config") or {}
+    return fingerprint(
+        [attributes["RootFS"].get("Layers", []), [config.get(key) or None for key in _RUN_CONFIGURATION]]
+    )

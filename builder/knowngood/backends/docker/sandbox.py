@@ -1,0 +1,177 @@
+"""The container in which one node runs."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.types import DeviceRequest, Ulimit
+from msgspec import Struct
+
+from knowngood.backends.docker import containers, jit_cache
+from knowngood.backends.docker.client import engine_errors, inspect_image
+from knowngood.core.errors import HostError
+from knowngood.trials.job import MOUNT, SUITE, Job, Node
+from knowngood.trials.output import Capture, Ending
+
+USER = "knowngood"
+MEMORY_SHARE = 0.9
+"""Of the engine's memory. A limit makes the kernel kill inside the container, where it can be seen."""
+
+_SCRATCH = "rw,exec,nosuid,nodev,size=8g"
+
+_memlock_refused: set[str] = set()
+"""Engines that cannot raise their own limit on locked memory, as rootless ones cannot."""
+
+
+class Account(Struct, frozen=True):
+    user: str
+    name: str
+    home: str
+    scratch_home: str | None
+    """Options for a tmpfs over the home. ``None`` keeps the image's, where its packages may be."""
+    passwd: bytes | None = None
+    """Replaces the image's, which lacks the user."""
+
+
+def choose_account(configured: str, passwd: bytes) -> Account:
+    """The image's own user unless that is root, and always one with a name: torch.compile looks it up."""
+    lines = passwd.decode(errors="replace").splitlines()
+    rows = [row for line in lines if len(row := line.split(":")) == 7 and row[2].isdecimal()]
+    wanted = configured.partition(":")[0]
+    for name, _, uid, gid, _, home, _ in rows:
+        if wanted in (name, uid) and int(uid):
+            if name != USER and home.startswith(("/home/", "/opt/")):
+                return Account(configured, name, home, None)
+            return Account(configured, name, f"/home/{USER}", f"{_SCRATCH},uid={uid},gid={gid}")
+    if wanted.isdecimal() and int(wanted):
+        number = int(wanted)
+    else:
+        for name, _, uid, gid, *_ in rows:
+            if name == USER and int(uid):
+                return Account(USER, USER, f"/home/{USER}", f"{_SCRATCH},uid={uid},gid={gid}")
+        taken = {int(row[2]) for row in rows}
+        number = next(each for each in range(1000, 65534) if each not in taken)
+    lines = [line for line in lines if not line.startswith(f"{USER}:")]
+    lines.append(f"{USER}:x:{number}:{number}::/home/{USER}:/bin/sh\n")
+    options = f"{_SCRATCH},uid={number},gid={number}"
+    return Account(f"{number}:{number}", USER, f"/home/{USER}", options, "\n".join(lines).encode())
+
+
+def environment(
+    node: Node, account: Account, image: Sequence[str], extra: Mapping[str, str]
+) -> dict[str, str]:
+    """What decides which suite runs and which GPUs it sees comes last, so that nothing overrides it."""
+    inherited = dict(entry.partition("=")[::2] for entry in image)
+    path = extra.get("PYTHONPATH", inherited.get("PYTHONPATH"))
+    return {
+        "HOME": account.home,
+        "USER": account.name,
+        "LOGNAME": account.name,
+        **extra,
+        "PYTHONPATH": ":".join(filter(None, [f"{MOUNT}/{SUITE}", path])),
+        "NVIDIA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in node.gpus) or "void",
+        "CUDA_VISIBLE_DEVICES": ",".join(str(number) for number in range(len(node.gpus))),
+    }
+
+
+def _placement(node: Node) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The network and the GPUs, as host configuration and as options of the container."""
+    host: dict[str, Any] = {"network_mode": node.network}
+    if node.gpus:
+        host["device_requests"] = [
+            DeviceRequest(device_ids=[gpu.uuid for gpu in node.gpus], capabilities=[["gpu"]])
+        ]
+    if node.network == "host":
+        return host, {}
+    name = f"node{node.rank}"
+    if node.network == "none":
+        return {**host, "extra_hosts": {name: "127.0.0.1"}}, {"hostname": name}
+    endpoints = {node.network: {"Aliases": [name]}}
+    return host, {"hostname": name, "networking_config": {"EndpointsConfig": endpoints}}
+
+
+def run_node(
+    client: docker.DockerClient,
+    image: str,
+    job: Job,
+    node: Node,
+    log: Path | None,
+    called_off: Callable[[], bool] = bool,
+) -> Ending:
+    """Runs one node of a job on this engine. ``reports.join`` takes what it returns."""
+    capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "")
+    return run_sandboxed(
+        client, image, job.command(node), node, job.env, job.files, job.limit, capture, called_off
+    )
+
+
+def run_sandboxed(
+    client: docker.DockerClient,
+    image: str,
+    command: Sequence[str],
+    node: Node,
+    env: Mapping[str, str],
+    files: containers.Files,
+    limit: float,
+    capture: Capture,
+    called_off: Callable[[], bool] = bool,
+) -> Ending:
+    attributes = inspect_image(client, image)
+    if attributes is None:
+        raise HostError(f"the image {image[:19]} has been removed from the engine")
+    config = attributes.get("Config") or {}
+    with engine_errors("describe itself"):
+        info = client.info()
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(capture.flush)
+        # The files travel in the volume of a container that never starts. Unlike a bind mount, that works
+        # whatever their modes, and with an engine that does not share our file system.
+        carrier = stack.enter_context(containers.container(client, image, limit, volumes=[MOUNT]))
+        containers.put_files(client, carrier, MOUNT, files)
+        account = choose_account(
+            config.get("User") or "", containers.read_file(client, carrier, "/etc/passwd")
+        )
+        host, options = _placement(node)
+        host |= {
+            "init": True,
+            "volumes_from": [f"{carrier}:ro"],
+            "mounts": jit_cache.mounts(client, attributes["Id"], env),
+            # The root stays writable where /etc/passwd must be copied in, or the home is the image's.
+            "read_only": account.passwd is None and account.scratch_home is not None,
+            "tmpfs": {"/tmp": f"{_SCRATCH},mode=1777"},
+            "shm_size": "8g",
+            # Sixteen times the weight of all builds together, so no compile starves a check into a time-out.
+            "cpu_shares": 16384,
+        }
+        if account.scratch_home:
+            host["tmpfs"][account.home] = account.scratch_home
+        if info.get("MemoryLimit"):
+            host["mem_limit"] = int(info["MemTotal"] * MEMORY_SHARE)
+            if info.get("SwapLimit"):
+                host["memswap_limit"] = host["mem_limit"]
+        options |= {
+            "entrypoint": list(command),
+            "user": account.user,
+            "working_dir": "/tmp",
+            "environment": environment(node, account, config.get("Env") or [], env),
+        }
+
+        def start(*ulimits: Ulimit) -> Ending:
+            limits = {**host, "ulimits": [Ulimit(name="core", soft=0, hard=0), *ulimits]}
+            with containers.container(client, image, limit, host=limits, **options) as made:
+                if account.passwd:
+                    containers.put_files(client, made, "/etc", {"passwd": account.passwd})
+                ended = containers.run(client, made, capture.feed, capture.watch(limit, called_off))
+            return capture.finish(ended)
+
+        if client.api.base_url not in _memlock_refused:
+            try:
+                return start(Ulimit(name="memlock", soft=-1, hard=-1))
+            except HostError as error:
+                if "rlimit" not in error.message:
+                    raise
+                _memlock_refused.add(client.api.base_url)
+        return start()

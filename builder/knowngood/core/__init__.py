@@ -1,0 +1,1 @@
+"""Values, errors and plumbing that every other package may use."""

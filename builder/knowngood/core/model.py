@@ -1,0 +1,146 @@
+"""The frozen values that the stages hand on: a parsed matrix file, and the cells planned from it."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+Level = Literal["cpu", "multi-cpu", "multi-node-cpu", "gpu", "multi-gpu", "multi-node-gpu"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+Status = Literal["passed", "failed", "cpu-only", "flaky", "impossible", "error", "not-run", "stale"]
+MmcvOps = Literal["prebuilt", "source", "cpu"]
+Pairs = tuple[tuple[str, str], ...]
+
+DEFAULT_BASE_IMAGE = "debian:bookworm-slim"
+LABEL = "dev.knowngood"
+"""The prefix of every label, and by itself the mark on all that knowngood makes."""
+
+
+def is_gpu_level(level: str) -> bool:
+    return level.endswith("gpu")
+
+
+def fingerprint(value: object) -> str:
+    """A SHA-256 of any JSON-like value that is the same on every machine."""
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+class Indexes(Struct, frozen=True):
+    """The ``[indexes]`` table. ``None`` is the client's default. URLs may hold passwords."""
+
+    pypi: str | None = None
+    torch: str | None = None
+    conda: str | None = None
+    openmmlab: str | None = None
+    debian: str | None = None
+
+
+class UserCheck(Struct, frozen=True):
+    """One ``[[smoke.check]]``. Exactly one of ``script`` and ``command`` is set."""
+
+    name: str
+    script: str | None = None
+    """A Python file, relative to the matrix file, started on every rank by torch's launcher."""
+    command: tuple[str, ...] = ()
+    """An argument list, run once on every node with no shell."""
+    args: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """Further files and folders, relative to the matrix file, to mount read-only."""
+    levels: tuple[Level, ...] = LEVELS
+    required: bool = True
+    timeout: int | None = None
+
+
+class SmokeSettings(Struct, frozen=True):
+    """The ``[smoke]`` table."""
+
+    require: tuple[str, ...] = ()
+    env: Pairs = ()
+    gpu_count: int | None = None
+    timeout: int | None = None
+    """Seconds for each check, in place of the check's own limit."""
+    levels: tuple[Level, ...] = LEVELS
+    share_gpus: bool = False
+    checks: tuple[UserCheck, ...] = ()
+
+
+class Cell(Struct, frozen=True):
+    """One combination of versions, with all that the spec says about how to build it."""
+
+    id: str
+    python: str
+    torch: str
+    torchvision: str | None = None
+    """``None`` leaves it out. ``"auto"`` survives planning only for a torch newer than the data."""
+    cuda: str | None = None
+    """``"12.1"`` or ``"cpu"``. ``None`` is PyPI's wheel of a release whose CUDA the data lacks."""
+    mmcv: str | None = None
+    packages: Pairs = ()
+    """Canonical names with exact versions, sorted by name."""
+    torch_source: str | None = "pypi"
+    """``pypi``, or a path of PyTorch's index as ``torch:cu118``. ``None``: the lock asks PyPI first."""
+    mmcv_ops: MmcvOps | None = None
+    """``None`` without mmcv, and for an mmcv before 1.0."""
+    mmcv_fallback: bool = False
+    """Under ``auto``: compile from source if the prebuilt wheel is missing or lacks an architecture."""
+    archs: tuple[str, ...] = ()
+    """What mmcv's CUDA ops must serve, as ``8.0`` or ``8.6+PTX``.
+
+    Empty: whatever OpenMMLab's wheel holds or, if the ops are compiled, all that torch has.
+    """
+    base_image: str = DEFAULT_BASE_IMAGE
+    devel_image: str | None = None
+    """The image whose nvcc compiles mmcv. ``None`` takes nvcc from conda-forge (CUDA 12 and later)."""
+    resolve_as_of: str = "era"
+    """``era``, ``latest`` or a date as ``YYYY-MM-DD``."""
+
+    derived: tuple[str, ...] = ()
+    """Which of ``torchvision``, ``mmcv_ops`` and ``devel_image`` the matrix file leaves to the planner."""
+    former_id: str | None = None
+    """The id that it had while its torch was newer than the data."""
+
+    needs_gpu: bool = False
+    status: Literal["possible", "impossible"] = "possible"
+    reason: str | None = None
+    nearest: str | None = None
+    """For an impossible cell, the id of the nearest possible one."""
+    notes: tuple[str, ...] = ()
+
+    def inputs(self) -> str:
+        """A hash of all that a lock is made from. Stored locks and results hold it, so it must not change."""
+        return fingerprint(
+            [
+                *(self.python, self.torch, self.torchvision, self.cuda, self.mmcv, self.packages),
+                *(self.torch_source, self.mmcv_ops, self.mmcv_fallback, self.archs),
+                *(self.base_image, self.devel_image, self.resolve_as_of),
+            ]
+        )
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The names under which its recipe and results may be stored."""
+        return (self.id, self.former_id) if self.former_id else (self.id,)
+
+
+class Plan(Struct, frozen=True):
+    """A matrix file, expanded. Its recipes and results lie beside the file."""
+
+    file: Path
+    cells: tuple[Cell, ...]
+    gpus: tuple[str, ...] = ()
+    smoke: SmokeSettings = SmokeSettings()
+    indexes: Indexes = Indexes()
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @property
+    def recipes_dir(self) -> Path:
+        return self.folder / "dockerfiles"
+
+    @property
+    def results_dir(self) -> Path:
+        return self.folder / "results"

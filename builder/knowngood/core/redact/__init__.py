@@ -1,0 +1,58 @@
+"""The one place that keeps secrets out of what knowngood prints, stores and publishes.
+
+``hide`` is for text that stays with the user: the terminal, logs and results. It takes out the secrets that
+this process was told of with ``learn``. ``public.PublicRedactor`` is for text that others will see.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Iterable
+
+import msgspec
+
+from knowngood.core.model import Indexes
+from knowngood.core.redact.known import Redactor
+from knowngood.core.redact.shapes import hide_by_shape, without_logins
+
+__all__ = ["PROXIES", "Redactor", "hide", "hide_by_shape", "learn", "name_of", "redactor", "without_logins"]
+
+PROXIES = ("http_proxy", "https_proxy", "all_proxy")
+
+Pairs = frozenset[tuple[str, str]]
+
+# For the whole process, because an error can carry a secret to any place that prints or stores it.
+_urls: Pairs = frozenset()
+_env: Pairs = frozenset()
+_LEARNING = threading.Lock()
+_NO_INDEXES = Indexes()
+_made = functools.lru_cache(maxsize=64)(Redactor)
+
+
+def urls_of(indexes: Indexes) -> Pairs:
+    """The role and URL of each index that is configured, and of this process's proxies."""
+    urls = [(f"{role} index", url) for role, url in msgspec.structs.asdict(indexes).items() if url]
+    proxies = (os.environ.get(name) for lower in PROXIES for name in (lower, lower.upper()))
+    return frozenset([*urls, *(("proxy", url) for url in proxies if url)])
+
+
+def learn(indexes: Indexes = _NO_INDEXES, env: Iterable[tuple[str, str]] = ()) -> None:
+    """From now on, ``hide`` knows these indexes, the proxies, and the secrets among these variables."""
+    global _urls, _env
+    with _LEARNING:
+        _urls, _env = _urls | urls_of(indexes), _env.union(env)
+
+
+def hide(text: str) -> str:
+    """The text without the secrets that were learned, and without the login or query of any URL."""
+    return _made(_urls, _env).hide(text)
+
+
+def name_of(url: str) -> str:
+    """What a message calls the URL's server: "the conda index", or the host if it is no configured one."""
+    return _made(_urls, _env).name_of(url)
+
+
+def redactor(indexes: Indexes, env: Iterable[tuple[str, str]]) -> Redactor:
+    """One that knows these secrets and the proxies, whatever was learned."""
+    return _made(urls_of(indexes), frozenset(env))

@@ -1,0 +1,93 @@
+"""The verified image nearest to the environment of a log."""
+
+from pathlib import Path
+
+from msgspec import Struct
+from packaging.specifiers import SpecifierSet
+
+from knowngood.backends.here import LocalImages
+from knowngood.core.errors import HostError, InputError
+from knowngood.diagnose.logs.scan import Finding
+from knowngood.diagnose.reports.environment import Environment
+from knowngood.evidence.choose import Choice, nearest_verified
+from knowngood.evidence.model import Row, Table
+from knowngood.evidence.table import load_table
+from knowngood.evidence.versions import has_cpu_ops, parsed, version_of
+from knowngood.facts.gpus import find_gpu
+from knowngood.matrix.plan import load_plan
+
+# Their checks pass on a CPU whether or not the fault is there.
+_SHOWN_ONLY_ON_GPU = ("randperm-large",)
+
+
+class Suggestion(Struct, frozen=True):
+    image: str
+    cell: str
+    level: str
+    free_of_fault: bool
+    """A check that shows the fault has passed on this image, on hardware where it would have failed."""
+    note: str
+
+
+def suggest(
+    file: Path, only: tuple[str, ...], finding: Finding, environment: Environment
+) -> Suggestion | None:
+    return nearest_image(load_table(load_plan(file, only), causes=False), finding, environment, LocalImages())
+
+
+def nearest_image(
+    table: Table, finding: Finding, environment: Environment, local: LocalImages | None = None
+) -> Suggestion | None:
+    """Proof on the log's GPU comes first. An image that is known to be gone is passed over."""
+    near = {name: getattr(environment, name) for name in ("python", "torch", "mmcv")}
+    # Where a passed check is the proof, the fix's versions decide nothing.
+    rows = [row for row in table.cells if _is_proof(finding, None) or _follows_fix(row, finding)]
+    for sm in dict.fromkeys((_capability(environment.gpu), None)):
+        left = rows
+        while choice := nearest_verified(Table(cells=left), finding.check, near, sm):
+            if _is_at_hand(choice, local):
+                return _suggestion(choice, finding, sm)
+            left = [row for row in left if row is not choice.row]
+    return None
+
+
+def _is_proof(finding: Finding, sm: str | None) -> bool:
+    return finding.check is not None and (sm is not None or finding.check not in _SHOWN_ONLY_ON_GPU)
+
+
+def _follows_fix(row: Row, finding: Finding) -> bool:
+    for name, spec in finding.wants.items():
+        version = version_of(row, name)
+        if version is None and name == "mmcv":
+            return False
+        if version and not SpecifierSet(spec).contains(parsed(version), prereleases=True):
+            return False
+    return True
+
+
+def _capability(gpu: str | None) -> str | None:
+    try:
+        return find_gpu(gpu).sm if gpu else None
+    except InputError:
+        return None
+
+
+def _is_at_hand(choice: Choice, local: LocalImages | None) -> bool:
+    try:
+        return choice.pushed or local is None or local.lack(choice) is None
+    except HostError:
+        return True  # With no engine to ask, the name is still worth having.
+
+
+def _suggestion(choice: Choice, finding: Finding, sm: str | None) -> Suggestion:
+    proven = _is_proof(finding, sm)
+    where = f"on compute capability {sm}" if sm else "on CPU only"
+    if proven:
+        note = f"free of this fault: {finding.check} passed {where}"
+    elif finding.check:
+        note = f"passed {where}; {finding.check} shows this fault only on a GPU, so it may still be there"
+    else:
+        note = f"passed the core checks {where}; no check is known to show this very fault"
+    if has_cpu_ops(choice.row):
+        note += "; its mmcv has CPU ops only"
+    return Suggestion(choice.image, choice.row.id, choice.evidence[0].level, proven, note)

@@ -1,0 +1,119 @@
+"""Match a log against the catalogue in one pass, and rank what it shows."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from knowngood.diagnose.logs import catalogue
+from knowngood.diagnose.logs.catalogue import Blame, Cause, Sign, compiled
+from knowngood.diagnose.logs.first_error import Error, FirstError, Weight
+from knowngood.diagnose.logs.window import Window, windows
+
+
+class Finding(Struct, frozen=True):
+    id: str
+    """Its key in the catalogue."""
+    cause: str
+    blame: Blame
+    line: str
+    line_number: int
+    fix: str
+    source: str
+    check: str | None
+    wants: dict[str, str]
+
+
+class Diagnosis(Struct, frozen=True):
+    findings: tuple[Finding, ...]
+    first_error: Error | None
+
+
+class _Hit(Struct, frozen=True):
+    finding: Finding
+    offset: int
+    firm: bool
+    """It is an error in its own right: neither a symptom nor a warning."""
+
+
+def scan(pieces: Iterable[bytes]) -> Diagnosis:
+    hits: dict[str, _Hit] = {}
+    first = FirstError()
+    for window in windows(pieces):
+        first.look(window)
+        present = catalogue.vocabulary().intersection(catalogue.words(window.folded))
+        for cause, sign, needed in catalogue.signs():
+            if needed <= present:
+                _look(window, cause, sign, hits)
+    return Diagnosis(_rank(hits, first.best), first.best)
+
+
+def _look(window: Window, cause: Cause, sign: Sign, hits: dict[str, _Hit]) -> None:
+    held = hits.get(cause.id)
+    if held and held.offset < window.offset + window.start and (held.firm or cause.kind == "symptom"):
+        return
+    for match in window.matches(compiled(sign.text), window.folded, repeats=16 if sign.near else 2):
+        groups = _groups(window, sign, match)
+        if groups is None or window.is_source(*match.span()):
+            continue
+        survived = window.is_survived(*match.span())
+        if survived and cause.kind != "warning":
+            continue
+        at = match.start()
+        firm = cause.kind == "error" or (cause.kind == "warning" and not survived and window.is_raised(at))
+        if not held or (not firm, window.offset + at) < (not held.firm, held.offset):
+            finding = Finding(
+                id=cause.id,
+                cause=cause.cause.format_map(groups),
+                blame=cause.blame,
+                line=window.quote(*match.span()),
+                line_number=window.line_number(at),
+                fix=cause.fix.format_map(groups),
+                source=cause.source,
+                check=cause.check,
+                wants=cause.wants,
+            )
+            held = hits[cause.id] = _Hit(finding, window.offset + at, firm)
+        if firm or cause.kind == "symptom":
+            return
+
+
+def _groups(window: Window, sign: Sign, match: re.Match[bytes]) -> dict[str, str] | None:
+    """The sign's named groups as the log spells them, or ``None`` if the context rules it out."""
+    at = match.start()
+    found = [match]
+    if sign.before:
+        before = compiled(sign.before).search(window.folded, at - len(window.lead(at)), at)
+        if not before:
+            return None
+        found.append(before)
+    if sign.near or sign.unless:
+        around = window.around(at)
+        if not all(compiled(pattern).search(around) for pattern in sign.near):
+            return None
+        if sign.unless and compiled(sign.unless).search(around):
+            return None
+    return {
+        name: re.sub(r"[^!-~]+", " ", window.text[slice(*each.span(name))].decode(errors="replace"))
+        for each in found
+        for name in each.groupdict()
+    }
+
+
+def _rank(hits: dict[str, _Hit], error: Error | None) -> tuple[Finding, ...]:
+    """Errors in the order of the log, after any warning that accounts for the first of them."""
+    causes = catalogue.causes()
+    hidden = {vaguer for name in hits for vaguer in causes[name].hides}
+    shown = sorted((hit for name, hit in hits.items() if name not in hidden), key=lambda hit: hit.offset)
+    firm = [hit for hit in shown if hit.firm]
+    first_line = catalogue.fold(error.line.encode()) if error else b""
+
+    def explains(hit: _Hit) -> bool:
+        cause = causes[hit.finding.id]
+        patterns = [*(sign.text for sign in cause.wordings()), *filter(None, [cause.explains])]
+        return cause.kind == "warning" and any(compiled(pattern).search(first_line) for pattern in patterns)
+
+    ranked = [hit for hit in shown if not hit.firm and explains(hit)] + firm
+    if not ranked and not (error and error.weight is Weight.RAISED):
+        ranked = [hit for hit in shown if causes[hit.finding.id].kind == "symptom"][:1] or shown
+    return tuple(hit.finding for hit in ranked)

@@ -1,0 +1,28 @@
+"""A log or report that is read once, as standard input must be."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from knowngood.diagnose.logs.scan import Diagnosis, scan
+from knowngood.diagnose.logs.text import read
+
+_PIECES_KEPT = 4
+
+
+class Source:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._head: list[bytes] = []
+        self._tail: deque[bytes] = deque(maxlen=_PIECES_KEPT)
+
+    def diagnose(self) -> Diagnosis:
+        return scan(self._pieces())
+
+    def kept(self) -> str:
+        """After ``diagnose``, about the first and the last megabyte: where an environment is printed."""
+        return b"".join([*self._head, *self._tail]).decode(errors="replace")
+
+    def _pieces(self) -> Iterator[bytes]:
+        for piece in read(self._name):
+            (self._head if len(self._head) < _PIECES_KEPT else self._tail).append(piece)
+            yield piece

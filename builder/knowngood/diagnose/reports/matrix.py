@@ -1,0 +1,199 @@
+"""Write the matrix for a report: its own cell, the nearest possible ones, and every assumption made."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from knowngood import facts
+from knowngood.core.errors import InputError
+from knowngood.diagnose.logs import Finding
+from knowngood.diagnose.reports.blocks import Block, comment, gpus_line
+from knowngood.diagnose.reports.environment import Environment
+from knowngood.diagnose.reports.neighbours import Search, cuda_limit, ops_for, pypi_cuda
+from knowngood.diagnose.reports.stack import nearest_stack
+from knowngood.facts.gpus import find_gpu
+from knowngood.facts.tables import minor
+
+_STACK = ("mmengine", *facts.NEED_MMCV)
+# The upper limit is taken as exclusive, as it often is whatever the message says.
+_ASSERTED = re.compile(r"install mmcv>=(\d\.\d+(?:\.\d+)?(?:rc\d)?)(?:, ?<=?(\d\.\d+(?:\.\d+)?))?", re.ASCII)
+
+
+class Matrix(Struct, frozen=True):
+    text: str
+    notes: list[str]
+    """Also in the text, as comments."""
+
+
+def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_builds: bool) -> Matrix:
+    notes = list(environment.doubts)
+    known = findings[0] if findings else None
+    wants = {name: SpecifierSet(spec) for name, spec in (known.wants if known else {}).items()}
+    if known:
+        helps = "" if known.blame == "environment" else f" The {known.blame} is to blame, not the versions."
+        notes.append(f"Known error: {known.cause}.{helps} {known.fix}")
+    if known and (asserted := _ASSERTED.search(known.line)):
+        wants["mmcv"] = SpecifierSet(f">={asserted[1]}" + (f",<{asserted[2]}" if asserted[2] else ""))
+    if environment.driver_cuda:
+        wants["cuda"] = cuda_limit(environment.driver_cuda)
+
+    reported = _reported(environment, wants, notes)
+    gpus = _gpus(environment.gpu, notes)
+    search = Search(
+        reported=reported,
+        wants=wants,
+        gpus=() if pypi_builds else gpus,
+        driver=environment.driver,
+        pypi_builds=pypi_builds,
+    )
+    neighbours = search.neighbours() or replace(search, gpus=(), driver=None).neighbours()
+    if pypi_builds:
+        reported = _from_pypi(reported, neighbours, notes)
+    blocks = _distinct(reported, neighbours, bool(wants), notes)
+
+    # A GPU that rules out the reported cell is a finding; one that rules out a swapped build is not.
+    needed = blocks if pypi_builds else blocks[1:] or blocks
+    if gpus and not all(block.is_possible(gpus) for block in needed if block.is_possible()):
+        notes.append(f"Left out gpus = {json.dumps(gpus)}: not all of these builds have kernels for it.")
+        gpus = ()
+
+    checks = [known.check] if known and known.check else []
+    if known and known.wants and not checks and (fixed := neighbours and neighbours[0].planned(gpus)):
+        notes.append(
+            "No check is known to show this error, so the reported cell may pass too. "
+            f"For the nearest cell with the fix: knowngood pick --only {fixed.id}"
+        )
+    sections = [
+        "\n".join(
+            map(comment, ["Made by `knowngood import`. Next: knowngood run && knowngood pick", *notes])
+        ),
+        gpus_line(gpus),
+        *(block.text() for block in blocks),
+        f"[smoke]\nrequire = {json.dumps(checks)}" if checks else "",
+    ]
+    return Matrix("\n\n".join(filter(None, sections)) + "\n", notes)
+
+
+def _reported(environment: Environment, wants: dict[str, SpecifierSet], notes: list[str]) -> Block:
+    """The report's own cell, with what it cannot do without and does not name."""
+    packages = {
+        name: _released(name, version, notes)
+        for name, version in environment.packages.items()
+        if name in _STACK or name in wants
+    }
+    mmcv = environment.mmcv and _released("mmcv", environment.mmcv, notes)
+    python = environment.python or environment.python_in_paths
+    if python and not environment.python:
+        notes.append(f"The report names no Python; {python} is taken from the paths in it.")
+    named = {**packages, **({"mmcv": mmcv} if mmcv else {})}
+
+    if environment.torch:
+        torch = _released("torch", environment.torch, notes)
+    else:
+        torch = _assumed_torch(environment.torchvision, named)
+        notes.append(f"The report names no torch; {torch} is assumed, as it suits the rest.")
+
+    fitting = nearest_stack(named, torch, {}) or {}
+    if added := {name: version for name, version in fitting.items() if name not in named}:
+        listed = " and ".join(f"{name} {version}" for name, version in added.items())
+        notes.append(f"Not in the report, but needed by its packages: {listed}, the newest that they accept.")
+    packages |= added
+    return Block(
+        python=python and minor(python),
+        torch=torch,
+        torchvision=environment.torchvision and _released("torchvision", environment.torchvision, notes),
+        cuda=environment.cuda,
+        mmcv=packages.pop("mmcv", mmcv),
+        packages=packages,
+    )
+
+
+def _released(name: str, reported: str, notes: list[str]) -> str:
+    version = Version(reported)
+    if not (version.is_devrelease or (name.startswith("torch") and reported != version.base_version)):
+        return reported
+    notes.append(f"{name} {reported} is not a published wheel; {version.base_version} stands in for it.")
+    return version.base_version
+
+
+def _assumed_torch(torchvision: str | None, named: dict[str, str]) -> str:
+    releases = [each for each in facts.torch_releases() if each.released and each.pypi_variant]
+    if partners := [each.version for each in releases if each.torchvision == torchvision]:
+        return partners[0]
+    mmcv = named.get("mmcv") or (nearest_stack(named, "2.1.2", {}) or {}).get("mmcv")
+    if mmcv is None:
+        raise InputError(
+            "the report names no version of torch, torchvision or mmcv",
+            "Add the output of `python -m torch.utils.collect_env` or `pip list` to it.",
+        )
+    built_for = [
+        each.version
+        for each in releases
+        if any(facts.has_mmcv_wheel(mmcv, each.version, v) for v in ("cpu", "10.1"))
+    ]
+    return built_for[-1] if built_for else "1.13.1" if Version(mmcv).major < 2 else "2.1.2"
+
+
+def _gpus(name: str | None, notes: list[str]) -> tuple[str, ...]:
+    try:
+        return (find_gpu(name).name or name,) if name else ()
+    except InputError:
+        notes.append(f'The GPU {name} is unknown here: give its compute capability, as gpus = ["sm_86"].')
+        return ()
+
+
+def _from_pypi(reported: Block, neighbours: list[Block], notes: list[str]) -> Block:
+    release = facts.torch_release(reported.torch)
+    if release and release.index_path:
+        notes.append(f"Swapped: torch {reported.torch} is not on PyPI, so the reported cell is left out.")
+        return neighbours[0] if neighbours else reported
+    for torch in dict.fromkeys(block.torch for block in (reported, *neighbours)):
+        if reported.cuda and pypi_cuda(torch) != reported.cuda:
+            old, new = (_build(cuda) for cuda in (reported.cuda, pypi_cuda(torch)))
+            notes.append(f"Swapped: torch {torch} is PyPI's {new}, in place of the reported {old}.")
+    swapped = replace(reported, cuda=pypi_cuda(reported.torch), mmcv_ops=ops_for(reported.mmcv, True))
+    if any(block.mmcv_ops for block in (swapped, *neighbours)):
+        notes.append(
+            "Swapped: mmcv is compiled with CPU ops only, in place of a build with CUDA ops, "
+            "so no GPU level can pass."
+        )
+    return swapped
+
+
+def _build(cuda: str | None) -> str:
+    return "own build" if cuda is None else "CPU build" if cuda == "cpu" else f"CUDA {cuda} build"
+
+
+def _distinct(reported: Block, neighbours: list[Block], has_fix: bool, notes: list[str]) -> list[Block]:
+    blocks = []
+    own = reported.planned()
+    if own is None:
+        notes.append("The reported cell is left out: its versions are not ones that a matrix can hold.")
+    else:
+        reason = (f"It is impossible: {own.reason}.",) if own.reason else ()
+        blocks.append(replace(reported, comments=("The reported environment.", *reason)))
+    seen = {own and own.id}
+    for block in neighbours:
+        cell = block.planned()
+        if cell and cell.id not in seen:
+            seen.add(cell.id)
+            title = "A neighbour that the fix points to" if has_fix else "A neighbour"
+            blocks.append(replace(block, comments=(f"{title}: {_changes(reported, block)}.",)))
+    if not blocks:
+        raise InputError("no possible cell lies near the reported versions", "Check them with --json.")
+    return blocks
+
+
+def _changes(reported: Block, block: Block) -> str:
+    old, new = (
+        {"Python": each.python, "torch": each.torch, "CUDA": each.cuda, "mmcv": each.mmcv, **each.packages}
+        for each in (reported, block)
+    )
+    changes = [f"{name} {version}" for name, version in new.items() if version and version != old.get(name)]
+    changes += [f"no pin on {name}" for name in old if name not in new]
+    return ", ".join(changes) or "the torchvision that goes with this torch"

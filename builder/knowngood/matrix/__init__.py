@@ -1,0 +1,1 @@
+"""From the text of a matrix file to its cells."""

@@ -1,0 +1,62 @@
+"""``[[matrix]]``."""
+
+from functools import partial
+
+from knowngood.matrix.parse import keys, values, versions
+from knowngood.matrix.parse.model import AUTO, NONE, Block, Build, Settings
+from knowngood.matrix.parse.reader import Table
+
+mmcv_ops = values.choice("kind of ops", (AUTO, "prebuilt", "source", "cpu"))
+
+
+def read_settings(table: Table, inherited: Settings) -> Settings:
+    return Settings(
+        base_image=table.one("base_image", values.image, inherited.base_image),
+        devel_image=table.one("devel_image", values.image, inherited.devel_image),
+        resolve_as_of=table.one("resolve_as_of", values.moment, inherited.resolve_as_of),
+    )
+
+
+def read_block(table: Table, settings: Settings) -> Block:
+    before = len(table.mistakes.found)
+    table.expect(keys.BLOCK, keys.ADVICE)
+    if "torch" not in table:
+        table.fail(None, "this block names no torch", 'Add torch = "2.1.2" or a list of versions.')
+    packages = table.table("packages").name_keys(versions.package_name)
+    block = Block(
+        python=table.many("python", versions.python, (AUTO,)),
+        torch=table.many("torch", versions.torch, (Build(NONE),)),
+        torchvision=table.many("torchvision", versions.torchvision, (Build(AUTO),)),
+        cuda=table.many("cuda", versions.cuda, (AUTO,)),
+        mmcv=table.many("mmcv", partial(versions.package, "mmcv"), (AUTO,)),
+        mmcv_ops=table.many("mmcv_ops", mmcv_ops, (AUTO,)),
+        packages=tuple(
+            (name, packages.many(name, partial(versions.package, name), (NONE,)))
+            for name in sorted(packages.typed)
+        ),
+        needs_gpu=table.one("needs_gpu", values.boolean, False),
+        settings=read_settings(table, settings),
+    )
+    if len(table.mistakes.found) == before:
+        _check_labels(table, block)
+    return block
+
+
+def _check_labels(table: Table, block: Block) -> None:
+    """A label such as ``+cu121`` narrows the other axes. None may lose a value altogether that way."""
+    named = {
+        "cuda": {None if cuda == AUTO else cuda for cuda in block.cuda},
+        "torch": {build.cuda for build in block.torch},
+        "torchvision": {build.cuda for build in block.torchvision},
+    }
+    for key, other in (("torch", "cuda"), ("torchvision", "cuda"), ("torchvision", "torch")):
+        for mine, theirs in ((key, other), (other, key)):
+            lost = sorted(filter(None, named[mine] - named[theirs]))
+            if lost and None not in named[theirs]:
+                table.fail(
+                    mine,
+                    f"{mine} asks for cuda {', '.join(lost)}, "
+                    f"but {theirs} only for {', '.join(sorted(filter(None, named[theirs])))}",
+                    "Drop the labels (as +cu121), or make them agree.",
+                )
+                return

@@ -1,0 +1,45 @@
+"""The top of a matrix file, and the limit on its size."""
+
+from pathlib import Path
+
+from knowngood.facts.gpus import find_gpu
+from knowngood.matrix.parse import document, keys, values
+from knowngood.matrix.parse.blocks import read_block, read_settings
+from knowngood.matrix.parse.exclusions import read_exclusion
+from knowngood.matrix.parse.indexes import read_indexes
+from knowngood.matrix.parse.model import MAX_CELLS, Settings, Spec
+from knowngood.matrix.parse.reader import Mistakes, Table
+from knowngood.matrix.parse.smoke import read_smoke
+
+
+def parse_spec(text: str, file: Path) -> Spec:
+    """Raises one ``InputError`` that names every mistake with its line."""
+    text = document.clean(text)
+    mistakes = Mistakes(text, file)
+    top = Table(document.load(text, file), (), mistakes).expect(keys.TOP, keys.ADVICE)
+    settings = read_settings(top, Settings())
+    tables = top.tables("matrix")
+    if not tables and not mistakes.found:
+        top.fail(None, "there is no [[matrix]]", 'Add one, with at least torch = "2.1.2" under it.')
+    spec = Spec(
+        blocks=tuple(read_block(table, settings) for table in tables),
+        exclusions=tuple(map(read_exclusion, top.tables("exclude"))),
+        gpus=top.many("gpus", _gpu),
+        smoke=read_smoke(top.table("smoke"), file.parent),
+        indexes=read_indexes(top.table("indexes")),
+    )
+    sizes = [block.size() for block in spec.blocks]
+    if (total := sum(sizes)) > MAX_CELLS:
+        amount = f"{total:,}" if total < 10**18 else "more than 10^18"
+        tables[sizes.index(max(sizes))].fail(
+            None,
+            f"the file expands to {amount} cells before exclusions, and the limit is {MAX_CELLS:,}",
+            "Split this block into smaller ones that hold only the combinations you need.",
+        )
+    mistakes.report()
+    return spec
+
+
+def _gpu(value: object) -> str:
+    gpu = find_gpu(values.text(value))
+    return gpu.name or "sm_" + gpu.sm.replace(".", "")

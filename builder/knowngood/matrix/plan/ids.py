@@ -1,0 +1,57 @@
+"""A cell's id: a valid image tag that depends on that cell alone, and that no other cell has."""
+
+import hashlib
+
+from knowngood import facts
+from knowngood.core.model import DEFAULT_BASE_IMAGE
+from knowngood.matrix.parse.model import AUTO, Settings
+from knowngood.matrix.plan.ops import Ops
+from knowngood.matrix.plan.runtime import Runtime, default_cuda
+from knowngood.matrix.plan.stack import Stack
+
+MAX_LENGTH = 110
+
+
+def _hash(text: str, length: int = 10) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def of_runtime(runtime: Runtime) -> str:
+    python, torch, torchvision, cuda = runtime
+    name = f"py{python}-torch{torch}-{facts.variant(cuda) if cuda else 'pypi'}"
+    release = facts.torch_release(torch)
+    if torchvision == (release.torchvision if release else AUTO):
+        return name
+    return f"{name}-torchvision{torchvision}" if torchvision else f"{name}-notorchvision"
+
+
+def former(runtime: Runtime) -> str | None:
+    """What PyPI's build of this torch was called before the data knew its CUDA."""
+    if runtime.cuda is None or runtime.cuda != default_cuda(runtime.torch):
+        return None
+    return of_runtime(runtime._replace(cuda=None))
+
+
+def of_stack(stack: Stack) -> str:
+    parts = [f"-mmcv{stack.mmcv}"] if stack.mmcv else []
+    for name, version in stack.packages:
+        # "-" only ever parts packages, and "_" shows where a name with digits in it ends.
+        joint = "" if name.replace("-", "").isalpha() else "_"
+        parts.append(f"-{name.replace('-', '_')}{joint}{version}")
+    return "".join(parts)
+
+
+def of_settings(settings: Settings) -> str:
+    base = "" if settings.base_image == DEFAULT_BASE_IMAGE else f"-base.{_hash(settings.base_image)}"
+    date = "" if settings.resolve_as_of == "era" else f"-asof.{settings.resolve_as_of.replace('-', '')}"
+    return base + date
+
+
+def finish(name: str, ops: Ops) -> str:
+    if ops.own_devel_image and ops.devel_image:
+        name += f"-devel.{_hash(ops.devel_image)}"
+    end = f"-{ops.override}" if ops.override else ""
+    if len(name) + len(end) > MAX_LENGTH:
+        end = f"-h.{_hash(name, 16)}{end}"
+        name = name[: MAX_LENGTH - len(end)].rstrip("-._")
+    return name + end

@@ -1,0 +1,100 @@
+"""The lower half of a cell: Python, torch, torchvision and CUDA. Fills in what was left out."""
+
+from functools import cache
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from knowngood import facts
+from knowngood.core.versions import numbers
+from knowngood.facts import TorchRelease
+from knowngood.facts.tables import minor
+from knowngood.matrix.parse.model import AUTO, NONE
+
+OLDEST_PYTHON = (3, 6)
+# mmcv's setup.py reads its version through locals(), which Python 3.13 broke.
+_NEWEST_FOR_MMCV = (3, 12)
+_NEWEST_FOR_LTS = (3, 8)
+
+
+class Runtime(NamedTuple):
+    python: str
+    torch: str
+    torchvision: str | None
+    cuda: str | None
+
+
+def resolve(python: str, torch: str, torchvision: str, cuda: str, with_mmcv: bool) -> Runtime:
+    vision = _torchvision(torch, torchvision)
+    return Runtime(
+        python=_default_python(torch, vision, with_mmcv) if python == AUTO else minor(python),
+        torch=torch,
+        torchvision=vision,
+        cuda=default_cuda(torch) if cuda == AUTO else cuda,
+    )
+
+
+@cache
+def _dated() -> list[tuple[Version, TorchRelease]]:
+    return [(Version(release.version), release) for release in facts.torch_releases() if release.released]
+
+
+def neighbour(torch: str) -> TorchRelease:
+    """The release on PyPI that stands in for one that the data lacks: itself, or the one before it."""
+    release = facts.torch_release(torch)
+    if release and release.released:
+        return release
+    version = Version(Version(torch).base_version)
+    return next((release for known, release in reversed(_dated()) if known <= version), _dated()[0][1])
+
+
+def pythons(release: TorchRelease, torchvision: str | None) -> list[str]:
+    """Those with wheels of torch and of its partner, on which the checks run. Empty if unknown."""
+    narrower = release.torchvision_pythons if torchvision == release.torchvision else ()
+    return [
+        python
+        for python in release.pythons
+        if numbers(python) >= OLDEST_PYTHON and (not narrower or python in narrower)
+    ]
+
+
+def _default_python(torch: str, torchvision: str | None, with_mmcv: bool) -> str:
+    release, stand_in = facts.torch_release(torch), neighbour(torch)
+    choices = pythons(stand_in, torchvision and stand_in.torchvision)
+    ceiling = _NEWEST_FOR_LTS if release and release.index_path else _NEWEST_FOR_MMCV if with_mmcv else None
+    return ([each for each in choices if ceiling and numbers(each) <= ceiling] or choices)[-1]
+
+
+def default_cuda(torch: str) -> str | None:
+    release = facts.torch_release(torch)
+    if release and release.index_path:
+        release = neighbour(torch)
+    return facts.cuda_of(release.pypi_variant) if release and release.pypi_variant else None
+
+
+def _torchvision(torch: str, asked: str) -> str | None:
+    release = facts.torch_release(torch)
+    if asked == NONE:
+        return None
+    if asked == AUTO:
+        return release.torchvision if release else AUTO
+    if asked.count(".") > 1:
+        return asked
+    if release and minor(release.torchvision) == asked:
+        return release.torchvision
+    patches = [each.torchvision for _, each in _dated() if minor(each.torchvision) == asked]
+    return patches[-1] if patches else f"{asked}.0"
+
+
+def torch_source(torch: str, cuda: str | None) -> str | None:
+    """As ``Cell.torch_source``."""
+    release = facts.torch_release(torch)
+    if cuda is None:
+        return "pypi"
+    variant = facts.variant(cuda)
+    if release and release.index_path:
+        return f"torch:{release.index_path}/{variant}"
+    on_pypi = release and release.pypi_variant
+    if variant == on_pypi:
+        return "pypi"
+    return f"torch:{variant}" if on_pypi or cuda == "cpu" else None

@@ -1,0 +1,178 @@
+"""What rules out a runtime, and the nearest one that nothing rules out. Missing data rules out nothing."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from knowngood import facts
+from knowngood.core.versions import numbers
+from knowngood.facts import TorchRelease
+from knowngood.facts.gpus import Gpu, may_serve, serves
+from knowngood.facts.tables import minor
+from knowngood.matrix.plan.runtime import OLDEST_PYTHON, Runtime, default_cuda, neighbour, pythons
+
+Gpus = tuple[Gpu, ...]
+_memo = lru_cache(maxsize=4096)
+
+
+def objections(runtime: Runtime, gpus: Gpus) -> list[str]:
+    python, torch, torchvision, cuda = runtime
+    found = (
+        _never_released(torch),
+        _wrong_python(python, torch, torchvision),
+        _wrong_cuda(torch, cuda, gpus),
+        _wrong_torchvision(torch, torchvision),
+    )
+    return [reason for reason in found if reason]
+
+
+def _listed(words: Sequence[str], joint: str = "and") -> str:
+    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else words[0]
+
+
+def _label(gpu: Gpu) -> str:
+    sm = "sm_" + gpu.sm.replace(".", "")
+    return f"{gpu.name} ({sm})" if gpu.name else sm
+
+
+@_memo
+def _never_released(torch: str) -> str | None:
+    """The data lists every release of its span, but the last two minors may yet get a patch."""
+    if facts.torch_release(torch) or not torch.replace(".", "").isdigit():
+        return None
+    minors = sorted({numbers(minor(release.version)) for release in facts.torch_releases()})
+    return f"torch {torch} was never released" if minors[0] <= numbers(torch) < minors[-2] else None
+
+
+@_memo
+def _wrong_python(python: str, torch: str, torchvision: str | None) -> str | None:
+    release = facts.torch_release(torch)
+    if release and release.pythons:
+        partner = torchvision == release.torchvision
+        for name, have in (
+            (f"torch {torch}", release.pythons),
+            (f"torchvision {torchvision}", release.torchvision_pythons if partner else ()),
+        ):
+            if have and python not in have:
+                return f"{name} has no wheel for Python {python}, only for {_listed(have)}"
+    if numbers(python) < OLDEST_PYTHON:
+        return f"the checks need Python 3.6 or later, not {python}"
+    return None
+
+
+@_memo
+def _wrong_cuda(torch: str, cuda: str | None, gpus: Gpus) -> str | None:
+    release = facts.torch_release(torch)
+    if cuda and release and release.variants and facts.variant(cuda) not in release.variants:
+        have = [facts.cuda_of(variant) for variant in release.variants if variant != "cpu"]
+        return f"torch {torch} has no wheel for CUDA {cuda}, only for {_listed([*have, 'cpu'])}"
+    kernels = facts.torch_kernels(torch, cuda)
+    if gpus and kernels and not any(may_serve(kernels, gpu.sm) for gpu in gpus):
+        return (
+            f"torch {torch} with CUDA {cuda} has no kernels for {_listed([*map(_label, gpus)], 'or')}, "
+            f"only for compute capability {_listed(kernels.sm)}"
+        )
+    return None
+
+
+def _pure_python(torchvision: str) -> bool:
+    return torchvision.startswith(("0.1.", "0.2."))
+
+
+@_memo
+def _wrong_torchvision(torch: str, torchvision: str | None) -> str | None:
+    release = facts.torch_release(torch)
+    if not release or torchvision is None or torchvision == release.torchvision or _pure_python(torchvision):
+        return None
+    if release.torchvision_also and Version(torchvision) in SpecifierSet(release.torchvision_also):
+        return None
+    return f"torch {torch} pairs with torchvision {release.torchvision}, not {torchvision}"
+
+
+def notes(runtime: Runtime, gpus: Gpus) -> list[str]:
+    """What is uncertain about a possible runtime."""
+    _, torch, torchvision, cuda = runtime
+    release = facts.torch_release(torch)
+    found = []
+    if not release:
+        found.append(f"torch {torch} is not in the version data, and is tried as it is")
+    elif cuda and not release.variants and facts.variant(cuda) != release.pypi_variant:
+        found.append(f"whether torch {torch} has a {facts.variant(cuda)} wheel is unknown; it is tried")
+    if cuda is None:
+        found.append("its CUDA is learned from PyPI's wheel")
+    if release and torchvision and torchvision != release.torchvision:
+        found.append(f"the usual partner of torch {torch} is torchvision {release.torchvision}")
+    if torchvision and _pure_python(torchvision):
+        found.append(f"torchvision {torchvision} has no compiled ops")
+    if cuda != "cpu":
+        found += _gpu_notes(torch, cuda, gpus)
+    return found
+
+
+@_memo
+def _gpu_notes(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, ...]:
+    kernels, toolkit = facts.torch_kernels(torch, cuda), facts.toolkit(cuda)
+    groups: dict[str, list[str]] = {}
+    for gpu in gpus:
+        if kernels is None:
+            dropped = toolkit and numbers(gpu.sm) < numbers(toolkit.all_sm[0])
+            note = f"CUDA {cuda} no longer compiles for {{}}" if dropped else "kernels for {} are unknown"
+        elif (how := serves(kernels, gpu.sm)) == "native":
+            continue
+        elif how == "ptx":
+            note = "only PTX serves {}: the driver compiles it at first use, which is slow"
+        elif may_serve(kernels, gpu.sm):
+            note = "only PTX could serve {}, and whether this wheel has any is unknown"
+        else:
+            note = "no kernels for {}"
+        groups.setdefault(note, []).append(_label(gpu))
+    return tuple(note.format(_listed(labels)) for note, labels in groups.items())
+
+
+def nearest(runtime: Runtime, gpus: Gpus) -> Runtime:
+    """Keeps torch if any of its wheels will do. Otherwise, the closest release that serves a GPU."""
+    python, torch, torchvision, cuda = runtime
+    new_torch, new_cuda = _nearest_wheel(torch, cuda, gpus)
+    release = facts.torch_release(new_torch)
+    if release and torchvision and (new_torch != torch or _wrong_torchvision(torch, torchvision)):
+        torchvision = release.torchvision
+    if _wrong_python(python, new_torch, torchvision):
+        python = _closest(python, pythons(neighbour(new_torch), torchvision))
+    return Runtime(python, new_torch, torchvision, new_cuda)
+
+
+def _closest(wanted: str, choices: Sequence[str]) -> str:
+    def position(version: str) -> int:
+        major, rest = numbers(version)
+        return major * 100 + rest
+
+    return min(reversed(choices), key=lambda each: abs(position(each) - position(wanted)))
+
+
+@_memo
+def _nearest_wheel(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, str | None]:
+    if _never_released(torch):
+        torch = neighbour(torch).version
+        cuda = cuda or default_cuda(torch)
+    release = facts.torch_release(torch)
+    if not release or not cuda or not _wrong_cuda(torch, cuda, gpus):
+        return torch, cuda
+    releases = facts.torch_releases()
+    here = releases.index(release)
+    for index in sorted(range(len(releases)), key=lambda index: (abs(index - here), -index)):
+        if (index == here or releases[index].released) and (choices := _serving(releases[index], gpus)):
+            return releases[index].version, _closest(cuda, choices)
+    return torch, "cpu"
+
+
+def _serving(release: TorchRelease, gpus: Gpus) -> list[str]:
+    """The release's CUDA versions that are known to serve the most of ``gpus``, natively if they can."""
+    scores = {}
+    for cuda in (facts.cuda_of(variant) for variant in release.variants if variant != "cpu"):
+        kernels = facts.torch_kernels(release.version, cuda)
+        served = [how for gpu in gpus if kernels and (how := serves(kernels, gpu.sm))]
+        if served or not gpus:
+            scores[cuda] = (len(served), served.count("native"))
+    return [cuda for cuda, score in scores.items() if score == max(scores.values())]

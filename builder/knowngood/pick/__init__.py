@@ -1,1 +1,0 @@
-"""Choosing one verified image from a table."""

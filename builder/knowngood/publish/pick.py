@@ -1,0 +1,97 @@
+"""What ``pick`` says about its answer."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from knowngood.core.model import is_gpu_level
+from knowngood.core.redact.variables import WITHHELD
+from knowngood.core.text import counted, headline
+from knowngood.evidence.choose import Choice, Miss, Want
+from knowngood.evidence.findings import CPU_OPS
+from knowngood.evidence.hardware import kernels_for, oldest_driver
+from knowngood.evidence.model import Evidence
+from knowngood.evidence.versions import has_cpu_ops
+from knowngood.publish.table.summary import gpu_name
+
+NEAREST = 5
+
+
+def run_command(choice: Choice, want: Want) -> list[str]:
+    """With the memory, the GPUs and the variables that the tests had."""
+    proof = choice.evidence[0]
+    settings = proof.settings
+    words = ["docker", "run", "--rm", "-it"]
+    if is_gpu_level(proof.level) or want.sms:
+        counts = settings and settings.gpu_count and proof.level == "multi-gpu"
+        words += ["--gpus", str(proof.gpu_count) if counts else "all", "--ulimit", "memlock=-1"]
+    words += ["--shm-size", "8g"]
+    for name, value in sorted(settings.env.items()) if settings else ():
+        words += ["-e", name if value == WITHHELD else f"{name}={value}"]
+    return [*words, choice.image]
+
+
+def describe(choice: Choice, want: Want) -> Iterator[str]:
+    row = choice.row
+    yield row.id
+    for item in choice.evidence:
+        yield f"  evidence: {_evidence(item)}"
+    if want.needs:
+        yield f"  checks:   {', '.join(want.needs)} passed"
+    if settings := choice.evidence[0].settings:
+        timeout = settings.timeout and f"timeout = {settings.timeout}"
+        gpus = settings.gpu_count and f"gpu_count = {settings.gpu_count}"
+        if said := [text for text in (gpus, timeout) if text]:
+            yield f"  settings: {', '.join(said)}"
+    yield from (f"  note:     {caveat}" for caveat in caveats(choice, want))
+    yield f"  run:      {shlex.join(run_command(choice, want))}"
+
+
+def caveats(choice: Choice, want: Want) -> Iterator[str]:
+    row, proof = choice.row, choice.evidence[0]
+    on_gpu = is_gpu_level(proof.level)
+    if not on_gpu and row.cuda != "cpu":
+        static = "".join(f"; it {kernels_for(row, sm)[1]}" for sm in want.sms)
+        yield f"picked on CPU evidence, which proves nothing about a GPU{static}"
+    if has_cpu_ops(row):
+        yield CPU_OPS
+    if row.only_imported:
+        yield f"imported, and not tested further by the suite: {', '.join(row.only_imported)}"
+    for name, value in sorted(proof.settings.env.items()) if proof.settings else ():
+        if value == WITHHELD:
+            yield f"the tests ran with {name} set, and the table withholds its value: export your own"
+    if (on_gpu or want.sms) and (needed := oldest_driver(row, proof.sm, proof.driver)):
+        yield f"needs driver {needed} or later"
+    for item in row.evidence:
+        if item.status in ("failed", "flaky"):
+            where = f" on {gpu_name(item.gpu, item.sm)}" if is_gpu_level(item.level) else ""
+            where += f" with driver {item.driver}" if item.driver else ""
+            yield f"{item.status} at {item.level}{where}: {headline(item.reason or '')}"
+
+
+def asked(want: Want) -> str:
+    gpus = " and ".join(gpu_name(None, sm) for sm in want.sms)
+    parts = [
+        *(f"{constraint.name} {constraint.text}" for constraint in want.versions),
+        f"level {want.proof_level}{f' on {gpus}' if gpus else ''}",
+        *([f"driver {want.driver}"] if want.driver else []),
+        *(f"check {name}" for name in want.needs),
+    ]
+    return ", ".join(parts)
+
+
+def nearest(misses: Sequence[Miss]) -> Iterator[str]:
+    for miss in misses[:NEAREST]:
+        yield f"  {miss.row.id}: {'; '.join(miss.lacks)}"
+    if len(misses) > NEAREST:
+        yield f"  and {counted(len(misses) - NEAREST, 'more cell')}"
+
+
+def _evidence(item: Evidence) -> str:
+    parts = [f"passed {item.level}"]
+    if is_gpu_level(item.level):
+        parts[0] += f" on {item.gpu_count} x {gpu_name(item.gpu, item.sm)}"
+        parts.append(f"driver {item.driver or 'unknown'}")
+    if item.level.startswith("multi-node"):
+        simulated = item.simulated or item.hosts < 2
+        parts.append("nodes simulated on one machine" if simulated else counted(item.hosts, "machine"))
+    return ", ".join([*parts, item.time[:10]])

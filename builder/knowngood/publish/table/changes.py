@@ -1,0 +1,116 @@
+"""What changed between two tables."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from knowngood.core.model import Level, is_gpu_level
+from knowngood.core.text import counted, headline, one_line
+from knowngood.evidence.model import FORMAT, Row, Table
+from knowngood.evidence.verdict import rank
+from knowngood.publish.table.formats import csv_text
+from knowngood.publish.table.markdown import escape, grid
+from knowngood.publish.table.summary import gpu_name
+
+Kind = Literal["regression", "fix", "unproven"]
+_KINDS: tuple[Kind, ...] = ("regression", "fix", "unproven")
+_GOOD = ("passed", "cpu-only")
+_BAD = ("failed", "flaky", "impossible", "skipped")
+
+_Place = tuple[Level, str | None, str | None]
+"""A level, a compute capability and a check."""
+_State = tuple[str, str | None]
+
+
+class Change(Struct, frozen=True):
+    change: Kind
+    """``unproven``: a pass whose evidence is now stale or missing. That says nothing against the cell."""
+    cell: str
+    level: Level | None
+    sm: str | None
+    check: str | None
+    before: str
+    after: str
+    reason: str | None
+
+
+def compare(before: Table, after: Table) -> list[Change]:
+    """Of the cells that are in both, regressions first."""
+    earlier = {row.id: row for row in before.cells}
+    changes = [
+        change for row in after.cells if row.id in earlier for change in _of_cell(earlier[row.id], row)
+    ]
+    return sorted(changes, key=lambda change: _KINDS.index(change.change))
+
+
+def format_changes(changes: list[Change], format: str) -> str:
+    if format == "json":
+        return msgspec.json.encode({"format": FORMAT, "changes": changes}).decode() + "\n"
+    if format == "csv":
+        return csv_text([Change.__struct_fields__, *map(msgspec.structs.astuple, changes)])
+    regressions, fixes, unproven = ([change.change for change in changes].count(kind) for kind in _KINDS)
+    total = f"{counted(regressions, 'regression')}, {fixes:,} fix{'' if fixes == 1 else 'es'}"
+    total += f", {unproven:,} no longer proven\n" if unproven else "\n"
+    if not changes:
+        return total
+    if format == "markdown":
+        body = [
+            [escape(text) for text in (it.change, it.cell, _where(it), it.before, it.after, it.reason or "")]
+            for it in changes
+        ]
+        return f"{grid(['change', 'cell', 'where', 'before', 'after', 'reason'], body)}\n\n{total}"
+    lines = (
+        f"{it.change:<10}  {it.cell}  {_where(it)}: {it.before} -> {it.after}"
+        + (f" ({it.reason})" if it.reason else "")
+        for it in changes
+    )
+    return "".join(f"{one_line(line)}\n" for line in lines) + total
+
+
+def _where(change: Change) -> str:
+    place = f"{change.level or 'cell'}{f' on {gpu_name(None, change.sm)}' if change.sm else ''}"
+    return f"{change.check} at {place}" if change.check else place
+
+
+def _of_cell(before: Row, after: Row) -> list[Change]:
+    def whole(kind: Kind) -> Change:
+        return Change(kind, after.id, None, None, None, before.status, after.status, after.reason)
+
+    then, now = _states(before), _states(after)
+    no_image = after.status in ("failed", "impossible") and after.image is None
+    if no_image and (before.status in _GOOD or any(was == "passed" for was, _ in then.values())):
+        return [whole("regression")]
+    changes = []
+    for place, (was, _) in then.items():
+        level, sm, check = place
+        status, reason = now.get(place, ("not-run", after.level_reasons.get(level)))
+        if (place in now or not check) and (kind := _kind(was, status)):
+            changes.append(Change(kind, after.id, level, sm, check, was, status, reason and headline(reason)))
+    # The cell's own change is news only where no level shows it, as when it fails on a new GPU.
+    kind = _kind(before.status, after.status)
+    if kind and not any(change.change == kind and not change.check for change in changes):
+        changes.insert(0, whole(kind))
+    return changes
+
+
+def _kind(before: str, after: str) -> Kind | None:
+    if before in _GOOD and after not in _GOOD:
+        return "regression" if after in _BAD else "unproven"
+    return "fix" if before in _BAD and after in _GOOD else None
+
+
+def _states(row: Row) -> dict[_Place, _State]:
+    states: dict[_Place, _State] = {}
+    if row.status == "impossible":
+        return states
+    on_gpu = [item for item in row.evidence if is_gpu_level(item.level)]
+    for level, status in row.levels.items():
+        if all(item.level != level for item in on_gpu):
+            states[level, None, None] = (status, row.level_reasons.get(level))
+    for item in sorted(on_gpu, key=rank):
+        states.setdefault((item.level, item.sm, None), (item.status, item.reason))
+    for check in row.checks:
+        if not (check.core or check.required) and check.status != "skipped":
+            states[check.level, check.sm, check.name] = (check.status, check.detail)
+    return states

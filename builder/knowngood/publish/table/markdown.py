@@ -1,0 +1,64 @@
+"""The table as GitHub-flavoured Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from knowngood.core.model import LEVELS
+from knowngood.core.text import one_line, printable
+from knowngood.evidence.model import Row, Table
+from knowngood.evidence.verdict import TROUBLE
+from knowngood.publish.table.summary import SIMULATED, Notes, check_columns, is_simulated, shown_status, tally
+
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
+# Markup anywhere; what makes a bare link or a mention; and what opens a block at the start of a line.
+_MARKUP = re.compile(
+    r"[<>&\\`*\[\]|~$#@]|(?<![a-z0-9])_|_(?![a-z0-9])|:(?=//)|(?<=www)\.|^[-+=]", re.IGNORECASE
+)
+
+
+def to_markdown(table: Table) -> str:
+    notes = Notes()
+    body = [
+        [
+            escape(row.id),
+            f"**{shown_status(row)}**",
+            *(row.levels.get(level, "") + (r"\*" if is_simulated(row, level) else "") for level in LEVELS),
+            ", ".join(map(str, notes.of(row))),
+        ]
+        for row in table.cells
+    ]
+    sections = [
+        grid(["cell", "status", *LEVELS, "notes"], body),
+        "\n".join(f"{number}. {escape(text)}" for text, number in notes.numbers.items()),
+    ]
+    if any(is_simulated(row, level) for row in table.cells for level in LEVELS):
+        sections.append(rf"\* {SIMULATED}")
+    names, outcomes = check_columns(table.cells)
+    if names:
+        body = [[escape(row.id), *(escape(found.get(name, "")) for name in names)] for row, found in outcomes]
+        sections.append(grid(["checks, at the levels that ran", *map(escape, names)], body))
+    for row in table.cells:
+        if row.status in TROUBLE:
+            sections += _trouble(row)
+    return "\n\n".join(section for section in (*sections, tally(table.cells)) if section) + "\n"
+
+
+def escape(text: str) -> str:
+    text = _MARKUP.sub(lambda match: _ENTITIES.get(match[0]) or f"\\{match[0]}", one_line(text).strip())
+    return re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", text)
+
+
+def grid(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
+    """The fields must be escaped already."""
+    return "\n".join(f"| {' | '.join(fields)} |" for fields in (header, ["---"] * len(header), *body))
+
+
+def _trouble(row: Row) -> Iterator[str]:
+    yield f"**{row.status}**: {escape(row.id)}: {escape(row.reason or '')}"
+    if row.excerpt:
+        excerpt = printable(row.excerpt)
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", excerpt)), default=0))
+        yield f"{fence}text\n{excerpt}\n{fence}"
+    if row.cause:
+        cause, fix = escape(row.cause.cause.rstrip(".")), escape(row.cause.fix)
+        yield f"Cause ({row.cause.blame}): {cause}. Fix: {fix}"

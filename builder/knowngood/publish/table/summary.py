@@ -1,0 +1,124 @@
+"""What the text and Markdown tables both say: numbered notes, and the checks worth a column."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from knowngood.core.model import LEVELS, Level
+from knowngood.core.text import counted, one_line
+from knowngood.evidence.findings import CPU_OPS
+from knowngood.evidence.model import Check, Row
+from knowngood.evidence.verdict import TROUBLE, Ask, verdict
+
+SIMULATED = "The nodes were simulated: they shared one machine."
+PARTIAL = "partial"
+"""How a cell is shown that has passed, but not on every GPU that the matrix names."""
+
+_TALLY_ORDER = ("passed", PARTIAL, "cpu-only", "failed", "flaky", "error", "stale", "not-run", "impossible")
+
+
+class Notes:
+    """Reasons, numbered as they first appear, so that cells share them."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+
+    def of(self, row: Row) -> list[int]:
+        texts = (one_line(text) for text in _remarks(row))
+        return sorted({self.numbers.setdefault(text, len(self.numbers) + 1) for text in texts})
+
+
+def shown_status(row: Row) -> str:
+    return PARTIAL if row.unproven_gpus else row.status
+
+
+def is_simulated(row: Row, level: Level) -> bool:
+    if not level.startswith("multi-node"):
+        return False
+    status = row.levels.get(level)
+    return any(item.simulated for item in row.evidence if item.level == level and item.status == status)
+
+
+def gpu_name(gpu: str | None, sm: str | None) -> str:
+    code = f"sm_{sm.replace('.', '')}" if sm else None
+    return f"{gpu} ({code})" if gpu and code else gpu or code or "an unknown GPU"
+
+
+def gpus_passed(row: Row) -> list[str]:
+    """The GPUs for which ``pick`` would give the cell."""
+    proven = [sm for sm in {item.sm for item in row.evidence} if sm and verdict(row, Ask(sm=sm)).works]
+    passed = (item for item in row.evidence if item.status == "passed" and item.sm in proven)
+    return list(dict.fromkeys(gpu_name(item.gpu, item.sm) for item in passed))
+
+
+def tally(rows: Sequence[Row]) -> str:
+    statuses = [shown_status(row) for row in rows]
+    parts = (f"{statuses.count(status):,} {status}" for status in _TALLY_ORDER if status in statuses)
+    return f"{counted(len(rows), 'cell')}: {', '.join(parts)}" if rows else "0 cells"
+
+
+def check_columns(rows: Sequence[Row]) -> tuple[list[str], list[tuple[Row, dict[str, str]]]]:
+    """The user's own and required checks, and the capabilities that some cell lacks, with their outcomes."""
+    names = {
+        check.name
+        for row in rows
+        for check in row.checks
+        if not check.core and (check.user or check.required or check.status != "passed")
+    }
+    outcomes = []
+    for row in rows if names else ():
+        by_name: dict[str, list[Check]] = defaultdict(list)
+        for check in row.checks:
+            if check.name in names:
+                by_name[check.name].append(check)
+        if by_name:
+            outcomes.append((row, {name: _outcome(checks) for name, checks in by_name.items()}))
+    return sorted(names), outcomes
+
+
+def _outcome(checks: list[Check]) -> str:
+    for status in ("failed", "skipped"):
+        found = [check for check in checks if check.status == status]
+        if len(found) == len(checks):
+            return status
+        if found:
+            places = (gpu_name(None, check.sm) if check.sm else check.level for check in found)
+            return f"{status} on {', '.join(dict.fromkeys(places))}"
+    return "passed"
+
+
+def _remarks(row: Row) -> Iterable[str]:
+    """The reason for a cell in trouble is not among them: it is shown in full."""
+    if row.status == "impossible":
+        nearest = row.nearest and row.nearest not in (row.reason or "")
+        yield f"{(row.reason or 'impossible').rstrip('.')}{f'; nearest: {row.nearest}' if nearest else ''}"
+        return
+    shared: dict[str, list[Level]] = defaultdict(list)
+    for level in LEVELS:
+        status, reason = row.levels.get(level), row.level_reasons.get(level)
+        on_gpus = [item for item in row.evidence if item.level == level and item.sm]
+        for item in on_gpus:
+            shown = item.status in TROUBLE and (row.reason or "").endswith(item.reason or "")
+            why = f": {item.reason}" if item.reason and not shown else ""
+            shared[f"{item.status} on {gpu_name(item.gpu, item.sm)}{why}"].append(level)
+        if reason and not on_gpus and not (status in TROUBLE and (row.reason or "").endswith(reason)):
+            shared[reason].append(level)
+    if row.mmcv_ops == "cpu":
+        shared.pop(CPU_OPS, None)
+        yield f"{CPU_OPS}, so no GPU level can pass"
+    # The levels do not say that a required check or one of the matrix's GPUs is what the cell lacks.
+    beyond_levels = row.unproven_gpus or any(
+        item.status == "passed" and not item.image for item in row.evidence
+    )
+    is_new = row.status not in TROUBLE and row.reason not in row.level_reasons.values()
+    if row.reason and is_new and (beyond_levels or row.status == "not-run"):
+        yield row.reason
+    for text, levels in shared.items():
+        yield f"{_named(levels)}: {text}"
+    # How mmcv is to be built belongs to the plan's output.
+    yield from (note for note in row.notes if not note.startswith("mmcv: "))
+
+
+def _named(levels: list[Level]) -> str:
+    unique = tuple(dict.fromkeys(levels))
+    groups = {LEVELS: "all levels", LEVELS[:3]: "CPU levels", LEVELS[3:]: "GPU levels"}
+    return groups.get(unique) or ", ".join(unique)

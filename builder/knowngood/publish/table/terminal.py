@@ -1,0 +1,173 @@
+"""The table as plain text."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import click
+
+from knowngood.core.model import LEVELS, Level
+from knowngood.core.text import one_line, printable
+from knowngood.evidence.model import Row, Table
+from knowngood.evidence.verdict import TROUBLE
+from knowngood.publish.table.summary import (
+    PARTIAL,
+    SIMULATED,
+    Notes,
+    check_columns,
+    is_simulated,
+    shown_status,
+    tally,
+)
+
+_WIDTH = 100
+_EXCERPT_LINES = 8
+_COLOURS = {
+    "passed": "green",
+    "failed": "red",
+    "cpu-only": "yellow",
+    PARTIAL: "yellow",
+    "flaky": "magenta",
+    "error": "magenta",
+}
+_HEADERS: dict[Level, tuple[str, str]] = {
+    "cpu": ("", "cpu"),
+    "multi-cpu": ("multi-", "cpu"),
+    "multi-node-cpu": ("multi-", "node-cpu"),
+    "gpu": ("", "gpu"),
+    "multi-gpu": ("multi-", "gpu"),
+    "multi-node-gpu": ("multi-", "node-gpu"),
+}
+
+Paint = Callable[[str], str]
+
+
+def to_text(table: Table, *, width: int | None = None, colour: bool = False, folder: Path = Path()) -> str:
+    """``width`` is the terminal's. Without one, each cell keeps to one line however long, for grep."""
+    paint: Paint = _paint if colour else str
+    notes = Notes()
+    sections = [
+        _levels(table.cells, notes, width, paint),
+        _legend(table.cells, notes, width),
+        *_checks(table.cells, width, paint),
+        *(_trouble(row, folder, width, paint) for row in table.cells if row.status in TROUBLE),
+        [tally(table.cells)],
+    ]
+    return "\n\n".join(text for section in sections if (text := "\n".join(section))) + "\n"
+
+
+def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) -> Iterator[str]:
+    """The GPU levels share a column for as long as no cell tells them apart."""
+    headers = dict(_HEADERS)
+    gpu_statuses = [{row.levels.get(level) for level in LEVELS[3:]} for row in rows]
+    if all(statuses <= {"not-run", "impossible"} for statuses in gpu_statuses):
+        del headers["multi-gpu"], headers["multi-node-gpu"]
+        headers["gpu"] = ("GPU", "levels")
+    header = [("", "cell"), ("", "status"), *headers.values(), ("", "notes")]
+    body = [
+        [
+            one_line(row.id),
+            shown_status(row),
+            *(_status(row, level) for level in headers),
+            _ranges(notes.of(row)),
+        ]
+        for row in rows
+    ]
+    yield from _grid(list(zip(*header, strict=True)), body, width, paint)
+
+
+def _ranges(numbers: list[int]) -> str:
+    """As ``1,3-5``."""
+    runs = (list(run) for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
+    return ",".join(
+        f"{run[0][1]}-{run[-1][1]}" if len(run) > 2 else ",".join(str(number) for _, number in run)
+        for run in runs
+    )
+
+
+def _status(row: Row, level: Level) -> str:
+    if row.status == "impossible":
+        return "-"
+    return row.levels.get(level, "-") + ("*" if is_simulated(row, level) else "")
+
+
+def _legend(rows: Sequence[Row], notes: Notes, width: int | None) -> Iterator[str]:
+    digits = len(str(len(notes.numbers)))
+    for text, number in notes.numbers.items():
+        yield from _wrap(f"{number:>{digits}}  ", text, width)
+    if any(is_simulated(row, level) for row in rows for level in LEVELS):
+        yield f"{'*':>{digits}}  {SIMULATED}"
+
+
+def _checks(rows: Sequence[Row], width: int | None, paint: Paint) -> Iterator[Iterator[str]]:
+    """As many grids as it takes to fit the columns in."""
+    names, outcomes = check_columns(rows)
+    if not names:
+        return
+    room = (width or _WIDTH) - max(len(row.id) for row, _ in outcomes)
+    blocks: list[list[str]] = [[]]
+    used = 0
+    for name in names:
+        needed = 2 + max(len(name), *(len(found.get(name, "")) for _, found in outcomes))
+        if blocks[-1] and used + needed > room:
+            blocks.append([])
+            used = 0
+        blocks[-1].append(name)
+        used += needed
+    for block in blocks:
+        body = [
+            [one_line(row.id), *(one_line(found.get(name, "-")) for name in block)]
+            for row, found in outcomes
+            if not found.keys().isdisjoint(block)
+        ]
+        yield _grid([["checks, at the levels that ran", *map(one_line, block)]], body, width, paint)
+
+
+def _trouble(row: Row, folder: Path, width: int | None, paint: Paint) -> Iterator[str]:
+    yield f"{paint(row.status)}: {one_line(row.id)}"
+    yield from _wrap("  ", row.reason or "", width)
+    lines = printable(row.excerpt or "").splitlines()
+    if len(lines) > _EXCERPT_LINES:
+        lines = [*lines[:2], "...", *lines[3 - _EXCERPT_LINES :]]
+    if lines and not (len(lines) == 1 and lines[0].strip() in (row.reason or "")):
+        yield from (f"  | {line[:300]}".rstrip() for line in lines)
+    if row.cause:
+        yield from _wrap("  cause: ", f"{row.cause.cause} ({row.cause.blame})", width)
+        yield from _wrap("  fix:   ", row.cause.fix, width)
+    if row.log:
+        yield f"  log:   {one_line(str(folder / row.log))}"
+
+
+def _grid(
+    header: Sequence[Sequence[str]], body: Sequence[Sequence[str]], width: int | None, paint: Paint
+) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*header, *body, strict=True)]
+    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= (width or _WIDTH) else 1
+    if width:
+        # A terminal would wrap the statuses. An id that is too long gets a line of its own instead.
+        widths[0] = max(2, min(widths[0], width - sum(widths[1:]) - gap * (len(widths) - 1)))
+    for number, (first, *fields) in enumerate((*header, *body)):
+        style = paint if number >= len(header) else str
+        if len(first) > widths[0]:
+            yield first
+            first = ""
+        parts = (
+            style(text) + " " * (size - len(text)) for text, size in zip(fields, widths[1:], strict=True)
+        )
+        yield (" " * gap).join([first.ljust(widths[0]), *parts]).rstrip()
+
+
+def _wrap(prefix: str, text: str, width: int | None) -> list[str]:
+    line, width = prefix + one_line(text), width or _WIDTH
+    if len(line) <= width:
+        return [line]
+    indent = " " * len(prefix)
+    return textwrap.wrap(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _paint(text: str) -> str:
+    colour = _COLOURS.get(text.partition(" ")[0].rstrip("*"))
+    return click.style(text, fg=colour) if colour else text

@@ -1,0 +1,1 @@
+"""From a cell to its lock, its build steps and its Dockerfile."""

@@ -1,0 +1,119 @@
+"""Python and compilers from conda-forge."""
+
+import asyncio
+import functools
+import os
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+from filelock import FileLock
+
+from knowngood.core import net, processes, redact
+from knowngood.core.errors import CellFailure, HostError
+from knowngood.core.faults import host_fault
+from knowngood.core.files import cache_dir, scratch_dir
+from knowngood.core.model import Indexes, fingerprint
+from knowngood.recipe.lock.model import Layer, Pin
+
+# Older than any base image's glibc, and fixed, so that no lock depends on the host.
+GLIBC = "2.27"
+_NAME = "the conda index"
+_SOLVING = threading.Lock()
+
+
+def channel_url(index: str | None) -> str:
+    import rattler
+
+    return (index or rattler.Channel("conda-forge").base_url).rstrip("/")
+
+
+def python_specs(python: str) -> tuple[str, ...]:
+    """CPython with its global lock, and a C++ runtime new enough for what conda-forge's gcc compiles."""
+    minor = int(python.split(".")[1])
+    return (f"python {python}.* {'*_cp3' + str(minor) if minor >= 13 else '*_cpython'}", "libstdcxx-ng")
+
+
+def solve(specs: tuple[str, ...], layer: Layer, index: str | None) -> tuple[Pin, ...]:
+    redact.learn(Indexes(conda=index))
+    with _SOLVING:
+        return net.with_retries(lambda: _solve(specs, layer, index))
+
+
+@functools.cache
+def _solve(specs: tuple[str, ...], layer: Layer, index: str | None) -> tuple[Pin, ...]:
+    import rattler
+    from rattler.exceptions import GatewayError, SolverError
+
+    host = [("__glibc", GLIBC), ("__unix", "0"), ("__linux", "4.18")]
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(n), rattler.Version(v), rattler.BuildString("0"))
+        for n, v in host
+    ]
+    gateway = rattler.Gateway(cache_dir("conda", "repodata"))
+    channel = channel_url(index)
+    if bundle := net.ca_bundle():
+        os.environ.setdefault("SSL_CERT_FILE", str(bundle))  # The only place where rattler looks.
+    try:
+        records = asyncio.run(
+            rattler.solve([channel], specs, gateway, ["linux-64", "noarch"], virtual_packages=virtual)
+        )
+    except SolverError as error:
+        raise CellFailure(f"conda-forge has no {', '.join(specs)}", None, redact.hide(str(error))) from None
+    except GatewayError as error:
+        raise _blame(redact.hide(str(error))) from None
+    pins = []
+    for record in records:
+        if not record.sha256:
+            raise HostError(f"{_NAME} gives no hash for {record.file_name}")
+        source = f"conda-forge:{record.subdir}"
+        name, version = record.name.normalized, str(record.version)
+        pins.append(Pin(layer, name, version, source, record.file_name, record.sha256.hex()))
+    return tuple(sorted(pins))
+
+
+def _blame(said: str) -> HostError:
+    """The error for what rattler said when it could not read the channel."""
+    if status := re.search(r"HTTP status \w+ error \((\d{3})", said):
+        return net.answer_error(_NAME, int(status[1]), said)
+    return net.Transient(f"{_NAME} is unreachable", net.NETWORK_FIX, said)
+
+
+def listing(pins: Sequence[Pin]) -> str:
+    """The form that ``conda_install.py`` reads."""
+    return "".join(f"{pin.source.partition(':')[2]}/{pin.file} {pin.sha256}\n" for pin in pins)
+
+
+def host_prefix(pins: Sequence[Pin]) -> Path:
+    return cache_dir("conda", "prefixes") / fingerprint(listing(pins))[:16]
+
+
+def install_on_host(pins: Sequence[Pin], index: str | None) -> Path:
+    """A prefix in the user's cache that holds these packages."""
+    redact.learn(Indexes(conda=index))
+    prefix = host_prefix(pins)
+    done = prefix / ".complete"
+    script = resources.files("knowngood.recipe.render") / "scripts" / "conda_install.py"
+
+    def install() -> None:
+        with tempfile.NamedTemporaryFile("w") as lock:
+            lock.write(listing(pins))
+            lock.flush()
+            command = [sys.executable, str(script), lock.name, str(prefix)]
+            env = os.environ | {"CONDA_INDEX": index or "", "TMPDIR": str(scratch_dir())}
+            lines: list[str] = []
+            if processes.run(command, lines.append, env):
+                output = redact.hide("".join(lines[-8:]))
+                raise host_fault(output, output) or net.Transient(
+                    "a package of conda-forge could not be installed", None, output
+                )
+
+    with FileLock(f"{prefix}.lock"):
+        if not done.exists():
+            net.with_retries(install)
+            done.touch()
+    return prefix

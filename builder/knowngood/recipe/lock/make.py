@@ -1,0 +1,141 @@
+"""Making a cell's lock."""
+
+import datetime
+from collections.abc import Callable, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from knowngood import facts
+from knowngood.core.errors import CellFailure, HostError
+from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes
+from knowngood.recipe.lock import conda, mmcv, torch, traps, wheels
+from knowngood.recipe.lock.model import Layer, Lock, Pin
+from knowngood.recipe.lock.resolver import MMCV_NAMES, NO_DATES, Resolver
+from knowngood.recipe.lock.wheels import File, Target
+
+ERA = datetime.timedelta(days=60)
+"""How long after its newest release a set of pins is resolved: long enough for the fixes that followed."""
+_INSTALLERS = ("pip", "setuptools")
+
+
+def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Lock:
+    """Three resolutions, each dated by its own pins alone, so that cells share all the layers that they can:
+    torch with NVIDIA's libraries, what compiling mmcv needs, and the whole cell."""
+    python = conda.solve(conda.python_specs(cell.python), "python", indexes.conda)
+    target = Target(cell.python, 36 if cell.base_image == DEFAULT_BASE_IMAGE else 28)
+    resolver = Resolver(
+        target, conda.install_on_host(python, indexes.conda) / "bin/python", indexes.pypi, log
+    )
+    own = torch.choose(cell, resolver, indexes.torch)
+    extra = {name: version for name, version in cell.packages if name not in own.versions}
+    pinned = own.versions | extra | ({"mmcv": cell.mmcv} if cell.mmcv else {})
+    date = _dating(cell, pinned, own, resolver)
+
+    roots = list(own.requirements.values())
+    overrides = [
+        f"{name}=={version}" for name, version in extra.items() if name.startswith(("nvidia-", "triton"))
+    ]
+    first = resolver.resolve(roots + overrides, traps.limits(own.versions), date(own.versions))
+    heavy = {name: file for name, file in first.items() if _layer(file) != "packages"}
+    fixed = [f"{name}=={file.version}" for name, file in heavy.items() if name not in own.versions]
+    cuda = cell.cuda or torch.cuda_of(first)
+    pins = [*python]
+    for name, file in heavy.items():
+        pins.append(
+            _pin(_layer(file), own.files.get(name, file), own.source if name in own.files else "pypi")
+        )
+
+    def light(layer: Layer, files: Mapping[str, File]) -> list[Pin]:
+        return [_pin(layer, f, "pypi") for name, f in files.items() if name not in (*heavy, *MMCV_NAMES)]
+
+    ops = mmcv.choose(cell, cell.mmcv, cuda, resolver, indexes.openmmlab) if cell.mmcv else None
+    wanted = [*roots, *_INSTALLERS, "numpy", *(f"{name}=={version}" for name, version in extra.items())]
+    wanted += [*traps.additions(pinned), *(ops.requirements if ops else ())]
+    files = resolver.resolve(wanted, [*fixed, *traps.limits(pinned)], date(pinned))
+    if not ops and files.keys() & {"mmcv", "mmcv-full"}:
+        raise CellFailure("one of the cell's packages needs mmcv, and the cell has none", "Set `mmcv`.")
+    pins += light("packages", files)
+    lock = Lock(
+        inputs=cell.inputs(),
+        date=date(pinned),
+        cuda=cuda,
+        archs_asked=cell.archs,
+        apt=system_packages(cell),
+        pins=(),
+    )
+    if not ops:
+        pins += [_pin("packages", files[name], "pypi") for name in MMCV_NAMES if name in files]
+        return replace(lock, pins=tuple(sorted(pins)))
+
+    pins.append(_pin("mmcv", ops.file, ops.source))
+    devel_image = cell.devel_image if ops.ops == "source" else None
+    if ops.ops != "prebuilt":
+        inputs = own.versions | {"mmcv": pinned["mmcv"]}
+        wanted = [own.requirements["torch"], *_INSTALLERS, *traps.additions(inputs, build=True)]
+        pins += light(
+            "build", resolver.resolve(wanted, [*fixed, *traps.limits(inputs, build=True)], date(inputs))
+        )
+        if not devel_image:
+            pins += conda.solve(_toolchain(pinned, cuda if ops.archs else None), "toolchain", indexes.conda)
+    elif ops.links_cudart and cuda and not any(name.startswith("nvidia-cuda-runtime") for name in heavy):
+        pins += _cudart(cuda, indexes)
+    return replace(
+        lock,
+        mmcv_ops=ops.ops,
+        archs=ops.archs,
+        devel_image=devel_image,
+        notes=ops.notes,
+        pins=tuple(sorted(pins)),
+    )
+
+
+def system_packages(cell: Cell) -> tuple[str, ...]:
+    """OpenCV needs libGL and glib, and torch.compile a C++ compiler."""
+    compiler = () if cell.torch.startswith(("0.", "1.")) else ("g++",)
+    return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler)
+
+
+def _dating(
+    cell: Cell, pinned: Mapping[str, str], own: torch.Choice, resolver: Resolver
+) -> Callable[[Iterable[str]], str | None]:
+    """A function from some of the pinned packages to the day as of which they are resolved."""
+    if cell.resolve_as_of != "era":
+        return lambda _: None if cell.resolve_as_of == "latest" else cell.resolve_as_of
+    on_pypi = {
+        mmcv.package_name(v) if name == "mmcv" else name: v
+        for name, v in pinned.items()
+        if name not in own.files
+    }
+    found = resolver.look_up(["pip", *(f"{name}=={v}" for name, v in on_pypi.items())], ["pip", *on_pypi])
+    if not all(file.uploaded for file in found.values()):
+        raise HostError(*NO_DATES)
+    today = datetime.datetime.now(datetime.timezone.utc).date()
+    days = {
+        name.replace("mmcv-full", "mmcv"): datetime.date.fromisoformat(str(file.uploaded))
+        for name, file in found.items()
+    }
+    release = facts.torch_release(cell.torch)
+    days |= dict.fromkeys(own.files, release.released if release and release.released else today)
+    return lambda names: min(max(days[name] for name in names) + ERA, today).isoformat()
+
+
+def _layer(file: File) -> Layer:
+    if file.name in (*torch.OWN_PACKAGES, "triton"):
+        return "torch"
+    for_every_python = "py3-none-" in file.filename and not file.filename.endswith("-any.whl")
+    return "nvidia" if file.name.startswith("nvidia-") and for_every_python else "packages"
+
+
+def _pin(layer: Layer, file: File, source: str) -> Pin:
+    return Pin(layer, file.name, file.version, source, file.filename, file.sha256 or wheels.fetch(file)[1])
+
+
+def _toolchain(pinned: Mapping[str, str], cuda: str | None) -> tuple[str, ...]:
+    # The old C library makes a wheel that also loads outside the image. Python.h before 3.9 needs crypt.h.
+    gcc = (f"gxx_impl_linux-64 {traps.gcc(pinned, cuda)}.*", "sysroot_linux-64 2.17.*", "libxcrypt")
+    return (*gcc, "cuda-nvcc-impl", "cuda-cccl", f"cuda-version {cuda}.*") if cuda else gcc
+
+
+def _cudart(cuda: str, indexes: Indexes) -> list[Pin]:
+    name = "cudatoolkit" if int(cuda.partition(".")[0]) < 12 else "cuda-cudart"
+    return [pin for pin in conda.solve((f"{name} {cuda}.*",), "cudart", indexes.conda) if pin.name == name]

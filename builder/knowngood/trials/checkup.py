@@ -1,0 +1,97 @@
+"""What ``knowngood check`` makes of its results, and the file that can be sent to others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from knowngood.core.model import LEVELS, Level, Status, is_gpu_level
+from knowngood.core.redact.public import HOST, PublicRedactor
+from knowngood.core.release import VERSION
+from knowngood.evidence.levels import join
+from knowngood.evidence.model import Check, Row
+from knowngood.evidence.record import Result
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.rows import with_evidence
+from knowngood.trials.machine import Machine
+
+_FREE_TEXT = {"reason", "level_reasons", "excerpt", "detail", "unresolved"}
+
+
+class Checkup(Struct, frozen=True, kw_only=True):
+    status: Status
+    reason: str | None = None
+    levels: dict[Level, Status]
+    level_reasons: dict[Level, str] = {}
+    versions: dict[str, str] = {}
+    checks: list[Check] = []
+
+
+def summarise(results: Sequence[Result], requirements: Requirements, machine: Machine) -> Checkup:
+    versions = max((result.versions for result in results), key=len, default={})
+    cuda = versions.get("cuda")
+    cpu_ops = any(result.static and result.static.mmcv_ops == "cpu" for result in results)
+    ran = {result.level for result in results if result.attempts}
+    required = requirements.required(versions, cuda != "cpu" and not cpu_ops)
+    row = Row(
+        id="check",
+        python=versions.get("python", ""),
+        torch=versions.get("torch", ""),
+        torchvision=versions.get("torchvision"),
+        # A CPU build is all that a host without a GPU can ask for. On a host with one, it is only a start.
+        cuda=None if machine.gpus and any(map(is_gpu_level, requirements.smoke.levels)) else cuda,
+        mmcv=versions.get("mmcv"),
+        packages={},
+        status="not-run",
+        reason=None,
+        image=None,
+        levels={},
+        evidence=[],
+        checks=[],
+        # No other host will add to these results, so a level that did not run here never will.
+        required={name: [level for level in levels if level in ran] for name, levels in required.items()},
+    )
+    tests = [join([result], requirements, lambda _: None) for result in results]
+    row, _ = with_evidence(
+        row, tests, requirements, dict.fromkeys(LEVELS, "not asked for"), lambda it: it.tag
+    )
+    return Checkup(
+        status=row.status,
+        reason=row.reason,
+        levels=row.levels,
+        level_reasons=row.level_reasons,
+        versions=versions,
+        checks=row.checks,
+    )
+
+
+def shortfall(checkup: Checkup, machine: Machine, named: Sequence[Level]) -> str | None:
+    """Why the answer is no although nothing failed. ``named`` are the levels that the user asked for."""
+    for level in named:
+        if checkup.levels[level] == "not-run":
+            return f"{level} did not run: {checkup.level_reasons.get(level)}"
+    if not named and machine.gpus and checkup.levels["gpu"] == "not-run":
+        return f"torch cannot use this host's {machine.gpus[0].name}: {checkup.level_reasons.get('gpu')}"
+    return None
+
+
+def shareable(checkup: Checkup, results: Sequence[Result]) -> bytes:
+    """The verdicts and the raw records, without secrets or the names of machines, users and registries."""
+    document = {"format": 1, "knowngood": VERSION}
+    document |= msgspec.to_builtins(checkup) | {"results": msgspec.to_builtins(results)}
+    public = PublicRedactor(env={pair for result in results for pair in result.settings.env.items()})
+
+    def clean(value: Any, key: str = "", free: bool = False) -> Any:
+        free = free or key in _FREE_TEXT
+        if key == "env":
+            return public.variables(value)
+        if isinstance(value, dict):
+            return {name: clean(each, name, free) for name, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [clean(each, key, free) for each in value]
+        if isinstance(value, str) and key in ("tag", "pushed"):
+            return value.rpartition("/")[2]
+        return public.hide(value).replace(HOST, "<host>") if isinstance(value, str) and free else value
+
+    return msgspec.json.format(msgspec.json.encode(clean(document))) + b"\n"

@@ -1,0 +1,131 @@
+"""One run of the suite, as plain values that can be sent to another machine."""
+
+import json
+import os
+import posixpath
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+
+import knowngood_smoke
+from knowngood.core import redact
+from knowngood.core.model import Level, SmokeSettings, UserCheck
+from knowngood.evidence.requirements import files_of
+from knowngood.trials.nvidia import Gpu
+from knowngood.trials.plan import Subject, Trial
+from knowngood_smoke import catalogue
+
+MOUNT = "/run/knowngood"
+SUITE = "suite"
+_USERS = "checks"
+
+_START_SECONDS = 600
+_GPU_START_SECONDS = 3600  # The driver may have to compile PTX.
+_RESTART_SECONDS = 60
+_USERS_CHECK_SECONDS = 600
+
+
+class Node(Struct, frozen=True):
+    """Where one part of a job runs."""
+
+    rank: int = 0
+    gpus: tuple[Gpu, ...] = ()
+    network: str = "none"
+    """``none``, ``host``, or a network on which this node is known as ``node<rank>``."""
+    master_addr: str = "node0"
+    master_port: int = 29500
+
+
+class Job(Struct, frozen=True):
+    level: Level
+    nodes: int
+    nproc: int
+    python: tuple[str, ...]
+    options: tuple[str, ...]
+    env: dict[str, str]
+    files: dict[str, bytes | Path]
+    """What a container finds under ``MOUNT``."""
+    limit: float
+    """Seconds. Each check has its own limit; this one is for a suite that fails to enforce them."""
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.nproc
+
+    def command(self, node: Node) -> list[str]:
+        words = [*self.python, "-m", "knowngood_smoke", "--level", self.level, "--nproc", str(self.nproc)]
+        if self.nodes > 1:
+            words += ["--nnodes", str(self.nodes), "--node-rank", str(node.rank)]
+            words += ["--master-addr", node.master_addr, "--master-port", str(node.master_port)]
+        return [*words, *self.options, "--json"]
+
+
+@cache
+def suite_snapshot() -> tuple[str, dict[str, bytes]]:
+    """The suite's hash and files, read once so that an edit cannot reach half of a run."""
+    root = Path(knowngood_smoke.__file__).parent
+    paths = (path for path in sorted(root.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
+    files = {f"{SUITE}/{path.relative_to(root.parent)}": path.read_bytes() for path in paths}
+    return catalogue.suite_hash(), files
+
+
+def make_job(
+    subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, revisions: dict[str, str]
+) -> Job:
+    redact.learn(env=smoke.env)  # A check may print them.
+    own = [check for check in smoke.checks if trial.level in check.levels]
+    files, described = _user_checks(own, folder, revisions)
+    options = []
+    if not subject.foreign:
+        options += ["--expect", json.dumps(subject.versions)]
+    if smoke.timeout:
+        options += ["--timeout", str(smoke.timeout)]
+    for name in trial.only or ():
+        options.append(f"--only={name}")
+    if own:
+        options += ["--user-checks", json.dumps(described)]
+    limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if trial.level in check.levels]
+    limits += [check.timeout or smoke.timeout or _USERS_CHECK_SECONDS for check in own]
+    start = _GPU_START_SECONDS if trial.host.gpu_count else _START_SECONDS
+    return Job(
+        trial.level,
+        trial.host.nodes,
+        trial.nproc,
+        subject.python,
+        tuple(options),
+        dict(smoke.env),
+        {**suite_snapshot()[1], **files},
+        start + sum(limit + _RESTART_SECONDS for limit in limits),
+    )
+
+
+def _user_checks(
+    checks: Sequence[UserCheck], folder: Path, revisions: dict[str, str]
+) -> tuple[dict[str, bytes | Path], list[dict[str, object]]]:
+    """Each check gets its own copy of the layout around the matrix file, with only the files it names."""
+    files: dict[str, bytes | Path] = {}
+    described: list[dict[str, object]] = []
+    folder = Path(os.path.abspath(folder))
+    for number, check in enumerate(checks):
+        names = [*([check.script] if check.script else []), *check.files]
+        top = os.path.commonpath([folder, *(os.path.abspath(folder / name) for name in names)])
+
+        def inside(path: Path, top: str = top, number: int = number) -> str:
+            return posixpath.normpath(f"{_USERS}/{number}/{os.path.relpath(path, top)}")
+
+        files[f"{inside(folder)}/.knowngood"] = b""  # The working folder exists even with no file in it.
+        files |= {inside(path): path for name in names for path in files_of(folder, name) if path.is_file()}
+        what = {"script": f"{MOUNT}/{inside(folder / check.script)}"} if check.script else {}
+        described.append(
+            {
+                "name": check.name,
+                "revision": revisions[check.name],
+                **(what or {"command": check.command}),
+                "args": check.args,
+                "cwd": f"{MOUNT}/{inside(folder)}",
+                "timeout": check.timeout,
+            }
+        )
+    return files, described

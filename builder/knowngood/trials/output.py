@@ -1,0 +1,100 @@
+"""What a node prints, kept within fixed bounds in memory and on disk."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from knowngood.backends.docker.containers import Exit
+from knowngood.core.redact import hide
+
+LOG_HEAD = 512 << 10
+LOG_TAIL = 256 << 10
+REPORT_BYTES = 4 << 20
+FLOOD = 256 << 20
+
+OUT_OF_TIME = "the suite hung"
+FLOODED = f"the suite printed more than {FLOOD >> 20} MiB and was stopped"
+PEER_ENDED = "it was stopped because another node had ended"
+
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+class Ending(Struct, frozen=True):
+    """All that is left of one node."""
+
+    exit: Exit
+    last_line: bytes
+    """Of stdout: the report, if all went well."""
+    excerpt: str = ""
+
+
+def append(log: Path, data: bytes) -> None:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab", buffering=0) as stream:
+        stream.write(data)
+
+
+class Capture:
+    """The log gets the start of the output as it comes, and its end on ``finish``, without secrets."""
+
+    def __init__(self, log: Path | None, prefix: str = "") -> None:
+        self._log = log
+        self._prefix = prefix.encode()
+        self._stdout = bytearray()
+        self._tail = bytearray()
+        self._total = 0
+        self._logged = 0
+        self._log_error: OSError | None = None
+
+    def feed(self, out: bytes, err: bytes) -> None:
+        self._stdout += out
+        del self._stdout[:-REPORT_BYTES]
+        self._tail += out + err
+        self._total += len(out) + len(err)
+        if self._total <= LOG_HEAD:
+            self._write(self._unlogged().rfind(b"\n") + 1)
+        del self._tail[:-LOG_TAIL]
+
+    def watch(self, limit: float, called_off: Callable[[], bool] = bool) -> Callable[[], str | None]:
+        """A function that gives the reason to stop the node, once there is one."""
+        deadline = time.monotonic() + limit
+
+        def reason() -> str | None:
+            if self._total > FLOOD:
+                return FLOODED
+            if time.monotonic() > deadline:
+                return f"{OUT_OF_TIME}: it was stopped after {limit:.0f} s"
+            return PEER_ENDED if called_off() else None
+
+        return reason
+
+    def finish(self, exit: Exit) -> Ending:
+        self.flush()
+        if self._log_error:
+            raise self._log_error
+        text = hide(_CONTROL.sub("", self._tail.decode(errors="replace")))[-8000:]
+        lines = [line[:300] for line in text.splitlines() if line.strip()]
+        return Ending(exit, bytes(self._stdout.rstrip().rpartition(b"\n")[2]), "\n".join(lines[-15:]))
+
+    def flush(self) -> None:
+        self._write(len(self._unlogged()))
+
+    def _unlogged(self) -> bytearray:
+        return self._tail[max(0, len(self._tail) - (self._total - self._logged)) :]
+
+    def _write(self, size: int) -> None:
+        pending = self._unlogged()
+        if not size or self._log is None:
+            return
+        lost = self._total - self._logged - len(pending)
+        lines = [b"[%d bytes left out]" % lost] if lost else []
+        text = hide(pending[:size].decode(errors="surrogateescape"))
+        lines += text.encode(errors="surrogateescape").removesuffix(b"\n").split(b"\n")
+        self._logged += lost + size
+        try:
+            append(self._log, b"".join(self._prefix + line + b"\n" for line in lines))
+        except OSError as error:
+            self._log_error = error

@@ -1,0 +1,170 @@
+"""Joins the reports of a job's nodes into one attempt. Whatever is missing or out of place is a problem."""
+
+import re
+import signal
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct, structs
+
+from knowngood.core.model import is_gpu_level
+from knowngood.core.redact import hide
+from knowngood.evidence.record import Attempt, CheckRun, Problem, Static
+from knowngood.trials.job import Job, Node
+from knowngood.trials.nvidia import Gpu
+from knowngood.trials.output import PEER_ENDED, Ending
+
+FORMAT = 1
+OUT_OF_MEMORY = "the container was killed for lack of memory"
+
+_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+
+
+class Device(Struct, frozen=True):
+    rank: int
+    name: str | None = None
+    sm: str | None = None
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    format: int
+    level: str
+    world_size: int
+    versions: dict[str, str]
+    devices: list[Device]
+    static: Static | None = None
+    checks: list[CheckRun]
+    problem: Problem | None
+    complete: bool
+
+
+class Joined(Struct, frozen=True):
+    attempt: Attempt
+    versions: dict[str, str] = {}
+    static: Static | None = None
+    sm: str | None = None
+
+
+def read_report(job: Job, node: Node, ending: Ending) -> Report | Problem:
+    """One node's report, or why there is none to believe."""
+
+    def failed(reason: str) -> Problem:
+        return Problem("failed", reason, ending.excerpt)
+
+    code = ending.exit.code
+    if ending.exit.stopped:
+        return failed(ending.exit.stopped)
+    for number in _FROM_OUTSIDE:
+        if code in (128 + number, -number):
+            return Problem("error", f"the suite was stopped from outside, by {number.name}", ending.excerpt)
+    if not ending.last_line.startswith(b"{"):
+        return failed(f"the suite left no report (exit status {code})")
+    try:
+        report = msgspec.json.decode(ending.last_line, type=Report)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return failed(f"the suite's report is cut short or damaged: {error}")
+    if flaw := _flaw(report, job, node, code):
+        return failed(f"the suite's report {flaw}")
+    if not report.problem and (wrong := _wrong_devices(report.devices, job, node)):
+        return Problem("error", wrong)
+    return report
+
+
+def _ranks(job: Job, node: Node) -> list[int]:
+    return list(range(node.rank * job.nproc, (node.rank + 1) * job.nproc))
+
+
+def _flaw(report: Report, job: Job, node: Node, code: int) -> str | None:
+    if report.format != FORMAT:
+        return f"has format {report.format}, not {FORMAT}"
+    if report.level != job.level:
+        return f"is for the level {report.level[:40]!r}, not {job.level}"
+    if report.world_size != job.world_size:
+        return f"is for {report.world_size} ranks, not {job.world_size}"
+    if report.problem:
+        return None
+    if not report.complete:
+        return "is not complete"
+    if not report.checks:
+        return "holds no checks"
+    if len({check.name for check in report.checks}) != len(report.checks):
+        return "holds a check twice"
+    for check in report.checks:
+        if (ranks := sorted(rank.rank for rank in check.ranks)) != _ranks(job, node):
+            return f"has {check.name} for ranks {ranks[:16]}, not {_ranks(job, node)}"
+    troubled = any(rank.status != "passed" for check in report.checks if check.core for rank in check.ranks)
+    if code not in ((0, 1) if troubled else (0,)):
+        return f"does not explain its exit status of {code}"
+    return None
+
+
+def _is_same(device: Device, gpu: Gpu) -> bool:
+    one, other = (
+        set(re.findall(r"\w+", name.lower())) - {"nvidia"} for name in (device.name or "", gpu.name)
+    )
+    return bool(device.sm and one) and gpu.sm in (None, device.sm) and (one <= other or other <= one)
+
+
+def _wrong_devices(devices: Sequence[Device], job: Job, node: Node) -> str | None:
+    if not is_gpu_level(job.level):
+        return f"the suite used a GPU at the level {job.level}" if any(each.sm for each in devices) else None
+    devices = sorted(devices, key=lambda each: each.rank)
+    if [each.rank for each in devices] != _ranks(job, node) or len(devices) != len(node.gpus):
+        return "the suite did not name one GPU for each rank"
+    for device, gpu in zip(devices, node.gpus, strict=True):
+        if not _is_same(device, gpu):
+            return (
+                f"rank {device.rank} was given {gpu.name} ({gpu.sm}) and ran on {device.name} ({device.sm})"
+            )
+    return None
+
+
+def join(job: Job, parts: Sequence[tuple[Node, Ending]]) -> Joined:
+    """The nodes may come in any order and from any machines."""
+    parts = sorted(parts, key=lambda part: part[0].rank)
+    if [node.rank for node, _ in parts] != list(range(job.nodes)):
+        lost = Problem("error", f"{len(parts)} reports came back, and not one from each of {job.nodes} nodes")
+        return Joined(Attempt(job.world_size, problem=lost))
+
+    reports, problems = [], []
+    for node, ending in parts:
+        read = read_report(job, node, ending)
+        if isinstance(read, Report):
+            reports.append(read)
+        if problem := (read.problem if isinstance(read, Report) else read):
+            # The host's fault comes first, and a node that was only a victim last.
+            order = (["error", "not-run", "failed"].index(problem.status), problem.reason == PEER_ENDED)
+            where = f"node {node.rank}: " if job.nodes > 1 and problem.status != "not-run" else ""
+            said = Problem(problem.status, where + hide(problem.reason), hide(problem.excerpt))
+            problems.append((order, said))
+    problem = min(problems, key=lambda each: each[0])[1] if problems else _disagreement(reports)
+
+    checks = _merge(reports)
+    troubled = problem or any(rank.status in ("failed", "victim") for check in checks for rank in check.ranks)
+    if troubled and any(ending.exit.out_of_memory for _, ending in parts):
+        problem = Problem("error", OUT_OF_MEMORY, problem.excerpt if problem else "")
+    attempt = Attempt(job.world_size, checks, problem)
+    if not reports:
+        return Joined(attempt)
+    first = reports[0]
+    return Joined(attempt, first.versions, first.static, first.devices[0].sm if first.devices else None)
+
+
+def _disagreement(reports: Sequence[Report]) -> Problem | None:
+    if any(report.versions != reports[0].versions for report in reports):
+        return Problem("error", "the nodes did not run the same versions")
+    if (
+        len({frozenset((run.name, run.revision, run.core) for run in report.checks) for report in reports})
+        > 1
+    ):
+        return Problem("failed", "the nodes did not run the same checks")
+    return None
+
+
+def _merge(reports: Sequence[Report]) -> list[CheckRun]:
+    merged: dict[str, CheckRun] = {}
+    for run in (run for report in reports for run in report.checks):
+        earlier = merged[run.name].ranks if run.name in merged else []
+        ranks = [structs.replace(rank, detail=hide(rank.detail)) for rank in run.ranks]
+        merged[run.name] = structs.replace(run, ranks=sorted(earlier + ranks, key=lambda each: each.rank))
+    return list(merged.values())

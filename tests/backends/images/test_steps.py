@@ -1,0 +1,117 @@
+"""How recipes are cut into steps, and that on a real engine each step runs once."""
+
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from knowngood.backends.docker.client import image_content
+from knowngood.backends.docker.images import steps
+from knowngood.matrix.plan import load_plan
+from knowngood.recipe.stored import read_files
+
+PLAN = load_plan(Path(__file__).parents[3] / "matrix.toml")
+RECIPES = {folder.name: read_files(folder) for folder in sorted(PLAN.recipes_dir.iterdir())}
+WITH_MMCV = RECIPES["py3.10-torch2.1.2-cu121-mmcv2.1.0-cpuops"]
+
+
+def split(files, base="one"):
+    return steps.split(files["Dockerfile"].decode(), files, {"BASE_IMAGE": "debian"}, lambda _: base)
+
+
+@pytest.mark.parametrize("files", RECIPES.values(), ids=RECIPES)
+def test_the_steps_hold_every_line_and_file_of_the_recipe_and_no_step_makes_two_layers(files):
+    every = set().union(*(step.with_all_needs() for step in split(files).values()))
+    lines = files["Dockerfile"].decode().splitlines()
+    wanted = Counter(line for line in lines if line and not line.startswith(("#", "ARG ", "FROM ")))
+    assert Counter(line for step in every for line in step.instructions.splitlines()) == wanted
+    assert {name for step in every for name in step.files} == files.keys() - {"Dockerfile", "lock.json"}
+    assert max(len(re.findall("(?m)^(RUN|COPY|ADD) ", step.instructions)) for step in every) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "stages"),
+    [
+        ("packages.txt", {"image"}),
+        ("mmcv_compile.py", {"mmcv-build", "mmcv-wheel", "image"}),
+        ("toolchain.txt", {"toolchain", "mmcv-build", "mmcv-wheel", "image"}),
+        ("python.txt", {"python", "torch", "mmcv-build", "mmcv-wheel", "image"}),
+        ("nvidia.txt", {"nvidia", "torch", "mmcv-build", "mmcv-wheel", "image"}),
+    ],
+)
+def test_a_changed_file_changes_the_steps_that_depend_on_it_and_no_others(name, stages):
+    before, after = split(WITH_MMCV), split(WITH_MMCV | {name: b"changed"})
+    assert {stage for stage in before if before[stage].tag != after[stage].tag} == stages
+
+
+def test_another_base_changes_every_step():
+    tags = [{step.tag for step in split(WITH_MMCV, base).values()} for base in ("one", "two")]
+    assert not tags[0] & tags[1]
+
+
+def runs(logs):
+    """How often BuildKit says that it ran each RUN, by the package list or the apt packages of the step."""
+    counts = Counter()
+    for log in logs:
+        running = {}
+        for stage, number, text in re.findall(r"(?m)^(\S+) \| #(\d+) (.*)", log.read_text()):
+            if found := re.match(r"\[.*?\] RUN .*?(?:--yes ([^&]+?) +&&|/([\w-]+\.txt))", text):
+                running[stage, number] = found[1] or found[2]
+            elif text.startswith("DONE") and (stage, number) in running:
+                counts[running.pop((stage, number))] += 1
+            elif text == "CACHED":
+                running.pop((stage, number), None)
+    return counts
+
+
+def large_records(engine):
+    return [
+        record["Description"] for record in engine.client.df()["BuildCache"] or () if record["Size"] > 1e6
+    ]
+
+
+def disk(*paths):
+    return int(subprocess.check_output(["du", "-sxcB1", *paths]).split()[-2])
+
+
+@pytest.mark.parametrize("containerd", [False, True], ids=["classic-store", "containerd-store"])
+def test_cells_that_build_at_once_on_an_empty_engine_run_each_step_once(tiny, start_engine, containerd):
+    engine = start_engine(containerd)
+    # The installers and one small library of NVIDIA's are the real ones.
+    tiny.env |= engine.env | {"KNOWNGOOD_PYPI_INDEX": ""}
+    versions = [tiny.release(requires=["nvidia-nvtx-cu12==12.1.105"]) for _ in range(2)]
+    tiny.matrix(*versions, python='["3.10", "3.11"]', more='resolve_as_of = "2024-01-01"')
+    said = tiny.run("run", "--jobs", "3").stderr
+    assert runs(tiny.folder.glob("results/logs/*/*-build.log")) == {
+        "ca-certificates python3-venv": 1,
+        "tools.txt": 1,
+        "ca-certificates libgl1 libglib2.0-0": 1,
+        "any-python.txt": 1,
+        "nvidia.txt": 1,
+        "python.txt": 2,
+        "torch-index.txt": 4,
+        "packages.txt": 4,
+    }
+    # The stand-in for torch is empty, so a suite that really ran in the image fails it.
+    assert [(row["levels"]["cpu"], "torch" in row["reason"]) for row in tiny.rows()] == [("failed", True)] * 4
+
+    images = [result.image for result in tiny.results("build")]
+    found = [engine.client.api.inspect_image(image.tag) for image in images]
+    assert [(each["Id"], image_content(each)) for each in found] == [(i.id, i.content) for i in images]
+    assert len({tuple(each["RootFS"]["Layers"][:3]) for each in found}) == 1  # Base, system and NVIDIA's.
+    assert len({each["RootFS"]["Layers"][3] for each in found}) == 2  # The Pythons.
+    assert disk(f"{engine.data}/") < int(re.search(r"up to about (\d+) GB", said)[1]) * 1e9
+    if containerd:
+        assert large_records(engine) == []
+
+    results = tiny.results()
+    tiny.run("run")
+    assert tiny.results() == results
+
+    tiny.env["KNOWNGOOD_CACHE_DIR"] = str(tiny.folder / "cache")
+    tiny.run("clean")
+    assert engine.client.api.images(all=True) == []
+    assert disk(f"{engine.data}/") < 50e6
+    assert large_records(engine) == []

@@ -1,0 +1,33 @@
+from pathlib import Path
+
+from knowngood.backends import found as foreign
+from knowngood.core.model import SmokeSettings, UserCheck
+from knowngood.evidence.findings import outcome
+from knowngood.evidence.levels import judge
+from knowngood.evidence.requirements import Requirements
+from knowngood.trials.machine import detect
+from knowngood.trials.plan import plan_trials
+from knowngood.trials.run import run_trial
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "own-check"
+
+
+def test_two_nodes_pass_and_the_example_shows_its_bug(client, torch_image, owned, tmp_path):
+    checks = (
+        UserCheck("late-unused", "train.py", required=False),
+        UserCheck("fixed", "train.py", args=("--find-unused-parameters",)),
+        UserCheck("command", command=("grep", "-q", "STEPS", "train.py"), files=("train.py",)),
+    )
+    smoke = SmokeSettings(levels=("multi-node-cpu",), checks=checks)
+    subject = foreign.of_image(client, torch_image, None)
+    (trial,) = plan_trials(subject, detect(client), smoke)
+
+    result = run_trial(client, subject, trial, smoke, EXAMPLE, tmp_path / "log")
+
+    verdict = judge(result, Requirements.of(smoke, EXAMPLE))
+    assert verdict.status == "passed", verdict
+    assert (result.versions["torch"], result.host.nodes, result.host.machines) == ("1.12.1", 2, 1)
+    outcomes = {run.name: outcome(run, 2) for run in result.attempts[0].checks}
+    assert [outcomes[check.name].status for check in checks] == ["failed", "passed", "passed"]
+    assert "Expected to have finished reduction" in outcomes["late-unused"].detail
+    assert outcomes["late-unused"].where == " on rank 1"

@@ -1,0 +1,124 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from knowngood.diagnose.reports.environment import read_environment
+
+SAMPLES = Path(__file__).parent / "samples" / "environments"
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu")
+PROSE = (
+    "It broke after I read that torch 2.1 or later needs mmcv>=2.0.0. My CUDA is 12.4.\n```\n{}\n```\nThanks!"
+)
+FORMS = {
+    "plain": str.encode,
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "flattened": lambda text: text.replace("\n", " ").encode(),
+    "quoted": lambda text: "".join(f"> {line}\n" for line in text.splitlines()).encode(),
+    "stamped": lambda text: "".join(f"2024-01-02 10:00:00 {line}\n" for line in text.splitlines()).encode(),
+    "in prose": lambda text: PROSE.format(text).encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", EXPECTED)
+def test_samples(knowngood, tmp_path, name, form):
+    (tmp_path / "report").write_bytes(FORMS[form]((SAMPLES / name).read_text()))
+    done = knowngood("import", "--json", "report")
+    said = json.loads(done.out)
+    assert list(said) == [*KEYS, "packages"]
+    assert {key: said[key] for key in KEYS} == EXPECTED[name]
+    assert done.err == ""
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_report_cut_anywhere_gives_no_wrong_value(name):
+    text = (SAMPLES / name).read_text()
+    for end in range(1, len(text), 3):
+        found = read_environment(text[:end])
+        for key, right in EXPECTED[name].items():
+            value = getattr(found, key)
+            assert value is None or (right or "").startswith(value), (key, text[:end][-40:])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "OrderedDict([('sys.platform', 'linux'), ('Python', '3.7.16 (default, Jan 17 "
+            "2023) [GCC 11.2.0]'), "
+            "('numpy_random_seed', 2147483648), ('GPU 0,1', 'NVIDIA GeForce RTX 4090'), ('NVCC', 'Cuda "
+            "compilation tools, release 12.0, V12.0.140'), ('PyTorch', '1.13.0+cu116'), ('TorchVision', "
+            "'0.14.0+cu116'), ('MMCV', '2.0.1'), ('MMCV CUDA Compiler', '11.8')])",
+            ("3.7.16", "1.13.0", "0.14.0", "11.6", "2.0.1", "NVIDIA GeForce RTX 4090"),
+        ),
+        (
+            "{'Python': '3.12.3 (main)', 'GPU 0': 'NVIDIA H20', 'PyTorch': '2.5.0', "
+            "'PyTorch compiling details': "
+            "'PyTorch built with:\\n  - CUDA Runtime 11.8\\n'}",
+            ("3.12.3", "2.5.0", None, "11.8", None, "NVIDIA H20"),
+        ),
+        (
+            "Python                  3.8.8 (default)\nCUDA compiler           CUDA 11.2\n"
+            "PyTorch                 1.8.0 @/e/torch\nGPU 0,1           GeForce RTX 3090 (arch=8.6)\n"
+            "torchvision             0.9.0 @/e/torchvision\ntorchvision arch flags  3.5, 5.0\n",
+            ("3.8.8", "1.8.0", "0.9.0", None, None, "GeForce RTX 3090"),
+        ),
+        (
+            "PyTorch version: 2.1.0a0+32f93b1\nCUDA used to build PyTorch: Could not collect\n"
+            "CUDA runtime version: 12.2.140\nGPU models and configuration: NVIDIA A10G\n",
+            (None, "2.1.0a0", None, None, None, "NVIDIA A10G"),
+        ),
+        (
+            "PyTorch version: 2.1.2+rocm5.6\nCUDA used to build PyTorch: None\nROCM used "
+            "to build PyTorch: 5.6\n",
+            (None, "2.1.2", None, None, None, None),
+        ),
+        (
+            "dependencies:\n  - python=3.8\n  - pytorch::pytorch=1.12.1\n  - cudatoolkit=11.3\n  - pip:\n"
+            "    - mmcv-full==1.6.0\n    - pytorch-lightning==1.9.0\n",
+            ("3.8", "1.12.1", None, "11.3", "1.6.0", None),
+        ),
+        (
+            "cudatoolkit   10.2.89   hfd86e86_1\npytorch   1.10.1   py3.8_cuda11.3_cudnn8.2.0_0   pytorch\n"
+            "python   3.8.13   h12debd9_0\npython-dateutil   2.8.2   "
+            "pypi_0\nopencv-python   4.8.0.74   pypi_0\n",
+            ("3.8.13", "1.10.1", None, "11.3", None, None),
+        ),
+        (
+            "cudatoolkit=11.3.1=h2bc3f7f_2\ntorch=2.0.1=pypi_0\n",
+            (None, "2.0.1", None, None, None, None),
+        ),
+        (
+            "--extra-index-url https://download.pytorch.org/whl/cu118\n# torch==1.9.0\ntorch==2.0.1\n"
+            'torchvision>=0.15\nmmcv==2.0.*\nnumpy==1.24.4; python_version == "3.8"\n',
+            (None, "2.0.1", None, "11.8", None, None),
+        ),
+        (
+            "torch @ https://download.pytorch.org/whl/cu113/torch-1.12.1%2Bcu113-cp38-cp38-linux_x86_64.whl\n"
+            "torch-scatter==2.0.9\ntorchvision @ file:///tmp/work\n",
+            (None, "1.12.1", None, "11.3", None, None),
+        ),
+        (
+            "I'm using\n- mmcv==1.3.14\n- torch == 1.9.1 + cu102\n- python == 3.8.10\nGPU "
+            ": GeForce RTX 3080\n",
+            ("3.8.10", "1.9.1", None, "10.2", "1.3.14", "GeForce RTX 3080"),
+        ),
+        (
+            "| NVIDIA-SMI 470.199.02   Driver Version: 470.199.02   CUDA Version: 11.4     |\n"
+            "|   0  Tesla K80           Off  | 00000000:84:00.0 Off |\n>>> torch.__version__\n'1.7.1'\n",
+            (None, "1.7.1", None, None, None, "Tesla K80"),
+        ),
+        (
+            "Weights only load failed. In PyTorch 2.6, we changed the default.\n"
+            'File "/e/lib/python3.9/site-packages/torch/a.py"\n'
+            "ERROR: No matching distribution found for torch==1.11.0+cu113\nI have mmcv "
+            "1.7.0, or was it mmcv 1.6.0?",
+            (None, None, None, None, None, None),
+        ),
+    ],
+)
+def test_other_forms(text, expected):
+    found = read_environment(text)
+    assert tuple(getattr(found, key) for key in KEYS) == expected

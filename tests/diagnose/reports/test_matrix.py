@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from knowngood.diagnose.logs import diagnose
+from knowngood.diagnose.logs.text import tidy
+from knowngood.diagnose.reports.environment import read_environment
+from knowngood.diagnose.reports.matrix import write_matrix
+from knowngood.matrix.plan import load_plan, plan_text
+
+SAMPLES = Path(__file__).parent / "samples"
+REPORTS = sorted(path.stem for path in (SAMPLES / "environments").glob("*.txt"))
+LOGS = sorted(path.stem for path in (SAMPLES / "logs").glob("*.txt"))
+EXAMPLE = Path(__file__).parents[3] / "examples" / "index-reduce-report.txt"
+
+
+def report(name):
+    return (SAMPLES / "environments" / f"{name}.txt").read_text() + "\n"
+
+
+def log(name):
+    return (SAMPLES / "logs" / f"{name}.txt").read_text()
+
+
+def imported(text, pypi_builds=False):
+    matrix = write_matrix(
+        read_environment(tidy(text.encode()).decode()), diagnose(text), pypi_builds=pypi_builds
+    )
+    return plan_text(matrix.text, Path("matrix.toml")), "\n".join(matrix.notes)
+
+
+def test_the_chain_starts_although_the_shell_empties_the_matrix_first(tmp_path):
+    (tmp_path / "matrix.toml").write_text("old")
+    with (tmp_path / "matrix.toml").open("wb") as out:
+        command = [sys.executable, "-m", "knowngood", "import", "--pypi-builds", EXAMPLE]
+        notes = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, cwd=tmp_path, check=True).stderr
+    plan = load_plan(tmp_path / "matrix.toml")
+    assert [(cell.torch, cell.cuda) for cell in plan.cells] == [
+        ("1.12.1", "10.2"),
+        ("1.13.0", "11.7"),
+        ("1.13.1", "11.7"),
+    ]
+    assert plan.smoke.require == ("index-reduce-int64",)
+    assert notes.count(b"in place of the reported CUDA 11.3") == 3
+    assert b"CPU ops only" in notes
+    assert b"Not in the report, but needed by its packages: mmcv 2.0.1 and mmdet 3.1.0" in notes
+
+
+@pytest.mark.parametrize("pypi_builds", [False, True])
+@pytest.mark.parametrize("name", REPORTS)
+def test_the_reported_cell_comes_first_and_its_neighbours_are_possible(name, pypi_builds):
+    plan, _ = imported(report(name), pypi_builds)
+    said = json.loads((SAMPLES / "environments" / "expected.json").read_text())[f"{name}.txt"]
+    first, *neighbours = plan.cells
+    assert 1 <= len(neighbours) <= 3
+    assert all(cell.status == "possible" for cell in neighbours)
+    for key in ("torch", "torchvision", "mmcv", *(() if pypi_builds else ("cuda",))):
+        assert said[key] in (None, getattr(first, key))
+    if pypi_builds:
+        for cell in plan.cells:
+            assert (cell.torch_source, cell.needs_gpu, cell.devel_image) == ("pypi", False, None)
+            assert cell.mmcv_ops in (None, "cpu")
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_every_known_error_leaves_a_possible_cell(name):
+    plan, notes = imported(report("pip-list") + log(name))
+    assert any(cell.status == "possible" for cell in plan.cells)
+    assert "Known error" in notes
+
+
+@pytest.mark.parametrize(
+    ("text", "require", "nearest"),
+    [
+        (
+            report("founding-mmrotate") + log("founding-index-reduce"),
+            "index-reduce-int64",
+            "torch1.13.0-cu116",
+        ),
+        (report("founding-obbdetection") + log("founding-radix-sort"), "randperm-large", "torch1.9.0-cu111"),
+        (report("torch-collect-env-old") + log("founding-empty-batch"), "empty-batch", "torch1.8.0-cu101"),
+        (
+            "torch==1.8.0\nmmcv-full==1.3.9\nmmsegmentation==0.16.0\n" + log("founding-dataset-order"),
+            "mmseg-dataset-order",
+            "mmcv1.3.13-mmsegmentation0.18.0",
+        ),
+        ("torch==2.1.2\nmmdet==3.3.0\n" + log("mmcv-version-assert"), None, "mmcv2.1.0-mmdet3.3.0"),
+        ("torch==2.1.2\n" + log("mmcv-version-assert"), None, "torch2.1.2-cu121-mmcv2.1.0"),
+        ("torch==2.1.2\nmmcv==2.1.0\n" + log("mmcv2-with-mmcv1-code"), None, "torch1.13.1-cu117-mmcv1.7.2"),
+        ("python=3.10\ntorch==2.7.0\n" + log("torch-load-weights-only"), None, "py3.10-torch2.5.1"),
+        ("torch==2.0.1\nnumpy==2.0.2\n" + log("numpy2-abi"), None, "torch2.0.1-cu117-numpy1.26.4"),
+        ("torch==1.6.0\n" + log("driver-too-old"), None, "torch1.6.0-cu92"),
+        ("torch==1.12.1+cu113\n" + log("nvrtc-unsupported-arch"), None, "torch2.0.0-cu118"),
+    ],
+    ids=lambda value: str(value)[-28:],
+)
+def test_the_first_neighbour_is_where_the_fix_points(text, require, nearest):
+    plan, _ = imported(text)
+    assert plan.smoke.require == ((require,) if require else ())
+    assert nearest in plan.cells[1].id
+
+
+def test_an_error_that_no_check_shows_names_the_cell_to_pick():
+    plan, notes = imported("torch==2.7.0\n" + log("torch-load-weights-only"))
+    assert f"pick --only {plan.cells[1].id}" in notes
+
+
+def test_a_gpu_that_rules_out_the_reported_build():
+    text = "PyTorch: 1.9.0+cu102\nGPU 0: NVIDIA GeForce RTX 3090\n"
+    plan, _ = imported(text)
+    assert [cell.status for cell in plan.cells[:2]] == ["impossible", "possible"]
+    assert (plan.gpus, plan.cells[1].cuda) == (("RTX 3090",), "11.1")
+    plan, notes = imported(text, pypi_builds=True)
+    assert (plan.gpus, {cell.status for cell in plan.cells}) == ((), {"possible"})
+    assert "Left out gpus" in notes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "PyTorch: 0.4.1\nPython: 2.7.15\n",
+        "PyTorch: 2.5.0.dev20240720+cu124\nTorchVision: 0.20.0.dev20240721\n",
+        "PyTorch: 9.1.0\n",
+        "PyTorch: 1.8.2+cu111\n",
+        "torch==2.4.0\nmmcv==2.2.0\nmmdet==3.3.0\n",
+        "PyTorch: 2.1.2\nGPU 0: NVIDIA $(touch x) \u2028[[exclude]]\nok",
+    ],
+)
+@pytest.mark.parametrize("pypi_builds", [False, True])
+def test_odd_reports_still_give_a_matrix(text, pypi_builds):
+    plan, _ = imported(text, pypi_builds)
+    assert any(cell.status == "possible" for cell in plan.cells)
+
+
+def test_an_assumed_torch_is_said_to_be_one():
+    _, notes = imported(report("conda-list"))
+    assert "names no torch; 1.13.1 is assumed" in notes
+
+
+@pytest.mark.parametrize("text", [log("founding-index-reduce"), "numpy==1.26.4\n"])
+def test_a_report_without_versions_is_refused(knowngood, tmp_path, text):
+    (tmp_path / "report").write_text(text)
+    done = knowngood("import", "report")
+    assert (done.code, done.out) == (2, "")
+    assert "collect_env" in done.err

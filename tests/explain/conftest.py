@@ -1,1 +1,0 @@
-from results.conftest import knowngood  # noqa: F401

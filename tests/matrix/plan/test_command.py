@@ -1,0 +1,91 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from knowngood.matrix.parse import keys
+from knowngood.matrix.plan import plan_text
+
+MATRIX = """
+[[matrix]]
+python = ["3.10", "3.12"]
+torch = "2.1.2"
+packages = { mmdet = "3.3.0" }
+needs_gpu = true
+[[matrix]]
+torch = "2.40.0"
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, matrix=MATRIX, flags=()):
+        (tmp_path / "matrix.toml").write_text(matrix)
+        command = [sys.executable, *flags, "-m", "knowngood", "plan", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    return run
+
+
+def test_json(run, tmp_path):
+    done = run("--json")
+    possible, impossible, unknown = json.loads(done.stdout)["cells"]
+    assert possible.pop("notes")[0].startswith("mmcv: OpenMMLab's prebuilt wheel")
+    assert possible == {
+        "id": "py3.10-torch2.1.2-cu121-mmcv2.1.0-mmdet3.3.0",
+        "python": "3.10",
+        "torch": "2.1.2",
+        "torchvision": "0.16.2",
+        "cuda": "12.1",
+        "mmcv": "2.1.0",
+        "packages": {"mmdet": "3.3.0"},
+        "status": "possible",
+        "reason": None,
+        "nearest": None,
+        "mmcv_ops": "prebuilt",
+        "needs_gpu": True,
+    }
+    assert impossible["nearest"] == "py3.11-torch2.1.2-cu121-mmcv2.1.0-mmdet3.3.0"
+    assert (unknown["torchvision"], unknown["cuda"], unknown["mmcv"]) == (None, None, None)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [path.name for path in tmp_path.iterdir()] == ["matrix.toml"]
+
+
+def test_text(run):
+    done = run()
+    assert re.search(r"py3.10-\S+ +0.16.2 +prebuilt +possible, needs a GPU\n", done.stdout)
+    assert re.search(
+        r"impossible\n +torch 2.1.2 has no wheel for Python 3.12.*\n +nearest: py3.11", done.stdout
+    )
+    assert done.stderr.strip() == "3 cells: 2 possible, 1 impossible"
+
+
+def test_only(run):
+    done = run("--json", "--only", "*-PYPI", "--only", "py3.10-*")
+    assert [cell["python"] for cell in json.loads(done.stdout)["cells"]] == ["3.10", "3.15"]
+    done = run("--only", "py3.10-*", "--only", "torch2.1")
+    assert (done.returncode, done.stdout) == (2, "") and "'*torch2.1*'" in done.stderr
+
+
+def test_a_mistake(run):
+    done = run(matrix=MATRIX + 'cdua = "12.1"')
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == "error: matrix.toml:9: unknown key 'cdua'. Did you mean 'cuda'?\n"
+
+
+def test_planning_imports_nothing_heavy(run):
+    imported = {line.split("|")[-1].strip() for line in run(flags=("-X", "importtime")).stderr.splitlines()}
+    assert "knowngood.matrix.plan" in imported
+    assert not imported & {"docker", "requests", "rich", "jinja2", "rattler", "knowngood_smoke", "socket"}
+
+
+def test_the_manual_names_every_key_and_its_examples_plan(tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "matrix.md").read_text()
+    for key in {*keys.TOP, *keys.BLOCK, *keys.SMOKE, *keys.CHECK}:
+        assert re.search(rf"`\[*(smoke\.)?{key}\]*`", page), key
+    (tmp_path / "train.py").touch()
+    examples = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    assert plan_text("\n".join(examples), tmp_path / "matrix.toml").smoke.checks
