@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from knowngood.core.model import is_gpu_level
+from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence import store
 from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Problem, Rank, Result
 from knowngood.evidence.requirements import Requirements
@@ -137,7 +138,7 @@ class Lab:
         return self.table().cells[0]
 
     def table(self):
-        return build_table(self.plan, self.results)
+        return with_causes(build_table(self.plan, self.results))
 
 
 def edited(result, name, **fields):

@@ -86,7 +86,7 @@ def picks(table, level, sm, driver=None):
 
 def green(lab, results):
     """Every question to which the answer is yes."""
-    table = build_table(lab.plan, results, causes=False)
+    table = build_table(lab.plan, results)
     (row,) = table.cells
     questions = [(level, sm) for level in (None, *LEVELS) for sm in SMS]
     return {
@@ -112,7 +112,7 @@ def pushed_by_run(lab, results):
 def test_the_table_pick_the_push_and_the_page_agree(lab, history, required):
     require(lab, required)
     results = records(lab, history)
-    table = build_table(lab.plan, results, causes=False)
+    table = build_table(lab.plan, results)
     (row,) = table.cells
     published = msgspec.json.decode(to_json(table), type=Table)
     (page,) = msgspec.json.decode(msgspec.json.encode(overview(table)))["verdicts"]
@@ -153,7 +153,7 @@ def test_the_newest_failure_is_never_hidden(lab, history, required, bad):
     require(lab, required)
     kind, where = bad
     results = records(lab, [*history, (kind, where | {"time": "2026-01-02T00:00:00.000000Z"})])
-    table = build_table(lab.plan, results, causes=False)
+    table = build_table(lab.plan, results)
     assert table.cells[0].status in ("failed", "flaky")
     sm = where["gpu"][1] if is_gpu_level(where["level"]) else None
     for level in (None, where["level"]):

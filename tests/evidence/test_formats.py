@@ -13,7 +13,9 @@ from knowngood.core.model import LEVELS
 from knowngood.evidence.model import Table
 from knowngood.evidence.record import Problem
 from knowngood.publish.table.files import read_table
-from knowngood.publish.table.formats import to_csv, to_markdown, to_text
+from knowngood.publish.table.formats import to_csv
+from knowngood.publish.table.markdown import to_markdown
+from knowngood.publish.table.terminal import to_text
 
 MATRIX = """
 [[matrix]]

@@ -121,7 +121,7 @@ def make(lab, history):
 
 
 def table(lab, made):
-    return build_table(lab.plan, [each.result for each in made], causes=False)
+    return build_table(lab.plan, [each.result for each in made])
 
 
 @settings(seeded, max_examples=250)
@@ -218,6 +218,6 @@ def test_merges_in_any_order_and_number_give_the_same_folder(lab, history, rando
             for name in ("whole", "merged")
         )
         assert merged == whole
-        assert build_table(lab.plan, store.load(Path(top, "merged")), causes=False) == table(lab, made)
+        assert build_table(lab.plan, store.load(Path(top, "merged"))) == table(lab, made)
         shared = store.reader(Path(top, "merged"))(lab.cell.ids).results
-        assert build_table(lab.plan, shared, causes=False) == table(lab, made)
+        assert build_table(lab.plan, shared) == table(lab, made)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from evidence.lab import kept
+from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence import store
 from knowngood.evidence.table import load_table
 from knowngood.flow.journal import Journal
@@ -64,7 +65,7 @@ def test_with_the_same_checks_its_table_is_the_one_that_it_had(knowngood, tmp_pa
     if rendered:
         knowngood("render", *LOCKED)
         assert pins(tmp_path) == pins(PROJECT) and recorded(tmp_path) == recorded(PROJECT)
-    table = json.loads(to_json(load_table(load_plan(tmp_path / "matrix.toml"))))
+    table = json.loads(to_json(with_causes(load_table(load_plan(tmp_path / "matrix.toml")))))
     assert kept(json.loads((PROJECT / "table.json").read_text()), table)
 
 

@@ -69,7 +69,7 @@ def command(
     want = _want(specs, gpu, driver, level, needs)
     if source is None:
         plan = load_plan(file, only)
-        table = load_table(plan, causes=False)
+        table = load_table(plan)
         _check_names(needs, table, [check.name for check in plan.smoke.checks])
         choices, misses = choose(table, want)
         choice, gone = _first_at_hand(choices, file)

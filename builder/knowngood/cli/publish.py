@@ -7,6 +7,7 @@ import click
 from knowngood.backends.docker.client import connect
 from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.options import matrix_options, note
+from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence.table import load_table
 from knowngood.flow.publishing import proven_contents, push_passed
 from knowngood.matrix.plan import load_plan
@@ -32,7 +33,7 @@ def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) 
         check_repository(registry)
     plan = load_plan(file, only)
     check_size(plan)
-    table = load_table(plan)
+    table = with_causes(load_table(plan))
     files = site_files(plan, table)
     if registry is not None:
         # Whatever would stop the site is found before gigabytes are sent.
@@ -41,6 +42,6 @@ def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) 
             note("no cell has passed, so there is nothing to push")
         elif push_passed(connect(), plan, table, registry, note):
             del table, files  # So that a large site is not in memory twice.
-            files = site_files(plan, load_table(plan))
+            files = site_files(plan, with_causes(load_table(plan)))
     replace_site(out, files)
     click.echo(out / "index.html")

@@ -7,6 +7,7 @@ from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.options import note
 from knowngood.cli.shard_option import in_shard, shard_option
 from knowngood.cli.stage_options import rebuild_option, stage_options
+from knowngood.cli.table import print_table
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import LEVELS, Level, Plan
 from knowngood.evidence.levels import judge
@@ -18,7 +19,6 @@ from knowngood.flow.local import run_locally
 from knowngood.flow.shards import Shard
 from knowngood.flow.stages import Options
 from knowngood.matrix.plan import load_plan
-from knowngood.publish.table.formats import print_table
 
 
 @click.command("run")

@@ -1,5 +1,8 @@
 """``knowngood table``."""
 
+import os
+import shutil
+import sys
 from pathlib import Path
 
 import click
@@ -7,11 +10,17 @@ import click
 from knowngood.cli.options import matrix_options, note
 from knowngood.core.errors import InputError
 from knowngood.core.text import counted
+from knowngood.diagnose.logs.table import with_causes
+from knowngood.evidence.model import Table
 from knowngood.evidence.table import load_table
 from knowngood.matrix.plan import load_plan
 from knowngood.publish.table.changes import compare, format_changes
 from knowngood.publish.table.files import read_table
-from knowngood.publish.table.formats import FORMATS, print_table
+from knowngood.publish.table.formats import to_csv, to_json
+from knowngood.publish.table.markdown import to_markdown
+from knowngood.publish.table.terminal import to_text
+
+FORMATS = ("text", "markdown", "json", "csv", "html")
 
 
 @click.command("table")
@@ -28,11 +37,37 @@ def command(file: Path, only: tuple[str, ...], format: str, since: str | None) -
         raise InputError("--since has no html format", "Use text, markdown, json or csv.")
     plan = load_plan(file, only)
     if since is None:
-        print_table(load_table(plan, causes=format != "csv"), format, plan.folder)
+        print_table(load_table(plan), format, plan.folder)
         return 0
-    before, after = read_table(since), load_table(plan, causes=False)
+    before, after = read_table(since), load_table(plan)
     if not only and (gone := {row.id for row in before.cells} - {row.id for row in after.cells}):
         note(f"not compared: {counted(len(gone), 'cell')} that {file} no longer has, such as {min(gone)!r}")
     changes = compare(before, after)
     click.echo(format_changes(changes, format).encode(), nl=False)
     return int(any(change.change == "regression" for change in changes))
+
+
+def print_table(table: Table, format: str, folder: Path) -> None:
+    """``folder`` holds the matrix file, so that the paths of logs can be opened from here."""
+    if format != "csv":
+        table = with_causes(table)
+    if format == "text":
+        _print_text(table, folder)
+    elif format == "html":
+        from knowngood.publish.page import render_page  # Jinja is slow to import.
+
+        click.echo(render_page(table).encode(), nl=False)
+    else:
+        writers = {"markdown": to_markdown, "json": to_json, "csv": to_csv}
+        click.echo(writers[format](table).encode(), nl=False)
+
+
+def _print_text(table: Table, folder: Path) -> None:
+    terminal = sys.stdout.isatty()
+    colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    width = shutil.get_terminal_size().columns if terminal else None
+    if folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
+    text = to_text(table, width=width, colour=colour, folder=folder)
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "replace").decode(encoding), nl=False, color=True)

@@ -1,6 +1,7 @@
 """Text from logs, specs and other people's tables, made harmless to print."""
 
 import re
+import sys
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,3 +27,7 @@ def headline(text: str, limit: int = 200) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def warn(message: str) -> None:
+    print(one_line(f"warning: {message}"), file=sys.stderr, flush=True)

@@ -7,11 +7,10 @@ from msgspec import Struct
 
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.evidence.findings import CPU_BUILD, CPU_OPS
-from knowngood.evidence.hardware import is_new_enough, kernels_for, oldest_driver
+from knowngood.evidence.hardware import gpu_name, is_new_enough, kernels_for, oldest_driver
 from knowngood.evidence.model import Evidence, Row, Table
 from knowngood.evidence.verdict import Answer, Ask, verdict
 from knowngood.evidence.versions import Constraint, has_cpu_ops, newness, parsed, version_of
-from knowngood.publish.table.summary import gpu_name
 
 # The reference is pasted into a shell unquoted, and may come from a stranger's table.
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)

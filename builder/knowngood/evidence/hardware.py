@@ -8,9 +8,13 @@ from knowngood.evidence.findings import CPU_BUILD, CPU_OPS
 from knowngood.evidence.model import Row
 from knowngood.evidence.versions import has_cpu_ops
 from knowngood.facts.gpus import serves
-from knowngood.publish.table.summary import gpu_name
 
 _CAPABILITY = re.compile(r"\d+\.\d+", re.ASCII)
+
+
+def gpu_name(gpu: str | None, sm: str | None) -> str:
+    code = f"sm_{sm.replace('.', '')}" if sm else None
+    return f"{gpu} ({code})" if gpu and code else gpu or code or "an unknown GPU"
 
 
 def kernels_for(row: Row, sm: str) -> tuple[Literal["native", "ptx"] | None, str]:

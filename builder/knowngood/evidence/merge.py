@@ -5,10 +5,9 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, field
 
-from knowngood.cli.options import note
 from knowngood.core.errors import InputError
 from knowngood.core.files import write_atomically
-from knowngood.core.text import one_line
+from knowngood.core.text import warn
 from knowngood.evidence.archive import keep_recipe, kept_recipe
 from knowngood.evidence.record import Result
 from knowngood.evidence.store import LOGS, Damaged, path_of, scan
@@ -65,10 +64,10 @@ def _copy_log(result: Result, source: Path, results_dir: Path) -> None:
     origin, target = source.joinpath(*parts), results_dir.joinpath(*parts)
     plain = parts[:1] == (LOGS,) and ".." not in parts and result.log.isprintable()
     if not plain or not origin.resolve().is_relative_to(source.resolve() / LOGS):
-        note(one_line(f"warning: skipped the log {result.log}: it does not lie under {source / LOGS}"))
+        warn(f"skipped the log {result.log}: it does not lie under {source / LOGS}")
     elif not origin.is_file():
         return
     elif not target.exists():
         write_atomically(target, origin.read_bytes())
     elif not filecmp.cmp(origin, target, shallow=False):
-        note(one_line(f"warning: skipped {origin}: {target} is another log of that name"))
+        warn(f"skipped {origin}: {target} is another log of that name")

@@ -13,11 +13,10 @@ from pathlib import Path
 
 import msgspec
 
-from knowngood.cli.options import note
 from knowngood.core.files import write_atomically
 from knowngood.core.model import LEVELS, Level
 from knowngood.core.release import VERSION, source_hash
-from knowngood.core.text import one_line
+from knowngood.core.text import warn
 from knowngood.evidence.record import FORMAT, Result, as_text, now
 
 LOGS = "logs"
@@ -144,7 +143,7 @@ def _read(path: Path) -> Iterator[tuple[Result | Damaged, bytes]]:
         result = decode(data)
     except (Unreadable, OSError) as error:
         why = str(error.strerror if isinstance(error, OSError) else error)
-        note(one_line(f"warning: skipped {path}: {why}"))
+        warn(f"skipped {path}: {why}")
         if damaged := _as_damaged(path, is_foreign=why.startswith(_FOREIGN)):
             yield damaged, data
     else:

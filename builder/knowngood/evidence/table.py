@@ -1,6 +1,5 @@
 """From a plan and its results to the table."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 
@@ -10,7 +9,7 @@ from knowngood.core.model import LEVELS, Cell, Level, Plan, Status, is_gpu_level
 from knowngood.core.redact import redactor
 from knowngood.core.text import printable
 from knowngood.evidence.history import History, no_gpu_pass
-from knowngood.evidence.model import FORMAT, GUARDED_FORMAT, Cause, Row, Table
+from knowngood.evidence.model import FORMAT, GUARDED_FORMAT, Row, Table
 from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.rows import misleads_first_release, with_evidence
@@ -22,20 +21,20 @@ from knowngood.recipe.stored import stored_recipe
 from knowngood_smoke import catalogue
 
 
-def load_table(plan: Plan, *, causes: bool = True) -> Table:
+def load_table(plan: Plan) -> Table:
     """The table of the results that lie beside the matrix file."""
-    return _table(plan, reader(plan.results_dir), causes)
+    return _table(plan, reader(plan.results_dir))
 
 
-def build_table(plan: Plan, results: Sequence[Result], *, causes: bool = True) -> Table:
+def build_table(plan: Plan, results: Sequence[Result]) -> Table:
     """Reads the cells' recipes and the user's check files. The order of ``results`` does not matter."""
     by_cell: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         by_cell[result.cell].append(result)
-    return _table(plan, lambda ids: Records([result for name in ids for result in by_cell[name]]), causes)
+    return _table(plan, lambda ids: Records([result for name in ids for result in by_cell[name]]))
 
 
-def _table(plan: Plan, records_of: Callable[[Collection[str]], Records], causes: bool) -> Table:
+def _table(plan: Plan, records_of: Callable[[Collection[str]], Records]) -> Table:
     requirements = Requirements.of(plan.smoke, plan.folder)
     recipes_dir = plan.recipes_dir
     rows = []
@@ -45,10 +44,7 @@ def _table(plan: Plan, records_of: Callable[[Collection[str]], Records], causes:
             continue
         records = records_of(cell.ids)
         history = History(cell, stored_recipe(recipes_dir, cell), records, requirements)
-        row = _safe_to_show(row_of(plan, history), plan, records.results)
-        if causes and row.status in ("failed", "flaky"):
-            row = replace(row, cause=_cause(f"{row.excerpt or ''}\n{row.reason}"))
-        rows.append(row)
+        rows.append(_safe_to_show(row_of(plan, history), plan, records.results))
     return Table(format=GUARDED_FORMAT if any(map(misleads_first_release, rows)) else FORMAT, cells=rows)
 
 
@@ -166,12 +162,3 @@ def _failed_builds(history: History) -> list[str]:
         for result in list(last.values())[1:]
         if result.problem
     ][:1]
-
-
-@functools.lru_cache(maxsize=1024)
-def _cause(text: str) -> Cause | None:
-    from knowngood.diagnose.logs import diagnose  # Only a table with a failure pays for the catalogue.
-
-    for finding in diagnose(text):
-        return Cause(cause=finding.cause, blame=finding.blame, fix=finding.fix)
-    return None

@@ -8,10 +8,9 @@ from knowngood.core.redact.variables import WITHHELD
 from knowngood.core.text import counted, headline
 from knowngood.evidence.choose import Choice, Miss, Want
 from knowngood.evidence.findings import CPU_OPS
-from knowngood.evidence.hardware import kernels_for, oldest_driver
+from knowngood.evidence.hardware import gpu_name, kernels_for, oldest_driver
 from knowngood.evidence.model import Evidence
 from knowngood.evidence.versions import has_cpu_ops
-from knowngood.publish.table.summary import gpu_name
 
 NEAREST = 5
 

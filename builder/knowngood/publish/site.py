@@ -14,7 +14,8 @@ from knowngood.publish import sbom
 from knowngood.publish.badge import render_badge
 from knowngood.publish.page import render_index
 from knowngood.publish.redact import redact
-from knowngood.publish.table.formats import to_csv, to_json, to_markdown
+from knowngood.publish.table.formats import to_csv, to_json
+from knowngood.publish.table.markdown import to_markdown
 from knowngood.recipe.lock.model import FILE_NAME, Lock
 from knowngood.recipe.render import render
 from knowngood.recipe.stored import read_lock, recipe_hash, stored_files

@@ -10,10 +10,10 @@ import pytest
 
 from indexes import wheel
 from knowngood.backends.ray.steps import Parcel
+from knowngood.cli.table import FORMATS
 from knowngood.core.model import SmokeSettings
 from knowngood.evidence import store
 from knowngood.evidence.record import Settings
-from knowngood.publish.table.formats import FORMATS
 from knowngood.trials.job import make_job
 from publish.samples import Project, snapshot
 from trials.stand_ins import SUBJECT, trial_at

@@ -32,7 +32,7 @@ class Suggestion(Struct, frozen=True):
 def suggest(
     file: Path, only: tuple[str, ...], finding: Finding, environment: Environment
 ) -> Suggestion | None:
-    return nearest_image(load_table(load_plan(file, only), causes=False), finding, environment, LocalImages())
+    return nearest_image(load_table(load_plan(file, only)), finding, environment, LocalImages())
 
 
 def nearest_image(

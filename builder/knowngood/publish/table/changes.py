@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.core.text import counted, headline, one_line
+from knowngood.evidence.hardware import gpu_name
 from knowngood.evidence.model import FORMAT, Row, Table
 from knowngood.evidence.verdict import rank
 from knowngood.publish.table.formats import csv_text
 from knowngood.publish.table.markdown import escape, grid
-from knowngood.publish.table.summary import gpu_name
 
 Kind = Literal["regression", "fix", "unproven"]
 _KINDS: tuple[Kind, ...] = ("regression", "fix", "unproven")

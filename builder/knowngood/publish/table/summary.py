@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from knowngood.core.model import LEVELS, Level
 from knowngood.core.text import counted, one_line
 from knowngood.evidence.findings import CPU_OPS
+from knowngood.evidence.hardware import gpu_name
 from knowngood.evidence.model import Check, Row
 from knowngood.evidence.verdict import TROUBLE, Ask, verdict
 
@@ -36,11 +37,6 @@ def is_simulated(row: Row, level: Level) -> bool:
         return False
     status = row.levels.get(level)
     return any(item.simulated for item in row.evidence if item.level == level and item.status == status)
-
-
-def gpu_name(gpu: str | None, sm: str | None) -> str:
-    code = f"sm_{sm.replace('.', '')}" if sm else None
-    return f"{gpu} ({code})" if gpu and code else gpu or code or "an unknown GPU"
 
 
 def gpus_passed(row: Row) -> list[str]:

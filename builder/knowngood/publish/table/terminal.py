@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-import click
-
 from knowngood.core.model import LEVELS, Level
 from knowngood.core.text import one_line, printable
 from knowngood.evidence.model import Row, Table
@@ -23,13 +21,14 @@ from knowngood.publish.table.summary import (
 
 _WIDTH = 100
 _EXCERPT_LINES = 8
+_RED, _GREEN, _YELLOW, _MAGENTA, _RESET = "\x1b[31m", "\x1b[32m", "\x1b[33m", "\x1b[35m", "\x1b[0m"
 _COLOURS = {
-    "passed": "green",
-    "failed": "red",
-    "cpu-only": "yellow",
-    PARTIAL: "yellow",
-    "flaky": "magenta",
-    "error": "magenta",
+    "passed": _GREEN,
+    "failed": _RED,
+    "cpu-only": _YELLOW,
+    PARTIAL: _YELLOW,
+    "flaky": _MAGENTA,
+    "error": _MAGENTA,
 }
 _HEADERS: dict[Level, tuple[str, str]] = {
     "cpu": ("", "cpu"),
@@ -170,4 +169,4 @@ def _wrap(prefix: str, text: str, width: int | None) -> list[str]:
 
 def _paint(text: str) -> str:
     colour = _COLOURS.get(text.partition(" ")[0].rstrip("*"))
-    return click.style(text, fg=colour) if colour else text
+    return colour + text + _RESET if colour else text
