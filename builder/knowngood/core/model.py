@@ -10,7 +10,7 @@ from msgspec import Struct
 Level = Literal["cpu", "multi-cpu", "multi-node-cpu", "gpu", "multi-gpu", "multi-node-gpu"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 Status = Literal["passed", "failed", "cpu-only", "flaky", "impossible", "error", "not-run", "stale"]
-MmcvOps = Literal["prebuilt", "source", "cpu"]
+OpsKind = Literal["prebuilt", "source", "cpu"]
 Pairs = tuple[tuple[str, str], ...]
 
 DEFAULT_BASE_IMAGE = "debian:bookworm-slim"
@@ -66,6 +66,19 @@ class SmokeSettings(Struct, frozen=True):
     checks: tuple[UserCheck, ...] = ()
 
 
+class Extension(Struct, frozen=True):
+    """A package whose compiled ops must match the cell's torch and CUDA."""
+
+    name: str
+    version: str
+    ops: OpsKind | None
+    """``None`` for a release that has no ops."""
+    archs: tuple[str, ...]
+    """The architectures of its CUDA ops, as ``Cell.archs`` or ``Lock.archs``."""
+    fallback: bool = False
+    """Whether it is compiled if the prebuilt wheel does not fit. Never in a lock, which has decided."""
+
+
 class Cell(Struct, frozen=True):
     """One combination of versions, with all that the spec says about how to build it."""
 
@@ -81,7 +94,7 @@ class Cell(Struct, frozen=True):
     """Canonical names with exact versions, sorted by name."""
     torch_source: str | None = "pypi"
     """``pypi``, or a path of PyTorch's index as ``torch:cu118``. ``None``: the lock asks PyPI first."""
-    mmcv_ops: MmcvOps | None = None
+    mmcv_ops: OpsKind | None = None
     """``None`` without mmcv, and for an mmcv before 1.0."""
     mmcv_fallback: bool = False
     """Under ``auto``: compile from source if the prebuilt wheel is missing or lacks an architecture."""
@@ -117,6 +130,12 @@ class Cell(Struct, frozen=True):
                 *(self.base_image, self.devel_image, self.resolve_as_of),
             ]
         )
+
+    @property
+    def extensions(self) -> tuple[Extension, ...]:
+        if self.mmcv is None:
+            return ()
+        return (Extension("mmcv", self.mmcv, self.mmcv_ops, self.archs, self.mmcv_fallback),)
 
     @property
     def ids(self) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from knowngood import facts
-from knowngood.core.model import LEVELS, Level, MmcvOps, SmokeSettings, is_gpu_level
+from knowngood.core.model import LEVELS, Level, OpsKind, SmokeSettings, is_gpu_level
 from knowngood.evidence.record import Host, Image, Problem
 from knowngood.facts.gpus import may_serve, serves
 from knowngood.trials.machine import Machine
@@ -23,7 +23,7 @@ class Subject(Struct, frozen=True):
     recipe: str | None
     image: Image | None
     versions: dict[str, str]
-    mmcv_ops: MmcvOps | None
+    mmcv_ops: OpsKind | None
     foreign: bool = False
     """Not built from a lock: nothing is promised about it, and our data on wheels may not describe it."""
     python: tuple[str, ...] = ("python",)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from knowngood import facts
-from knowngood.core.model import MmcvOps
+from knowngood.core.model import OpsKind
 from knowngood.core.versions import numbers
 from knowngood.facts.gpus import Gpu, may_serve, runs_on, serves
 from knowngood.matrix.parse.model import AUTO
@@ -16,7 +16,7 @@ _EMBEDDED = ("3.2", "5.3", "6.2", "7.2", "8.7", "8.8", "10.1", "11.0")
 
 
 class Ops(Struct, frozen=True):
-    kind: MmcvOps | None = None
+    kind: OpsKind | None = None
     fallback: bool = False
     archs: tuple[str, ...] = ()
     devel_image: str | None = None

@@ -13,7 +13,7 @@ from packaging.version import Version
 from knowngood import facts
 from knowngood.core.errors import CellFailure, NotRunnable
 from knowngood.core.files import scratch_dir
-from knowngood.core.model import Cell, MmcvOps
+from knowngood.core.model import Cell, OpsKind
 from knowngood.core.versions import numbers
 from knowngood.facts import Kernels
 from knowngood.facts.gpus import serves
@@ -30,7 +30,7 @@ class Choice:
     file: File
     source: str
     requirements: tuple[str, ...]
-    ops: MmcvOps | None
+    ops: OpsKind | None
     archs: tuple[str, ...] = ()
     links_cudart: bool = False
     notes: tuple[str, ...] = ()
@@ -119,7 +119,7 @@ def _source(
     version: str,
     cuda: str | None,
     resolver: Resolver,
-    ops: MmcvOps | None,
+    ops: OpsKind | None,
     notes: tuple[str, ...],
 ) -> Choice:
     archs: tuple[str, ...] = ()

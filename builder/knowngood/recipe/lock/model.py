@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from knowngood.core.model import Cell, MmcvOps, fingerprint
+from knowngood.core.model import Cell, Extension, OpsKind, fingerprint
 
 FORMAT = 1
 FILE_NAME = "lock.json"
@@ -35,7 +35,7 @@ class Lock(Struct, frozen=True, kw_only=True):
     date: str | None
     """Nothing on PyPI that was uploaded after this day is used. ``None`` is ``latest``."""
     cuda: str | None
-    mmcv_ops: MmcvOps | None = None
+    mmcv_ops: OpsKind | None = None
     archs: tuple[str, ...] = ()
     """What mmcv's CUDA ops are compiled for, or what the prebuilt wheel holds."""
     devel_image: str | None = None
@@ -47,6 +47,10 @@ class Lock(Struct, frozen=True, kw_only=True):
     former_recipes: dict[str, str] = {}
     """The environment of each recipe that the first release rendered here. Its results name only those."""
     pins: tuple[Pin, ...]
+
+    @property
+    def extensions(self) -> tuple[Extension, ...]:
+        return tuple(Extension("mmcv", pin.version, self.mmcv_ops, self.archs) for pin in self.layer("mmcv"))
 
     def layer(self, layer: Layer) -> tuple[Pin, ...]:
         return tuple(pin for pin in self.pins if pin.layer == layer)

@@ -1,0 +1,97 @@
+"""What is known of each package. Each has a folder here, as docs/adding-packages.md describes."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import tomli
+from msgspec import Struct
+from packaging.specifiers import SpecifierSet
+
+from knowngood.facts.tables import read_csv
+
+_ROOT = Path(__file__).parent
+
+
+def is_in_range(version: str, versions: str) -> bool:
+    """Whether a range such as ``>=2,<3`` holds the version. Pre-releases count."""
+    return SpecifierSet(versions).contains(version, prereleases=True)
+
+
+class _Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of ``package.toml``."""
+
+
+class Rule(_Entry, frozen=True, kw_only=True):
+    when: dict[str, str] = {}
+    reason: str
+
+    def applies(self, pins: Mapping[str, str]) -> bool:
+        return all(name in pins and is_in_range(pins[name], versions) for name, versions in self.when.items())
+
+
+class Constraint(Rule, frozen=True, kw_only=True):
+    limit: tuple[str, ...] = ()
+    add: tuple[str, ...] = ()
+    build: bool = False
+
+
+class Compiler(Rule, frozen=True, kw_only=True):
+    gcc: int
+
+
+class Wheels(_Entry, frozen=True):
+    publisher: str
+    index: str
+    url: str
+    page: str
+
+
+class Compiled(_Entry, frozen=True):
+    extension: str
+    wheels: Wheels
+    compiler: tuple[Compiler, ...]
+    distributions: dict[str, str] = {}
+    without_ops: tuple[str, ...] = ()
+
+
+class Package(_Entry, frozen=True):
+    """A folder's ``package.toml``, with the folder's name and its ``releases.csv``."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    newest_python: str | None = None
+    constraint: tuple[Constraint, ...] = ()
+    compiled: Compiled | None = None
+    releases: dict[str, dict[str, str]] = {}
+    """Oldest first, each with the range of every other package that it accepts."""
+
+    @property
+    def folder(self) -> Path:
+        return _ROOT / self.name
+
+    def distribution(self, version: str) -> str:
+        """The name under which PyPI has this release."""
+        others = self.compiled.distributions if self.compiled else {}
+        return next((name for name, versions in others.items() if is_in_range(version, versions)), self.name)
+
+
+@cache
+def known() -> dict[str, Package]:
+    """Every package that has a folder, by name."""
+    return {file.parent.name: _load(file) for file in sorted(_ROOT.glob("*/package.toml"))}
+
+
+def get(name: str) -> Package:
+    """A package with no folder has no releases and no rules."""
+    return known().get(name) or Package(name)
+
+
+def _load(file: Path) -> Package:
+    releases, table = {}, file.with_name("releases.csv")
+    for row in read_csv(table) if table.exists() else ():
+        bounds = {name: text for name, text in row.items() if name not in ("version", "notes", "source")}
+        releases[row["version"]] = {name: versions for name, versions in bounds.items() if versions}
+    fields = tomli.loads(file.read_text(encoding="utf-8")) | {"name": file.parent.name, "releases": releases}
+    return msgspec.convert(fields, Package)
