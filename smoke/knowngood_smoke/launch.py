@@ -29,8 +29,10 @@ class Launcher:
             TRITON_CACHE_DIR=os.path.join(folder, "triton"),
             TORCHINDUCTOR_COMPILE_THREADS="1",
         )
-        if settings.world_size > 1:
-            # torchrun does this only for several ranks on a node, but simulated nodes share their cores too.
+        if settings.world_size > 1 or settings.on_gpu:
+            # OpenMP's idle threads spin, so processes that each start one for every core slow one another
+            # many times over. torchrun guards only against several ranks on a node, but simulated nodes
+            # share the cores too, and so do the suites on a host's several GPUs.
             env.setdefault("OMP_NUM_THREADS", "1")
         worker = [
             "knowngood_smoke.worker",
