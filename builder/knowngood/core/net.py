@@ -1,4 +1,4 @@
-"""HTTP for the host program: the company's CA, retries with back-off, and no URL in a message."""
+"""HTTP for the host program: private CAs, retries with back-off, and messages that give no URL away."""
 
 import hashlib
 import os
@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from http.client import responses
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import requests
@@ -26,13 +26,15 @@ NO_NAME_SERVER = "Temporary failure (in name resolution|resolving)|address infor
 NETWORK_FIX = "Check the network, or name a mirror under [indexes]."
 LOGIN_FIX = "Check the login or token in the index's URL, and that no proxy forbids it."
 
+InvalidURL = requests.exceptions.InvalidURL
+
 
 class Transient(HostError):
     """A network fault that may pass if the step is tried again."""
 
 
 class Forbidden(HostError):
-    """The server answered 403, which some also say of a page that they do not have."""
+    """The server answered 403, as some servers also do for a page that they do not have."""
 
 
 def answer_error(server: str, status: int, excerpt: str = "") -> HostError:
@@ -54,11 +56,13 @@ def with_login(url: str, index: str | None) -> str:
 
 
 def ca_bundle() -> Path | None:
+    """The file of trusted certificates that the environment names, or else the system's."""
     named = [os.environ[name] for name in _CA_VARIABLES if os.environ.get(name)]
     return next((Path(path) for path in (*named, *_CA_FILES) if os.path.isfile(path)), None)
 
 
 def with_retries(step: Callable[[], T]) -> T:
+    """The result of ``step``, which is tried again after each ``Transient`` fault."""
     for pause in BACK_OFF:
         try:
             return step()
@@ -68,11 +72,22 @@ def with_retries(step: Callable[[], T]) -> T:
     return step()
 
 
+def open_url(url: str, headers: dict[str, str] | None = None, timeout: float = 60) -> requests.Response:
+    """The answer to one GET, with its body still unread. A fault of the network is an ``OSError``."""
+    verify = str(ca_bundle() or "") or True
+    hooks = {"response": _skip_redirect_body}
+    return requests.get(url, headers=headers, stream=True, timeout=timeout, verify=verify, hooks=hooks)
+
+
+def _skip_redirect_body(response: requests.Response, **_: Any) -> None:
+    if response.is_redirect:
+        response.close()  # requests would read all of it, with no limit.
+
+
 def _request(url: str, read: Callable[[requests.Response], T], headers: dict[str, str]) -> T | None:
     def once() -> T | None:
-        verify = str(ca_bundle() or "") or True
         try:
-            with requests.get(url, headers=headers, stream=True, timeout=60, verify=verify) as response:
+            with open_url(url, headers) as response:
                 if response.status_code == 404:
                     return None
                 if not response.ok:

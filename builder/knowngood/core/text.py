@@ -1,10 +1,25 @@
-"""Text from logs, specs and other people's tables, made harmless to print."""
+"""Text from logs, matrix files and other people's tables: decoding it, and making it safe to print."""
 
 import re
 import sys
+from collections.abc import Iterable, Iterator
+from typing import cast
+
+import webencodings
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def decode(data: bytes, errors: str = "replace") -> str:
+    """The text of a user's file: UTF-8, or UTF-16 if a byte order mark says so."""
+    return "".join(decode_stream([data], errors))
+
+
+def decode_stream(blocks: Iterable[bytes], errors: str = "replace") -> Iterator[str]:
+    """As ``decode``, a block at a time."""
+    text, _ = webencodings.iter_decode(blocks, "utf-8", errors)
+    return cast(Iterator[str], text)
 
 
 def printable(text: str) -> str:

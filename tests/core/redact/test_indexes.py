@@ -23,7 +23,7 @@ from tiny import Tiny
 PREFIX = "/Opal7%2Bx_9=/quartz"
 STATUSES = [401, 403, 404, 500]
 # The command line, without its pauses between tries.
-KNOWNGOOD = "from knowngood import cli, net; net.BACK_OFF = (); cli.main()"
+KNOWNGOOD = "from knowngood import cli; from knowngood.core import net; net.BACK_OFF = (); cli.main()"
 
 
 def leaks(*texts, folder=None):

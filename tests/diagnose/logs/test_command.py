@@ -19,7 +19,9 @@ INDEX_REDUCE = (LOGS / "founding-index-reduce.txt").read_text()
 MATRIX = '[[matrix]]\npython = "3.8"\ntorch = ["1.12.1", "1.13.1", "2.1.2"]\n'
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
 def test_encodings_and_windows_line_ends(knowngood, tmp_path, encoding):
     (tmp_path / "log").write_bytes(f"café\n{INDEX_REDUCE}".replace("\n", "\r\n").encode(encoding))
     done = knowngood("explain", "--json", "log")
@@ -27,6 +29,13 @@ def test_encodings_and_windows_line_ends(knowngood, tmp_path, encoding):
     assert (done.code, finding["blame"], finding["line_number"]) == (0, "environment", 2)
     assert finding["line"] == INDEX_REDUCE.splitlines()[0]
     assert list(finding) == ["cause", "blame", "line", "line_number", "fix", "source"]
+
+
+@pytest.mark.parametrize("stray", [b"\0" * 100, b"\x80\xff", "旋转检测".encode("gbk")])
+def test_stray_bytes_do_not_change_how_the_rest_is_read(tmp_path, stray):
+    (tmp_path / "log").write_bytes(stray + f"\n旋转 {INDEX_REDUCE}".encode())
+    (finding,) = Source(str(tmp_path / "log")).diagnose().findings
+    assert (finding.line_number, finding.line) == (2, f"旋转 {INDEX_REDUCE.splitlines()[0]}")
 
 
 @pytest.mark.parametrize(("line_end", "number"), [("\r", 4), ("\n", 3)])

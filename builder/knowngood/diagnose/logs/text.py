@@ -1,24 +1,20 @@
 """Read what people paste or redirect into a file as a stream of plain UTF-8."""
 
-import codecs
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import chain
 from typing import IO
 
 from knowngood.core.errors import InputError
+from knowngood.core.text import decode, decode_stream
 
 CHUNK = 1 << 18
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# How gzip, zip, PNG, JPEG, ELF, PDF and xz files begin.
 _SIGNATURES = (b"\x1f\x8b", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"\x7fELF", b"%PDF-", b"\xfd7zXZ")
-_CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]|\x00+")
+_CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _COLOUR = re.compile(rb"\x1b(?:\[[0-9;?]{0,24}[A-Za-z]|\(B)")
 # A colour code whose escape character was spelled out, as JSON, `cat -v` and web pages do.
 _SPELLED = (rb"\u001b[", rb"\x1b[", rb"\033[", b"^[[", "\ufffd[".encode(), "\u241b[".encode())
@@ -31,11 +27,15 @@ _ENTITIES = {b"&#39;": b"'", b"&quot;": b'"', b"&lt;": b"<", b"&gt;": b">", b"&n
 
 
 def label(name: str) -> str:
+    """What to call the input in a message."""
     return "standard input" if name == "-" else name
 
 
 def tidy(data: bytes) -> bytes:
-    """Drop colours and undo quoting. A line break that is not one in the file becomes a CR."""
+    """The text without NULs, colours and the quoting of JSON and HTML.
+
+    An escaped line break becomes a CR, so that it ends a message but does not count in line numbers.
+    """
     data = data.replace(b"\0", b"").replace(b"\r\n", b"\n")
     for spelling in _SPELLED:
         data = data.replace(spelling, b"\x1b[")
@@ -70,40 +70,24 @@ def read(name: str) -> Iterator[bytes]:
         )
 
 
-def _encoding(head: bytes) -> str:
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 32:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
-
-
-def _is_binary(head: bytes, encoding: str) -> bool:
-    if head.startswith(_SIGNATURES):
+def _is_binary(head: bytes) -> bool:
+    """Whether the start of the input is that of no log. A log in any language is mostly ASCII."""
+    sample = decode(head[:8192])
+    if head.startswith(_SIGNATURES) or len(_CONTROL.findall(sample)) > len(sample) / 50:
         return True
-    sample = head[:8192].decode(encoding, "replace")
     readable = sum(" " <= character <= "~" or character in "\t\r\n" for character in sample)
-    if len(_CONTROL.findall(sample)) > len(sample) / 50:
-        return True
-    # Random bytes are valid UTF-16, and a log in any language is mostly ASCII.
-    suspect = encoding != "utf-8" or "\0" in sample or "\ufffd" in sample
-    return suspect and readable < len(sample) / 8
+    return ("\0" in sample or "\ufffd" in sample) and readable < len(sample) / 8
 
 
 def _as_utf8(stream: IO[bytes], name: str) -> Iterator[bytes]:
-    data = stream.read(CHUNK)
-    encoding = _encoding(data)
-    if _is_binary(data, encoding):
+    head = stream.read(CHUNK)
+    if _is_binary(head):
         raise InputError(
             f"{label(name)} is binary, not text",
             "Give the text itself, in UTF-8 or UTF-16. Pipe a compressed file through zcat and name `-`.",
         )
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
-    while data:
-        yield data if encoding == "utf-8" else decoder.decode(data).encode()
-        data = stream.read(CHUNK)
+    rest = iter(lambda: stream.read(CHUNK), b"")
+    return (text.encode() for text in decode_stream(chain([head], rest)))
 
 
 def _with_line_feeds(pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,6 +1,5 @@
 """From the bytes of a matrix file to TOML's tables, however an editor saved it."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import tomli
 
 from knowngood.core.errors import InputError
+from knowngood.core.text import decode
 
 MAX_BYTES = 16 * 2**20
 
@@ -40,8 +40,7 @@ def read_text(file: Path) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"{file} is larger than {MAX_BYTES >> 20} MB, the limit for a matrix file")
     # Another encoding does no harm in a comment; in a value, the replacement character is refused.
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8", errors="replace")
+    return decode(data)
 
 
 def clean(text: str) -> str:

@@ -1,18 +1,16 @@
 """Reading a ``table.json``, from a path or a URL."""
 
-import codecs
 import io
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 import msgspec
 
 from knowngood.core.errors import HostError, InputError
-from knowngood.core.text import one_line
+from knowngood.core.text import decode, one_line
 from knowngood.evidence.model import GUARDED_FORMAT, Table
 
 FILE_NAME = "table.json"
@@ -28,25 +26,25 @@ class _Header(msgspec.Struct):
 
 
 def read_table(path_or_url: str | Path) -> Table:
-    """A site's folder or address stands for its ``table.json``."""
+    """The table in a file or at a URL. A site's folder or address stands for its ``table.json``."""
     source = str(path_or_url)
     if re.match("https?://", source, re.IGNORECASE):
         name, data = _download(source)
+        # A site's address without the final slash gives its page.
         if data[:1024].lstrip()[:9].lower() == b"<!doctype" and not name.endswith(".json"):
             name, data = _download(re.sub(r"(?=[?#]|$)", "/", source, count=1))
     else:
         name, data = _read(source)
     try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            data = data.decode("utf-16").encode()
-        data = data.removeprefix(codecs.BOM_UTF8)
-        found = msgspec.json.decode(data, type=_Header).format
+        text = decode(data, "strict")
+        del data  # It may be a gigabyte.
+        found = msgspec.json.decode(text, type=_Header).format
         if found > GUARDED_FORMAT:
             raise InputError(
                 f"{name} has the newer table format {found}, and this knowngood reads up to {GUARDED_FORMAT}",
                 "Upgrade knowngood.",
             )
-        return msgspec.json.decode(data, type=Table)
+        return msgspec.json.decode(text, type=Table)
     except RecursionError:
         raise InputError(f"{name} is not a knowngood table: it is nested too deeply", _SOURCE) from None
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -67,6 +65,7 @@ def _within_limit(name: str, declared: int, blocks: Iterable[bytes]) -> bytes:
 
 
 def _read(source: str) -> tuple[str, bytes]:
+    """The file's name for messages, and its bytes."""
     if source.startswith("file://"):
         from urllib.request import url2pathname
 
@@ -82,9 +81,8 @@ def _read(source: str) -> tuple[str, bytes]:
 
 
 def _download(url: str) -> tuple[str, bytes]:
-    import requests
-
-    from knowngood.core.net import ca_bundle
+    """The URL for messages, without its login and query, and the bytes there."""
+    from knowngood.core import net  # requests is slow to import.
 
     try:
         parts = urlsplit(url)
@@ -93,27 +91,18 @@ def _download(url: str) -> tuple[str, bytes]:
     site = parts.path.removesuffix("index.html")
     if not site or site.endswith("/"):
         parts = parts._replace(path=f"{site or '/'}{FILE_NAME}")
-    name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # No password, no token.
-    verify = str(ca_bundle() or "") or True
-
-    def skip_redirect_body(response: requests.Response, **_: Any) -> None:
-        if response.is_redirect:
-            response.close()  # requests would read all of it, with no limit.
-
+    name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     try:
-        with requests.get(
-            urlunsplit(parts), timeout=30, stream=True, verify=verify, hooks={"response": skip_redirect_body}
-        ) as response:
+        with net.open_url(urlunsplit(parts), timeout=30) as response:
             if not response.ok:
-                blame = (
-                    HostError if response.status_code >= 500 or response.status_code == 429 else InputError
-                )
-                raise blame(f"{name} answered with HTTP {response.status_code}")
+                status = response.status_code
+                blame = HostError if status >= 500 or status == 429 else InputError
+                raise blame(f"{name} answered with HTTP {status}")
             declared = response.raw.length_remaining or 0
             return name, _within_limit(name, declared, response.iter_content(_BLOCK))
-    except requests.exceptions.InvalidURL:
+    except net.InvalidURL:
         raise InputError(f"{name} is not a valid URL") from None
-    except requests.RequestException as error:
+    except OSError as error:
         raise HostError(
             f"cannot download {name} ({type(error).__name__})",
             "Check the address and the network. For a private CA, set SSL_CERT_FILE.",
