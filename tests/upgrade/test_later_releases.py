@@ -91,7 +91,7 @@ def test_a_failed_lock_is_tried_again_by_another_knowngood_and_not_by_the_same(t
     tiny.index.add("pypi/late/", *wheel("late", "1.0"))
     assert tiny.run("render").stdout == ""
     assert [result.problem.status for result in tiny.results()] == ["failed"]
-    later.edit("recipe/lock/traps.toml", lambda text: text + "# mended\n")
+    later.edit("facts/packages/torch/package.toml", lambda text: text + "# mended\n")
     tiny.env |= later.env
     assert tiny.run("render").stdout
     assert tiny.rows()[0]["status"] == "not-run"

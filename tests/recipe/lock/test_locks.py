@@ -8,7 +8,7 @@ from knowngood.core import net
 from knowngood.core.errors import CellFailure, HostError, NotRunnable
 from knowngood.core.model import Indexes
 from knowngood.matrix.plan import plan_text
-from knowngood.recipe.lock import traps
+from knowngood.recipe.lock import constraints
 from knowngood.recipe.lock.make import make_lock
 from knowngood.recipe.render import render
 
@@ -77,12 +77,12 @@ def test_unpinned_packages_end_sixty_days_after_the_newest_pin(index, lock):
 
 
 def test_a_pin_beats_a_known_bad_pair():
-    assert "numpy<2" in traps.limits({"torch": "1.12.1"})
-    assert "numpy<2" not in traps.limits({"torch": "1.12.1", "numpy": "2.0.0"})
+    assert "numpy<2" in constraints.limits({"torch": "1.12.1"})
+    assert "numpy<2" not in constraints.limits({"torch": "1.12.1", "numpy": "2.0.0"})
 
 
 def test_an_mmdet_that_comes_in_as_a_dependency_must_accept_the_mmcv():
-    limits = traps.limits({"mmcv": "2.1.0", "mmrotate": "1.0.0rc1"})
+    limits = constraints.limits({"mmcv": "2.1.0", "mmrotate": "1.0.0rc1"})
     assert "mmdet!=3.1.0" in limits
     assert "mmdet!=3.3.0" not in limits
 

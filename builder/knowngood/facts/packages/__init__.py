@@ -9,11 +9,14 @@ import tomli
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
-from knowngood.facts.tables import read_csv
+from knowngood.core.model import Indexes
+from knowngood.facts.cuda import variant
+from knowngood.facts.tables import minor, read_csv
 
 _ROOT = Path(__file__).parent
 
 
+@cache
 def is_in_range(version: str, versions: str) -> bool:
     """Whether a range such as ``>=2,<3`` holds the version. Pre-releases count."""
     return SpecifierSet(versions).contains(version, prereleases=True)
@@ -31,13 +34,13 @@ class Rule(_Entry, frozen=True, kw_only=True):
         return all(name in pins and is_in_range(pins[name], versions) for name, versions in self.when.items())
 
 
-class Constraint(Rule, frozen=True, kw_only=True):
+class ConstraintRule(Rule, frozen=True, kw_only=True):
     limit: tuple[str, ...] = ()
     add: tuple[str, ...] = ()
     build: bool = False
 
 
-class Compiler(Rule, frozen=True, kw_only=True):
+class CompilerRule(Rule, frozen=True, kw_only=True):
     gcc: int
 
 
@@ -47,11 +50,19 @@ class Wheels(_Entry, frozen=True):
     url: str
     page: str
 
+    def root(self, indexes: Indexes) -> str:
+        """The URL of the user's mirror, or else of the publisher's index."""
+        mirror: str | None = getattr(indexes, self.index)
+        return (mirror or self.url).rstrip("/")
+
+    def page_for(self, torch: str, cuda: str) -> str:
+        return self.page.format(variant=variant(cuda), torch=minor(torch))
+
 
 class Compiled(_Entry, frozen=True):
     extension: str
     wheels: Wheels
-    compiler: tuple[Compiler, ...]
+    compiler: tuple[CompilerRule, ...]
     distributions: dict[str, str] = {}
     without_ops: tuple[str, ...] = ()
 
@@ -62,7 +73,7 @@ class Package(_Entry, frozen=True):
     name: str
     aliases: tuple[str, ...] = ()
     newest_python: str | None = None
-    constraint: tuple[Constraint, ...] = ()
+    constraint: tuple[ConstraintRule, ...] = ()
     compiled: Compiled | None = None
     releases: dict[str, dict[str, str]] = {}
     """Oldest first, each with the range of every other package that it accepts."""
@@ -70,6 +81,15 @@ class Package(_Entry, frozen=True):
     @property
     def folder(self) -> Path:
         return _ROOT / self.name
+
+    def bounds(self, version: str) -> dict[str, str]:
+        """The range of each other package that this release accepts. Empty if unknown."""
+        return self.releases.get(version, {})
+
+    def refused(self, version: str, pins: Mapping[str, str]) -> list[str]:
+        """The names of the pinned packages that are outside this release's bounds."""
+        bounds = self.bounds(version).items()
+        return [name for name, versions in bounds if name in pins and not is_in_range(pins[name], versions)]
 
     def distribution(self, version: str) -> str:
         """The name under which PyPI has this release."""
@@ -86,6 +106,20 @@ def known() -> dict[str, Package]:
 def get(name: str) -> Package:
     """A package with no folder has no releases and no rules."""
     return known().get(name) or Package(name)
+
+
+def compiled() -> dict[str, Compiled]:
+    """The packages whose ops must match torch. A cell has one only by pinning it, never as a dependency."""
+    return {name: package.compiled for name, package in known().items() if package.compiled}
+
+
+def compiled_distributions() -> set[str]:
+    """Every name that a compiled package has on PyPI."""
+    return {
+        distribution
+        for name, package in compiled().items()
+        for distribution in (name, *package.distributions, *package.without_ops)
+    }
 
 
 def _load(file: Path) -> Package:

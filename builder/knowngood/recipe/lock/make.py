@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from knowngood import facts
 from knowngood.core.errors import CellFailure, HostError
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes
-from knowngood.recipe.lock import conda, mmcv, torch, traps, wheels
+from knowngood.facts import packages
+from knowngood.recipe.lock import conda, constraints, extensions, torch, wheels
 from knowngood.recipe.lock.model import Layer, Lock, Pin
-from knowngood.recipe.lock.resolver import MMCV_NAMES, NO_DATES, Resolver
+from knowngood.recipe.lock.resolver import NO_DATES, Resolver
 from knowngood.recipe.lock.wheels import File, Target
 
 ERA = datetime.timedelta(days=60)
@@ -19,8 +20,10 @@ _INSTALLERS = ("pip", "setuptools")
 
 
 def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Lock:
-    """Three resolutions, each dated by its own pins alone, so that cells share all the layers that they can:
-    torch with NVIDIA's libraries, what compiling mmcv needs, and the whole cell."""
+    """Resolves three times: torch with NVIDIA's libraries, the whole cell, and what compiling needs.
+
+    Each is dated by its own pins alone, so that cells share all the layers that they can.
+    """
     python = conda.solve(conda.python_specs(cell.python), "python", indexes.conda)
     target = Target(cell.python, 36 if cell.base_image == DEFAULT_BASE_IMAGE else 28)
     resolver = Resolver(
@@ -28,14 +31,14 @@ def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Loc
     )
     own = torch.choose(cell, resolver, indexes.torch)
     extra = {name: version for name, version in cell.packages if name not in own.versions}
-    pinned = own.versions | extra | ({"mmcv": cell.mmcv} if cell.mmcv else {})
+    pinned = own.versions | extra | {each.name: each.version for each in cell.extensions}
     date = _dating(cell, pinned, own, resolver)
 
     roots = list(own.requirements.values())
     overrides = [
         f"{name}=={version}" for name, version in extra.items() if name.startswith(("nvidia-", "triton"))
     ]
-    first = resolver.resolve(roots + overrides, traps.limits(own.versions), date(own.versions))
+    first = resolver.resolve(roots + overrides, constraints.limits(own.versions), date(own.versions))
     heavy = {name: file for name, file in first.items() if _layer(file) != "packages"}
     fixed = [f"{name}=={file.version}" for name, file in heavy.items() if name not in own.versions]
     cuda = cell.cuda or torch.cuda_of(first)
@@ -46,14 +49,21 @@ def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Loc
         )
 
     def light(layer: Layer, files: Mapping[str, File]) -> list[Pin]:
-        return [_pin(layer, f, "pypi") for name, f in files.items() if name not in (*heavy, *MMCV_NAMES)]
+        """The pins that belong to neither torch's layers nor the compiled package's."""
+        elsewhere = {*heavy, *(packages.compiled_distributions() if extension else ())}
+        return [_pin(layer, file, "pypi") for name, file in files.items() if name not in elsewhere]
 
-    ops = mmcv.choose(cell, cell.mmcv, cuda, resolver, indexes.openmmlab) if cell.mmcv else None
+    # A lock has room for one compiled package.
+    extension = cell.extensions[0] if cell.extensions else None
+    chosen = extensions.choose(cell, extension, cuda, resolver, indexes) if extension else None
     wanted = [*roots, *_INSTALLERS, "numpy", *(f"{name}=={version}" for name, version in extra.items())]
-    wanted += [*traps.additions(pinned), *(ops.requirements if ops else ())]
-    files = resolver.resolve(wanted, [*fixed, *traps.limits(pinned)], date(pinned))
-    if not ops and files.keys() & {"mmcv", "mmcv-full"}:
-        raise CellFailure("one of the cell's packages needs mmcv, and the cell has none", "Set `mmcv`.")
+    wanted += [*constraints.additions(pinned), *(chosen.requirements if chosen else ())]
+    files = resolver.resolve(wanted, [*fixed, *constraints.limits(pinned)], date(pinned))
+    for name, package in packages.compiled().items():
+        if name not in pinned and files.keys() & {name, *package.distributions}:
+            raise CellFailure(
+                f"one of the cell's packages needs {name}, and the cell has none", f"Set `{name}`."
+            )
     pins += light("packages", files)
     lock = Lock(
         inputs=cell.inputs(),
@@ -63,60 +73,53 @@ def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Loc
         apt=system_packages(cell),
         pins=(),
     )
-    if not ops:
-        pins += [_pin("packages", files[name], "pypi") for name in MMCV_NAMES if name in files]
+    if not (extension and chosen):
         return replace(lock, pins=tuple(sorted(pins)))
 
-    pins.append(_pin("mmcv", ops.file, ops.source))
-    devel_image = cell.devel_image if ops.ops == "source" else None
-    if ops.ops != "prebuilt":
-        inputs = own.versions | {"mmcv": pinned["mmcv"]}
-        wanted = [own.requirements["torch"], *_INSTALLERS, *traps.additions(inputs, build=True)]
-        pins += light(
-            "build", resolver.resolve(wanted, [*fixed, *traps.limits(inputs, build=True)], date(inputs))
-        )
+    pins.append(_pin("mmcv", chosen.file, chosen.source))
+    devel_image = cell.devel_image if chosen.ops == "source" else None
+    if chosen.ops != "prebuilt":
+        inputs = own.versions | {extension.name: extension.version}
+        wanted = [own.requirements["torch"], *_INSTALLERS, *constraints.additions(inputs, build=True)]
+        limits = [*fixed, *constraints.limits(inputs, build=True)]
+        pins += light("build", resolver.resolve(wanted, limits, date(inputs)))
         if not devel_image:
-            pins += conda.solve(_toolchain(pinned, cuda if ops.archs else None), "toolchain", indexes.conda)
-    elif ops.links_cudart and cuda and not any(name.startswith("nvidia-cuda-runtime") for name in heavy):
+            specs = _toolchain(extension.name, pinned, cuda if chosen.archs else None)
+            pins += conda.solve(specs, "toolchain", indexes.conda)
+    elif chosen.links_cudart and cuda and not any(name.startswith("nvidia-cuda-runtime") for name in heavy):
         pins += _cudart(cuda, indexes)
     return replace(
         lock,
-        mmcv_ops=ops.ops,
-        archs=ops.archs,
+        mmcv_ops=chosen.ops,
+        archs=chosen.archs,
         devel_image=devel_image,
-        notes=ops.notes,
+        notes=chosen.notes,
         pins=tuple(sorted(pins)),
     )
 
 
 def system_packages(cell: Cell) -> tuple[str, ...]:
-    """OpenCV needs libGL and glib, and torch.compile a C++ compiler."""
+    """The image's Debian packages. OpenCV needs libGL and glib, and torch.compile a C++ compiler."""
     compiler = () if cell.torch.startswith(("0.", "1.")) else ("g++",)
     return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler)
 
 
 def _dating(
-    cell: Cell, pinned: Mapping[str, str], own: torch.Choice, resolver: Resolver
+    cell: Cell, pinned: Mapping[str, str], own: torch.TorchFiles, resolver: Resolver
 ) -> Callable[[Iterable[str]], str | None]:
     """A function from some of the pinned packages to the day as of which they are resolved."""
     if cell.resolve_as_of != "era":
         return lambda _: None if cell.resolve_as_of == "latest" else cell.resolve_as_of
-    on_pypi = {
-        mmcv.package_name(v) if name == "mmcv" else name: v
-        for name, v in pinned.items()
-        if name not in own.files
-    }
+    distributions = {name: packages.get(name).distribution(version) for name, version in pinned.items()}
+    on_pypi = {distributions[name]: version for name, version in pinned.items() if name not in own.files}
     found = resolver.look_up(["pip", *(f"{name}=={v}" for name, v in on_pypi.items())], ["pip", *on_pypi])
     if not all(file.uploaded for file in found.values()):
         raise HostError(*NO_DATES)
     today = datetime.datetime.now(datetime.timezone.utc).date()
-    days = {
-        name.replace("mmcv-full", "mmcv"): datetime.date.fromisoformat(str(file.uploaded))
-        for name, file in found.items()
-    }
+    days = {name: datetime.date.fromisoformat(str(file.uploaded)) for name, file in found.items()}
     release = facts.torch_release(cell.torch)
     days |= dict.fromkeys(own.files, release.released if release and release.released else today)
-    return lambda names: min(max(days[name] for name in names) + ERA, today).isoformat()
+    return lambda names: min(max(days[distributions[name]] for name in names) + ERA, today).isoformat()
 
 
 def _layer(file: File) -> Layer:
@@ -130,9 +133,13 @@ def _pin(layer: Layer, file: File, source: str) -> Pin:
     return Pin(layer, file.name, file.version, source, file.filename, file.sha256 or wheels.fetch(file)[1])
 
 
-def _toolchain(pinned: Mapping[str, str], cuda: str | None) -> tuple[str, ...]:
+def _toolchain(name: str, pinned: Mapping[str, str], cuda: str | None) -> tuple[str, ...]:
     # The old C library makes a wheel that also loads outside the image. Python.h before 3.9 needs crypt.h.
-    gcc = (f"gxx_impl_linux-64 {traps.gcc(pinned, cuda)}.*", "sysroot_linux-64 2.17.*", "libxcrypt")
+    gcc = (
+        f"gxx_impl_linux-64 {extensions.gcc(name, pinned, cuda)}.*",
+        "sysroot_linux-64 2.17.*",
+        "libxcrypt",
+    )
     return (*gcc, "cuda-nvcc-impl", "cuda-cccl", f"cuda-version {cuda}.*") if cuda else gcc
 
 

@@ -3,14 +3,15 @@
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from knowngood.core import net, redact
 from knowngood.core.errors import KnowngoodError
 from knowngood.core.model import Indexes
+from knowngood.facts import packages
 from knowngood.recipe.lock import conda, wheels
-from knowngood.recipe.lock.mmcv import OPENMMLAB_INDEX
 from knowngood.recipe.lock.resolver import NO_DATES, Resolver
 from knowngood.recipe.lock.torch import SURE_PAGE, TORCH_INDEX
 from knowngood.recipe.lock.wheels import Target
@@ -25,7 +26,7 @@ def probe_indexes(indexes: Indexes) -> dict[str, str | None]:
         return None if resolver.look_up(["six"], ["six"])["six"].uploaded else NO_DATES[0]
 
     def page(index: str, path: str) -> str | None:
-        url = f"{index.rstrip('/')}/{path}"
+        url = f"{index}/{path}"
         return None if net.exists(url) else f"{redact.name_of(url)} answered 404 for {path}"
 
     def problem(probe: Callable[[], str | None]) -> str | None:
@@ -38,8 +39,11 @@ def probe_indexes(indexes: Indexes) -> dict[str, str | None]:
         "pypi": pypi,
         "conda": lambda: page(conda.channel_url(indexes.conda), "noarch/repodata.json"),
         "torch": lambda: _torch_problem(f"{(indexes.torch or TORCH_INDEX).rstrip('/')}/{SURE_PAGE}"),
-        "openmmlab": lambda: page(indexes.openmmlab or OPENMMLAB_INDEX, "cpu/torch2.1.0/index.html"),
     }
+    for package in packages.compiled().values():
+        where = package.wheels
+        path = f"{where.page_for('2.1', 'cpu')}/index.html"
+        probes[where.index] = partial(page, where.root(indexes), path)
     with ThreadPoolExecutor(len(probes)) as pool:
         return dict(zip(probes, pool.map(problem, probes.values()), strict=True))
 

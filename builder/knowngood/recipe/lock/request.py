@@ -14,14 +14,15 @@ def satisfies(lock: Lock, cell: Cell) -> bool:
         any(version.startswith(f"{cell.python}.") for version in pythons)
         and other_version(cell, lock.versions(cell)) is None
         and cell.resolve_as_of in ("era" if lock.date else "latest", lock.date)
-        and (cell.mmcv is None or _has_ops(lock, cell))
+        and (not cell.extensions or _has_ops(lock, cell))
     )
 
 
 def other_version(cell: Cell, versions: dict[str, str]) -> str | None:
     """The first package that is absent from ``versions``, or not at the version that the user named."""
     torchvision = "auto" if cell.torchvision and "torchvision" in cell.derived else cell.torchvision
-    named = {"torch": cell.torch, "torchvision": torchvision, "mmcv": cell.mmcv, "cuda": cell.cuda}
+    extensions = {each.name: each.version for each in cell.extensions}
+    named = {"torch": cell.torch, "torchvision": torchvision, **extensions, "cuda": cell.cuda}
     for name, wanted in (*named.items(), ("python", cell.python), *cell.packages):
         found = versions.get(name)
         if wanted is None or found == wanted:

@@ -17,9 +17,9 @@ from knowngood.core.errors import CellFailure, HostError, KnowngoodError
 from knowngood.core.faults import host_fault
 from knowngood.core.files import cache_dir, scratch_dir
 from knowngood.core.model import Indexes
+from knowngood.facts.packages import compiled_distributions
 from knowngood.recipe.lock.wheels import File, Target, best_wheel
 
-MMCV_NAMES = ("mmcv", "mmcv-full", "mmcv-lite")
 # Found once, at import: this reads sysconfig, whose first use is not thread-safe before Python 3.12.
 _UV = uv.find_uv_bin()
 NO_DATES = (
@@ -65,9 +65,12 @@ class Resolver:
     def resolve(
         self, requirements: Iterable[str], limits: Iterable[str], date: str | None
     ) -> dict[str, File]:
-        """These packages and all that they need, as of the end of ``date``. mmcv's needs are left out."""
+        """These packages and all that they need, as of the end of ``date``.
+
+        What a compiled package needs is left out, since uv would run its setup.py to find that.
+        """
         flags = [f"--exclude-newer={date}T23:59:59Z"] if date else []
-        return self._compile(requirements, limits, flags, MMCV_NAMES)
+        return self._compile(requirements, limits, flags, compiled_distributions())
 
     def _compile(
         self,

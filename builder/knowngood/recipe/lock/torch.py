@@ -18,10 +18,11 @@ OWN_PACKAGES = ("torch", "torchvision", "torchaudio")
 
 
 @dataclass(frozen=True)
-class Choice:
+class TorchFiles:
+    """torch, and those of torchvision and torchaudio that the cell has, each by name."""
+
     source: str
     versions: dict[str, str]
-
     requirements: dict[str, str]
     files: dict[str, File]
     """Those that come from PyTorch's index."""
@@ -35,7 +36,7 @@ def cuda_of(files: Mapping[str, File]) -> str | None:
     return None
 
 
-def choose(cell: Cell, resolver: Resolver, index: str | None) -> Choice:
+def choose(cell: Cell, resolver: Resolver, index: str | None) -> TorchFiles:
     named = {"torch": cell.torch, "torchvision": cell.torchvision, **dict(cell.packages)}
     versions = {name: version for name in OWN_PACKAGES if (version := named.get(name))}
     source = cell.torch_source
@@ -52,7 +53,7 @@ def choose(cell: Cell, resolver: Resolver, index: str | None) -> Choice:
                 "pypi" if cell.cuda in (None, cuda_of(on_pypi)) else f"torch:{facts.variant(str(cell.cuda))}"
             )
     if source == "pypi":
-        return Choice(
+        return TorchFiles(
             source, versions, {name: f"{name}=={version}" for name, version in versions.items()}, {}
         )
 
@@ -70,7 +71,7 @@ def choose(cell: Cell, resolver: Resolver, index: str | None) -> Choice:
             copy, sha256 = wheels.fetch(file)
             file, url = replace(file, sha256=sha256), copy.as_uri()
         files[name], requirements[name] = file, f"{name} @ {url}#sha256={file.sha256}"
-    return Choice(source, versions, requirements, files)
+    return TorchFiles(source, versions, requirements, files)
 
 
 def _find(index: str | None, path: str, name: str, version: str, target: Target) -> File | None:
