@@ -7,13 +7,14 @@ from typing import FrozenSet, List, Mapping, Tuple
 
 from knowngood_smoke import checks  # noqa: F401 (importing them registers them)
 from knowngood_smoke.levels import ALL, GPU
+from knowngood_smoke.packages import PACKAGES
 from knowngood_smoke.registry import LEDGER, REGISTERED, Check
 from knowngood_smoke.versions import satisfies
 
 __all__ = ["CHECKS", "Check", "applicable", "only_imported", "suite_hash"]
 
 # In running order. Capabilities come last, so that they cannot harm a core check, and local checks come
-# before the process group exists, since OpenMMLab's code starts to communicate once it sees one.
+# before the process group exists, since some frameworks start to communicate once they see one.
 CHECKS = tuple(sorted(REGISTERED.values(), key=lambda check: (not check.core, check.distributed)))
 
 
@@ -39,8 +40,9 @@ def only_imported(versions: Mapping[str, str]) -> List[str]:
     """The named packages that no check tests beyond importing them."""
     needs = [need for level in ALL for check in applicable(level, versions) for need in check.needs]
     tested = {"python", "cuda", "torch", *(need.partition(">=")[0] for need in needs)}
-    if satisfies(versions, "mmcv>=2"):
-        tested.add("mmengine")  # The checks of mmcv's config and runner then use mmengine's.
+    for name, package in PACKAGES.items():
+        if package.tested_with and satisfies(versions, package.tested_with):
+            tested.add(name)
     return sorted(set(versions) - tested)
 
 

@@ -7,6 +7,7 @@ from knowngood_smoke import driver, static
 from knowngood_smoke.fatbin import Kernels
 from knowngood_smoke.lazy import functional, torch
 from knowngood_smoke.outcomes import Problem
+from knowngood_smoke.packages import PACKAGES
 
 _OLD_DRIVER = re.compile(
     r"driver on your system is too old|driver version is insufficient|unsupported toolchain|newer CUDA driver"
@@ -22,8 +23,9 @@ def examine(index: int, count: int, expected_cuda: str, declared: Optional[str])
         if expected_cuda != "cpu":
             raise Problem("failed", f"torch is a CPU build, expected CUDA {expected_cuda}")
         raise Problem("not-run", "this torch is built without CUDA")
-    if static.mmcv_ops() == "cpu":
-        raise Problem("not-run", "its mmcv has CPU ops only")
+    for name, package in PACKAGES.items():
+        if static.ops(package) == "cpu":
+            raise Problem("not-run", f"its {name} has CPU ops only")
     found = driver.query()
     if len(found.gpus) < count:
         raise Problem("not-run", f"it takes {count} GPUs on this node, and {len(found.gpus)} can be seen")

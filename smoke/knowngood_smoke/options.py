@@ -16,7 +16,7 @@ def parse() -> Tuple[List[Settings], bool]:
     """The levels to run, and whether to print JSON."""
     parser = argparse.ArgumentParser(
         prog="python -m knowngood_smoke",
-        description="Test this Python environment's torch, torchvision and OpenMMLab packages. "
+        description="Test this Python environment's torch and the packages that are built on it. "
         "Exits with 0 if every core check passed, and with 1 if not.",
     )
     add = parser.add_argument

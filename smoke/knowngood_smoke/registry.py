@@ -66,7 +66,7 @@ def check(
 ) -> Callable[[Body], Body]:
     """Register a check.
 
-    ``needs`` are packages, as ``mmcv`` or ``mmcv>=1.3``; ``cpu_needs`` are added at the CPU levels.
+    ``needs`` are packages, as ``numpy`` or ``torch>=1.6``; ``cpu_needs`` are added at the CPU levels.
     ``when`` is given the versions, for a condition that ``needs`` cannot state.
     A ``distributed`` check gets a process group.
     """

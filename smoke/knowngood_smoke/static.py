@@ -1,4 +1,4 @@
-"""What the binaries hold and need. None of it takes a GPU, and none of it shows that they work."""
+"""Facts read from the binaries without running them: their GPU architectures and missing libraries."""
 
 import glob
 import os
@@ -9,61 +9,65 @@ from typing import Any, Dict, List, Optional, Set
 
 from knowngood_smoke import elf, fatbin
 from knowngood_smoke.fatbin import Kernels
+from knowngood_smoke.packages import PACKAGES, Package
 from knowngood_smoke.versions import package_folder
 
-# The libraries that an import loads. Optional ones, such as torchvision's video reader, are left out.
-_BINARIES = {
-    "torch": ("_C*.so", "lib/libtorch.so", "lib/libtorch_cuda*.so"),
-    "torchvision": ("_C*.so", "image*.so"),
-    "mmcv": ("_ext*.so",),
-    "cv2": ("cv2*.so",),
-}
+# OpenCV has no check, but many packages import it, and it needs system libraries that slim images lack.
+_OPENCV = Package("cv2", binaries=("cv2*.so",))
 _DRIVER = re.compile(r"libcuda\.so|libnvidia-")
 _SYSTEM = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu")
 
 
-def facts(declared: Optional[str]) -> Dict[str, Any]:
-    return {"kernels": kernels(declared), "mmcv_ops": mmcv_ops(), "unresolved": unresolved()}
+def facts(arch_flags: Optional[str]) -> Dict[str, Any]:
+    """The ``static`` part of a report."""
+    return {"kernels": kernels(arch_flags), "mmcv_ops": ops(PACKAGES["mmcv"]), "unresolved": unresolved()}
 
 
-def kernels(declared: Optional[str]) -> Dict[str, Kernels]:
-    """``declared`` is torch's own list, as ``sm_80 compute_80``.
+def kernels(arch_flags: Optional[str]) -> Dict[str, Kernels]:
+    """The GPU architectures of each package that has any.
 
-    It is preferred, because torch's binary also holds NVIDIA's libraries, which serve more GPUs than it does.
+    ``arch_flags`` is torch's own list, as ``sm_80 compute_80``. It is preferred to reading torch's binary,
+    which also holds NVIDIA's libraries, and those serve more GPUs than torch does.
     """
     found = {}
-    for package in ("torch", "torchvision", "mmcv"):
-        if package == "torch" and declared:
-            sm, ptx = (re.findall(prefix + r"_(\d+)", declared) for prefix in ("sm", "compute"))
+    for name, package in PACKAGES.items():
+        if name == "torch" and arch_flags:
+            sm = re.findall(r"sm_(\d+)", arch_flags)
+            ptx = re.findall(r"compute_(\d+)", arch_flags)
         else:
-            parts = [fatbin.architectures(path) for path in _binaries(package)]
-            sm, ptx = (
-                [each.replace(".", "") for part in parts for each in part[kind]] for kind in ("sm", "ptx")
-            )
+            files = [fatbin.architectures(path) for path in _binaries(package)]
+            sm = [each.replace(".", "") for file in files for each in file["sm"]]
+            ptx = [each.replace(".", "") for file in files for each in file["ptx"]]
         if sm or ptx:
-            found[package] = {"sm": fatbin.dotted(map(int, sm)), "ptx": fatbin.dotted(map(int, ptx))}
+            found[name] = {"sm": fatbin.dotted(map(int, sm)), "ptx": fatbin.dotted(map(int, ptx))}
     return found
 
 
-def mmcv_ops() -> Optional[str]:
-    for path in _binaries("mmcv"):
-        if not os.path.isdir(os.path.join(os.path.dirname(path), "ops")):
-            return None  # Before 1.0 the extension only warps optical flow.
+def ops(package: Package) -> Optional[str]:
+    """What the package's compiled operators are built for: ``cuda`` or ``cpu``. None if it has none."""
+    paths, folder = _binaries(package), package_folder(package.module)
+    if not (paths and folder and package.has_ops and package.has_ops(folder)):
+        return None
+    for path in paths:
         with open(path, "rb") as stream:
-            return "cuda" if ".nv_fatbin" in elf.sections(stream) else "cpu"
-    return None
+            if ".nv_fatbin" in elf.sections(stream):
+                return "cuda"
+    return "cpu"
 
 
 def unresolved() -> List[str]:
-    """Follows the loader: torch comes first, and what it has loaded serves the extensions too."""
+    """The shared libraries that are needed and missing.
+
+    As in a real import, torch comes first, and what it has loaded serves the other packages too.
+    """
     usual = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), os.path.join(sys.prefix, "lib"), *_SYSTEM]
     # torch loads the libraries of NVIDIA's wheels by itself where its run path misses them.
     wheels = [path for folder in sys.path for path in glob.glob(glob.escape(folder) + "/nvidia/*/lib")]
     cached = _loader_cache()
     loaded: Set[str] = set()
     missing: Set[str] = set()
-    for package in _BINARIES:
-        queue = deque((path, wheels if package == "torch" else []) for path in _binaries(package))
+    for package in (*PACKAGES.values(), _OPENCV):
+        queue = deque((path, wheels if package.module == "torch" else []) for path in _binaries(package))
         wanted = set()
         while queue:
             path, inherited = queue.popleft()
@@ -84,11 +88,11 @@ def unresolved() -> List[str]:
     return sorted(missing)
 
 
-def _binaries(package: str) -> List[str]:
-    folder = package_folder(package)
+def _binaries(package: Package) -> List[str]:
+    folder = package_folder(package.module)
     if folder is None:
         return []
-    paths = (path for name in _BINARIES[package] for path in glob.glob(f"{glob.escape(folder)}/{name}"))
+    paths = (path for name in package.binaries for path in glob.glob(f"{glob.escape(folder)}/{name}"))
     return sorted(path for path in paths if os.access(path, os.R_OK))
 
 

@@ -6,17 +6,7 @@ import re
 import sys
 from typing import Dict, Iterable, List, Mapping, Optional, Tuple
 
-# The packages that decide which checks apply, and the modules that they install.
-MODULES = {
-    "torch": "torch",
-    "torchvision": "torchvision",
-    "numpy": "numpy",
-    "mmcv": "mmcv",
-    "mmengine": "mmengine",
-    "mmdet": "mmdet",
-    "mmrotate": "mmrotate",
-    "mmsegmentation": "mmseg",
-}
+from knowngood_smoke.packages import PACKAGES
 
 
 def release(version: str) -> Tuple[int, ...]:
@@ -46,9 +36,9 @@ def satisfies(versions: Mapping[str, str], need: str) -> bool:
     return name in versions and release(versions[name]) >= release(minimum)
 
 
-def unusual(versions: Mapping[str, str]) -> List[str]:
-    """The named packages that are not among the usual ones, and so have no checks of their own."""
-    return sorted(name for name in versions if name not in ("python", "cuda", *MODULES))
+def without_checks(versions: Mapping[str, str]) -> List[str]:
+    """The named packages that the suite does not know, and so can only import."""
+    return sorted(name for name in versions if name not in ("python", "cuda", *PACKAGES))
 
 
 def package_folder(module: str) -> Optional[str]:
@@ -61,12 +51,14 @@ def package_folder(module: str) -> Optional[str]:
 
 
 def installed(further: Iterable[str] = ()) -> Dict[str, str]:
-    """``python``, ``cuda``, and those of the usual packages and of ``further`` that are here."""
+    """``python``, ``cuda``, and the versions of the known packages and of ``further`` that are installed."""
     distributions = _distributions()
-    if "mmcv-full" in distributions:
-        distributions["mmcv"] = distributions["mmcv-full"]
+    for name, package in PACKAGES.items():
+        for alias in package.aliases:
+            if alias in distributions:
+                distributions[name] = distributions[alias]
     found = {"python": platform.python_version()}
-    for name in (*MODULES, *further):
+    for name in (*PACKAGES, *further):
         if name in distributions and name not in ("python", "cuda"):
             found[name] = distributions[name]
     source = _read(os.path.join(package_folder("torch") or os.devnull, "version.py"))

@@ -12,6 +12,7 @@ from knowngood.core.model import LEVELS
 from knowngood_smoke import levels, versions
 from knowngood_smoke.catalogue import CHECKS, applicable
 from knowngood_smoke.outcomes import Outcome, blame
+from knowngood_smoke.packages import PACKAGES
 
 
 def names(level, **packages):
@@ -48,7 +49,7 @@ def test_checks_follow_the_version_and_the_device():
 
 
 def test_several_gpus_are_asked_all_that_one_is_of_their_kernels():
-    packages = dict.fromkeys(versions.MODULES, "2.1.0")
+    packages = dict.fromkeys(PACKAGES, "2.1.0")
     assert names("gpu", **packages) - names("multi-gpu", **packages) == {"mmcv-runner", "torch-compile"}
 
 

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from knowngood_smoke.imports import attempts, contents, metadata, packages
+from knowngood_smoke.imports import attempts, contents, metadata
+from knowngood_smoke.imports.complaints import find_complaints
 from smoke.distributions import Extension, Library, install
 
 BROKEN = "raise ValueError('broken')"
@@ -40,9 +41,7 @@ def site(tmp_path, monkeypatch, missing):
 
 
 def complaint(site, *names, on_gpu=False, seconds=120, cpu_build=False):
-    return "; ".join(
-        packages.complaints(list(names or ["thing"]), on_gpu, str(site.parent), seconds, cpu_build)
-    )
+    return "; ".join(find_complaints(list(names or ["thing"]), on_gpu, str(site.parent), seconds, cpu_build))
 
 
 SOUND = {
@@ -242,4 +241,4 @@ def test_a_hang_is_named_and_the_other_packages_are_still_tried(site, monkeypatc
 )
 def test_real_wheels_pass(tmp_path, name, main):
     assert contents.read(metadata.find(name)).main == main
-    assert packages.complaints([name], False, str(tmp_path), 300) == []
+    assert find_complaints([name], False, str(tmp_path), 300) == []

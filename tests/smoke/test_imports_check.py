@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from knowngood_smoke import levels, versions
+from knowngood_smoke import levels
 from knowngood_smoke.catalogue import applicable, only_imported
+from knowngood_smoke.packages import PACKAGES
 from smoke.distributions import install
 
 CELL = {"python": "3.10", "cuda": "12.1", "torch": "2.1.2"}
@@ -31,7 +32,7 @@ for process in [subprocess.Popen(command, env=env) for env in places]:
 
 @pytest.mark.parametrize("level", levels.ALL)
 def test_it_applies_only_where_a_package_has_no_checks_of_its_own(level):
-    usual = CELL | dict.fromkeys(versions.MODULES, "2.1.0")
+    usual = CELL | dict.fromkeys(PACKAGES, "2.1.0")
     before, after = ({check.name for check in applicable(level, it)} for it in (usual, usual | {"timm": "1"}))
     assert after - before == {"imports"}
 
@@ -43,7 +44,7 @@ def test_it_applies_only_where_a_package_has_no_checks_of_its_own(level):
         ({"mmyolo": "0.6.0", "einops": "0.7.0", "numpy": "1.26.4", "mmdet": "3.3.0"}, ["einops", "mmyolo"]),
         ({"mmengine": "0.10.7"}, ["mmengine"]),
         ({"mmengine": "0.10.7", "mmcv": "1.7.2"}, ["mmengine"]),
-        (dict.fromkeys(versions.MODULES, "2.1.0"), []),
+        (dict.fromkeys(PACKAGES, "2.1.0"), []),
     ],
 )
 def test_packages_without_checks_are_only_imported(named, expected):
@@ -53,7 +54,7 @@ def test_packages_without_checks_are_only_imported(named, expected):
 def ranks(site, name, source, check, *options):
     """The ranks' outcomes of one check, with a package whose module has that source."""
     install(site, "torch", TORCH)
-    install(site, name, {f"{versions.MODULES.get(name, name)}.py": source})
+    install(site, name, {f"{name}.py": source})
     command = [sys.executable, "-m", "knowngood_smoke", "--json", f"--only={check}", *options]
     command += ["--expect", json.dumps({name: "1.0"})]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": "."}, cwd=site, stdout=subprocess.PIPE)

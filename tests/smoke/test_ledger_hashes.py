@@ -10,7 +10,7 @@ from tools.ledger.hashes import hashes
 
 SUITE = Path(knowngood_smoke.__file__).parent
 FRAME = ["__init__.py", "catalogue.py", "registry.py", "ledger.json", "levels.py", "lazy.py", "versions.py"]
-FRAME += ["context.py", "worker.py", "gpu.py"]
+FRAME += ["context.py", "worker.py", "gpu.py", "packages/__init__.py"]
 SOURCES = {
     "checks/__init__.py": "from knowngood_smoke.checks import plain, looped, made, tabled, extra\n",
     "reference.py": """
@@ -88,9 +88,10 @@ ALL = {"closes", "equals", "table", *LOOP, *MADE}
 def small(tmp_path_factory):
     """The suite's own frame around a few checks of each shape."""
     suite = tmp_path_factory.mktemp("small") / SUITE.name
-    (suite / "checks").mkdir(parents=True)
+    for folder in ("checks", "packages"):
+        (suite / folder).mkdir(parents=True)
     for name in FRAME:
-        shutil.copy(SUITE / name, suite)
+        shutil.copy(SUITE / name, suite / name)
     for name, source in SOURCES.items():
         (suite / name).write_text(source)
     return suite, hashes(suite)

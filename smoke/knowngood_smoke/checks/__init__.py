@@ -1,4 +1,4 @@
-"""The checks. They run in the order of these imports, from the foundations up."""
+"""The checks of torch and torchvision. They register in the order of these imports, the most basic first."""
 
 # ruff: noqa: F401, I001
 from knowngood_smoke.checks import (
@@ -17,12 +17,10 @@ from knowngood_smoke.checks import (
     ops_fft,
     ops_optimizers,
     vision,
-    mmcv_ops,
-    mmcv_tools,
     distributed,
     fsdp,
-    mmcv_runner,
-    detection,
-    segmentation,
     capabilities,
 )
+from knowngood_smoke.packages import import_checks
+
+import_checks()

@@ -4,7 +4,7 @@ import gc
 import os
 from typing import Tuple
 
-from knowngood_smoke.checks import _training
+from knowngood_smoke import training
 from knowngood_smoke.context import Run, require
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.references import regression
@@ -37,17 +37,17 @@ def dataloader_workers(run: Run) -> None:
 @check("checkpoint-resume")
 def checkpoint_resume(run: Run) -> None:
     path = str(run.folder / "checkpoint.pth")
-    model = _training.regressor(run)
-    optimizer = _training.sgd(model)
+    model = training.regressor(run)
+    optimizer = training.sgd(model)
     for step in range(3):
-        _training.take_step(run, model, optimizer, step)
+        training.take_step(run, model, optimizer, step)
     torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": 3}, path)
 
-    model = _training.regressor(run)
-    optimizer = _training.sgd(model)
+    model = training.regressor(run)
+    optimizer = training.sgd(model)
     saved = torch.load(path)
     model.load_state_dict(saved["model"])
     optimizer.load_state_dict(saved["optimizer"])
     for step in range(saved["step"], 6):
-        _training.take_step(run, model, optimizer, step)
-    _training.check_weights(run, model, regression.trained(6, 1, _training.MOMENTUM))
+        training.take_step(run, model, optimizer, step)
+    training.check_weights(run, model, regression.trained(6, 1, training.MOMENTUM))

@@ -1,14 +1,18 @@
 """Collectives and data-parallel training, over gloo on CPUs and NCCL on GPUs."""
 
 import time
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
-from knowngood_smoke.checks import _training
+from knowngood_smoke import training
 from knowngood_smoke.context import Run, require
 from knowngood_smoke.lazy import Tensor, dist, torch
 from knowngood_smoke.levels import MULTI_GPU
 from knowngood_smoke.references import regression
 from knowngood_smoke.registry import check
+
+# Packages add their own ways to gather an evaluation's results here, for `gather-order` to test. Each takes
+# this rank's results and the size of the dataset, and returns all results on rank 0 and None elsewhere.
+COLLECTORS: Dict[str, Callable[[List[Any], int], Any]] = {}
 
 
 @check("collectives", distributed=True)
@@ -102,14 +106,14 @@ def _barrier(run: Run) -> None:
 
 @check("ddp-training", distributed=True)
 def ddp_training(run: Run) -> None:
-    model = _training.regressor(run)
+    model = training.regressor(run)
     model.branches["trunk"].weight.data += run.rank  # DDP must start every rank from rank 0's weights.
-    wrapped = _training.parallel(run, model)
-    optimizer = _training.sgd(wrapped)
+    wrapped = training.parallel(run, model)
+    optimizer = training.sgd(wrapped)
     for step in range(6):
-        _training.take_step(run, wrapped, optimizer, step, run.rank)
-    copies = _training.gather_objects(run, model.branches["trunk"].weight.tolist())
-    _training.check_weights(run, model, regression.trained(6, run.world_size, _training.MOMENTUM))
+        training.take_step(run, wrapped, optimizer, step, run.rank)
+    copies = training.gather_objects(run, model.branches["trunk"].weight.tolist())
+    training.check_weights(run, model, regression.trained(6, run.world_size, training.MOMENTUM))
     run.equal("weights of every rank", copies, [copies[0]] * run.world_size)
 
 
@@ -118,12 +122,12 @@ def ddp_unused_parameters(run: Run) -> None:
     def branches(step: int, rank: int) -> List[str]:
         return ["trunk"] if (step, rank) == (5, run.world_size - 1) else ["trunk", "late"]
 
-    model = _training.regressor(run, ["trunk", "late", "never"])
-    wrapped = _training.parallel(run, model, find_unused_parameters=True)
-    optimizer = _training.sgd(wrapped, momentum=0.0)
+    model = training.regressor(run, ["trunk", "late", "never"])
+    wrapped = training.parallel(run, model, find_unused_parameters=True)
+    optimizer = training.sgd(wrapped, momentum=0.0)
     for step in range(8):
-        _training.take_step(run, wrapped, optimizer, step, run.rank, branches(step, run.rank))
-    _training.check_weights(run, model, regression.trained(8, run.world_size, 0.0, branches))
+        training.take_step(run, wrapped, optimizer, step, run.rank, branches(step, run.rank))
+    training.check_weights(run, model, regression.trained(8, run.world_size, 0.0, branches))
 
 
 @check("gather-order", distributed=True)
@@ -136,17 +140,15 @@ def gather_order(run: Run) -> None:
     ]
     sampler = torch.utils.data.distributed.DistributedSampler(dataset, shuffle=False)
     mine = [dataset[index] for index in sampler]
-    run.equal("results through all_gather", in_order(_training.gather_objects(run, mine)), dataset)
+    run.equal("results through all_gather", in_order(training.gather_objects(run, mine)), dataset)
     if run.has("torch>=1.8"):
         parts: List[Any] = [None] * run.world_size
         dist.all_gather_object(parts, mine)
         run.equal("results through all_gather_object", in_order(parts), dataset)
-    if run.has("mmengine"):
-        from mmengine.dist import collect_results
-
-        # "gpu" means through the process group, on any device; "cpu" would need a shared folder.
-        collected = collect_results(mine, len(dataset), device="gpu")
-        run.equal("results through mmengine", collected, dataset if run.rank == 0 else None)
+    for package, collect in COLLECTORS.items():
+        if run.has(package):
+            expected = dataset if run.rank == 0 else None
+            run.equal(f"results through {package}", collect(mine, len(dataset)), expected)
 
 
 @check("sync-batchnorm", levels=MULTI_GPU, distributed=True)
@@ -162,7 +164,7 @@ def sync_batchnorm(run: Run) -> None:
     expected.backward(upstream)
 
     layer = torch.nn.SyncBatchNorm(3, eps=1e-5, momentum=0.1).to(run.device)
-    wrapped = _training.parallel(run, layer)
+    wrapped = training.parallel(run, layer)
     mine = run.put(everyone[run.rank]).requires_grad_()
     output = wrapped(mine)
     output.backward(run.put(upstream[run.rank]))

@@ -5,8 +5,9 @@ import os
 
 from knowngood_smoke import versions
 from knowngood_smoke.context import Run, require
-from knowngood_smoke.imports import packages
+from knowngood_smoke.imports.complaints import find_complaints
 from knowngood_smoke.lazy import torch
+from knowngood_smoke.packages import PACKAGES
 from knowngood_smoke.registry import check
 
 _IMPORTS_TIMEOUT = 1200
@@ -25,21 +26,21 @@ def installed_versions(run: Run) -> None:
             complaints.append(f"{name} is {got}, expected {expected}")
     require(not complaints, "; ".join(complaints))
     # Metadata can belong to another copy than the one that Python imports.
-    for name, module in versions.MODULES.items():
+    for name, package in PACKAGES.items():
         if name in run.versions:
-            imported = importlib.import_module(module).__version__
+            imported = importlib.import_module(package.module).__version__
             expected = run.versions[name]
             require(versions.same(imported, expected), f"{name} imports as {imported}, expected {expected}")
 
 
-@check("imports", when=versions.unusual, timeout=_IMPORTS_TIMEOUT)
+@check("imports", when=versions.without_checks, timeout=_IMPORTS_TIMEOUT)
 def imports(run: Run) -> None:
     if os.environ.get("LOCAL_RANK", "0") != "0":
         return  # The ranks of a node share its files.
     # It stops before the supervisor would stop it, so that it can name the import that hangs.
     seconds = 0.9 * float(os.environ.get("KNOWNGOOD_TIMEOUT") or _IMPORTS_TIMEOUT)
-    names, cpu_build = versions.unusual(run.versions), run.versions.get("cuda") == "cpu"
-    complaints = packages.complaints(names, run.on_gpu, str(run.folder), seconds, cpu_build)
+    names, cpu_build = versions.without_checks(run.versions), run.versions.get("cuda") == "cpu"
+    complaints = find_complaints(names, run.on_gpu, str(run.folder), seconds, cpu_build)
     require(not complaints, "; ".join(complaints))
 
 

@@ -32,13 +32,6 @@ def sample(image: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     return (image[:, None] * weights).sum(3).sum(2).reshape(image.shape[0], *ys.shape)
 
 
-def resize(image: Tensor, size: int) -> Tensor:
-    """A square [C, H, H] image, resized bilinearly without aligning the corners."""
-    last = image.shape[-1] - 1
-    positions = ((torch.arange(size).double() + 0.5) * (last + 1) / size - 0.5).clamp(0, last)
-    return sample(image, positions[:, None].expand(size, size), positions[None, :].expand(size, size))
-
-
 def roi_align(images: Tensor, rois: Sequence[Sequence[float]], size: int, shift: float) -> Tensor:
     """Rows of (image, centre x, centre y, width, height, angle), with 2 x 2 samples in each bin."""
     steps = (torch.arange(2 * size).double() + 0.5) / (2 * size) - 0.5
@@ -65,22 +58,3 @@ def deform_conv2d(images: Tensor, offsets: Tensor, weight: Tensor) -> Tensor:
             output = output + (weight[:, :, y, x, None, None] * values).sum(1)
         outputs.append(output)
     return torch.stack(outputs)
-
-
-def deformable_attention(
-    value: Tensor, shapes: Sequence[Sequence[int]], locations: Tensor, weights: Tensor
-) -> Tensor:
-    """value is [batch, key, head, channel]; locations is [batch, query, head, level, point, (x, y)]."""
-
-    def attend(item: int, head: int) -> Tensor:
-        total, start = 0, 0
-        for level, (height, width) in enumerate(shapes):
-            image = value[item, start : start + height * width, head].t().reshape(-1, height, width)
-            points = locations[item, :, head, level]
-            values = sample(image, points[..., 1] * height - 0.5, points[..., 0] * width - 0.5)
-            total = total + (values * weights[item, :, head, level]).sum(2).t()
-            start += height * width
-        return total
-
-    batch, _, heads, _ = value.shape
-    return torch.stack([torch.cat([attend(item, head) for head in range(heads)], 1) for item in range(batch)])

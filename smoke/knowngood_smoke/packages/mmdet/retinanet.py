@@ -1,20 +1,17 @@
-"""A tiny RetinaNet of mmdet and of mmrotate takes a training step and predicts."""
+"""A tiny RetinaNet takes a training step and predicts. mmrotate's check builds on this one."""
 
-import functools
 import importlib
 import math
-from typing import Any, Callable, Dict, List, Tuple
+from typing import Any, Dict, List
 
-from knowngood_smoke.checks import _training
 from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.levels import EACH_DEVICE
+from knowngood_smoke.packages.mmcv.models import Task, check_training_step
 from knowngood_smoke.references import boxes
 from knowngood_smoke.registry import check
 
 Config = Dict[str, Any]
-# Gives the losses, and gives the detections as rows of a box and its score.
-Calls = Tuple[Any, Callable[[], Dict[str, Any]], Callable[[], Tensor]]
 
 SIZE = 64
 TRUTH = [18.0, 47.0, 24.0, 13.0, 0.1]
@@ -25,56 +22,29 @@ ANCHORS = [[x, y, 16 * math.sqrt(2), 16 / math.sqrt(2), 0.0] for x in (16, 48) f
 
 @check("mmdet-model", needs=["mmdet"], levels=EACH_DEVICE, timeout=120)
 def mmdet_model(run: Run) -> None:
-    new = run.has("mmdet>=3")
-    config = _retinanet("")
+    config = make_config("")
     if not run.on_gpu and not run.has("mmdet>=2.12"):  # Its focal loss needed a GPU.
         config["bbox_head"]["loss_cls"] = {"type": "CrossEntropyLoss", "use_sigmoid": True}
     truth = run.put([boxes.extent(TRUTH)])
-    calls = (_on_mmengine if new else _on_mmcv)(run, "mmdet", config, truth)
-    _train_and_predict(run, calls, [boxes.extent(anchor) for anchor in ANCHORS])
+    build = on_mmengine if run.has("mmdet>=3") else on_mmcv
+    train_and_predict(run, build(run, "mmdet", config, truth), [boxes.extent(anchor) for anchor in ANCHORS])
 
 
-@check("mmrotate-model", needs=["mmrotate"], levels=EACH_DEVICE, timeout=120)
-def mmrotate_model(run: Run) -> None:
-    new = run.has("mmrotate>=1")
-    config = _retinanet("mmdet." if new else "")
-    head = config["bbox_head"]
-    config["train_cfg"]["assigner"]["iou_calculator"] = {"type": "RBboxOverlaps2D"}
-    if new:
-        from mmrotate.structures import RotatedBoxes
-
-        head["anchor_generator"].update(type="FakeRotatedAnchorGenerator", angle_version="le90")
-        head["bbox_coder"] = {"type": "DeltaXYWHTRBBoxCoder", "angle_version": "le90"}
-        config["test_cfg"]["nms"] = {"type": "nms_rotated", "iou_threshold": 0.5}
-        calls = _on_mmengine(run, "mmrotate", config, RotatedBoxes(run.put([TRUTH])))
-    else:
-        config["type"] = "RotatedRetinaNet"
-        head.update(type="RotatedRetinaHead", assign_by_circumhbbox=None)
-        head["anchor_generator"]["type"] = "RotatedAnchorGenerator"
-        head["bbox_coder"] = {"type": "DeltaXYWHAOBBoxCoder", "angle_range": "le90"}
-        config["test_cfg"]["nms"] = {"iou_thr": 0.5}
-        calls = _on_mmcv(run, "mmrotate", config, run.put([TRUTH]))
-        if not run.on_gpu:
-            # mmrotate 0.x is written for GPUs: it passes the device as a dtype and gets anchors on "cuda".
-            generator = calls[0].bbox_head.anchor_generator
-            generator.grid_priors = functools.partial(generator.grid_priors, device=run.device)
-    _train_and_predict(run, calls, ANCHORS)
-
-
-def _train_and_predict(run: Run, calls: Calls, anchors: List[List[float]]) -> None:
-    model, losses, predict = calls
-    _training.descend(model, losses)
+def train_and_predict(run: Run, task: Task, anchors: List[List[float]]) -> None:
+    """``task.predict`` must give the detections as rows of a box and its score."""
+    check_training_step(task)
     # With these last layers the answer is known: every anchor as it is, less those that NMS removes.
-    head = model.bbox_head
+    head = task.model.bbox_head
     with torch.no_grad():
         for parameter in (*head.retina_cls.parameters(), *head.retina_reg.parameters()):
             parameter.zero_()
         head.retina_cls.bias[0] = 2.0
-        rows = sorted(predict().tolist(), key=lambda row: (round(row[0]), round(row[1])))
+        rows = sorted(task.predict().tolist(), key=lambda row: (round(row[0]), round(row[1])))
     run.close("detections", run.put(rows), [[*anchor, 1 / (1 + math.exp(-2))] for anchor in anchors])
 
 
-def _retinanet(scope: str) -> Config:
+def make_config(scope: str) -> Config:
+    """``scope`` is the prefix by which another package's registry finds mmdet's types."""
     assigner = {"type": scope + "MaxIoUAssigner", "pos_iou_thr": 0.5, "neg_iou_thr": 0.4, "min_pos_iou": 0}
     return {
         "type": scope + "RetinaNet",
@@ -114,7 +84,7 @@ def _retinanet(scope: str) -> Config:
     }
 
 
-def _on_mmengine(run: Run, package: str, config: Config, truth: Any) -> Calls:
+def on_mmengine(run: Run, package: str, config: Config, truth: Any) -> Task:
     from mmdet.structures import DetDataSample
     from mmengine import ConfigDict
     from mmengine.structures import InstanceData
@@ -130,10 +100,10 @@ def _on_mmengine(run: Run, package: str, config: Config, truth: Any) -> Calls:
         found = model(image, [sample], mode="predict")[0].pred_instances
         return torch.cat([getattr(found.bboxes, "tensor", found.bboxes), found.scores[:, None]], 1)
 
-    return model, lambda: model(image, [sample], mode="loss"), predict
+    return Task(model, lambda: model(image, [sample], mode="loss"), predict)
 
 
-def _on_mmcv(run: Run, package: str, config: Config, truth: Tensor) -> Calls:
+def on_mmcv(run: Run, package: str, config: Config, truth: Tensor) -> Task:
     import numpy
     from mmcv import ConfigDict
 
@@ -148,4 +118,4 @@ def _on_mmcv(run: Run, package: str, config: Config, truth: Tensor) -> Calls:
         found = model([image], [metas], return_loss=False)[0]
         return torch.from_numpy(found[0] if isinstance(found, list) else found)
 
-    return model, lambda: model(image, metas, gt_bboxes=[truth], gt_labels=[labels]), predict
+    return Task(model, lambda: model(image, metas, gt_bboxes=[truth], gt_labels=[labels]), predict)

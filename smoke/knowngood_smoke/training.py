@@ -1,9 +1,9 @@
 """What the checks that train have in common."""
 
 import pickle
-from typing import Any, Callable, Dict, List, Sequence
+from typing import Any, List, Sequence
 
-from knowngood_smoke.context import Run, require
+from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, dist, torch
 from knowngood_smoke.references import regression
 
@@ -51,7 +51,7 @@ def parallel(run: Run, model: Any, wrapper: Any = None, **options: Any) -> Any:
 
 
 def gather_objects(run: Run, value: Any) -> List[Any]:
-    """Every rank's value, padded and sent through tensors as OpenMMLab does it with no shared folder."""
+    """Every rank's value. They travel as padded tensors, since the ranks may share no folder."""
 
     def gather(tensor: Tensor) -> List[Tensor]:
         parts = [torch.zeros_like(tensor) for _ in range(run.world_size)]
@@ -64,34 +64,3 @@ def gather_objects(run: Run, value: Any) -> List[Any]:
     run.equal("this rank's gathered size", sizes[run.rank], len(data))
     parts = gather(run.put(list(data.ljust(max(sizes), b"\0")), torch.uint8))
     return [pickle.loads(bytes(part[:size].tolist())) for part, size in zip(parts, sizes)]
-
-
-def descend(model: Any, losses: Callable[[], Dict[str, Any]]) -> None:
-    """Take one SGD step, and require the loss to fall by as much as its gradient promised."""
-
-    def total() -> Tensor:
-        terms = [value for name, value in losses().items() if "loss" in name]
-        return sum(sum(term) if isinstance(term, (list, tuple)) else term for term in terms)
-
-    model.train()
-    loss = total()
-    loss.backward()
-    before = loss.item()
-    squares = {
-        name: p.grad.double().pow(2).sum().item()
-        for name, p in model.named_parameters()
-        if p.grad is not None
-    }
-    require(0 < before < float("inf"), f"the loss is {before}")
-    require(
-        any(square > 0 for name, square in squares.items() if name.startswith("backbone.")),
-        "no gradient reached the backbone",
-    )
-    promised = before / 500
-    torch.optim.SGD(model.parameters(), lr=promised / sum(squares.values())).step()
-    fall = before - total().item()
-    require(
-        abs(fall / promised - 1) < 0.2,
-        f"a training step lowered the loss by {fall:.4g} where its gradient promised {promised:.4g}",
-    )
-    model.eval()

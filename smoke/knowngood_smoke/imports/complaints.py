@@ -13,7 +13,7 @@ from knowngood_smoke.imports.attempts import Failure, Results, attempt
 _AT_ONCE = 4
 
 
-def complaints(
+def find_complaints(
     names: List[str], on_gpu: bool, folder: str, seconds: float, cpu_build: bool = False
 ) -> List[str]:
     """One line for each of those distributions that does not import.

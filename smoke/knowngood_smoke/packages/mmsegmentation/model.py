@@ -1,16 +1,15 @@
 """mmsegmentation: a tiny real model, and a dataset that must list its files alike on every node."""
 
 import os
-from typing import Any, Callable, Dict, List, Tuple
+from typing import Any, Dict, List
 
-from knowngood_smoke.checks import _training
+from knowngood_smoke import training
 from knowngood_smoke.context import Run, require
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.levels import EACH_DEVICE, MULTI
+from knowngood_smoke.packages.mmcv.models import Task, check_training_step
 from knowngood_smoke.references import dense, images
 from knowngood_smoke.registry import check
-
-Calls = Tuple[Any, Callable[[], Dict[str, Any]], Callable[[], Tensor]]
 
 SIZE = 32
 
@@ -40,21 +39,28 @@ def mmseg_model(run: Run) -> None:
     image = run.put(run.uniform(1, 3, SIZE, SIZE))
     truth = torch.tensor([[(x // 8 + y // 16) % 3 for x in range(SIZE)] for y in range(SIZE)])
     build = _on_mmengine if run.has("mmsegmentation>=1") else _on_mmcv
-    model, losses, predict = build(run, config, image, run.put(truth[None], torch.int64))
-    _training.descend(model, losses)
+    task = build(run, config, image, run.put(truth[None], torch.int64))
+    check_training_step(task)
 
     # The loss and the prediction must both follow from the logits of the last layer.
     seen: List[Tensor] = []
-    model.decode_head.conv_seg.register_forward_hook(lambda module, inputs, output: seen.append(output))
+    task.model.decode_head.conv_seg.register_forward_hook(lambda module, inputs, output: seen.append(output))
     with torch.no_grad():
-        loss = sum(value for name, value in losses().items() if "loss" in name)
-        predicted = predict().cpu().long().reshape(1, SIZE, SIZE)
-    logits = dense.resize(seen[-1][0].cpu().double(), SIZE)
+        loss = sum(value for name, value in task.losses().items() if "loss" in name)
+        predicted = task.predict().cpu().long().reshape(1, SIZE, SIZE)
+    logits = _resize(seen[-1][0].cpu().double(), SIZE)
     run.close("loss", loss, (logits.exp().sum(0).log() - logits.gather(0, truth[None])).mean())
     run.close("logit of each predicted class", run.put(logits.gather(0, predicted)[0]), logits.max(0)[0])
 
 
-def _on_mmengine(run: Run, config: Dict[str, Any], image: Tensor, truth: Tensor) -> Calls:
+def _resize(image: Tensor, size: int) -> Tensor:
+    """A square [C, H, H] image, resized bilinearly without aligning the corners."""
+    last = image.shape[-1] - 1
+    positions = ((torch.arange(size).double() + 0.5) * (last + 1) / size - 0.5).clamp(0, last)
+    return dense.sample(image, positions[:, None].expand(size, size), positions[None, :].expand(size, size))
+
+
+def _on_mmengine(run: Run, config: Dict[str, Any], image: Tensor, truth: Tensor) -> Task:
     from mmengine import ConfigDict
     from mmengine.structures import PixelData
     from mmseg.registry import MODELS
@@ -65,20 +71,20 @@ def _on_mmengine(run: Run, config: Dict[str, Any], image: Tensor, truth: Tensor)
     model = MODELS.build(ConfigDict(config, train_cfg={}, test_cfg={"mode": "whole"})).to(run.device)
     sample = SegDataSample(metainfo=dict.fromkeys(("img_shape", "ori_shape", "pad_shape"), (SIZE, SIZE)))
     sample.gt_sem_seg = PixelData(data=truth)
-    return (
+    return Task(
         model,
         lambda: model(image, [sample], mode="loss"),
         lambda: model(image, [sample], mode="predict")[0].pred_sem_seg.data,
     )
 
 
-def _on_mmcv(run: Run, config: Dict[str, Any], image: Tensor, truth: Tensor) -> Calls:
+def _on_mmcv(run: Run, config: Dict[str, Any], image: Tensor, truth: Tensor) -> Task:
     from mmcv import ConfigDict
     from mmseg.models import build_segmentor
 
     model = build_segmentor(ConfigDict(config), test_cfg=ConfigDict(mode="whole")).to(run.device)
     metas = [{"flip": False, **dict.fromkeys(("img_shape", "ori_shape", "pad_shape"), (SIZE, SIZE, 3))}]
-    return (
+    return Task(
         model,
         lambda: model(image, metas, gt_semantic_seg=truth[None]),
         lambda: torch.from_numpy(model([image], [metas], return_loss=False)[0]),
@@ -113,7 +119,7 @@ def dataset_order(run: Run) -> None:
             dataset = datasets.CustomDataset([], folder, ".png", folder, classes=["a"])
             paths = [info["filename"] for info in dataset.img_infos]
     order = [os.path.basename(path) for path in paths]
-    orders = _training.gather_objects(run, order)
+    orders = training.gather_objects(run, order)
     run.equal("files of the dataset", sorted(order), names)
     for rank, other in enumerate(orders):
         require(

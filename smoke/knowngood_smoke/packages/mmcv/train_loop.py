@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-from knowngood_smoke.checks import _training
+from knowngood_smoke import training
+from knowngood_smoke.checks import distributed
 from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.levels import SINGLE
@@ -24,17 +25,27 @@ def runner_ddp(run: Run) -> None:
     _train_and_resume(run, wrap=True)
 
 
+def _collect_results(results: List[Any], size: int) -> Any:
+    from mmengine.dist import collect_results
+
+    # "gpu" means through the process group, on any device; "cpu" would need a shared folder.
+    return collect_results(results, size, device="gpu")
+
+
+distributed.COLLECTORS["mmengine"] = _collect_results
+
+
 def _train_and_resume(run: Run, wrap: bool) -> None:
     train = _mmengine_epoch if run.has("mmcv>=2") else _mmcv_epoch
-    train(run, _training.regressor(run), wrap, 1, None)
+    train(run, training.regressor(run), wrap, 1, None)
     checkpoint = run.folder / "epoch_1.pth"
     if wrap:  # Only rank 0 saves, and the ranks share no files.
-        saved = _training.gather_objects(run, checkpoint.read_bytes() if run.rank == 0 else None)
+        saved = training.gather_objects(run, checkpoint.read_bytes() if run.rank == 0 else None)
         checkpoint.write_bytes(saved[0])
-    model = _training.regressor(run)
+    model = training.regressor(run)
     train(run, model, wrap, 2, checkpoint)
-    expected = regression.trained(2 * STEPS, run.world_size if wrap else 1, _training.MOMENTUM)
-    _training.check_weights(run, model, expected)
+    expected = regression.trained(2 * STEPS, run.world_size if wrap else 1, training.MOMENTUM)
+    training.check_weights(run, model, expected)
 
 
 def _batches(run: Run, wrap: bool, epoch: int) -> List[Dict[str, Any]]:
@@ -66,9 +77,9 @@ def _mmengine_epoch(run: Run, regressor: Any, wrap: bool, epoch: int, checkpoint
         work_dir=str(run.folder),
         train_dataloader=_loader(_batches(run, wrap, epoch)),
         train_cfg={"by_epoch": True, "max_epochs": epoch},
-        optim_wrapper={"optimizer": {"type": "SGD", "lr": regression.RATE, "momentum": _training.MOMENTUM}},
+        optim_wrapper={"optimizer": {"type": "SGD", "lr": regression.RATE, "momentum": training.MOMENTUM}},
         launcher="pytorch" if wrap else "none",
-        load_from=checkpoint and str(checkpoint),
+        load_from=str(checkpoint) if checkpoint else None,
         resume=checkpoint is not None,
         log_level="WARNING",
         experiment_name=f"{run.folder.name}-{epoch}",
@@ -96,16 +107,16 @@ def _mmcv_epoch(run: Run, regressor: Any, wrap: bool, epoch: int, checkpoint: Op
 
     model, batches = Model(), _batches(run, wrap, epoch)
     if wrap:
-        model = _training.parallel(run, model, MMDistributedDataParallel, broadcast_buffers=False)
+        model = training.parallel(run, model, MMDistributedDataParallel, broadcast_buffers=False)
     if wrap and run.on_gpu:  # As real datasets send them: the wrapper then does the copying, in its own way.
         batches = [{key: DataContainer([value], stack=True) for key, value in b.items()} for b in batches]
     logger = logging.getLogger(__name__)
-    runner = EpochBasedRunner(model, optimizer=_training.sgd(model), work_dir=str(run.folder), logger=logger)
+    runner = EpochBasedRunner(model, optimizer=training.sgd(model), work_dir=str(run.folder), logger=logger)
     runner.register_hook(OptimizerHook())
     runner.register_hook(CheckpointHook(interval=1))
     if checkpoint:
         runner.resume(str(checkpoint), map_location="default" if run.on_gpu else "cpu")
-    with mock.patch("time.sleep"):  # It naps for three seconds in each run.
+    with mock.patch("time.sleep"):  # The runner sleeps for three seconds in each run.
         runner.run([_loader(batches)], [("train", 1)], epoch)
     run.equal("steps counted by the runner", runner.iter, epoch * STEPS)
 

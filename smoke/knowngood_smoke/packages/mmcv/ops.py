@@ -1,4 +1,6 @@
-"""mmcv's compiled operators. These call the functions, since its modules can fall back to Python."""
+"""mmcv's compiled operators, called as functions, because its layers can fall back to Python."""
+
+from typing import Sequence
 
 from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
@@ -70,8 +72,27 @@ def deform_conv(run: Run) -> None:
         "deform_conv2d",
         lambda x, offsets, weight: ops.deform_conv2d(x, offsets, weight, 1, 0, 1, 1, 1, False, 32),
         dense.deform_conv2d,
-        *(run.uniform(2, 3, 7, 8), run.uniform(2, 18, 5, 6), run.uniform(4, 3, 3, 3)),
+        run.uniform(2, 3, 7, 8),
+        run.uniform(2, 18, 5, 6),
+        run.uniform(4, 3, 3, 3),
     )
+
+
+def _attention(value: Tensor, shapes: Sequence[Sequence[int]], locations: Tensor, weights: Tensor) -> Tensor:
+    """value is [batch, key, head, channel]; locations is [batch, query, head, level, point, (x, y)]."""
+
+    def attend(item: int, head: int) -> Tensor:
+        total, start = 0, 0
+        for level, (height, width) in enumerate(shapes):
+            image = value[item, start : start + height * width, head].t().reshape(-1, height, width)
+            points = locations[item, :, head, level]
+            values = dense.sample(image, points[..., 1] * height - 0.5, points[..., 0] * width - 0.5)
+            total = total + (values * weights[item, :, head, level]).sum(2).t()
+            start += height * width
+        return total
+
+    batch, _, heads, _ = value.shape
+    return torch.stack([torch.cat([attend(item, head) for head in range(heads)], 1) for item in range(batch)])
 
 
 @check("mmcv-deform-attention", needs=["mmcv>=1.3.5"], levels=GPU)
@@ -83,7 +104,7 @@ def deform_attention(run: Run) -> None:
     run.compare(
         "deformable attention",
         lambda value, locations, weights: Attention.apply(value, sizes, starts, locations, weights, 2),
-        lambda value, locations, weights: dense.deformable_attention(value, shapes, locations, weights),
+        lambda value, locations, weights: _attention(value, shapes, locations, weights),
         run.uniform(2, 30, 2, 32),
         run.uniform(2, 5, 2, 2, 3, 2, low=0.0),
         run.uniform(2, 5, 2, 2, 3, low=0.0),
