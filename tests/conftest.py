@@ -82,7 +82,7 @@ def torch_matrix(client, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def torch_image(torch_matrix):
-    (recipe,) = (torch_matrix.parent / "dockerfiles").iterdir()
+    (recipe,) = (torch_matrix.parent / "dockerfiles").glob("py*")
     return f"knowngood:{recipe.name}"
 
 

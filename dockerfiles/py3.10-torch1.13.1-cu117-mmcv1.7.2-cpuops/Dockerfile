@@ -1,125 +1,139 @@
 # py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops
 #
 # Rendered by knowngood from the matrix file and lock.json; edits here are overwritten.
-# Build it with `docker build .` (BuildKit). network.sh says how to pass a CA bundle, proxy or mirror.
+# To build it without knowngood, run this in the folder above, which also holds the shared scripts:
+#
+#   DOCKER_BUILDKIT=1 docker build --file py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops/Dockerfile .
+#
+# network.sh says how to pass a CA bundle, proxy or mirror.
 
 ARG BASE_IMAGE=debian:bookworm-slim
-
 
 # uv and a conda installer. The steps below mount them, so they never reach the image.
 FROM ${BASE_IMAGE} AS tools
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=network.sh,target=/knowngood/network.sh \
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes ca-certificates python3-venv \
  && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old
-COPY conda_install.py network.sh tools.txt /opt/tools/
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    . /opt/tools/network.sh \
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=_shared/be79c57218a3/tools.txt,target=/knowngood/tools.txt \
+    . /knowngood/network.sh \
  && python3 -m venv /opt/venv \
- && /opt/venv/bin/pip install --no-deps --require-hashes -r /opt/tools/tools.txt \
+ && /opt/venv/bin/pip install --no-deps --require-hashes -r /knowngood/tools.txt \
  && install -D /opt/venv/bin/uv /opt/tools/bin/uv
 
 FROM tools AS python
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=python.txt,target=/knowngood/python.txt \
-    . /opt/tools/network.sh \
- && /opt/venv/bin/python /opt/tools/conda_install.py /knowngood/python.txt /opt/python
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
+    --mount=source=py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops/python.txt,target=/knowngood/python.txt \
+    . /knowngood/network.sh \
+ && /opt/venv/bin/python /knowngood/conda_install.py /knowngood/python.txt /opt/python
 
-# uv needs some Python. This one is the same in every cell, so that they all share NVIDIA's layer.
-FROM tools AS any-python
-RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=any-python.txt,target=/knowngood/any-python.txt \
-    . /opt/tools/network.sh \
- && /opt/venv/bin/python /opt/tools/conda_install.py /knowngood/any-python.txt /opt/any-python
-
-FROM tools AS toolchain
-RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=toolchain.txt,target=/knowngood/toolchain.txt \
-    . /opt/tools/network.sh \
- && /opt/venv/bin/python /opt/tools/conda_install.py /knowngood/toolchain.txt /opt/toolchain
-
-
-# The image's layers, from the most widely shared to the least. OpenCV needs libGL and glib.
 FROM ${BASE_IMAGE} AS system
+# OpenCV needs libGL and glib.
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=network.sh,target=/knowngood/network.sh \
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes ca-certificates libgl1 libglib2.0-0 \
  && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old \
  && useradd --create-home --non-unique --uid 1000 knowngood
 
+# uv needs some Python. This one is the same in every cell, so that they all share NVIDIA's layer.
+FROM tools AS any-python
+RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
+    --mount=source=_shared/8720d83012d0/any-python.txt,target=/knowngood/any-python.txt \
+    . /knowngood/network.sh \
+ && /opt/venv/bin/python /knowngood/conda_install.py /knowngood/any-python.txt /opt/any-python
+
 FROM system AS nvidia
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=nvidia.txt,target=/knowngood/nvidia.txt \
     --mount=from=any-python,source=/opt/any-python,target=/opt/any-python \
-    . /opt/tools/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/nvidia.txt \
-        --python /opt/any-python/bin/python --target /opt/nvidia
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops/nvidia.txt,target=/knowngood/nvidia.txt \
+    . /knowngood/network.sh \
+ && uv pip install --no-deps --require-hashes -r /knowngood/nvidia.txt --python /opt/any-python/bin/python --target /opt/nvidia
 
 FROM nvidia AS torch
+ENV PATH="/opt/python/bin:$PATH"
 COPY --from=python /opt/python /opt/python
-ENV PATH=/opt/python/bin:$PATH
-# Installers count a package as present only if its dist-info folder is a real one.
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=torch.txt,target=/knowngood/torch.txt \
-    . /opt/tools/network.sh \
- && for path in /opt/nvidia/*; do case $path in \
-        *.dist-info) cp -r $path /opt/python/lib/python3.10/site-packages ;; \
-        *) ln -s $path /opt/python/lib/python3.10/site-packages ;; \
-    esac; done \
- && uv pip install --no-deps --require-hashes --compile-bytecode -r /knowngood/torch.txt
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops/torch.txt,target=/knowngood/torch.txt \
+    . /knowngood/network.sh \
+ && for path in /opt/nvidia/*; do case $path in *.dist-info) cp -r $path /opt/python/lib/python3.10/site-packages ;; *) ln -s $path /opt/python/lib/python3.10/site-packages ;; esac; done \
+ && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt --compile-bytecode
+
+FROM tools AS toolchain
+RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
+    --mount=source=py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops/toolchain.txt,target=/knowngood/toolchain.txt \
+    . /knowngood/network.sh \
+ && /opt/venv/bin/python /knowngood/conda_install.py /knowngood/toolchain.txt /opt/toolchain
 
 FROM tools AS mmcv-source
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=sdist_download.py,target=/knowngood/sdist_download.py \
-    --mount=source=mmcv.txt,target=/knowngood/mmcv.txt \
-    . /opt/tools/network.sh \
- && /opt/venv/bin/python /knowngood/sdist_download.py /knowngood/mmcv.txt /mmcv.tar.gz
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=_shared/33821fc75931/sdist_download.py,target=/knowngood/sdist_download.py \
+    --mount=source=py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops/mmcv.txt,target=/knowngood/mmcv.txt \
+    . /knowngood/network.sh \
+ && /opt/venv/bin/python /knowngood/sdist_download.py /knowngood/mmcv.txt /sdist.tar.gz
 
-# mmcv with CPU ops only.
 FROM torch AS mmcv-build
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=build.txt,target=/knowngood/build.txt \
-    . /opt/tools/network.sh \
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops/build.txt,target=/knowngood/build.txt \
+    . /knowngood/network.sh \
  && uv pip install --no-deps --require-hashes -r /knowngood/build.txt
-COPY mmcv_setup.py mmcv_compile.py mmcv_units.py /knowngood/
-ENV CC=/opt/toolchain/bin/x86_64-conda-linux-gnu-gcc CXX=/opt/toolchain/bin/x86_64-conda-linux-gnu-g++ MMCV_WITH_OPS=1
+# CPU ops only.
+ENV CC="/opt/toolchain/bin/x86_64-conda-linux-gnu-gcc" \
+    CXX="/opt/toolchain/bin/x86_64-conda-linux-gnu-g++" \
+    MMCV_WITH_OPS="1"
 RUN --mount=type=cache,id=knowngood-objects,sharing=locked,target=/knowngood/objects \
     --mount=from=toolchain,source=/opt/toolchain,target=/opt/toolchain \
-    --mount=from=mmcv-source,source=/mmcv.tar.gz,target=/knowngood/mmcv.tar.gz \
-    python /knowngood/mmcv_setup.py /knowngood/mmcv.tar.gz /wheel /knowngood/objects
+    --mount=from=mmcv-source,source=/sdist.tar.gz,target=/knowngood/sdist.tar.gz \
+    --mount=source=_shared/01dfa3ab94d9/mmcv_compile.py,target=/knowngood/mmcv_compile.py \
+    --mount=source=_shared/a1d0d61259ba/mmcv_setup.py,target=/knowngood/mmcv_setup.py \
+    --mount=source=_shared/b50506617bbc/mmcv_units.py,target=/knowngood/mmcv_units.py \
+    python /knowngood/mmcv_setup.py /knowngood/sdist.tar.gz /wheel /knowngood/objects
 
-# `docker build --target mmcv-wheel --output DIR .` exports the wheel.
+# Add `--target mmcv-wheel --output DIR` to the command above to export the wheel.
 FROM scratch AS mmcv-wheel
 COPY --from=mmcv-build /wheel /
 
 FROM torch AS image
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=packages.txt,target=/knowngood/packages.txt \
-    . /opt/tools/network.sh \
- && uv pip install --no-deps --require-hashes --compile-bytecode -r /knowngood/packages.txt
-# An mmcv whose compiled ops do not load is a failed build.
-RUN --mount=from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=source=py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops/packages.txt,target=/knowngood/packages.txt \
+    . /knowngood/network.sh \
+ && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt --compile-bytecode
+RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
+    --mount=from=tools,source=/opt/tools,target=/opt/tools \
     --mount=from=mmcv-build,source=/wheel,target=/knowngood/wheel \
-    . /opt/tools/network.sh \
- && uv pip install --no-deps --no-index --compile-bytecode /knowngood/wheel/*.whl \
- && { python -c "import torch, mmcv._ext" || exit 86; }
-ENV NVIDIA_VISIBLE_DEVICES=all \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
-ENV LANG=C.UTF-8
+    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    . /knowngood/network.sh \
+ && uv pip install --no-deps --no-index --compile-bytecode /knowngood/wheel/*.whl
+RUN python -c "import torch, mmcv._ext"
+ENV LANG="C.UTF-8" \
+    NVIDIA_VISIBLE_DEVICES="all" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility"
 LABEL org.opencontainers.image.title="py3.10-torch1.13.1-cu117-mmcv1.7.2-cpuops" \
-      org.opencontainers.image.version="1.13.1" \
-      dev.knowngood.python="3.10" \
-      dev.knowngood.torch="1.13.1" \
-      dev.knowngood.torchvision="0.14.1" \
-      dev.knowngood.cuda="11.7" \
-      dev.knowngood.mmcv="1.7.2" \
-      dev.knowngood.mmcv-ops="cpu"
+    org.opencontainers.image.version="1.13.1" \
+    dev.knowngood.python="3.10" \
+    dev.knowngood.torch="1.13.1" \
+    dev.knowngood.torchvision="0.14.1" \
+    dev.knowngood.cuda="11.7" \
+    dev.knowngood.mmcv="1.7.2" \
+    dev.knowngood.mmcv-ops="cpu"
 CMD ["python"]

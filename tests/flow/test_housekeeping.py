@@ -22,7 +22,7 @@ def small_engine(start_engine, tiny):
 def test_a_full_disk_is_an_error_that_erases_nothing(tiny, small_engine):
     tiny.matrix(tiny.release())
     tiny.run("render")
-    recipe = {path: path.read_bytes() for path in tiny.folder.glob("dockerfiles/*/*")}
+    recipe = {path: path.read_bytes() for path in tiny.folder.glob("dockerfiles/**/*") if path.is_file()}
     _, data = small_engine
     with (data / "filler").open("wb") as filler:
         os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(data).free - 8192)
@@ -42,7 +42,7 @@ def test_clean_removes_only_what_knowngood_made(tiny, small_engine, base_image):
 
     build("knowngood:cell", f"FROM {base_image}\nRUN echo ours > /ours # /knowngood/")
     engine.api.tag("knowngood:cell", "knowngood-step", "used")
-    build("knowngood-step:spare", f"FROM {base_image}\nRUN echo spare > /spare # /knowngood/")
+    build("knowngood-step:spare", f"FROM {base_image}\nRUN echo spare > /spare # knowngood-step")
     build("mine:latest", f"FROM {base_image}\nRUN echo theirs > /theirs")
     folder = tiny.folder / "cache"
     tiny.env["KNOWNGOOD_CACHE_DIR"] = str(folder)

@@ -18,7 +18,7 @@ from knowngood.evidence.model import Table
 from knowngood.matrix.plan import load_plan
 from knowngood.publish.badge import render_badge
 from knowngood.publish.site import MOST_RECIPES
-from knowngood.recipe.stored import read_files, recipe_hash
+from knowngood.recipe.stored import location, read_files, recipe_hash
 from publish.samples import Project, row, snapshot
 
 MATRIX = """
@@ -136,11 +136,11 @@ def test_every_committed_recipe_is_published_as_it_is(tmp_path, indexes):
     command = [sys.executable, "-m", "knowngood", "publish", "--out", "site"]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    committed = {folder.name: read_files(folder) for folder in (root / "dockerfiles").iterdir()}
-    assert any("sdist_download.py" in files for files in committed.values())
+    committed = {folder.name: read_files(folder) for folder in (root / "dockerfiles").glob("py*")}
+    assert any(name.endswith("/sdist_download.py") for files in committed.values() for name in files)
     published = snapshot(tmp_path / "site" / "cells")
     for cell, files in committed.items():
-        assert {name: published.get(f"{cell}/{name}") for name in files} == files
+        assert {name: published.get(location(cell, name)) for name in files} == files
 
 
 @pytest.mark.parametrize(

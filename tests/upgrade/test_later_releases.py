@@ -55,9 +55,7 @@ def test_another_template_redoes_nothing_and_a_rebuild_only_adds(tiny, later):
     dockerfile = tiny.folder / "dockerfiles" / row["id"] / "Dockerfile"
     built = dockerfile.read_text()
 
-    later.edit(
-        "recipe/render/templates/Dockerfile.j2", lambda text: text.replace("ENV LANG=", "ENV NEW=1 LANG=")
-    )
+    later.edit("recipe/render/stages.py", lambda text: text.replace('{"LANG":', '{"NEW": "1", "LANG":'))
     later.edit(
         "recipe/lock/model.py",
         lambda text: text.replace("    pins: tuple", "    new: int = 0\n    pins: tuple"),

@@ -8,7 +8,7 @@ import msgspec
 
 from knowngood.core.files import write_atomically
 from knowngood.evidence.store import RECIPES
-from knowngood.recipe.stored import recipe_hash
+from knowngood.recipe.stored import SHARED_NAME, recipe_hash
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -28,7 +28,8 @@ def kept_recipe(results_dir: Path, digest: str | None) -> dict[str, bytes] | Non
         texts = msgspec.json.decode(_path(results_dir, digest).read_bytes(), type=dict[str, str])
     except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
         return None
-    files = {name: text.encode() for name, text in texts.items() if _PLAIN_NAME.fullmatch(name)}
+    names = (name for name in texts if _PLAIN_NAME.fullmatch(name) or SHARED_NAME.fullmatch(name))
+    files = {name: texts[name].encode() for name in names}
     return files if recipe_hash(files) == digest else None
 
 

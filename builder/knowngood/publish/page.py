@@ -21,7 +21,7 @@ def render_page(table: Table) -> str:
 
 
 def render_index(table: Table, files: Mapping[str, Sequence[str]] | None) -> str:
-    """The page of a site, from a redacted table. ``files`` names what lies under ``cells/<id>/``."""
+    """The page of a site, from a redacted table. ``files`` gives each cell's paths below ``cells/``."""
     style, script = asset("page.css"), "\n".join(map(asset, _SCRIPTS))
     times = [e.time for row in table.cells for e in row.evidence if e.status != "not-run"]
     return render(

@@ -18,7 +18,7 @@ from knowngood.publish.table.formats import to_csv, to_json
 from knowngood.publish.table.markdown import to_markdown
 from knowngood.recipe.lock.model import FILE_NAME, Lock
 from knowngood.recipe.render import render
-from knowngood.recipe.stored import read_lock, recipe_hash, stored_files
+from knowngood.recipe.stored import location, read_lock, recipe_hash, stored_files
 
 MOST_RECIPES = 5_000
 """The site is put together in memory, where a fully tested cell takes about 0.5 MB."""
@@ -41,7 +41,7 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
         cell.id: _cell_files(plan, cell, rows[cell.id]) for cell in plan.cells if cell.status == "possible"
     }
     texts = {
-        "index.html": render_index(table, {cell: sorted(files) for cell, files in cells.items()}),
+        "index.html": render_index(table, {cell: list(files) for cell, files in cells.items()}),
         "table.json": to_json(table),
         "table.md": to_markdown(table),
         "table.csv": to_csv(table),
@@ -52,7 +52,7 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
     return {
         **{name: text.encode() for name, text in texts.items()},
         "table.schema.json": _json(table_schema()),
-        **{f"cells/{cell}/{name}": data for cell, files in cells.items() for name, data in files.items()},
+        **{f"cells/{path}": data for files in cells.values() for path, data in files.items()},
     }
 
 
@@ -61,7 +61,10 @@ def table_schema() -> dict[str, Any]:
 
 
 def _cell_files(plan: Plan, cell: Cell, row: Row) -> dict[str, bytes]:
-    """The recipe that built the row's image. If that is lost, the lock alone: no untested Dockerfile."""
+    """The recipe that built the row's image, by path below ``cells/``.
+
+    If that recipe is lost, only the lock is given, so that no untested Dockerfile is published.
+    """
     lock = read_lock(plan.recipes_dir, cell)
     if lock is None:
         return {}
@@ -70,14 +73,18 @@ def _cell_files(plan: Plan, cell: Cell, row: Row) -> dict[str, bytes]:
     if digest != recipe_hash(files):
         files = kept_recipe(plan.results_dir, digest) or {FILE_NAME: files[FILE_NAME]}
     _refuse_secrets(plan, cell, lock, files)
-    return {**files, sbom.FILE_NAME: _json(sbom.make_sbom(cell, lock, digest))}
+    # A Dockerfile names its folder, so one that was rendered under the cell's former id goes there.
+    dockerfile = files.get("Dockerfile", b"")
+    folder = next((name for name in cell.ids if f"source={name}/".encode() in dockerfile), cell.id)
+    recipe = {location(folder, name): files[name] for name in sorted(files)}
+    return recipe | {f"{cell.id}/{sbom.FILE_NAME}": _json(sbom.make_sbom(cell, lock, digest))}
 
 
 def _refuse_secrets(plan: Plan, cell: Cell, lock: Lock, files: dict[str, bytes]) -> None:
     """A recipe is identified by its bytes, so it cannot be cleaned as a log is."""
     known = redactor(plan.indexes, plan.smoke.env)
     for name, data in files.items():
-        text, path = data.decode(errors="replace"), plan.recipes_dir / cell.id / name
+        text, path = data.decode(errors="replace"), plan.recipes_dir / location(cell.id, name)
         if ("@" in text and URL_LOGIN.search(text)) or CONDA_TOKEN.search(text):
             raise InputError(
                 f"{path} holds a URL with a login, and is not published",

@@ -1,25 +1,37 @@
-"""A recipe on disk: the files of ``dockerfiles/<cell id>/`` and the hash that identifies them."""
+"""A recipe on disk: its files in ``dockerfiles/``, and the hash that identifies them.
 
+A cell's own files lie in ``<cell id>/``. Those that come with knowngood lie in ``_shared/<file's hash>/``,
+so that cells rendered by different releases each keep the scripts that they were rendered with.
+"""
+
+import contextlib
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from knowngood.core.errors import InputError
+from knowngood.core.files import cache_dir, write_atomically
 from knowngood.core.model import Cell
 from knowngood.recipe.lock.model import FILE_NAME, FORMAT, Lock
 from knowngood.recipe.lock.request import satisfies
 
-# Every file that any release has rendered for a build step. No file of another name is ever removed.
+SHARED_NAME = re.compile(r"_shared/[0-9a-f]{12}/\w[\w.-]*", re.ASCII)
+# Every step's file that any release has put in a cell's folder. No file of another name is ever removed.
 _STEP_FILES = (
     *("network.sh", "conda_install.py", "sdist_download.py"),
     *("mmcv_setup.py", "mmcv_compile.py", "mmcv_units.py"),
     *("tools.txt", "python.txt", "any-python.txt", "toolchain.txt", "cudart.txt", "nvidia.txt"),
     *("torch.txt", "torch-index.txt", "packages.txt", "sdists.txt", "mmcv.txt", "build.txt"),
 )
+# The source of a mount, with or without the cell's folder, and the words of a COPY.
+_MOUNTED = re.compile(r"source=(?:py[^/\s,]+/)?([^\s,]+)[ ,]")
+_COPIED = re.compile(r"^COPY (.*) ", re.MULTILINE)
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_T = TypeVar("_T")
 
 
 class _Header(msgspec.Struct):
@@ -31,6 +43,7 @@ class Recipe(msgspec.Struct, frozen=True):
     cell: Cell
     lock: Lock
     files: dict[str, bytes]
+    """By name. ``location`` says where each lies."""
 
     @property
     def hash(self) -> str:
@@ -48,24 +61,58 @@ def recipe_hash(files: Mapping[str, bytes]) -> str:
     return digest.hexdigest()
 
 
-def named_files(instructions: str) -> set[str]:
-    """Those of knowngood's files that a Dockerfile, or a part of one, names."""
-    return {name for name in _STEP_FILES if name in instructions and _is_named(name, instructions)}
+def shared_name(name: str, data: bytes) -> str:
+    return f"_shared/{hashlib.sha256(data).hexdigest()[:12]}/{name}"
 
 
-def _is_named(name: str, instructions: str) -> bool:
-    """As a source of COPY or of a mount. Other mentions are paths inside the image."""
-    return bool(re.search(rf"(?m)(?:^COPY (?:\S+ )*|source=){re.escape(name)}[ ,]", instructions))
+def location(cell_id: str, name: str) -> str:
+    """The path of a recipe's file below ``dockerfiles/``, which is the context of a build."""
+    return name if SHARED_NAME.fullmatch(name) else f"{cell_id}/{name}"
+
+
+def _names(folder: Path) -> set[str]:
+    """The lock, the Dockerfile, and those of knowngood's files that it uses. All else is the user's."""
+    dockerfile = folder / "Dockerfile"
+    text = dockerfile.read_bytes().decode(errors="replace") if dockerfile.is_file() else ""
+    sources = {*_MOUNTED.findall(text), *" ".join(_COPIED.findall(text)).split()}
+    used = {name for name in sources if name in _STEP_FILES or SHARED_NAME.fullmatch(name)}
+    return {FILE_NAME, dockerfile.name, *used}
+
+
+def _path(folder: Path, name: str) -> Path:
+    return folder.parent / location(folder.name, name)
 
 
 def read_files(folder: Path) -> dict[str, bytes]:
-    """The lock, the Dockerfile and the files that it uses. All else in the folder is the user's."""
+    """The files of the recipe in a cell's folder, by name, with the shared ones that it uses."""
+    paths = {name: _path(folder, name) for name in _names(folder)}
+    return {name: path.read_bytes() for name, path in paths.items() if path.is_file()}
 
-    def read(names: Iterable[str]) -> dict[str, bytes]:
-        return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
 
-    files = read([FILE_NAME, "Dockerfile"])
-    return files | read(named_files(files.get("Dockerfile", b"").decode(errors="replace")))
+def write_recipe(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Replaces the recipe in a cell's folder, touching only the files that differ. The user's files stay."""
+    from filelock import FileLock  # Slow to import, and most commands only read recipes.
+
+    if read_files(folder) == files:
+        return
+    # Without the lock, one cell could remove a shared file just as another begins to use it.
+    with FileLock(cache_dir("locks") / "recipes.lock"):
+        present = read_files(folder)
+        dropped = present.keys() - files.keys()
+        unused = {name for name in dropped if SHARED_NAME.fullmatch(name) and not _others_use(name, folder)}
+        # Files are removed first, while the old Dockerfile still says that they are knowngood's.
+        for name in dropped.intersection(_STEP_FILES) | unused:
+            _path(folder, name).unlink()
+        for name in unused:
+            with contextlib.suppress(OSError):  # The user may keep a file there too.
+                _path(folder, name).parent.rmdir()
+        for name, data in files.items():
+            if present.get(name) != data:
+                write_atomically(_path(folder, name), data)
+
+
+def _others_use(name: str, folder: Path) -> bool:
+    return any(name in _names(other) for other in folder.parent.iterdir() if other != folder)
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -79,15 +126,10 @@ class Stored(msgspec.Struct, frozen=True):
 
 def stored_recipe(recipes_dir: Path, cell: Cell) -> Stored | None:
     """``None`` if there is no recipe that serves the cell as it now stands."""
-    files = read_files(_folder(recipes_dir, cell))
-    try:
-        header = msgspec.json.decode(files.get(FILE_NAME, b""), type=_Header)
-    except _UNREADABLE:
+    files = stored_files(recipes_dir, cell)
+    if (header := _decode(files, _Header)) is None:
         return None
-    try:
-        lock = msgspec.json.decode(files[FILE_NAME], type=Lock) if header.format <= FORMAT else None
-    except _UNREADABLE:
-        lock = None
+    lock = _decode(files, Lock) if header.format <= FORMAT else None
     if header.inputs != cell.inputs() and not (lock and satisfies(lock, cell)):
         return None
     return Stored(recipe_hash(files), lock, lock.environment(cell) if lock else None)
@@ -121,12 +163,9 @@ def read_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
 
 
 def brought_up_to_date(lock: Lock, cell: Cell, recipes_dir: Path) -> Lock:
-    """The lock as it is written now. It goes on naming the first release's recipes that it replaces."""
+    """The lock with the fields that the first release left out, and that release's recipes for the cell."""
     files = stored_files(recipes_dir, cell)
-    try:
-        earlier = msgspec.json.decode(files.get(FILE_NAME, b""), type=Lock)
-    except _UNREADABLE:
-        earlier = None
+    earlier = _decode(files, Lock)
     former = dict(earlier.former_recipes) if earlier else {}
     if earlier and not earlier.apt:
         former[recipe_hash(files)] = earlier.environment(cell)
@@ -137,6 +176,14 @@ def brought_up_to_date(lock: Lock, cell: Cell, recipes_dir: Path) -> Lock:
         apt=lock.system_packages(cell),
         former_recipes=former,
     )
+
+
+def _decode(files: Mapping[str, bytes], kind: type[_T]) -> _T | None:
+    """What the recipe's lock file holds, or ``None`` if that is missing or damaged."""
+    try:
+        return msgspec.json.decode(files.get(FILE_NAME, b""), type=kind)
+    except _UNREADABLE:
+        return None
 
 
 def _folder(recipes_dir: Path, cell: Cell) -> Path:

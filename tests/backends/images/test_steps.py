@@ -1,4 +1,4 @@
-"""How recipes are cut into steps, and that on a real engine each step runs once."""
+"""How a recipe's steps become images, and that on a real engine each step runs once."""
 
 import re
 import subprocess
@@ -6,29 +6,53 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from knowngood.backends.docker.client import image_content
 from knowngood.backends.docker.images import steps
 from knowngood.matrix.plan import load_plan
-from knowngood.recipe.stored import read_files
+from knowngood.recipe.render import build_stages
+from knowngood.recipe.render.steps import Run
+from knowngood.recipe.stored import read_files, read_lock
 
 PLAN = load_plan(Path(__file__).parents[3] / "matrix.toml")
-RECIPES = {folder.name: read_files(folder) for folder in sorted(PLAN.recipes_dir.iterdir())}
-WITH_MMCV = RECIPES["py3.10-torch2.1.2-cu121-mmcv2.1.0-cpuops"]
+CELLS = {cell.id: cell for cell in PLAN.cells if (PLAN.recipes_dir / cell.id).exists()}
+WITH_MMCV = CELLS["py3.10-torch2.1.2-cu121-mmcv2.1.0-cpuops"]
 
 
-def split(files, base="one"):
-    return steps.split(files["Dockerfile"].decode(), files, {"BASE_IMAGE": "debian"}, lambda _: base)
+def link(cell, base="one", changed=None):
+    """The cell's steps on a base with this key, and with other content in the file named ``changed``."""
+
+    def edit(step):
+        if not isinstance(step, Run):
+            return step
+        files = [replace(file, data=b"changed") if file.name == changed else file for file in step.files]
+        return replace(step, files=files)
+
+    stages = build_stages(cell, read_lock(PLAN.recipes_dir, cell))
+    edited = [replace(stage, steps=[edit(step) for step in stage.steps]) for stage in stages]
+    return steps.link(edited, lambda image: steps.Base(image.reference, base))
 
 
-@pytest.mark.parametrize("files", RECIPES.values(), ids=RECIPES)
-def test_the_steps_hold_every_line_and_file_of_the_recipe_and_no_step_makes_two_layers(files):
-    every = set().union(*(step.with_all_needs() for step in split(files).values()))
-    lines = files["Dockerfile"].decode().splitlines()
-    wanted = Counter(line for line in lines if line and not line.startswith(("#", "ARG ", "FROM ")))
-    assert Counter(line for step in every for line in step.instructions.splitlines()) == wanted
-    assert {name for step in every for name in step.files} == files.keys() - {"Dockerfile", "lock.json"}
-    assert max(len(re.findall("(?m)^(RUN|COPY|ADD) ", step.instructions)) for step in every) == 1
+def instruction_lines(dockerfile):
+    """Without what only places a step: comments, stages, the folders of files, and the builder's marks."""
+    text = re.sub(r"(?<=--mount=source=)[^,]*/| # knowngood-step$", "", dockerfile.decode())
+    skipped = ("#", "ARG ", "FROM ", "LABEL dev.knowngood=step")
+    return [line for line in text.splitlines() if line and not line.startswith(skipped)]
+
+
+@pytest.mark.parametrize("cell", CELLS.values(), ids=CELLS)
+def test_the_steps_hold_every_line_and_file_of_the_recipe_and_no_step_makes_two_layers(cell):
+    files = {Path(name).name: data for name, data in read_files(PLAN.recipes_dir / cell.id).items()}
+    contexts = [
+        step.context() for step in set().union(*(last.with_all_needs() for last in link(cell).values()))
+    ]
+    dockerfiles = [context.pop("Dockerfile") for context in contexts]
+    wanted = Counter(instruction_lines(files.pop("Dockerfile")))
+    assert Counter(line for dockerfile in dockerfiles for line in instruction_lines(dockerfile)) == wanted
+    del files["lock.json"]
+    assert {item for context in contexts for item in context.items()} == set(files.items())
+    assert max(len(re.findall(b"(?m)^(RUN|COPY|ADD) ", dockerfile)) for dockerfile in dockerfiles) == 1
 
 
 @pytest.mark.parametrize(
@@ -42,12 +66,12 @@ def test_the_steps_hold_every_line_and_file_of_the_recipe_and_no_step_makes_two_
     ],
 )
 def test_a_changed_file_changes_the_steps_that_depend_on_it_and_no_others(name, stages):
-    before, after = split(WITH_MMCV), split(WITH_MMCV | {name: b"changed"})
+    before, after = link(WITH_MMCV), link(WITH_MMCV, changed=name)
     assert {stage for stage in before if before[stage].tag != after[stage].tag} == stages
 
 
 def test_another_base_changes_every_step():
-    tags = [{step.tag for step in split(WITH_MMCV, base).values()} for base in ("one", "two")]
+    tags = [{step.tag for step in link(WITH_MMCV, base).values()} for base in ("one", "two")]
     assert not tags[0] & tags[1]
 
 

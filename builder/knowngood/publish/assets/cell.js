@@ -177,7 +177,10 @@ function kernels(byPackage) {
 }
 
 function recipe(cell, { files, recipe: hash }) {
-  const link = (name) => h("li", {}, h("a", { href: ["cells", cell.id, name].map(encodeURIComponent).join("/") }, name));
+  const link = (path) => {
+    const parts = path.split("/");
+    return h("li", {}, h("a", { href: ["cells", ...parts].map(encodeURIComponent).join("/") }, parts.at(-1)));
+  };
   return (
     (hash || files.length > 0) &&
     section("Recipe", h("ul", { class: "files" }, files.map(link)), hash && h("small", {}, "Hash ", h("code", {}, hash)))

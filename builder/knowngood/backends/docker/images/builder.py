@@ -4,36 +4,28 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from functools import partial
 from pathlib import Path
 
 import docker
+from msgspec.structs import replace
 
 from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import engine_errors, image_content, inspect_image
 from knowngood.backends.docker.images import base, buildx, cache, claims, steps
-from knowngood.backends.docker.images.output import Output
+from knowngood.backends.docker.images.output import BuildOutput
 from knowngood.backends.docker.images.secrets import Secrets
-from knowngood.backends.docker.images.steps import Step
+from knowngood.backends.docker.images.steps import Base, StepImage
 from knowngood.core import net, processes, redact
 from knowngood.core.errors import HostError
 from knowngood.core.files import scratch_dir
-from knowngood.core.model import DEFAULT_BASE_IMAGE, LABEL, Indexes
+from knowngood.core.model import LABEL, Indexes
 from knowngood.core.release import VERSION
 from knowngood.evidence.record import Image
+from knowngood.recipe.render import build_stages, render
+from knowngood.recipe.render.steps import SCRATCH, BaseImage, Configure, Run
 from knowngood.recipe.stored import Recipe
 
 REPOSITORY = "knowngood"
-
-_DOING = {
-    "system": "installing system packages",
-    "python": "installing Python",
-    "nvidia": "installing NVIDIA's libraries",
-    "torch": "installing torch",
-    "sdists": "building packages that have no wheel",
-    "mmcv-build": "compiling mmcv",
-    "image": "installing packages",
-}
 
 Say = Callable[[str], object]
 
@@ -54,40 +46,43 @@ class Builder:
 
     def build(self, recipe: Recipe, show: Say, log: Say) -> Image:
         last = self.steps(recipe, show)["image"]
-        with claims.using(step.tag for step in last.with_all_needs()):
-            self.make([last], show, log)
-            return self._tag(last.tag, recipe.cell.id, self.base_digest(recipe))
-
-    def export_wheel(self, recipe: Recipe, target: Path, show: Say, log: Say) -> None:
-        wheel = self.steps(recipe, show)["mmcv-wheel"]
-        with claims.using(step.tag for step in wheel.with_all_needs()):
-            self.make(wheel.needs, show, log)
-            self._buildx(wheel, f'type=local,"dest={target}"', show, log)
-
-    def steps(self, recipe: Recipe, show: Say) -> dict[str, Step]:
-        """The last step of each stage of the recipe, once the images that they start from are here."""
-        arguments = {
-            "BASE_IMAGE": self._base(recipe.cell.base_image),
-            "TOOLS_IMAGE": self._base(DEFAULT_BASE_IMAGE),
-        }
-        if recipe.lock.devel_image:
-            show(f"fetching {recipe.lock.devel_image}")
-            base.ensure_image(self._client, recipe.lock.devel_image)
+        base_digest = self.base_digest(recipe)
+        # The Dockerfile cannot hold these labels: it is part of the recipe, and the base depends on the host.
         labels = {
             LABEL: "image",
             f"{LABEL}.recipe": recipe.hash,
             "org.opencontainers.image.revision": recipe.hash,
-            "org.opencontainers.image.base.digest": self.base_digest(recipe),
+            "org.opencontainers.image.base.digest": base_digest,
         }
-        dockerfile = recipe.files["Dockerfile"].decode()
-        dockerfile += f"LABEL {' '.join(f'{name}={value}' for name, value in labels.items())}\n"
-        return steps.split(dockerfile, recipe.files, arguments, partial(base.digest_of, self._client))
+        assert isinstance(last.step, Configure)
+        labelled = replace(last.step, labels=(*last.step.labels, *labels.items()))
+        last = StepImage(last.stage, labelled, last.parent, last.sources)
+        with claims.using(step.tag for step in last.with_all_needs()):
+            self.make([last], show, log)
+            return self._tag(last.tag, recipe.cell.id, base_digest)
 
-    def make(self, wanted: Sequence[Step], show: Say, log: Say) -> None:
+    def export_wheel(self, recipe: Recipe, target: Path, show: Say, log: Say) -> None:
+        """Writes the wheels that the recipe compiles into ``target``. Each is a stage on an empty base."""
+        for wheel in self.steps(recipe, show).values():
+            if wheel.stage.parent == SCRATCH:
+                with claims.using(step.tag for step in wheel.with_all_needs()):
+                    self.make(wheel.needs, show, log)
+                    self._buildx(wheel, f'type=local,"dest={target}"', show, log)
+
+    def steps(self, recipe: Recipe, show: Say) -> dict[str, StepImage]:
+        """The last step of each stage of the recipe, once the images that they start from are here."""
+        if render(recipe.cell, recipe.lock) != recipe.files:
+            raise HostError("another knowngood rendered the recipe", "Install the same one on every node.")
+        if recipe.lock.devel_image:
+            show(f"fetching {recipe.lock.devel_image}")
+            base.ensure_image(self._client, recipe.lock.devel_image)
+        return steps.link(build_stages(recipe.cell, recipe.lock), self._find_base)
+
+    def make(self, wanted: Sequence[StepImage], show: Say, log: Say) -> None:
         """Puts these steps on the engine. A missing step starts as soon as those that it needs are done."""
-        started: dict[Step, Future[None]] = {}
+        started: dict[StepImage, Future[None]] = {}
 
-        def work(step: Step, needs: list[Future[None]], outcome: Future[None]) -> None:
+        def work(step: StepImage, needs: list[Future[None]], outcome: Future[None]) -> None:
             try:
                 _finish(needs)
                 self._make_one(step, show, log)
@@ -95,7 +90,7 @@ class Builder:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        def start(step: Step) -> Future[None]:
+        def start(step: StepImage) -> Future[None]:
             if step not in started:
                 started[step] = Future()
                 if inspect_image(self._client, step.tag):
@@ -109,9 +104,9 @@ class Builder:
 
         _finish([start(step) for step in wanted])
 
-    def _make_one(self, step: Step, show: Say, log: Say) -> None:
-        if step.stage in _DOING:
-            show(_DOING[step.stage])
+    def _make_one(self, step: StepImage, show: Say, log: Say) -> None:
+        if step.stage.activity:
+            show(step.stage.activity)
         with claims.making(step.tag):
             if inspect_image(self._client, step.tag):
                 log(f"{step.tag} was built for another cell\n")
@@ -125,13 +120,19 @@ class Builder:
             # It also unpacks a copy of its own, so BuildKit's would double the disk.
             cache.prune(self._client, (each for each in cache.own_records(self._client) if each.is_layer))
 
+    def _find_base(self, image: BaseImage) -> Base:
+        if image == SCRATCH:
+            return Base(image.reference, image.reference)
+        tag = self._base(image.reference)
+        return Base(tag, base.digest_of(self._client, tag))
+
     def _base(self, named: str) -> str:
         with self._finding_base:
             if named not in self._bases:
                 self._bases[named] = base.ensure_base(self._client, named, self._indexes, self._say)
             return self._bases[named]
 
-    def _buildx(self, step: Step, output: str, show: Say, log: Say) -> None:
+    def _buildx(self, step: StepImage, output: str, show: Say, log: Say) -> None:
         for need in step.needs:
             # As by `docker image prune --all`. BuildKit would look for it on Docker Hub.
             if not inspect_image(self._client, need.tag):
@@ -143,25 +144,25 @@ class Builder:
                 # Proxies and mirrors are reached as the host reaches them.
                 *("--network=host", "--allow=network.host"),
                 *self._secrets.flags(folder),
-                str(_write_context(folder / step.stage, step.context())),
+                str(_write_context(folder / step.stage.name, step.context())),
             ]
-            # Steps run side by side and share the log, so each line says which one it is from.
-            net.with_retries(lambda: self._run(command, show, lambda line: log(f"{step.stage} | {line}")))
+            net.with_retries(lambda: self._run(command, step, show, log))
 
-    def _run(self, command: list[str], show: Say, log: Say) -> None:
-        output = Output()
+    def _run(self, command: list[str], step: StepImage, show: Say, log: Say) -> None:
+        output = BuildOutput()
 
         def take(line: str) -> None:
             line = redact.hide(line)
-            log(line)
-            if doing := output.read(line):
-                show(doing)
+            # Steps run side by side and share the log, so each line says which one it is from.
+            log(f"{step.stage.name} | {line}")
+            if progress := output.read(line):
+                show(f"{step.stage.activity}, {progress} files")
 
         # After the export BuildKit only writes its history, which fails if the cache is pruned meanwhile.
         if processes.run(command, take, buildx.environment()) and not output.is_exported:
             with engine_errors("go on with a build"):
                 self._client.ping()
-            raise output.blame()
+            raise output.blame(step.step.failure if isinstance(step.step, Run) else None)
 
     def _tag(self, built: str, cell_id: str, base_digest: str) -> Image:
         attributes = inspect_image(self._client, built)
@@ -187,5 +188,5 @@ def _write_context(folder: Path, files: Mapping[str, bytes]) -> Path:
     folder.mkdir()
     for name, data in files.items():
         (folder / name).write_bytes(data)
-        (folder / name).chmod(0o644)  # COPY keeps the mode, which must not depend on the user's umask.
+        (folder / name).chmod(0o644)  # The mode is part of BuildKit's cache key, and umasks differ.
     return folder

@@ -14,24 +14,25 @@ from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import engine_errors
 from knowngood.backends.docker.images import steps
 
-# Records have no labels. Every RUN of a recipe holds one of these, as do a step's tag and its stage's name.
-_MARK = re.compile(rf"/knowngood/|/opt/tools/network\.sh|\b{steps.REPOSITORY}\b")
+# Records have no labels, so they are known by their description, where steps.py puts its repository's name.
+# The two paths are in the commands of earlier releases, whose records are knowngood's to remove too.
+_MARK = re.compile(rf"\b{steps.REPOSITORY}\b|/knowngood/|/opt/tools/network\.sh")
 
 
 @dataclass(frozen=True)
-class Record:
+class CacheRecord:
     id: str
     parents: tuple[str, ...]
     description: str
     size: int
     in_image: bool
     is_layer: bool
-    """The others are cache mounts, such as the one that holds mmcv's object files."""
+    """The others are cache mounts, such as the one that holds compiled object files."""
 
 
-def _records(client: docker.DockerClient) -> list[Record]:
+def _records(client: docker.DockerClient) -> list[CacheRecord]:
     return [
-        Record(
+        CacheRecord(
             entry["ID"],
             # Newer engines write this key with a leading space.
             tuple(entry.get("Parents") or entry.get(" Parents") or [entry.get("Parent", "")]),
@@ -44,7 +45,7 @@ def _records(client: docker.DockerClient) -> list[Record]:
     ]
 
 
-def own_records(client: docker.DockerClient) -> list[Record]:
+def own_records(client: docker.DockerClient) -> list[CacheRecord]:
     records = _records(client)
     marked = [record for record in records if _MARK.search(record.description)]
     # On Docker 20.10 a COPY has no text to mark. It is ours if one of our steps stands on it.
@@ -69,7 +70,7 @@ def _entries(client: docker.DockerClient) -> list[dict[str, Any]]:
         return response.json()["BuildCache"] or []
 
 
-def prune(client: docker.DockerClient, records: Iterable[Record]) -> None:
+def prune(client: docker.DockerClient, records: Iterable[CacheRecord]) -> None:
     """BuildKit itself spares what a build is using, and whatever other records stand on."""
     if ids := "|".join(record.id for record in records):
         with engine_errors("prune the build cache"):

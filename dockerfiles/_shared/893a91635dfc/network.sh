@@ -3,7 +3,6 @@
 #   network  shell exports: proxies, and PYPI_INDEX, TORCH_INDEX, CONDA_INDEX, OPENMMLAB_INDEX, DEBIAN_INDEX
 if [ -s /run/secrets/network ]; then . /run/secrets/network; fi
 : "${TORCH_INDEX:=https://download.pytorch.org/whl}"
-: "${OPENMMLAB_INDEX:=https://download.openmmlab.com/mmcv/dist}"
 if [ -n "${PYPI_INDEX:-}" ]; then export UV_DEFAULT_INDEX="$PYPI_INDEX" PIP_INDEX_URL="$PYPI_INDEX"; fi
 
 export APT_CONFIG=/dev/shm/apt.conf DEBIAN_FRONTEND=noninteractive
