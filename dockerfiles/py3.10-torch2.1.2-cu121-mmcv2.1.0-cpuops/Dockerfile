@@ -109,8 +109,8 @@ ENV CC="/opt/toolchain/bin/x86_64-conda-linux-gnu-gcc" \
 RUN --mount=type=cache,id=knowngood-objects,sharing=locked,target=/knowngood/objects \
     --mount=from=toolchain,source=/opt/toolchain,target=/opt/toolchain \
     --mount=from=mmcv-source,source=/sdist.tar.gz,target=/knowngood/sdist.tar.gz \
-    --mount=source=_shared/01dfa3ab94d9/mmcv_compile.py,target=/knowngood/mmcv_compile.py \
-    --mount=source=_shared/a1d0d61259ba/mmcv_setup.py,target=/knowngood/mmcv_setup.py \
+    --mount=source=_shared/776d5b0b2deb/mmcv_compile.py,target=/knowngood/mmcv_compile.py \
+    --mount=source=_shared/daf9e3fce336/mmcv_setup.py,target=/knowngood/mmcv_setup.py \
     --mount=source=_shared/b50506617bbc/mmcv_units.py,target=/knowngood/mmcv_units.py \
     python /knowngood/mmcv_setup.py /knowngood/sdist.tar.gz /wheel /knowngood/objects
 

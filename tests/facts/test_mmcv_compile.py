@@ -28,7 +28,7 @@ def test_an_old_nvcc_compiles_and_an_object_is_shared_only_if_its_headers_are_kn
 ):
     script = importlib.import_module("mmcv_compile")
     monkeypatch.setattr(script, "BUILD", tmp_path)
-    monkeypatch.setattr(script, "surroundings", lambda flags: "")
+    monkeypatch.setattr(script, "dependencies_hash", lambda flags: "")
     (tmp_path / "nvcc").write_text(NVCC.format(release=release))
     (tmp_path / "nvcc").chmod(0o755)
     (tmp_path / "op.cu").write_text("int one() { return 1; }")

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -12,13 +13,15 @@ import jsonschema
 import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
+from msgspec.structs import replace
 from packageurl import PackageURL
 
 from knowngood.evidence.model import Table
 from knowngood.matrix.plan import load_plan
 from knowngood.publish.badge import render_badge
 from knowngood.publish.site import MOST_RECIPES
-from knowngood.recipe.stored import location, read_files, recipe_hash
+from knowngood.recipe.render import render, write_recipe
+from knowngood.recipe.stored import location, read_files, read_lock, recipe_hash
 from publish.samples import Project, row, snapshot
 
 MATRIX = """
@@ -141,6 +144,18 @@ def test_every_committed_recipe_is_published_as_it_is(tmp_path, indexes):
     published = snapshot(tmp_path / "site" / "cells")
     for cell, files in committed.items():
         assert {name: published.get(location(cell, name)) for name in files} == files
+
+
+def test_a_recipe_that_was_rendered_under_a_former_id_is_published_where_its_dockerfile_looks(tmp_path):
+    project = Project(tmp_path, '[matrix]\npython = "3.10"\ntorch = "2.1.2"')
+    (cell,), recipes = project.cells, project.plan.recipes_dir
+    former = replace(cell, id=cell.former_id)
+    write_recipe(recipes / former.id, render(former, read_lock(recipes, cell)))
+    shutil.rmtree(recipes / cell.id)
+    assert project.publish().returncode == 0
+    published = snapshot(project.site / "cells")
+    mounted = re.findall("--mount=source=([^,]+)", published[f"{former.id}/Dockerfile"].decode())
+    assert f"{former.id}/python.txt" in mounted and set(mounted) <= published.keys()
 
 
 @pytest.mark.parametrize(

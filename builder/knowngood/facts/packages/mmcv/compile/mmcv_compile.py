@@ -50,10 +50,10 @@ def digest(*parts: object) -> str:
 
 
 @functools.lru_cache(maxsize=None)
-def content(path: str) -> str:
+def content_hash(path: str) -> str:
     """A hash of a file, or of all below a folder."""
     if os.path.isdir(path):
-        return digest(*((name, content(os.path.join(path, name))) for name in sorted(os.listdir(path))))
+        return digest(*((name, content_hash(os.path.join(path, name))) for name in sorted(os.listdir(path))))
     return hashlib.sha256(Path(path).read_bytes()).hexdigest() if os.path.isfile(path) else ""
 
 
@@ -62,7 +62,7 @@ def output_of(*command: str) -> str:
 
 
 @functools.lru_cache(maxsize=None)
-def surroundings(flags: Tuple[str, ...]) -> str:
+def dependencies_hash(flags: Tuple[str, ...]) -> str:
     """A hash of all that a compile can depend on, apart from Python's headers."""
     compiler = os.environ["CXX"]
     listing = output_of(compiler, "-xc++", "-E", "-v", os.devnull).split("search starts here:")[-1]
@@ -71,7 +71,7 @@ def surroundings(flags: Tuple[str, ...]) -> str:
     paths += [flag[2:] for flag in flags if flag.startswith("-I") and flag[2:] != PYTHON_HEADERS]
     paths.append("mmcv/ops/csrc")
     versions = [output_of(program, "--version") for program in (compiler, flags[0])]
-    return digest(flags, versions, [content(os.path.realpath(path)) for path in paths])
+    return digest(flags, versions, [content_hash(os.path.realpath(path)) for path in paths])
 
 
 @functools.lru_cache(maxsize=None)
@@ -82,7 +82,7 @@ def lists_headers(compiler: str) -> bool:
 
 
 def is_plain(source: str) -> bool:
-    """C++ that is not the Python bindings."""
+    """Whether the file is C++ and is not the Python bindings."""
     return source.endswith(".cpp") and "pybind" not in source
 
 
@@ -121,8 +121,9 @@ class Compiler:
 
     def slots(self, unit: Unit) -> Tuple[Path, Path]:
         """Where the object is kept if it serves any Python, and where if it read this one's headers."""
-        key = digest(surroundings(unit.flags), self.header, unit.sources, [*map(content, unit.sources)])
-        return self.cache / (key + ".o"), self.cache / (digest(key, content(PYTHON_HEADERS)) + ".o")
+        contents = [content_hash(source) for source in unit.sources]
+        key = digest(dependencies_hash(unit.flags), self.header, unit.sources, contents)
+        return self.cache / (key + ".o"), self.cache / (digest(key, content_hash(PYTHON_HEADERS)) + ".o")
 
     def cached(self, unit: Unit) -> Optional[str]:
         return next((str(slot) for slot in self.slots(unit) if slot.exists()), None)
@@ -148,7 +149,7 @@ class Compiler:
         return not done.returncode
 
     def compile(self, unit: Unit) -> List[str]:
-        """A unit that does not compile is halved, so that only a file's own fault can fail the build."""
+        """The unit's objects. A unit that fails is halved, so only a file's own fault fails the build."""
         found = self.cached(unit)
         if found:
             return [found]
@@ -159,17 +160,19 @@ class Compiler:
             source = stem + ".cpp"
             Path(source).write_text("".join('#include "{}"\n'.format(path) for path in unit.sources))
         command = [*unit.flags, source, "-o", stem + ".o"]
-        read = [stem + ".d"] if lists_headers(unit.flags[0]) else []
-        command += ["-MD", "-MF", *read] if read else []
+        depfiles = [stem + ".d"] if lists_headers(unit.flags[0]) else []
+        if depfiles:
+            command += ["-MD", "-MF", *depfiles]
         if self.takes_header(unit):
             command += ["-include", self.precompiled[unit.flags]]
-            read.append(self.precompiled[unit.flags] + ".d")
+            depfiles.append(self.precompiled[unit.flags] + ".d")
         if not self.run(command, may_fail=bool(half)):
             halves = (unit.sources[:half], unit.sources[half:])
             return [path for sources in halves for path in self.compile(Unit(unit.flags, sources))]
         # With no list of what the compiler read, the object is kept for this Python alone.
-        needs_python = not read or any(PYTHON_HEADERS in Path(path).read_text() for path in read)
-        slot = self.slots(unit)[needs_python]
+        needs_python = not depfiles or any(PYTHON_HEADERS in Path(path).read_text() for path in depfiles)
+        for_any_python, for_this_python = self.slots(unit)
+        slot = for_this_python if needs_python else for_any_python
         shutil.copyfile(stem + ".o", str(slot) + ".part")
         os.replace(str(slot) + ".part", str(slot))
         return [str(slot)]

@@ -54,7 +54,7 @@ def let_torch_choose_the_standard() -> None:
 
 
 def cuda_paths() -> List[str]:
-    """conda-forge's nvcc comes without cuBLAS and its kin. torch's NVIDIA wheels have their headers."""
+    """Include flags for CUDA. conda-forge's nvcc lacks cuBLAS's headers, which NVIDIA's wheels have."""
     target = os.path.join(os.environ.get("CUDA_HOME", "/"), "targets", "x86_64-linux")
     if not os.environ.get("FORCE_CUDA") or not os.path.isdir(target):
         return []
