@@ -22,7 +22,7 @@ import msgspec
 
 from knowngood.core.model import LEVELS, Cell, Plan, is_gpu_level
 from knowngood.evidence import store
-from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Kernels, Rank, Result, Static
+from knowngood.evidence.record import Attempt, BinaryKernels, CheckRun, Host, Image, Rank, Result, Static
 from knowngood.evidence.requirements import Requirements
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.lock.model import Lock, Pin
@@ -118,7 +118,7 @@ def _results(
 
     yield record(host=Host("a"))
     yield record(stage="push", image=msgspec.structs.replace(image, pushed=f"example.org/x@sha256:{content}"))
-    kernels = Kernels(["5.0", "6.0", "7.0", "7.5", "8.0", "8.6", "9.0"])
+    kernels = BinaryKernels(["5.0", "6.0", "7.0", "7.5", "8.0", "8.6", "9.0"])
     static = Static(dict.fromkeys(("torch", "torchvision", "mmcv"), kernels), "cuda")
     for host, level in itertools.product(GPUS, LEVELS):
         size = 2 if level.startswith("multi") else 1

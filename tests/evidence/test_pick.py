@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from evidence.lab import A100, CAPABILITY, CORE, H100, ONE_CELL, V100, Lab
 from knowngood.backends.docker.client import image_content
 from knowngood.evidence.choose import nearest_verified
-from knowngood.evidence.record import Kernels, Problem, Static
+from knowngood.evidence.record import BinaryKernels, Problem, Static
 from knowngood.publish.table.formats import to_json
 
 MATRIX = """
@@ -139,11 +139,29 @@ def test_the_driver_must_be_new_enough(lab, pick):
     assert "needs driver 525.60.13 or later" in pick.err
 
 
+@pytest.mark.parametrize("driver", ["unknown", "", "v470.82"])
+def test_a_pass_on_an_unreadable_driver_does_not_lower_the_minimum(lab, pick, driver):
+    lab.add(lab.smoke("gpu", driver=driver), pushed(lab))
+    assert pick("--gpu a100 --driver 535")
+    assert pick("--gpu a100 --driver 470.82") is None
+    assert "needs driver 525.60.13 or later" in pick.err
+
+
+@pytest.mark.parametrize(("driver", "is_picked"), [("550.54", True), ("unknown", False), ("v535.104", False)])
+def test_a_failure_on_an_unreadable_driver_bars_every_driver(lab, pick, driver, is_picked):
+    lab.add(lab.smoke("gpu", host="b", driver=driver, fail=[CORE]), lab.smoke("gpu"), pushed(lab))
+    assert bool(pick("--gpu a100 --driver 535")) == is_picked
+
+
 def test_kernels_in_torch_do_not_make_up_for_mmcv(tmp_path, pick):
     lab = Lab(tmp_path, f'{ONE_CELL}mmcv = "2.1.0"\n')
     lab.add(lab.smoke(), pushed(lab))
     assert pick("--gpu a100 --level cpu") is None
-    lab.add(lab.smoke(static=Static({"torch": Kernels(["7.0", "8.0"]), "mmcv": Kernels(["8.0"])}, "cuda")))
+    lab.add(
+        lab.smoke(
+            static=Static({"torch": BinaryKernels(["7.0", "8.0"]), "mmcv": BinaryKernels(["8.0"])}, "cuda")
+        )
+    )
     assert pick("--gpu a100 --level cpu")
     assert pick("--gpu v100 --level cpu") is None
     assert "no sm_70 kernels in mmcv" in pick.err
@@ -257,7 +275,9 @@ def test_a_local_image_must_still_be_the_one_that_was_tested(lab, client, knowng
 
 def test_a_gpu_that_the_mmcv_wheel_lacks_is_never_offered(tmp_path, pick):
     lab = Lab(tmp_path, f'{ONE_CELL}mmcv = "2.1.0"\n')
-    static = Static({"torch": Kernels(["8.0", "9.0"]), "mmcv": Kernels(["7.5", "8.0", "8.6"])}, "cuda")
+    static = Static(
+        {"torch": BinaryKernels(["8.0", "9.0"]), "mmcv": BinaryKernels(["7.5", "8.0", "8.6"])}, "cuda"
+    )
     lacking = lab.smoke("gpu", H100, problem=Problem("not-run", "its mmcv has no kernels: set `gpus`"))
     lab.add(lab.smoke(static=static), lab.smoke("gpu", A100, static=static), lacking, pushed(lab))
     assert pick("--gpu a100") == pick("--gpu a100 --level cpu") == lab.cell.id

@@ -3,6 +3,7 @@
 import difflib
 import re
 import shlex
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,20 @@ from knowngood.core.redact import redactor
 from knowngood.core.text import one_line
 from knowngood.evidence.choose import Choice, Miss, Want, choose
 from knowngood.evidence.model import Row, Table
+from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.table import load_table
-from knowngood.evidence.texts import without_secrets
-from knowngood.evidence.versions import constraints
+from knowngood.evidence.versions import parse_ranges
 from knowngood.facts.gpus import find_gpu
 from knowngood.matrix.plan import load_plan
 from knowngood.publish import pick as report
 from knowngood.publish.table.files import read_table
 from knowngood_smoke import catalogue
+
+_JSON_FIELDS = (
+    *("id", "python", "torch", "torchvision", "cuda", "mmcv"),
+    *("packages", "mmcv_ops", "status", "levels"),
+)
+_DRIVER = re.compile(r"\d{3,4}(\.\d{1,4}){0,2}", re.ASCII)
 
 
 @click.command("pick")
@@ -72,12 +79,12 @@ def command(
         table = load_table(plan)
         _check_names(needs, table, [check.name for check in plan.smoke.checks])
         choices, misses = choose(table, want)
-        choice, gone = _first_at_hand(choices, file)
+        choice, gone = _first_available(choices, file)
     else:
         table = _published(source, only)
         _check_names(needs, table, [])
         choices, misses = choose(table, want)
-        choice, gone = next((each for each in choices if each.pushed), next(iter(choices), None)), []
+        choice, gone = min(choices, key=lambda each: not each.pushed, default=None), []
 
     if choice is None:
         lines = [*report.nearest([*gone, *misses])]
@@ -96,6 +103,7 @@ def command(
 
 
 def _line(text: str) -> str:
+    """A line that is safe to print, although it may quote someone else's table."""
     return text if text.isprintable() else f"  {one_line(text)}"
 
 
@@ -107,11 +115,9 @@ def _want(
     needs: tuple[str, ...],
 ) -> Want:
     versions = tuple(
-        each for name, text in specs.items() if text is not None for each in constraints(name, text)
+        each for name, text in specs.items() if text is not None for each in parse_ranges(name, text)
     )
-    if driver is not None and not re.fullmatch(
-        r"\d{3,4}(\.\d{1,4}){0,2}", driver := driver.strip(), re.ASCII
-    ):
+    if driver is not None and not _DRIVER.fullmatch(driver := driver.strip()):
         raise InputError(
             f"--driver {driver!r} is not a driver version",
             "Write it as nvidia-smi does after 'Driver Version', as 535.104.05.",
@@ -129,8 +135,6 @@ def _want(
 
 
 def _published(source: str, only: tuple[str, ...]) -> Table:
-    from fnmatch import fnmatchcase
-
     table = read_table(source)
     cells = [row for row in table.cells if not only or any(fnmatchcase(row.id, glob) for glob in only)]
     if only and not cells:
@@ -154,7 +158,7 @@ def _check_names(needs: tuple[str, ...], table: Table, own: list[str]) -> None:
             raise InputError(f"--needs {name!r} is not a check", one_line(f"Did you mean {close}?"))
 
 
-def _first_at_hand(choices: list[Choice], file: Path) -> tuple[Choice | None, list[Miss]]:
+def _first_available(choices: list[Choice], file: Path) -> tuple[Choice | None, list[Miss]]:
     """The first image that a registry or this host still holds, and the cells passed over on the way."""
     images = LocalImages()
     gone: dict[str, Miss] = {}
@@ -180,21 +184,9 @@ def _hint(table: Table, want: Want, source: str | None) -> str | None:
 
 def _answer(choice: Choice, want: Want) -> dict[str, Any]:
     row = choice.row
-    names = (
-        "id",
-        "python",
-        "torch",
-        "torchvision",
-        "cuda",
-        "mmcv",
-        "packages",
-        "mmcv_ops",
-        "status",
-        "levels",
-    )
     return {
         "image": choice.image,
-        **{name: getattr(row, name) for name in names},
+        **{name: getattr(row, name) for name in _JSON_FIELDS},
         "evidence": choice.evidence,
         "run": report.run_command(choice, want),
     }

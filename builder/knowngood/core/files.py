@@ -20,7 +20,7 @@ def cache_dir(*parts: str) -> Path:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Readers see the old content or the new, whenever the writer dies."""
+    """Readers see all of the old content or all of the new, even if the writer dies halfway."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from packaging.version import InvalidVersion, Version
 
@@ -12,6 +13,7 @@ def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
+@lru_cache(maxsize=4096)
 def parsed(version: str | None) -> Version:
     """A package's version. What is not one, such as ``cpu``, sorts before all others."""
     try:

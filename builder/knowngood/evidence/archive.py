@@ -21,7 +21,7 @@ def keep_recipe(results_dir: Path, files: Mapping[str, bytes]) -> None:
 
 
 def kept_recipe(results_dir: Path, digest: str | None) -> dict[str, bytes] | None:
-    """The files of the recipe with this hash, or ``None`` if they are not here or not whole."""
+    """The files of the recipe with this hash, or ``None`` if they are missing or damaged."""
     if digest is None or not _PLAIN_NAME.fullmatch(digest):
         return None
     try:

@@ -13,7 +13,7 @@ _NOT_EVERYWHERE = Outcome("skipped", "not run on every image, host and driver")
 
 
 def checks_of(tests: Iterable[LevelResult], requirements: Requirements) -> list[Check]:
-    """Where several tests stand side by side, a check has passed only if it passed in them all."""
+    """The checks that these tests ran. One has passed only if it did on every image, host and driver."""
     groups: dict[tuple[Level, str | None], list[LevelResult]] = defaultdict(list)
     for test in tests:
         if level := test.result.level:
@@ -40,15 +40,10 @@ def checks_of(tests: Iterable[LevelResult], requirements: Requirements) -> list[
 
 
 def _worst(name: str, tests: list[LevelResult]) -> Outcome | None:
-    """``None`` if none of the tests ran the check."""
-    worst, count = PASSED, 0
-    for test in tests:
-        if found := test.outcomes.get(name):
-            count += 1
-            if found.status == "failed":
-                return found
-            if worst is PASSED:
-                worst = found
-    if count == 0:
+    """The worst outcome of the check in these tests, or ``None`` if none of them ran it."""
+    outcomes = [test.outcomes[name] for test in tests if name in test.outcomes]
+    if not_passed := [found for found in outcomes if found is not PASSED]:
+        return next((found for found in not_passed if found.status == "failed"), not_passed[0])
+    if not outcomes:
         return None
-    return _NOT_EVERYWHERE if worst is PASSED and count < len(tests) else worst
+    return PASSED if len(outcomes) == len(tests) else _NOT_EVERYWHERE

@@ -1,29 +1,33 @@
-"""Which images of a table are proven for a request, and what the others lack. Pure."""
+"""Which images of a table are proven for what ``pick`` was asked, and what the other cells lack."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from knowngood import facts
 from knowngood.core.model import Level, is_gpu_level
-from knowngood.evidence.findings import CPU_BUILD, CPU_OPS
-from knowngood.evidence.hardware import gpu_name, is_new_enough, kernels_for, oldest_driver
-from knowngood.evidence.model import Evidence, Row, Table
+from knowngood.core.versions import distance
+from knowngood.evidence.hardware import gpu_name, kernels_for, oldest_driver, why_no_gpu
+from knowngood.evidence.model import EXTENSIONS, Evidence, Row, Table
 from knowngood.evidence.verdict import Answer, Ask, verdict
-from knowngood.evidence.versions import Constraint, has_cpu_ops, newness, parsed, version_of
+from knowngood.evidence.versions import VersionRange, newness
 
 # The reference is pasted into a shell unquoted, and may come from a stranger's table.
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
 
 
 class Want(Struct, frozen=True, kw_only=True):
-    versions: tuple[Constraint, ...] = ()
+    """What the user wants of an image."""
+
+    versions: tuple[VersionRange, ...] = ()
     sms: tuple[str, ...] = ()
     """The compute capabilities that one image must serve."""
     driver: str | None = None
     level: Level | None = None
     """With ``None``, trouble at any level of that hardware bars the image."""
     needs: tuple[str, ...] = ()
+    """Checks that must have passed."""
 
     @property
     def proof_level(self) -> Level:
@@ -42,6 +46,8 @@ class Choice(Struct, frozen=True):
 
 
 class Miss(Struct, frozen=True):
+    """A cell that cannot be picked, with what it lacks and how far it is from what was wanted."""
+
     row: Row
     lacks: list[str]
     distance: int
@@ -52,17 +58,17 @@ def choose(table: Table, want: Want) -> tuple[list[Choice], list[Miss]]:
     choices: list[Choice] = []
     misses: list[Miss] = []
     for row in sorted(table.cells, key=newness, reverse=True):
-        unmet = [_unmet(row, constraint) for constraint in want.versions if not constraint.admits(row)]
-        found, lacks = _assess(row, want)
+        unmet = [
+            f"{each.name} is {row.version_of(each.name) or 'absent'}, not {each.text}"
+            for each in want.versions
+            if not each.admits(row)
+        ]
+        assess = _on_gpu_evidence if is_gpu_level(want.proof_level) else _on_cpu_evidence
+        found, lacks = assess(row, want)
         if found and not unmet:
             choices += found
         else:
-            # Other versions are further off than any lack of proof, and what cannot work is furthest.
-            hopeless = 8 if row.status == "impossible" else 2 * (row.status == "failed")
-            cannot = any(kernels_for(row, sm)[0] is None for sm in want.sms)
-            unproven = not any(item.status == "passed" for item in row.evidence)
-            distance = 6 * len(unmet) + bool(lacks) + hopeless + 2 * cannot + unproven
-            misses.append(Miss(row, unmet + lacks, distance))
+            misses.append(Miss(row, unmet + lacks, 6 * len(unmet) + bool(lacks) + _penalty(row, want)))
     return choices, sorted(misses, key=lambda miss: miss.distance)
 
 
@@ -76,64 +82,67 @@ def nearest_verified(
     """
     choices, _ = choose(table, Want(sms=(sm,) if sm else (), needs=(check,) if check else ()))
     known = {name: version for name, version in near.items() if version}
-    names = sorted(known, key=lambda name: (name != "torch", name != "mmcv", name))
+    names = sorted(known, key=lambda name: (name != "torch", name not in EXTENSIONS, name))
 
-    def distance(choice: Choice) -> tuple[object, ...]:
-        found = {name: version_of(choice.row, name) for name in names}
+    def how_far(choice: Choice) -> tuple[object, ...]:
+        found = {name: choice.row.version_of(name) for name in names}
         absent = sum(version is None for version in found.values())
-        return absent, *(_apart(known[name], found[name]) for name in names)
+        return absent, *(distance(known[name], found[name]) for name in names)
 
-    return min(choices, key=distance, default=None)
-
-
-def _apart(wanted: str, found: str | None) -> tuple[int, ...]:
-    """Sorts by the first part that differs: from 1.12, 1.13 is nearer than 2.0, and 2.0 than 2.12."""
-    start, end = ((*parsed(version).release, 0, 0)[:3] for version in (wanted, found))
-    for place, (first, second) in enumerate(zip(start, end, strict=True)):
-        if first != second:
-            rest = end[place + 1 :] if second > first else (-part for part in end[place + 1 :])
-            return 3 - place, abs(second - first), second < first, *rest
-    return (0,)
+    return min(choices, key=how_far, default=None)
 
 
-def _unmet(row: Row, constraint: Constraint) -> str:
-    return f"{constraint.name} is {version_of(row, constraint.name) or 'absent'}, not {constraint.text}"
+def _penalty(row: Row, want: Want) -> int:
+    """Any lack of proof counts for less than another version (6), and an impossible cell for more."""
+    has_no_kernels = any(kernels_for(row, sm)[0] is None for sm in want.sms)
+    has_no_pass = not any(item.status == "passed" for item in row.evidence)
+    return {"impossible": 8, "failed": 2}.get(row.status, 0) + 2 * has_no_kernels + has_no_pass
 
 
-def _assess(row: Row, want: Want) -> tuple[list[Choice], list[str]]:
-    level = want.proof_level
-    if not is_gpu_level(level):
-        each = [_passes(row, want, sm) for sm in want.sms or (None,)]
-        lacks = [lack for _, lacking in each for lack in lacking]
-        lacks += [words for how, words in (kernels_for(row, sm) for sm in want.sms) if how is None]
-        if want.driver and row.cuda != "cpu":
-            lacks += filter(None, (_driver_lack(row, want.driver, sm, None) for sm in want.sms or (None,)))
-        choices = [Choice(row, item.image or "", [item]) for item in each[0][0]]
-        return ([], list(dict.fromkeys(lacks))) if lacks else (choices, [])
+def _on_cpu_evidence(row: Row, want: Want) -> tuple[list[Choice], list[str]]:
+    """The images that passed a CPU level and could run on each GPU asked for, or what the cell lacks."""
+    sms = want.sms or (None,)
+    passes, lacks = _passes_on_each(row, want, sms)
+    lacks += [words for how, words in (kernels_for(row, sm) for sm in want.sms) if how is None]
+    if want.driver and row.cuda != "cpu":
+        lacks += filter(None, (_driver_lack(row, want.driver, sm, None) for sm in sms))
+    if lacks:
+        return [], list(dict.fromkeys(lacks))
+    return [Choice(row, item.image or "", [item]) for item in passes[0]], []
 
-    if row.status != "impossible" and (row.cuda == "cpu" or has_cpu_ops(row)):
-        return [], [CPU_BUILD if row.cuda == "cpu" else CPU_OPS]
-    tested = dict.fromkeys(item.sm for item in row.evidence if item.level == level and item.sm)
-    each = [_passes(row, want, sm) for sm in want.sms or tested or (None,)]
-    lacks = list(dict.fromkeys(lack for _, lacking in each for lack in lacking))
+
+def _on_gpu_evidence(row: Row, want: Want) -> tuple[list[Choice], list[str]]:
+    """The images that passed on every GPU asked for (on any, if none was), or what the cell lacks."""
+    if row.status != "impossible" and (reason := why_no_gpu(row)):
+        return [], [reason]
+    tested = dict.fromkeys(item.sm for item in row.evidence if item.level == want.proof_level and item.sm)
+    passes, lacks = _passes_on_each(row, want, want.sms or tested or (None,))
     if not want.sms:
-        choices = [Choice(row, item.image or "", [item]) for found, _ in each for item in found]
+        choices = [Choice(row, item.image or "", [item]) for on_one_gpu in passes for item in on_one_gpu]
         return choices, [] if choices else lacks
-    by_image = [{item.image or "": item for item in reversed(found)} for found, _ in each]
-    common = [item.image or "" for item in each[0][0] if all(item.image in images for images in by_image)]
-    choices = [Choice(row, image, [images[image] for images in by_image]) for image in dict.fromkeys(common)]
+    choices = []
+    for image in dict.fromkeys(item.image or "" for item in passes[0]):
+        of_image = [[item for item in on_one_gpu if item.image == image] for on_one_gpu in passes]
+        if all(of_image):
+            choices.append(Choice(row, image, [items[0] for items in of_image]))
     return choices, [] if choices else lacks or ["no one image of it passed on all these GPUs"]
 
 
-def _passes(row: Row, want: Want, sm: str | None) -> tuple[list[Evidence], list[str]]:
-    """The passes that may be picked on, newest first, or why there are none."""
-    on_cpu = sm is None and not is_gpu_level(want.proof_level)
-    answer = verdict(row, Ask(level=want.level, sm=sm, cpu=on_cpu, driver=want.driver))
-    if not answer.works:
-        return [], [_why_not(row, want.proof_level, sm, answer)]
-    lacks = [_pass_lacks(row, want, item) for item in answer.proof]
-    usable = [item for item, lacking in zip(answer.proof, lacks, strict=True) if not lacking]
-    return usable, [] if usable else lacks[0]
+def _passes_on_each(
+    row: Row, want: Want, sms: Iterable[str | None]
+) -> tuple[list[list[Evidence]], list[str]]:
+    """For each GPU, the passes that may be picked on, newest first. And why any of the GPUs has none."""
+    passes, lacks = [], []
+    for sm in sms:
+        on_cpu = sm is None and not is_gpu_level(want.proof_level)
+        answer = verdict(row, Ask(level=want.level, sm=sm, cpu=on_cpu, driver=want.driver))
+        usable = [item for item in answer.proof if not _pass_lacks(row, want, item)]
+        passes.append(usable)
+        if not answer.works:
+            lacks.append(_why_not(row, want.proof_level, sm, answer))
+        elif not usable:
+            lacks += _pass_lacks(row, want, answer.proof[0])
+    return passes, list(dict.fromkeys(lacks))
 
 
 def _is_on(item: Evidence, sm: str | None) -> bool:
@@ -141,8 +150,8 @@ def _is_on(item: Evidence, sm: str | None) -> bool:
 
 
 def _pass_lacks(row: Row, want: Want, item: Evidence) -> list[str]:
-    here = [other for other in row.evidence if _is_on(other, item.sm)]
-    lacks = [_check_lack(row, name, item, here) for name in want.needs]
+    """Why a pass cannot be picked on, although the verdict accepts it."""
+    lacks = [_check_lack(row, name, item) for name in want.needs]
     if want.driver and is_gpu_level(item.level):
         lacks.append(_driver_lack(row, want.driver, item.sm, item.driver))
     if not _REFERENCE.fullmatch(item.image or ""):
@@ -150,24 +159,25 @@ def _pass_lacks(row: Row, want: Want, item: Evidence) -> list[str]:
     return [lack for lack in lacks if lack]
 
 
-def _check_lack(row: Row, name: str, item: Evidence, here: Sequence[Evidence]) -> str | None:
-    """A check that this level does not run may have passed at another, on this image and hardware."""
+def _check_lack(row: Row, name: str, item: Evidence) -> str | None:
+    """Why the image of this pass cannot be said to have passed the check, or ``None`` if it has."""
     gpu = is_gpu_level(item.level)
     runs = [
         check
         for check in row.checks
         if check.name == name and is_gpu_level(check.level) == gpu and (not gpu or check.sm == item.sm)
     ]
-    if bad := next((check for check in runs if check.status == "failed"), None):
-        return f"{name} failed at {bad.level}"
-    # The row's checks speak for all its images at once, and an older image may never have run a new check.
-    same_image = (other for other in here if other.status == "passed" and other.content == item.content)
-    at_level = [item] if any(check.level == item.level for check in runs) else same_image
-    if any(name in other.capabilities for other in at_level):
+    if failed := next((check for check in runs if check.status == "failed"), None):
+        return f"{name} failed at {failed.level}"
+    # A check that this level does not run may have passed at another, on this image and hardware.
+    passes = [item]
+    if not any(check.level == item.level for check in runs):
+        here = (other for other in row.evidence if _is_on(other, item.sm))
+        passes = [other for other in here if other.status == "passed" and other.content == item.content]
+    if any(name in other.capabilities for other in passes):
         return None
-    own = [check for check in runs if check.level == item.level]
-    levels = {other.level for other in here if other.status == "passed" and other.content == item.content}
-    runs = own or [check for check in runs if check.level in levels]
+    # The row's checks cover all its images at once, so they pass only what every image has passed.
+    runs = [check for check in runs if any(check.level == other.level for other in passes)]
     if not runs:
         return f"{name} has not been run on {gpu_name(None, item.sm) if gpu else 'CPU'}"
     return None if all(check.status == "passed" for check in runs) else f"{name} was skipped"
@@ -177,34 +187,37 @@ def _driver_lack(row: Row, driver: str, sm: str | None, passed_on: str | None) -
     needed = oldest_driver(row, sm, passed_on)
     if needed is None:
         return f"not known which driver CUDA {row.cuda} needs"
-    return None if is_new_enough(driver, needed) else f"needs driver {needed} or later, not {driver}"
+    is_too_old = facts.is_driver_too_old(driver, needed)
+    return f"needs driver {needed} or later, not {driver}" if is_too_old else None
+
+
+def _because(what: str, reason: str | None) -> str:
+    return f"{what}: {reason}" if reason else what
 
 
 def _described(item: Evidence) -> str:
     where = f" on {gpu_name(item.gpu, item.sm)}" if is_gpu_level(item.level) else ""
     if where and item.driver and item.status in ("failed", "flaky"):
         where += f" with driver {item.driver}"
-    return f"{item.status} at {item.level}{where}{f': {item.reason}' if item.reason else ''}"
+    return _because(f"{item.status} at {item.level}{where}", item.reason)
 
 
 def _why_not(row: Row, level: Level, sm: str | None, answer: Answer) -> str:
     """What the cell has in place of a pass at this level."""
     if answer.culprit:
         return _described(answer.culprit)
-    if answer.status not in ("not-run", "stale") or any(
-        item.level == level and item.status == "passed" and _is_on(item, sm if is_gpu_level(level) else None)
-        for item in row.evidence
-    ):
-        return f"{answer.status}: {answer.reason}" if answer.reason else answer.status
-    if row.status in ("stale", "not-run") and not any(item.status == "passed" for item in row.evidence):
-        return f"{row.status}: {row.reason}" if row.reason else row.status
+    passed = [item for item in row.evidence if item.status == "passed"]
+    tested_on = sm if is_gpu_level(level) else None
+    has_passed_here = any(item.level == level and _is_on(item, tested_on) for item in passed)
+    if answer.status not in ("not-run", "stale") or has_passed_here:
+        return _because(answer.status, answer.reason)
+    if row.status in ("stale", "not-run") and not passed:
+        return _because(row.status, row.reason)
     for item in row.evidence:
         if item.level == level and _is_on(item, sm) and item.status != "passed":
             return _described(item)
     if not is_gpu_level(level):
-        reason = row.level_reasons.get(level)
-        return f"{row.levels.get(level, 'not-run')} at {level}{f': {reason}' if reason else ''}"
-    passed = [item for item in row.evidence if item.status == "passed"]
+        return _because(f"{row.levels.get(level, 'not-run')} at {level}", row.level_reasons.get(level))
     on_gpus = dict.fromkeys(
         f"at {item.level} on {gpu_name(None, item.sm)}" for item in passed if is_gpu_level(item.level)
     )

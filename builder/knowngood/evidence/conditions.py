@@ -3,7 +3,8 @@
 from knowngood.core.model import is_gpu_level
 from knowngood.core.redact import variables
 from knowngood.core.text import counted
-from knowngood.evidence.findings import CPU_BUILD, Verdict
+from knowngood.evidence.findings import Verdict
+from knowngood.evidence.hardware import CPU_BUILD
 from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import Requirements
 
@@ -21,7 +22,7 @@ def changed_setting(result: Result, requirements: Requirements) -> str | None:
 
 
 def shortfall(result: Result, requirements: Requirements) -> Verdict | None:
-    """Why its passes prove nothing: checks that passed say nothing about hardware that was not there."""
+    """Why the result's passes prove nothing, as when it had too few ranks, nodes or GPUs for its level."""
     level, host = result.level or "", result.host
     ranks = result.attempts[-1].world_size if result.attempts else 0
     if level.startswith("multi") and ranks < 2:

@@ -1,20 +1,20 @@
-"""What one attempt at a level found, read against today's checks."""
+"""What the attempts in one result found, read against today's checks."""
 
 from collections.abc import Collection, Mapping
 from typing import Literal
 
 from msgspec import Struct
 
-from knowngood.core.model import Status
+from knowngood.core.model import Status, is_gpu_level
 from knowngood.core.text import counted, headline
-from knowngood.evidence.record import Attempt, CheckRun, Problem
+from knowngood.evidence.hardware import CPU_OPS
+from knowngood.evidence.record import Attempt, CheckRun, Problem, Result
 from knowngood.evidence.requirements import Expected
-
-CPU_OPS = "its mmcv has CPU ops only"
-CPU_BUILD = "its torch is a CPU build"
 
 
 class Verdict(Struct, frozen=True):
+    """The status of one test or stage. That of a whole cell is a ``verdict.Answer``."""
+
     status: Status
     reason: str | None = None
     excerpt: str = ""
@@ -27,6 +27,7 @@ class Outcome(Struct, frozen=True):
     status: Literal["passed", "failed", "skipped"]
     detail: str = ""
     where: str = ""
+    """As `` on rank 1``, ready to follow the word "failed"."""
 
 
 class Findings(Struct, frozen=True):
@@ -52,7 +53,7 @@ def of_problem(problem: Problem) -> Verdict:
 
 
 def outcome(run: CheckRun, world_size: int) -> Outcome:
-    """A check has passed when each rank says so, once."""
+    """The outcome over all ranks. It is a pass only if each rank reported one, exactly once."""
     if _all_passed_in_order(run, world_size):
         return PASSED
     for status in ("failed", "victim"):
@@ -68,15 +69,15 @@ def outcome(run: CheckRun, world_size: int) -> Outcome:
 
 
 def _all_passed_in_order(run: CheckRun, world_size: int) -> bool:
-    """The usual case, which is worth a quick answer."""
+    """A shortcut for the usual case, since a large table reads millions of ranks."""
     for number, rank in enumerate(run.ranks):
         if rank.status != "passed" or rank.rank != number:
             return False
     return 0 < world_size == len(run.ranks)
 
 
-def read_attempt(attempt: Attempt, expected: Mapping[str, Expected], owed: Collection[str]) -> Findings:
-    """``owed`` are the checks that the report has no excuse to lack."""
+def read_attempt(attempt: Attempt, expected: Mapping[str, Expected], promised: Collection[str]) -> Findings:
+    """What the attempt found. A check in ``promised`` that must pass has failed if the report lacks it."""
     runs = {run.name: run for run in attempt.checks}
     crash = None
     if attempt.problem:
@@ -93,7 +94,7 @@ def read_attempt(attempt: Attempt, expected: Mapping[str, Expected], owed: Colle
             if not check.counts(run.revision, found is PASSED):
                 outdated[name] = found
                 continue
-        elif name in owed and check.must_pass and not crash:
+        elif name in promised and check.must_pass and not crash:
             found = Outcome("failed", "it is missing from the report")
         else:
             continue
@@ -108,12 +109,33 @@ def read_attempt(attempt: Attempt, expected: Mapping[str, Expected], owed: Colle
     return Findings(crash, outcomes, failed, outdated)
 
 
+def read_result(result: Result, expected: Mapping[str, Expected], suite: str) -> list[Findings]:
+    """What each attempt found, leaving out those that ended in an error of the host."""
+    asked = expected if result.only is None else result.only
+    # Another version of the suite, or of the matrix file, may never have had the check.
+    same_suite = result.suite == suite
+    promised = [name for name in asked if same_suite and name in expected and not expected[name].user]
+    attempts = [each for each in result.attempts if not each.problem or each.problem.status == "failed"]
+    tries = [read_attempt(attempt, expected, promised) for attempt in attempts]
+    crash = None
+    if result.problem:
+        crash = of_problem(result.problem) if result.problem.status == "failed" else None
+    elif not result.attempts:
+        crash = Verdict("failed", "the suite left no report")
+    elif is_gpu_level(result.level or "") and result.static and tries and tries[-1].is_clean:
+        without_cuda = [name for name, ops in result.static.ops.items() if ops == "cpu"]
+        crash = Verdict("failed", CPU_OPS.format(without_cuda[0])) if without_cuda else None
+    return [*tries, Findings(crash, {}, [], {})] if crash else tries
+
+
 def describe_failures(failures: Mapping[str, Outcome]) -> Verdict:
+    """A failure whose reason describes the first of these checks and names the others."""
     name, *others = failures
     first = failures[name]
     reason = f"{name} {'failed' if first.status == 'failed' else 'must pass and was skipped'}{first.where}"
     if first.detail:
         reason += f": {headline(first.detail)}"
     if others:
-        reason += f" (also {', '.join(others[:3])}{f' and {len(others) - 3} more' if others[3:] else ''})"
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+        reason += f" (also {', '.join(others[:3])}{more})"
     return Verdict("failed", reason, first.detail)

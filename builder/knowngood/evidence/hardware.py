@@ -4,25 +4,37 @@ import re
 from typing import Literal
 
 from knowngood import facts
-from knowngood.evidence.findings import CPU_BUILD, CPU_OPS
+from knowngood.core.model import Cell
+from knowngood.core.versions import numbers
 from knowngood.evidence.model import Row
-from knowngood.evidence.versions import has_cpu_ops
 from knowngood.facts.gpus import serves
+
+CPU_BUILD = "its torch is a CPU build"
+CPU_OPS = "its {} has CPU ops only"
 
 _CAPABILITY = re.compile(r"\d+\.\d+", re.ASCII)
 
 
+def cpu_ops_reason(cell: Cell | Row) -> str | None:
+    """The sentence that names a compiled package with no CUDA ops, if the cell has one."""
+    return next((CPU_OPS.format(each.name) for each in cell.extensions if each.ops == "cpu"), None)
+
+
+def why_no_gpu(cell: Cell | Row) -> str | None:
+    """Why no GPU level can pass, whatever the host. ``None`` if one can."""
+    return CPU_BUILD if cell.cuda == "cpu" else cpu_ops_reason(cell)
+
+
 def gpu_name(gpu: str | None, sm: str | None) -> str:
+    """As ``Tesla T4 (sm_75)``, or whichever part is known."""
     code = f"sm_{sm.replace('.', '')}" if sm else None
     return f"{gpu} ({code})" if gpu and code else gpu or code or "an unknown GPU"
 
 
 def kernels_for(row: Row, sm: str) -> tuple[Literal["native", "ptx"] | None, str]:
-    """How the image's binaries serve a compute capability, and the same in words."""
-    if row.cuda == "cpu":
-        return None, CPU_BUILD
-    if has_cpu_ops(row):
-        return None, CPU_OPS
+    """How the image's binaries serve a compute capability, if they do, and the same in words."""
+    if reason := why_no_gpu(row):
+        return None, reason
     code = gpu_name(None, sm)
     libraries = {
         name: facts.Kernels(_capabilities(kernels.sm), _capabilities(kernels.ptx))
@@ -33,8 +45,8 @@ def kernels_for(row: Row, sm: str) -> tuple[Literal["native", "ptx"] | None, str
     served = {name: serves(kernels, sm) for name, kernels in libraries.items()}
     if lacking := [name for name, how in served.items() if how is None]:
         return None, f"no {code} kernels in {' or '.join(lacking)}"
-    owed = ("torch", "mmcv") if row.mmcv_ops else ("torch",)
-    if unknown := [name for name in owed if name not in served]:
+    compiled = ["torch", *(each.name for each in row.extensions if each.ops)]
+    if unknown := [name for name in compiled if name not in served]:
         return None, f"not known whether {' or '.join(unknown)} has {code} kernels"
     if "ptx" in served.values():
         return "ptx", f"has PTX that {code} can compile"
@@ -42,21 +54,19 @@ def kernels_for(row: Row, sm: str) -> tuple[Literal["native", "ptx"] | None, str
 
 
 def oldest_driver(row: Row, sm: str | None, passed_on: str | None) -> str | None:
-    """What NVIDIA asks for this CUDA, or the driver that it passed on if that is older."""
+    """The driver that NVIDIA asks for this CUDA, or the one that the image passed on if that is older."""
     needed = facts.required_driver(row.cuda)
     if sm and kernels_for(row, sm)[0] == "ptx" and (toolkit := facts.toolkit(row.cuda)):
         needed = toolkit.min_driver  # Minor version compatibility does not cover compiling PTX.
-    return min((driver for driver in (needed, passed_on) if driver), key=_numbers, default=None)
+    # A driver with no readable version would sort first, and then any driver would do.
+    readable = [driver for driver in (needed, passed_on) if driver and numbers(driver)]
+    return min(readable, key=numbers, default=None)
 
 
-def is_new_enough(driver: str, needed: str) -> bool:
-    """``525`` stands for the whole branch."""
-    given = _numbers(driver)
-    return given >= _numbers(needed)[: len(given)]
-
-
-def _numbers(driver: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d{1,9}", driver)] or [10**9]
+def is_same_driver(asked: str, found: str) -> bool:
+    """``535`` stands for the whole branch."""
+    wanted = numbers(asked)
+    return numbers(found)[: len(wanted)] == wanted
 
 
 def _capabilities(codes: list[str]) -> tuple[str, ...]:

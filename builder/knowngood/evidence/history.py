@@ -1,14 +1,18 @@
-"""Which of a cell's results count: those of an image that stands for the cell as it now is."""
+"""Which of a cell's results still count.
+
+An image *stands* while it was built for the environment in the cell's lock and has not been withdrawn.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from knowngood.core.model import Cell, is_gpu_level
-from knowngood.evidence import side_by_side
-from knowngood.evidence.findings import CPU_BUILD, CPU_OPS, Verdict
+from knowngood.evidence import selection
+from knowngood.evidence.findings import Verdict
+from knowngood.evidence.hardware import why_no_gpu
 from knowngood.evidence.levels import LevelResult, join, judge
 from knowngood.evidence.order import is_in_future, ordering
 from knowngood.evidence.record import Host, Image, Result
@@ -35,9 +39,10 @@ class History:
             for result in self._all
             if result.image and result.image.pushed and not (result.stage == "push" and result.problem)
         }
+        """The reference by digest of each pushed image, by its content."""
         self._withdrawn: dict[str, str] = {}
         self.images = self._standing_images()
-        """By content, newest first: the result that says how each image was made."""
+        """The result that says how each standing image was made, by its content, newest first."""
 
     def reference(self, image: Image) -> str:
         return self.pushed.get(image.content) or image.tag
@@ -52,6 +57,7 @@ class History:
             return result.inputs == self._inputs
         if self.recipe is None:
             return False
+        # Results of version 0.1 name only their recipe. The lock remembers which environment that had.
         former = self.recipe.lock.former_recipes if self.recipe.lock else {}
         environment = result.environment or former.get(result.recipe)
         if environment and self.recipe.environment:
@@ -59,7 +65,7 @@ class History:
         return result.recipe == self.recipe.hash
 
     def _standing_images(self) -> dict[str, Result]:
-        """A rebuild adds an image and replaces none. With no build on record, a test shows the image."""
+        """A rebuild adds an image and replaces none. An image with no build record is known by its tests."""
         images: dict[str, Result] = {}
         builds = [result for result in self.current if result.stage == "build"]
         tests = [result for result in self.current if result.stage == "smoke"]
@@ -100,7 +106,7 @@ class History:
         return None
 
     def tests_of(self, image: Image | None, level: str, host: Host) -> list[LevelResult]:
-        """One for each driver, the latest last."""
+        """The tests of this image at this level on this host and GPU: one for each driver, oldest first."""
         found = [
             test
             for test in self.tests
@@ -113,12 +119,12 @@ class History:
 
     @cached_property
     def obstacle(self) -> Result | None:
-        """The lock or build that is the reason why there is no image to test."""
+        """The lock or build whose problem is the reason why there is no image to test, if any."""
         if self.failed_stage and not self.has_pushed_image:
             return self.failed_stage
         if not self.stages or self.stages[0].problem is None:
             return None
-        return None if any(map(side_by_side.is_decisive, self.shown)) else self.stages[0]
+        return None if any(map(selection.is_decisive, self.shown)) else self.stages[0]
 
     @cached_property
     def tests(self) -> list[LevelResult]:
@@ -137,8 +143,8 @@ class History:
         found = [each for test in self.tests if (each := self._for_table(test))]
         found += filter(None, (self._outdated(each) for each in self._all if each.stage == "smoke"))
         for damaged in self._damaged:
-            found += self._doubts(damaged, found)
-        return side_by_side.select(found, self._place)
+            found += list(_doubts(damaged, found))
+        return selection.select(found, self._place)
 
     def _stands(self, result: Result) -> bool:
         if result.image and result.recipe:
@@ -146,39 +152,38 @@ class History:
         return self._is_current(result)
 
     def _objection(self, result: Result) -> Verdict | None:
+        """Why the passes in this result must be withheld, if they must."""
         if result.image is None or result.recipe is None:
             return Verdict("error", "the result does not say which image it tested")
         if is_in_future(result):
-            return Verdict(
-                "stale", f"its result is dated {result.time[:16]}, in the future: check the clocks"
-            )
+            dated = result.time[:16]
+            return Verdict("stale", f"its result is dated {dated}, in the future: check the clocks")
         for damaged in self._damaged:
-            if damaged.level in (None, result.level) and self._place(result)[0] <= damaged.time:
+            if damaged.level in (None, result.level) and self._place(result).time <= damaged.time:
                 return _unreadable(damaged)
-        # A result's versions decide which checks it owes, so they must be the cell's.
+        # A result's versions decide which checks it needs, so they must be the cell's.
         if name := other_version(self.cell, result.versions):
             return Verdict("stale", f"the result is not for the cell's version of {name}")
         return None
 
     def _for_table(self, test: LevelResult) -> LevelResult | None:
+        """The test as the table shows it, or ``None`` if it is only noise at a level that is left out."""
         level, image = test.result.level or "", test.result.image
         if level not in self.requirements.smoke.levels and (
             test.in_doubt or test.verdict.status in ("error", "not-run")
         ):
             return None
         verdict, is_pushed = None, image is not None and image.content in self.pushed
-        if is_gpu_level(level) and (reason := no_gpu_pass(self.cell)):
+        if is_gpu_level(level) and (reason := why_no_gpu(self.cell)):
             verdict = None if test.verdict.status in ("error", "not-run") else Verdict("not-run", reason)
         elif test.verdict.status == "passed" and self.failed_stage and not is_pushed:
             verdict = Verdict("stale", "the recipe has since failed to build")
         return LevelResult(test.result, verdict, test.newest) if verdict else test
 
     def _outdated(self, result: Result) -> LevelResult | None:
-        """A test of an image that no longer stands."""
-        if self._stands(result):
-            return None
-        problem = result.problem or (result.attempts[-1].problem if result.attempts else None)
-        if problem and problem.status != "failed":
+        """A ``stale`` entry for a test of an image that no longer stands."""
+        problem = result.last_problem
+        if self._stands(result) or (problem and problem.status != "failed"):
             return None
         reason = "tested with another recipe"
         if self.recipe is None:
@@ -187,31 +192,20 @@ class History:
             reason = self._withdrawn.get(result.image.content, reason)
         return LevelResult(result, Verdict("stale", reason), result)
 
-    def _doubts(self, damaged: Damaged, found: list[LevelResult]) -> list[LevelResult]:
-        """A record that cannot be read may be about any GPU, so it casts doubt on each until its retest."""
-        tested = {each.result.level for each in found if each.result.attempts}
-        doubts = []
-        for level in [damaged.level] if damaged.level else filter(None, tested):
-            hosts = [Host()]
-            if is_gpu_level(level):
-                hosts = [Host(gpu=gpu, sm=sm) for gpu, sm in _gpus_for(level, found)] or hosts
-            for host in hosts:
-                result = Result(
-                    id="",
-                    time=damaged.time,
-                    cell="",
-                    inputs="",
-                    recipe=None,
-                    stage="smoke",
-                    level=level,
-                    host=host,
-                )
-                doubts.append(LevelResult(result, _unreadable(damaged), result, in_doubt=True))
-        return doubts
+
+def _doubts(damaged: Damaged, tests: list[LevelResult]) -> Iterator[LevelResult]:
+    """A record that cannot be read may be a failure on any GPU, so each GPU gets an entry in doubt."""
+    blank = Result(id="", time=damaged.time, cell="", inputs="", recipe=None, stage="smoke")
+    tested = {test.result.level for test in tests if test.result.attempts}
+    for level in [damaged.level] if damaged.level else filter(None, tested):
+        gpus = _gpus_for(level, tests) if is_gpu_level(level) else set()
+        for gpu, sm in gpus or {(None, None)}:
+            result = replace(blank, level=level, host=Host(gpu=gpu, sm=sm))
+            yield LevelResult(result, _unreadable(damaged), result, in_doubt=True)
 
 
 def _gpus_for(level: str, tests: list[LevelResult]) -> set[tuple[str | None, str | None]]:
-    """The kinds of GPU in these tests, but for those that are known to be unable to run the level."""
+    """The kinds of GPU in these tests, except those that are known to be unable to run the level."""
     results = [test.result for test in tests if test.result.host.sm]
     at_level = [result for result in results if result.level == level]
     unable = _kinds(result for result in at_level if result.problem and result.problem.status == "not-run")
@@ -220,11 +214,6 @@ def _gpus_for(level: str, tests: list[LevelResult]) -> set[tuple[str | None, str
 
 def _kinds(results: Iterable[Result]) -> set[tuple[str | None, str | None]]:
     return {(result.host.gpu, result.host.sm) for result in results}
-
-
-def no_gpu_pass(cell: Cell) -> str | None:
-    """Why no GPU level can pass, whatever the host."""
-    return CPU_BUILD if cell.cuda == "cpu" else CPU_OPS if cell.mmcv_ops == "cpu" else None
 
 
 def _unreadable(damaged: Damaged) -> Verdict:

@@ -5,10 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from knowngood.core.model import is_gpu_level
 from knowngood.evidence.conditions import changed_setting, shortfall
 from knowngood.evidence.findings import (
-    CPU_OPS,
     PASSED,
     Findings,
     Outcome,
@@ -16,20 +14,23 @@ from knowngood.evidence.findings import (
     describe_failures,
     of_problem,
     read_attempt,
+    read_result,
 )
 from knowngood.evidence.record import Attempt, Result
 from knowngood.evidence.requirements import Requirements
 
 Objection = Callable[[Result], Verdict | None]
-"""Why the passes in a result must not count, if there is a reason that lies outside the result."""
+"""Gives any outside reason to withhold the passes in a result, such as a damaged record after it."""
 
 _WHOLE_LEVEL = ""
-"""Stands beside the names of checks for a failure that belongs to none."""
+"""Used in place of a check's name for a failure that belongs to no check, such as a crash."""
 
 
 class LevelResult(Struct, frozen=True):
+    """What is known of one image at one level, on one host, GPU and driver. Elsewhere called a test."""
+
     result: Result
-    """The one that the verdict is about."""
+    """The result that decided the verdict."""
     verdict: Verdict
     newest: Result
     outcomes: dict[str, Outcome] = {}
@@ -40,7 +41,7 @@ class LevelResult(Struct, frozen=True):
     passed_since: Result | None = None
     """For a pass, the oldest result that it rests on."""
     flaky: tuple[Verdict, Result] | None = None
-    """A pass on the retry, which is still there when a later failure has been answered."""
+    """A pass that came only on the retry. It is kept so that a later failure cannot hide it."""
 
 
 def judge(result: Result, requirements: Requirements) -> Verdict:
@@ -59,7 +60,7 @@ def judge_attempt(
     requirements: Requirements,
     only: Collection[str] | None = None,
 ) -> Verdict:
-    """The verdict on an attempt that has just been made, where a missing check has no excuse."""
+    """The verdict on an attempt that has just been made, so a missing or outdated check is a failure."""
     expected = requirements.expected(level, versions)
     found = read_attempt(attempt, expected, expected if only is None else only)
     failures = {name: found.outcomes[name] for name in found.failed}
@@ -70,7 +71,7 @@ def judge_attempt(
 
 
 def join(results: Sequence[Result], requirements: Requirements, objection: Objection) -> LevelResult:
-    """``results`` come oldest first."""
+    """What these results, oldest first, add up to."""
     tested = next((result for result in reversed(results) if result.attempts), results[-1])
     joined = _Joined(tested, requirements, None)
     for result in results:
@@ -79,72 +80,61 @@ def join(results: Sequence[Result], requirements: Requirements, objection: Objec
 
 
 class _Joined:
+    """The newest outcome of each check, as results are added oldest first."""
+
     def __init__(self, tested: Result, requirements: Requirements, only: Collection[str] | None) -> None:
         self.requirements = requirements
         self.level = tested.level or ""
         expected = requirements.expected(self.level, tested.versions)
-        self.expected = expected if only is None else {n: c for n, c in expected.items() if n in only}
+        if only is not None:
+            expected = {name: check for name, check in expected.items() if name in only}
+        self.expected = expected
         self.newest = tested
         self.counted: Result | None = None
         """The newest result that counts."""
         self.outcomes: dict[str, tuple[Outcome, Result]] = {}
         self.crash: tuple[Verdict, Result] | None = None
         self.flakes: dict[str, tuple[Verdict, Result]] = {}
-        self.void: Verdict | None = None
+        self.discarded: Verdict | None = None
         """Why the newest result counts for nothing, if it does."""
         self.unproven: tuple[Verdict, Result] | None = None
         """The last result that was stale or in doubt. A later ``not-run`` does not hide it."""
         self.changed: set[str] = set()
+        """The checks that have been revised since they ran."""
         self.last_failed: set[str] = set()
         """What failed when it last ran, under whatever revision and settings."""
 
     def add(self, result: Result, objection: Verdict | None) -> None:
         self.newest = result
-        tries = self._read(result)
+        tries = read_result(result, self.expected, self.requirements.suite)
         setting = changed_setting(result, self.requirements)
-        problem = result.problem or (result.attempts[-1].problem if result.attempts else None)
+        problem = result.last_problem
         if problem and problem.status != "failed":
-            self.void = of_problem(problem)
+            self.discarded = of_problem(problem)
             # A test that failed and then ended in the host's error is not a failure of the cell. It is a
-            # doubt if the image had passed here before, or if the retry never came to an end.
+            # doubt if the image had passed here before, or if the retry never finished.
             has_failed = not setting and not all(found.is_clean for found in tries)
             if has_failed and (self.counted or len(tries) == 1):
                 self.last_failed.add(_WHOLE_LEVEL)
-                self.unproven = self.void, result
-                self.outcomes = {name: it for name, it in self.outcomes.items() if it[0] is not PASSED}
+                self.unproven = self.discarded, result
+                self.outcomes = self._not_passed()
             return
 
         if setting:
-            self.void = Verdict("stale", f"tested with another [smoke] {setting}")
+            self.discarded = Verdict("stale", f"tested with another [smoke] {setting}")
         else:
-            self.void = objection or shortfall(result, self.requirements)
-        if self.void and self.void.status == "stale":
-            self.unproven = self.void, result
+            self.discarded = objection or shortfall(result, self.requirements)
+        if self.discarded and self.discarded.status == "stale":
+            self.unproven = self.discarded, result
         self._note_failures(result, tries)
-        if setting or (self.void and tries[-1].is_clean):
+        # An objection withholds passes only. A failure under today's settings counts all the same.
+        if setting or (self.discarded and tries[-1].is_clean):
             return
-        self._count(result, tries, passes_count=self.void is None)
-        self.void = None
-
-    def _read(self, result: Result) -> list[Findings]:
-        """The attempts that the host did not spoil."""
-        asked = self.expected if result.only is None else result.only
-        same_suite = result.suite == self.requirements.suite
-        owed = [
-            name for name in asked if same_suite and name in self.expected and not self.expected[name].user
-        ]
-        attempts = [each for each in result.attempts if not each.problem or each.problem.status == "failed"]
-        tries = [read_attempt(attempt, self.expected, owed) for attempt in attempts]
-        crash = None
-        if result.problem:
-            crash = of_problem(result.problem) if result.problem.status == "failed" else None
-        elif not result.attempts:
-            crash = Verdict("failed", "the suite left no report")
-        elif is_gpu_level(self.level) and result.static and result.static.mmcv_ops == "cpu":
-            crash = Verdict("failed", CPU_OPS) if tries and tries[-1].is_clean else None
-        return [*tries, Findings(crash, {}, [], {})] if crash else tries
+        self._count(result, tries, passes_count=self.discarded is None)
+        self.discarded = None
 
     def _note_failures(self, result: Result, tries: list[Findings]) -> None:
+        """Updates ``last_failed`` and ``changed``, which also follow results that no longer count."""
         if result.only is None:
             self.last_failed.clear()
         for found in tries:
@@ -157,6 +147,7 @@ class _Joined:
                     self.last_failed.add(name)
 
     def _count(self, result: Result, tries: list[Findings], passes_count: bool) -> None:
+        """Takes the outcomes of the last attempt, and notes what passed only on the retry."""
         self.counted = result
         *earlier, last = tries
         if last.crash:
@@ -184,13 +175,13 @@ class _Joined:
             if name != _WHOLE_LEVEL:
                 outcomes[name] = Outcome("failed", flake.excerpt)
         to_run: list[str] | None = [name for name in self.expected if name not in outcomes]
-        if self.crash and not self.void:
-            # Only a run of all checks can answer a crash.
+        if self.crash and not self.discarded:
+            # Only a run of all checks clears a crash. It is worth trying if the suite has changed.
             crashed = self.crash[1]
             to_run = [] if crashed.suite == self.requirements.suite and crashed.only is None else None
-        elif self.void or len(to_run or ()) == len(self.expected):
+        elif self.discarded or len(to_run or ()) == len(self.expected):
             to_run = None
-        passes = [it for name, (_, it) in self.outcomes.items() if self.expected[name].must_pass]
+        passes = [source for name, (_, source) in self.outcomes.items() if self.expected[name].must_pass]
         in_doubt = verdict.status in ("stale", "error") and bool(self.last_failed)
         if in_doubt and verdict.status == "stale":
             verdict = replace(verdict, reason=f"{verdict.reason}; it failed when it was last tested")
@@ -205,6 +196,9 @@ class _Joined:
             passed_since=min(passes, key=lambda each: each.time, default=result),
         )
 
+    def _not_passed(self) -> dict[str, tuple[Outcome, Result]]:
+        return {name: entry for name, entry in self.outcomes.items() if entry[0] is not PASSED}
+
     def _flaky(self) -> tuple[Verdict, Result] | None:
         for name, (flake, result) in self.flakes.items():
             if name == _WHOLE_LEVEL or self.expected[name].must_pass:
@@ -212,27 +206,27 @@ class _Joined:
         return None
 
     def _verdict(self) -> tuple[Verdict, Result]:
-        """A pass is what is left when every other answer has been ruled out."""
+        """The verdict and the result behind it. A pass needs an outcome for every check that must pass."""
         if self.crash:
             return self.crash
         needed = [name for name, check in self.expected.items() if check.must_pass]
-        failed = {name: it for name in needed if (it := self.outcomes.get(name)) and it[0] is not PASSED}
-        if failed:
-            result = next(iter(failed.values()))[1]
-            return describe_failures({name: found for name, (found, _) in failed.items()}), result
+        not_passed = self._not_passed()
+        if failed := [name for name in needed if name in not_passed]:
+            _, result = not_passed[failed[0]]
+            return describe_failures({name: not_passed[name][0] for name in failed}), result
         if flaky := self._flaky():
             return flaky
 
         missing = [name for name in needed if name not in self.outcomes]
         if self.counted and not missing:
             return Verdict("passed"), self.counted
-        if self.void and (self.void.status != "not-run" or not (self.counted or self.unproven)):
-            return self.void, self.newest
+        if self.discarded and (self.discarded.status != "not-run" or not (self.counted or self.unproven)):
+            return self.discarded, self.newest
         if self.counted is None:
             assert self.unproven
             return self.unproven
         name = missing[0]
         change = "changed" if self.expected[name].user else "revised"
         reason = f"the check {name} has {f'since been {change}' if name in self.changed else 'not been run'}"
-        more = f" (and {len(missing) - 1} more)" if missing[1:] else ""
+        more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
         return Verdict("stale", reason + more), self.counted

@@ -1,4 +1,4 @@
-"""Joining results folders. Records are copied byte for byte under the name that their bytes give them."""
+"""Joining results folders. A record is named after its bytes, so copying it twice changes nothing."""
 
 import filecmp
 from pathlib import Path, PurePosixPath
@@ -27,6 +27,7 @@ def results_folder(given: Path) -> Path:
 
 
 def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) -> Merged:
+    """Copies the records of these cells, or of all, with their logs and recipes. Returns the counts."""
     merged = Merged()
     recipes: set[str | None] = set()
     for result, data in scan(source, cells):
@@ -51,7 +52,7 @@ def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) 
 
 
 def _copy_damaged(damaged: Damaged, data: bytes, source: Path, results_dir: Path) -> None:
-    """Left behind, a failure that was cut short would let the passes before it count here."""
+    """It may have been a failure, so it must withhold earlier passes here too."""
     target = results_dir / damaged.path.relative_to(source)
     if not target.exists():
         write_atomically(target, data)

@@ -4,12 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from knowngood.core.model import Level, Status
-from knowngood.evidence.record import Kernels, Settings
+from knowngood.core.model import Extension, Level, OpsKind, Status
+from knowngood.evidence.record import BinaryKernels, Settings
 
 FORMAT = 1
 GUARDED_FORMAT = 2
-"""The same fields, in a table from which the first release would pick an image that lacks proof."""
+"""The same fields. Version 0.1 refuses it, so it marks a table from which 0.1 would pick without proof."""
+EXTENSIONS = ("mmcv",)
+"""The compiled packages that have a field of their own in a row. All others are in ``Row.packages``."""
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -20,7 +22,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     sm: str | None
     gpu_count: int
     hosts: int
-    """Distinct machines."""
+    """How many machines took part."""
     simulated: bool = False
     """Its nodes shared one machine."""
     driver: str | None
@@ -38,10 +40,12 @@ class Evidence(Struct, frozen=True, kw_only=True):
     capabilities: list[str] = []
     """The checks beyond the core ones that passed in this very test."""
     in_doubt: bool = False
-    """It is ``stale`` or an ``error``, and a failure may lie behind it. Until a retest it bars like one."""
+    """It is ``stale`` or an ``error``, that may hide a failure. It counts as one until a retest."""
 
 
 class Check(Struct, frozen=True, kw_only=True, gc=False):
+    """The outcome of one check at one level, on one kind of GPU."""
+
     name: str
     level: Level
     sm: str | None
@@ -54,7 +58,7 @@ class Check(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Cause(Struct, frozen=True, kw_only=True):
-    """What the catalogue of ``explain`` makes of a failure."""
+    """The known cause of a failure, as ``explain`` names it."""
 
     cause: str
     blame: Literal["environment", "code", "host"]
@@ -62,6 +66,8 @@ class Cause(Struct, frozen=True, kw_only=True):
 
 
 class Row(Struct, frozen=True, kw_only=True):
+    """One cell with its status and evidence. docs/verdicts.md describes each field."""
+
     id: str
     python: str
     torch: str
@@ -84,15 +90,33 @@ class Row(Struct, frozen=True, kw_only=True):
     only_imported: list[str] = []
     """Named packages that the suite imports and does not test further."""
     environment: str | None = None
-    mmcv_ops: Literal["prebuilt", "source", "cpu"] | None = None
+    mmcv_ops: OpsKind | None = None
     nearest: str | None = None
     notes: list[str] = []
     recipe: str | None = None
     size: int | None = None
-    kernels: dict[str, Kernels] = {}
+    kernels: dict[str, BinaryKernels] = {}
     excerpt: str | None = None
     log: str | None = None
     cause: Cause | None = None
+
+    @property
+    def extensions(self) -> tuple[Extension, ...]:
+        """As ``Cell.extensions``, but with the ops that the image turned out to have."""
+        ops = "cpu" if self.id.endswith("-cpuops") else self.mmcv_ops
+        return (Extension("mmcv", self.mmcv or "", ops, ()),) if self.mmcv or ops else ()
+
+    @property
+    def only_imported_note(self) -> str | None:
+        names = ", ".join(self.only_imported)
+        return f"imported, and not tested further by the suite: {names}" if names else None
+
+    def version_of(self, name: str) -> str | None:
+        """The version of a package, or of ``python`` or ``cuda``. ``None`` if the cell has none."""
+        if name not in ("python", "torch", "torchvision", "cuda", *EXTENSIONS):
+            return self.packages.get(name)
+        version: str | None = getattr(self, name)
+        return version
 
 
 class Table(Struct, frozen=True, kw_only=True):

@@ -50,6 +50,8 @@ class Host(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
+    """The keys of ``[smoke]`` that can change an outcome, with a digest in place of each secret."""
+
     env: dict[str, str] = {}
     gpu_count: int | None = None
     timeout: int | None = None
@@ -71,7 +73,7 @@ class CheckRun(Struct, frozen=True, gc=False):
 
 
 class Problem(Struct, frozen=True):
-    """Why a stage or an attempt came to no proper end."""
+    """Why a stage or an attempt did not finish."""
 
     status: Literal["failed", "error", "not-run"]
     reason: str
@@ -84,7 +86,9 @@ class Attempt(Struct, frozen=True):
     problem: Problem | None = None
 
 
-class Kernels(Struct, frozen=True):
+class BinaryKernels(Struct, frozen=True):
+    """The compute capabilities for which a package's binaries hold machine code, and PTX."""
+
     sm: list[str] = []
     ptx: list[str] = []
 
@@ -92,11 +96,16 @@ class Kernels(Struct, frozen=True):
 class Static(Struct, frozen=True):
     """What the binaries hold. It is never evidence that they work."""
 
-    kernels: dict[str, Kernels] = {}
-    """For ``torch``, ``torchvision`` and ``mmcv``, where they could be read."""
+    kernels: dict[str, BinaryKernels] = {}
+    """For torch and each compiled package whose binaries could be read."""
     mmcv_ops: Literal["cpu", "cuda"] | None = None
     unresolved: list[str] = []
     """Shared libraries that are needed and missing, apart from the driver's."""
+
+    @property
+    def ops(self) -> dict[str, str]:
+        """The kind of ops, ``cpu`` or ``cuda``, that each compiled package has."""
+        return {"mmcv": self.mmcv_ops} if self.mmcv_ops else {}
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -104,17 +113,17 @@ class Result(Struct, frozen=True, kw_only=True):
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     time: str = field(default_factory=now)
     after: list[str] = []
-    """The ids of results that were there before this one, although their dates are later."""
+    """The ids of results that came before this one, although a wrong clock dated them later."""
     knowngood: str | None = None
     source: str | None = None
     """A hash of knowngood's own code and data. A failed lock or build is tried again once it changes."""
     cell: str
     inputs: str
-    """``Cell.inputs()``: what ties a record to the spec when no recipe could be made."""
+    """``Cell.inputs()``: what ties a record to the matrix file when no recipe could be made."""
     recipe: str | None
-    """The recipe that built the image."""
+    """The hash of the recipe that built the image."""
     environment: str | None = None
-    """``Lock.environment``."""
+    """``Lock.environment()``: the hash of what the image installs."""
     stage: Literal["lock", "build", "smoke", "push"]
     level: Level | None = None
     host: Host = Host()
@@ -133,3 +142,8 @@ class Result(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     log: str | None = None
     """Relative to the results folder."""
+
+    @property
+    def last_problem(self) -> Problem | None:
+        """What ended the stage or, failing that, its last attempt."""
+        return self.problem or (self.attempts[-1].problem if self.attempts else None)

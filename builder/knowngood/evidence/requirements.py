@@ -23,7 +23,7 @@ class Expected(Struct, frozen=True, gc=False):
     revision: str
     core: bool
     required: bool
-    """By the user."""
+    """Whether the user requires it."""
     must_pass: bool
     """It is core or required."""
     built_in: catalogue.Check | None
@@ -51,7 +51,7 @@ class Requirements:
     settings: Settings
     """As a result stores them, with a digest in place of each secret."""
     revisions: dict[str, str]
-    """Of the user's checks: a hash of the command and of the content of its files."""
+    """For each of the user's checks, a hash of the command and of the content of its files."""
     _expected: dict[object, dict[str, Expected]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
@@ -116,10 +116,13 @@ def _revision(check: UserCheck, folder: Path) -> str:
 
 
 def files_of(folder: Path, name: str) -> Iterator[Path]:
-    """Leaves out what changes by itself, so that ``files = ["."]`` is not stale after every run."""
+    """The files under one entry of a check's ``files``.
+
+    knowngood's own output is left out, or ``files = ["."]`` would be stale after every run.
+    """
     top = folder / name
     if not top.is_dir():
-        top.stat()
+        top.stat()  # Raises if it is missing.
         yield top
         return
     outputs = {(folder / output).resolve() for output in ("results", "dockerfiles", "site")}

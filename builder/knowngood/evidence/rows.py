@@ -11,8 +11,8 @@ from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.model import Evidence, Row
 from knowngood.evidence.record import Image, Settings
 from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.side_by_side import is_decisive
-from knowngood.evidence.verdict import Ask, cannot_run, described, most_telling, required_lack, verdict
+from knowngood.evidence.selection import is_decisive
+from knowngood.evidence.verdict import Ask, cannot_run, decisive_item, described, required_lack, verdict
 
 _NO_SETTINGS = Settings()
 
@@ -24,10 +24,13 @@ def with_evidence(
     untested: Mapping[Level, str],
     reference: Callable[[Image], str],
 ) -> tuple[Row, LevelResult | None]:
-    """The row, and the test that its status is to be blamed on. ``row.required`` must be set."""
-    tests = sorted(tests, key=_place)
-    if out_of_reach := next((name for name, levels in row.required.items() if not levels), None):
-        failed = Verdict("failed", cannot_run(out_of_reach))
+    """The filled row, and the test to blame for its status, if any.
+
+    ``row.required`` must be set. ``untested`` gives the reason for each level that has no test.
+    """
+    tests = sorted(tests, key=_display_order)
+    if cannot_be_run := next((name for name, levels in row.required.items() if not levels), None):
+        failed = Verdict("failed", cannot_run(cannot_be_run))
         tests = [replace(test, verdict=failed) if test.verdict.status == "passed" else test for test in tests]
 
     # Hosts that found the same thing about the same image share the newest entry.
@@ -44,9 +47,9 @@ def with_evidence(
 
     levels, level_reasons = {}, {}
     for level in LEVELS:
-        telling = most_telling(item for item in evidence if item.level == level)
-        levels[level] = telling.status if telling else "not-run"
-        if reason := described(telling) if telling else reasons[level]:
+        decisive = decisive_item(item for item in evidence if item.level == level)
+        levels[level] = decisive.status if decisive else "not-run"
+        if reason := described(decisive) if decisive else reasons[level]:
             level_reasons[level] = reason
     row = replace(row, status="not-run", levels=levels, level_reasons=level_reasons, evidence=evidence)
     answer = verdict(row, Ask())
@@ -60,7 +63,7 @@ def with_evidence(
     return row, next((test for item, test in entries.values() if item is answer.culprit), None)
 
 
-def _place(test: LevelResult) -> tuple[int, str, str, str, str]:
+def _display_order(test: LevelResult) -> tuple[int, str, str, str, str]:
     result = test.result
     level = LEVELS.index(result.level or "cpu")
     return level, (result.host.sm or "").zfill(4), result.host.gpu or "", result.time, result.id
@@ -93,7 +96,7 @@ def _evidence(test: LevelResult, requirements: Requirements, reference: Callable
 
 
 def misleads_first_release(row: Row) -> bool:
-    """Whether its ``pick --from``, which sees only failures, would take a pass that ``verdict`` withholds."""
+    """Whether ``pick --from`` of version 0.1 would take a pass that ``verdict`` withholds."""
     if row.status in ("stale", "not-run"):
         return False
     for item in row.evidence:
@@ -108,7 +111,7 @@ def misleads_first_release(row: Row) -> bool:
 
 
 def _without_unproven_image(row: Row, item: Evidence) -> Evidence:
-    """The first release's ``pick --from`` ignores ``required``, but takes no pass without an image."""
+    """Drops the image of a pass that lacks a required check, which version 0.1 would otherwise pick."""
     if item.status == "passed" and required_lack(row, Ask(level=item.level, driver=item.driver), item):
         return replace(item, image=None)
     return item

@@ -44,7 +44,7 @@ class Damaged(msgspec.Struct, frozen=True):
     path: Path
     time: str
     level: Level | None
-    """``None`` if the file has been renamed."""
+    """From the file's name. ``None`` if it has been renamed."""
 
 
 class Records(msgspec.Struct, frozen=True):
@@ -53,7 +53,7 @@ class Records(msgspec.Struct, frozen=True):
 
 
 def stamped(result: Result, known: Iterable[Result]) -> Result:
-    """A new result as it is to be saved, beside the ``known`` ones of its cell."""
+    """A new result with knowngood's version, and with the ``known`` ones that are wrongly dated after it."""
     later = [other.id for other in known if other.time > result.time]
     return msgspec.structs.replace(result, after=later, knowngood=VERSION, source=source_hash())
 
@@ -81,6 +81,7 @@ def load(results_dir: Path, cells: Collection[str] | None = None) -> list[Result
 
 def reader(results_dir: Path) -> Callable[[Collection[str]], Records]:
     """A function that gives all that is stored under one cell's ids."""
+    # Records that someone has copied to the top of the folder may be about any cell.
     loose = [found for found, _ in scan(results_dir, ()) if isinstance(found, Result)]
 
     def read(ids: Collection[str]) -> Records:
@@ -111,12 +112,12 @@ def decode(data: bytes) -> Result:
     try:
         result = _DECODER.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Unreadable(_diagnose(data, error)) from None
+        raise Unreadable(_why_unreadable(data, error)) from None
     if result.format != FORMAT:
         raise Unreadable(_other_format(result.format))
-    # These fields have defaults for the writer's sake. An undated record must not become the newest.
+    # Decoding fills in a missing time with the present, which would make an undated record the newest.
     if b'"format"' not in data or result.time.encode() not in data or b'"id"' not in data:
-        raise Unreadable("not a knowngood result: it lacks its format, id or time")
+        raise Unreadable(f"{_FOREIGN}: it lacks its format, id or time")
     if not _TIME.fullmatch(result.time):
         raise Unreadable(f"damaged: {result.time!r} is not a time")
     if not _CELL.fullmatch(result.cell) or result.cell in (LOGS, RECIPES):
@@ -157,24 +158,24 @@ def _as_damaged(path: Path, is_foreign: bool) -> Damaged | None:
         *clock, kind = named.groups()
         time = "{}-{}-{}T{}:{}:{}.{}Z".format(*clock)
         if time > now():
-            time = written  # Or no retest could come after it.
+            time = written  # A date in the future would put it after every retest.
         return next((Damaged(path, time, level) for level in LEVELS if level == kind), None)
     return None if is_foreign or path.suffix != ".json" else Damaged(path, written, None)
 
 
-def _diagnose(data: bytes, error: Exception) -> str:
+def _why_unreadable(data: bytes, error: Exception) -> str:
     try:
         found = msgspec.json.decode(data, type=_Header).format
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         if data.strip() and b'"format"' not in data:
-            return "not a knowngood result"
+            return _FOREIGN
         return f"truncated or damaged ({error})"
     return _other_format(found) if found != FORMAT else f"damaged, or not a knowngood result ({error})"
 
 
 def _other_format(found: int) -> str:
     if found < FORMAT:
-        return f"not a knowngood result: there is no format {found}"
+        return f"{_FOREIGN}: there is no format {found}"
     return (
         f"it has the newer result format {found}, and this knowngood reads up to {FORMAT}. "
         "Upgrade knowngood: until then, earlier passes of that level do not count"

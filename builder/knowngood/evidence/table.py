@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from knowngood.core.model import LEVELS, Cell, Level, Plan, Status, is_gpu_level
 from knowngood.core.redact import redactor
 from knowngood.core.text import printable
-from knowngood.evidence.history import History, no_gpu_pass
+from knowngood.evidence.hardware import why_no_gpu
+from knowngood.evidence.history import History
 from knowngood.evidence.model import FORMAT, GUARDED_FORMAT, Row, Table
 from knowngood.evidence.record import Result
+from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.rows import misleads_first_release, with_evidence
 from knowngood.evidence.store import Records, reader
-from knowngood.evidence.texts import without_secrets
 from knowngood.evidence.verdict import WORKING, Ask, verdict
 from knowngood.facts.gpus import find_gpu
 from knowngood.recipe.stored import stored_recipe
@@ -27,7 +28,7 @@ def load_table(plan: Plan) -> Table:
 
 
 def build_table(plan: Plan, results: Sequence[Result]) -> Table:
-    """Reads the cells' recipes and the user's check files. The order of ``results`` does not matter."""
+    """The table of these results, in any order. It reads the cells' recipes and the user's check files."""
     by_cell: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         by_cell[result.cell].append(result)
@@ -49,7 +50,7 @@ def _table(plan: Plan, records_of: Callable[[Collection[str]], Records]) -> Tabl
 
 
 def _safe_to_show(row: Row, plan: Plan, results: list[Result]) -> Row:
-    """Results hold digests of secrets. Those of an older knowngood hold the secrets, and indexes' URLs."""
+    """The row without digests of secrets, or the secrets and index URLs that older results hold."""
     env = {pair for result in results for pair in result.settings.env.items()}
     if not env and not any(result.problem and result.stage != "smoke" for result in results):
         return row
@@ -78,7 +79,8 @@ def _bare_row(cell: Cell, status: Status) -> Row:
 
 
 def row_of(plan: Plan, history: History) -> Row:
-    row = _described(history)
+    """The row of one possible cell. A lock or build that left no image decides its status."""
+    row = _without_evidence(history)
     untested = {level: _untested(plan, history, level) for level in LEVELS}
     row, culprit = with_evidence(row, history.shown, history.requirements, untested, history.reference)
     excerpt, log = (culprit.verdict.excerpt, culprit.result.log) if culprit else ("", None)
@@ -93,13 +95,15 @@ def row_of(plan: Plan, history: History) -> Row:
     )
 
 
-def _described(history: History) -> Row:
+def _without_evidence(history: History) -> Row:
     """The row without its evidence. Only the lock and the image know what the plan left open."""
     cell, recipe = history.cell, history.recipe
     lock = recipe.lock if recipe else None
     versions = next((result.versions for result in history.current if result.versions), {})
     static = next((result.static for result in history.current if result.static), None)
-    ops = "cpu" if static and static.mmcv_ops == "cpu" else (lock and lock.mmcv_ops) or cell.mmcv_ops
+    ops = (lock and lock.mmcv_ops) or cell.mmcv_ops
+    if static and "cpu" in static.ops.values():
+        ops = "cpu"
     row = _bare_row(cell, "not-run")
     cuda = cell.cuda or versions.get("cuda")
     return replace(
@@ -117,7 +121,7 @@ def _described(history: History) -> Row:
 
 
 def _untested(plan: Plan, history: History, level: Level) -> str:
-    if is_gpu_level(level) and (reason := no_gpu_pass(history.cell)):
+    if is_gpu_level(level) and (reason := why_no_gpu(history.cell)):
         return reason
     if level not in plan.smoke.levels:
         return "left out of [smoke] levels"
@@ -125,7 +129,7 @@ def _untested(plan: Plan, history: History, level: Level) -> str:
 
 
 def _with_image(row: Row, history: History) -> Row:
-    """Names the image that is best proven or, if none has passed, the one last built."""
+    """The row with the image that is best proven or, if none has passed, the one last built."""
     if row.status == "failed" and history.obstacle:
         return row
     passes = verdict(row, Ask()).proof or [item for item in row.evidence if item.status == "passed"]
@@ -137,9 +141,8 @@ def _with_image(row: Row, history: History) -> Row:
 
 
 def _with_limits(row: Row, plan: Plan) -> Row:
-    """Says what a pass leaves open."""
-    if row.status in WORKING and row.only_imported:
-        note = f"imported, and not tested further by the suite: {', '.join(row.only_imported)}"
+    """The row with what its pass does not prove: packages only imported, and GPUs never passed on."""
+    if row.status in WORKING and (note := row.only_imported_note):
         row = replace(row, notes=[*row.notes, note])
     if row.status != "passed" or row.cuda == "cpu":
         return row
@@ -149,16 +152,15 @@ def _with_limits(row: Row, plan: Plan) -> Row:
 
 
 def _failed_builds(history: History) -> list[str]:
-    """A failed build that does not decide the status, since an image was pushed or built elsewhere."""
+    """A note on a failed build that does not decide the status, since an image exists elsewhere."""
     failed = history.failed_stage
     if failed and failed.problem and history.has_pushed_image:
         return [f"the pushed image stands, but a build failed on {failed.time[:10]}: {failed.problem.reason}"]
-    last: dict[str, Result] = {}
+    newest_by_host: dict[str, Result] = {}
     for result in history.stages:
         if result.stage == "build" and (result.problem is None or result.problem.status == "failed"):
-            last.setdefault(result.host.id, result)
-    return [
-        f"the build failed on another host on {result.time[:10]}: {result.problem.reason}"
-        for result in list(last.values())[1:]
-        if result.problem
-    ][:1]
+            newest_by_host.setdefault(result.host.id, result)
+    for result in list(newest_by_host.values())[1:]:  # The newest of all has decided the status.
+        if result.problem:
+            return [f"the build failed on another host on {result.time[:10]}: {result.problem.reason}"]
+    return []

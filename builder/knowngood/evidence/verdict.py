@@ -3,19 +3,20 @@
 It reads only a row of the table, so a published table gives the same answers as the results behind it.
 """
 
-import re
 from collections.abc import Iterable
 
 from msgspec import Struct
 
 from knowngood.core.model import LEVELS, Level, Status, is_gpu_level
-from knowngood.evidence.findings import CPU_BUILD
+from knowngood.core.versions import numbers
+from knowngood.evidence.hardware import CPU_BUILD, is_same_driver
 from knowngood.evidence.model import Evidence, Row
 
 TROUBLE: tuple[Status, ...] = ("failed", "flaky", "error")
 WORKING: tuple[Status, ...] = ("passed", "cpu-only")
 _ORDER: tuple[Status, ...] = (*TROUBLE, "passed", "cpu-only", "stale", "not-run", "impossible")
 _NEEDING_MORE_HARDWARE = ("multi-node-cpu", "multi-gpu", "multi-node-gpu")
+"""A host may be unable to run these, so a required check's pass at another level can stand in."""
 
 
 class Ask(Struct, frozen=True, kw_only=True):
@@ -37,6 +38,7 @@ class Answer(Struct, frozen=True):
     proof: list[Evidence] = []
     """The passes that a working answer rests on, newest first."""
     culprit: Evidence | None = None
+    """The failure, error or doubt that decided it."""
 
     @property
     def works(self) -> bool:
@@ -44,11 +46,12 @@ class Answer(Struct, frozen=True):
 
 
 def verdict(row: Row, ask: Ask) -> Answer:
+    """The cell's status for what is asked. Trouble is looked for first, and only then a pass."""
     if row.status == "impossible" or (row.status in TROUBLE and not _has(row.evidence, row.status)):
         return Answer(row.status, row.reason)  # There is no image: the plan, the lock or the build says why.
     if ask.sm and row.cuda == "cpu":
         return Answer("not-run", CPU_BUILD)
-    if (worst := most_telling(_against(ask, row.evidence))) is not None:
+    if (worst := decisive_item(_against(ask, row.evidence))) is not None:
         return Answer(worst.status, f"{worst.level}: {described(worst)}", culprit=worst)
 
     if ask.cpu or (ask.level and not is_gpu_level(ask.level)):
@@ -57,8 +60,10 @@ def verdict(row: Row, ask: Ask) -> Answer:
     answers = [_on(row, ask, sm) for sm in sms]
     if proof := [item for answer in answers for item in answer.proof]:
         return Answer("passed", proof=proof)
-    first = ask.level or "gpu"
-    untested = Answer(row.levels.get(first, "not-run"), row.level_reasons.get(first))
+
+    # No GPU has a pass. What is left is to say why, or to fall back on the CPU.
+    level = ask.level or "gpu"
+    untested = Answer(row.levels.get(level, "not-run"), row.level_reasons.get(level))
     on_gpu = min(answers, key=lambda answer: _ORDER.index(answer.status), default=untested)
     if on_gpu.works:
         on_gpu = Answer("not-run", "no evidence shows its pass")
@@ -67,27 +72,25 @@ def verdict(row: Row, ask: Ask) -> Answer:
     on_cpu = _on_cpu(row, ask)
     if on_cpu.status == "cpu-only":
         return Answer("cpu-only", f"passed on CPU, with no GPU evidence: {on_gpu.reason}", on_cpu.proof)
-    if on_cpu.status == "not-run" and not _has(row.evidence, "passed", cpu_only=True) and row.cuda != "cpu":
-        # A reason that a host gave says more than that the CPU was never tried.
+    cpu_evidence = (item for item in row.evidence if not is_gpu_level(item.level))
+    if on_cpu.status == "not-run" and not _has(cpu_evidence, "passed") and row.cuda != "cpu":
+        # What a host with a GPU reported says more than that the CPU was never tried.
         return on_gpu if answers or on_gpu.status != "not-run" else on_cpu
     return on_cpu
 
 
-def rank(item: Evidence) -> int:
-    """The lower, the more it says about its level. A doubt comes before a pass, and mere age after it."""
-    return (
-        2 * _ORDER.index("error") + 1
-        if item.in_doubt and item.status == "stale"
-        else 2 * _ORDER.index(item.status)
-    )
+def precedence(item: Evidence) -> tuple[int, bool]:
+    """A sort key for which evidence decides its level. A doubt comes just after an error, before a pass."""
+    is_doubt = item.in_doubt and item.status == "stale"
+    return _ORDER.index("error" if is_doubt else item.status), is_doubt
 
 
-def most_telling(evidence: Iterable[Evidence]) -> Evidence | None:
-    return min(evidence, key=rank, default=None)
+def decisive_item(evidence: Iterable[Evidence]) -> Evidence | None:
+    return min(evidence, key=precedence, default=None)
 
 
 def described(item: Evidence) -> str | None:
-    """Its reason, with the GPU named where the reason is that GPU's."""
+    """The item's reason, which for trouble on a GPU starts with that GPU's name."""
     return f"on {item.gpu}: {item.reason}" if item.gpu and item.status in TROUBLE else item.reason
 
 
@@ -97,12 +100,12 @@ def level_status(row: Row, level: Level, sm: str | None) -> Answer:
     overall = row.levels.get(level, "not-run")
     if not _has(at_level, overall):
         return Answer("not-run" if overall in WORKING else overall, row.level_reasons.get(level))
-    item = most_telling(item for item in at_level if item.sm == sm or not sm or not is_gpu_level(level))
+    item = decisive_item(item for item in at_level if item.sm == sm or not sm or not is_gpu_level(level))
     return Answer(item.status, described(item)) if item else Answer("not-run", "not tested on this GPU")
 
 
-def _has(evidence: Iterable[Evidence], status: Status, cpu_only: bool = False) -> bool:
-    return any(item.status == status and not (cpu_only and is_gpu_level(item.level)) for item in evidence)
+def _has(evidence: Iterable[Evidence], status: Status) -> bool:
+    return any(item.status == status for item in evidence)
 
 
 def _against(ask: Ask, evidence: list[Evidence]) -> list[Evidence]:
@@ -114,7 +117,7 @@ def _against(ask: Ask, evidence: list[Evidence]) -> list[Evidence]:
         on_gpu = is_gpu_level(item.level)
         if on_gpu and (ask.cpu or (ask.sm and item.sm not in (ask.sm, None))):
             continue
-        if _is_cured(item, evidence, ask.driver):
+        if _passed_on_asked_driver(item, evidence, ask.driver):
             continue
         # An image that is to be used on a GPU because it passed a CPU level must not have failed on that GPU.
         is_for_this_gpu = on_gpu and ask.sm and ask.level and not is_gpu_level(ask.level)
@@ -123,9 +126,10 @@ def _against(ask: Ask, evidence: list[Evidence]) -> list[Evidence]:
     return found
 
 
-def _is_cured(item: Evidence, evidence: list[Evidence], driver: str | None) -> bool:
+def _passed_on_asked_driver(item: Evidence, evidence: list[Evidence], driver: str | None) -> bool:
     """Whether the trouble was on another driver, and its level has passed on the one asked for."""
-    if driver is None or item.driver is None or is_same_driver(driver, item.driver):
+    # Trouble on an unknown or unreadable driver may have been on the one asked for.
+    if driver is None or not numbers(item.driver or "") or is_same_driver(driver, item.driver or ""):
         return False
     return any(
         other.status == "passed"
@@ -135,20 +139,15 @@ def _is_cured(item: Evidence, evidence: list[Evidence], driver: str | None) -> b
     )
 
 
-def _is_cured_by_another_image(row: Row, ask: Ask, item: Evidence) -> bool:
-    """Whether this pass's image failed on some driver, and was never tried on the one asked for."""
+def _image_failed_elsewhere(row: Row, ask: Ask, item: Evidence) -> bool:
+    """Whether this pass's image failed on another driver, and only other images passed on the one asked."""
     if ask.driver is None:
         return False
     return bool(_against(ask, [other for other in row.evidence if other.content == item.content]))
 
 
-def is_same_driver(asked: str, found: str) -> bool:
-    """``535`` stands for the whole branch."""
-    wanted, actual = ([int(part) for part in re.findall(r"\d{1,9}", text)] for text in (asked, found))
-    return actual[: len(wanted)] == wanted
-
-
 def _on_cpu(row: Row, ask: Ask) -> Answer:
+    """The answer for the CPU, where a CUDA cell's pass is only ``cpu-only``."""
     answer = _on(row, ask, None)
     return Answer("cpu-only", proof=answer.proof) if answer.proof and row.cuda != "cpu" else answer
 
@@ -159,14 +158,15 @@ def _on(row: Row, ask: Ask, sm: str | None) -> Answer:
     for level in levels:
         here = [item for item in row.evidence if item.level == level and (item.sm == sm or not sm)]
         passes = [item for item in here if item.status == "passed" and ask.content in (None, item.content)]
-        passes = [item for item in passes if not _is_cured_by_another_image(row, ask, item)]
+        passes = [item for item in passes if not _image_failed_elsewhere(row, ask, item)]
         overall = row.levels.get(level, "passed")
+        # A table whose status for the level is that of none of its evidence is not trusted.
         if passes and any(item.level == level and item.status == overall for item in row.evidence):
             lacks = [required_lack(row, ask, item) for item in passes]
             proof = [item for item, lack in zip(passes, lacks, strict=True) if lack is None]
             proof.sort(key=lambda item: item.time, reverse=True)
             return Answer("passed", proof=proof) if proof else next(filter(None, lacks))
-        # The simplest level that has been tested speaks for the hardware.
+        # The simplest level that was tested decides: a pass of several ranks replaces no stale single one.
         if (found := level_status(row, level, sm)).status not in ("not-run", "passed"):
             return found
     found = level_status(row, levels[0], sm)
@@ -188,6 +188,7 @@ def required_lack(row: Row, ask: Ask, item: Evidence) -> Answer | None:
             for other in row.evidence
             if other.level in own and (other.sm == item.sm or not on_gpu or not is_gpu_level(other.level))
         ]
+        # The levels at which this image has passed and, on this hardware, no image has failed.
         passed = {
             other.level for other in beside if other.status == "passed" and other.content == item.content
         }
@@ -195,7 +196,8 @@ def required_lack(row: Row, ask: Ask, item: Evidence) -> Answer | None:
             passed -= {
                 other.level
                 for other in beside
-                if other.status in ("failed", "flaky") and not _is_cured(other, row.evidence, ask.driver)
+                if other.status in ("failed", "flaky")
+                and not _passed_on_asked_driver(other, row.evidence, ask.driver)
             }
         for level in own:
             if level not in passed and not (passed and level in _NEEDING_MORE_HARDWARE):

@@ -1,45 +1,47 @@
-"""Version constraints as people type them, and the order of versions."""
+"""Version ranges as people type them, and which of two cells is the newer."""
 
-import functools
 import re
 
 from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
 
 from knowngood.core.errors import InputError
-from knowngood.evidence.model import Row
+from knowngood.core.versions import parsed
+from knowngood.evidence.hardware import cpu_ops_reason
+from knowngood.evidence.model import EXTENSIONS, Row
 from knowngood.facts import cuda_of
 
-_ABSENT = {"mmcv": "none", "cuda": "cpu"}
-_LOWEST = Version("0")
+_ABSENT = {"cuda": "cpu", **dict.fromkeys(EXTENSIONS, "none")}
+"""The word by which a user asks for an image without it."""
 
 
-class Constraint(Struct, frozen=True):
+class VersionRange(Struct, frozen=True):
+    """One of ``pick``'s version options, such as ``--torch '>=2.0'``."""
+
     name: str
     text: str
     allowed: SpecifierSet | None
     """``None``: the image must be without it."""
 
     def admits(self, row: Row) -> bool:
-        found = version_of(row, self.name)
+        found = row.version_of(self.name)
         if self.allowed is None:
             return found == ("cpu" if self.name == "cuda" else None)
         version = parsed(found)
-        return version is not _LOWEST and self.allowed.contains(version, prereleases=True)
+        return version != parsed(None) and self.allowed.contains(version, prereleases=True)
 
 
-def constraints(name: str, text: str) -> list[Constraint]:
-    """``2.1`` means any 2.1.x, and ``2.1.2+cu121`` constrains CUDA too."""
+def parse_ranges(name: str, text: str) -> list[VersionRange]:
+    """The ranges in one option's text. ``2.1`` means any 2.1.x, and ``2.1.2+cu121`` constrains CUDA too."""
     spec = text.strip().lower()
     if spec == _ABSENT.get(name):
-        return [Constraint(name, text, None)]
+        return [VersionRange(name, text, None)]
     if name == "torch" and (label := re.fullmatch(r"(.+)\+(cpu|cu\d{2,3})", spec)):
-        return [*constraints(name, label[1]), *constraints("cuda", label[2])]
+        return [*parse_ranges(name, label[1]), *parse_ranges("cuda", label[2])]
     if name == "cuda":
         spec = re.sub(r"\bcu\d{2,3}\b", lambda match: cuda_of(match[0]), spec)
     try:
-        return [Constraint(name, text, SpecifierSet(",".join(map(_clause, spec.split(",")))))]
+        return [VersionRange(name, text, SpecifierSet(",".join(map(_clause, spec.split(",")))))]
     except InvalidSpecifier:
         examples = {"python": "3.10, '>=3.9'", "cuda": "12.1, cu118, '11.*', '<12'"}
         forms = examples.get(name, "2.1, 2.1.2, '2.*', '>=2.0,<2.2'")
@@ -48,6 +50,7 @@ def constraints(name: str, text: str) -> list[Constraint]:
 
 
 def _clause(text: str) -> str:
+    """One clause as PEP 440 writes it: ``2.1`` and ``2.1.x`` are both ``==2.1.*``."""
     text = text.strip()
     if text == "*":
         return ">=0"
@@ -57,27 +60,9 @@ def _clause(text: str) -> str:
     return f"=={text}.*" if re.fullmatch(r"\d+(\.\d+)*", text) else f"=={text}"
 
 
-def version_of(row: Row, name: str) -> str | None:
-    if name in ("python", "torch", "torchvision", "cuda", "mmcv"):
-        found: str | None = getattr(row, name)
-        return found
-    return row.packages.get(name)
-
-
-@functools.lru_cache(maxsize=4096)
-def parsed(text: str | None) -> Version:
-    """What is absent or is no version sorts first."""
-    try:
-        return Version(text) if text else _LOWEST
-    except InvalidVersion:
-        return _LOWEST
-
-
 def newness(row: Row) -> tuple[object, ...]:
-    versions = tuple(map(parsed, (row.torch, row.mmcv, row.cuda, row.python, row.torchvision)))
+    """A sort key that puts the newest cell last, and one with CUDA ops after the same one without."""
+    names = ("torch", *EXTENSIONS, "cuda", "python", "torchvision")
+    versions = [parsed(row.version_of(name)) for name in names]
     packages = sorted((name, parsed(version)) for name, version in row.packages.items())
-    return *versions, not has_cpu_ops(row), packages, row.id
-
-
-def has_cpu_ops(row: Row) -> bool:
-    return row.mmcv_ops == "cpu" or row.id.endswith("-cpuops")
+    return versions, cpu_ops_reason(row) is None, packages, row.id

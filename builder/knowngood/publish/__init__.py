@@ -1,1 +1,1 @@
-"""The verified images in a registry, and the static site that lists them."""
+"""The table as text, Markdown, JSON, CSV and a static site, and what ``pick`` says about its answer."""

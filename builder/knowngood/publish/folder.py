@@ -23,10 +23,10 @@ class _Manifest(msgspec.Struct):
 
 
 def check_folder(out: Path, files: Mapping[str, bytes]) -> set[str]:
-    """Refuses if writing these files would cost the user one of theirs. Returns those that are ours."""
+    """The files that an earlier publish wrote. Raises if the site would overwrite one of the user's."""
     if os.path.lexists(out) and not out.is_dir():
         raise InputError(f"{out} is not a folder", "Name a folder with --out.")
-    # The second list is there only if a publish was killed while it renamed.
+    # The second manifest exists only if a publish was killed while it renamed.
     own = _listed(out / MANIFEST) | _listed(out / _WORK / "old" / MANIFEST)
     advice = "Move it away, or name another folder with --out."
     for folder in {parent for name in files for parent in Path(name).parents[:-1]}:
@@ -57,6 +57,7 @@ def replace_site(out: Path, files: Mapping[str, bytes]) -> None:
             tops &= {*os.listdir(out), *os.listdir(work / "new")} - {_WORK}
             for top in tops:
                 _carry_over(out, work / "new", top, {*own, *files, MANIFEST})
+            # The manifest goes first, so that a kill leaves no file of ours unlisted. The page goes last.
             _swap(out, work, sorted(tops, key=lambda top: (top != MANIFEST, top == "index.html", top)))
             shutil.rmtree(work, ignore_errors=True)
         except OSError as error:
@@ -106,6 +107,7 @@ def _leaves(path: Path) -> Iterator[Path]:
 
 
 def _swap(out: Path, work: Path, tops: list[str]) -> None:
+    """Moves each top-level entry aside and its new version in. Any interruption undoes the moves."""
     moves = [
         move
         for top in tops

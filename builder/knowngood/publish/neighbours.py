@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
-from packaging.version import InvalidVersion, Version
 
-from knowngood.evidence.model import Row
+from knowngood.core.versions import distance
+from knowngood.evidence.model import EXTENSIONS, Row
+
+_CPU_OPS = " (CPU ops)"
 
 
 class Neighbour(Struct, frozen=True):
@@ -22,21 +24,21 @@ def find_neighbours(rows: Sequence[Row]) -> dict[str, list[Neighbour]]:
     failed = [row for row in rows if row.status == "failed"]
     if not failed:
         return {}
-    axes = ["torch", "mmcv", "torchvision", *sorted({name for row in rows for name in row.packages})]
-    axes += ["CUDA", "Python"]
-    lines: defaultdict[object, list[tuple[Row, str | None]]] = defaultdict(list)
+    packages = sorted({name for row in rows for name in row.packages})
+    axes = ["torch", *EXTENSIONS, "torchvision", *packages, "CUDA", "Python"]
+    working: defaultdict[object, list[tuple[Row, str | None]]] = defaultdict(list)
     for row in rows:
         if row.status in ("passed", "cpu-only"):
-            for line, _, version in _lines_through(row, axes):
-                lines[line].append((row, version))
+            for key, _, version in _keys(row, axes):
+                working[key].append((row, version))
 
     found = {}
     for row in failed:
         nearest = []
-        for line, axis, old in _lines_through(row, axes):
+        for key, axis, old in _keys(row, axes):
             options = [
                 Neighbour(other.id, axis, old, new)
-                for other, new in lines.get(line, ())
+                for other, new in working.get(key, ())
                 if new != old and _passes_where_it_fails(other, row)
             ]
             if options:
@@ -45,16 +47,17 @@ def find_neighbours(rows: Sequence[Row]) -> dict[str, list[Neighbour]]:
     return found
 
 
-def _lines_through(row: Row, axes: Sequence[str]) -> Iterator[tuple[object, str, str | None]]:
+def _keys(row: Row, axes: Sequence[str]) -> Iterator[tuple[object, str, str | None]]:
     """For each axis: a key shared by all the cells that differ on it alone, its name, and this version."""
-    mmcv = f"{row.mmcv} (CPU ops)" if row.mmcv and row.mmcv_ops == "cpu" else row.mmcv
-    versions = {"torch": row.torch, "mmcv": mmcv, "torchvision": row.torchvision, **row.packages}
-    versions |= {"CUDA": row.cuda, "Python": row.python}
+    versions = {axis: row.version_of(axis.lower()) for axis in axes}
+    for each in row.extensions:
+        if each.version and each.ops == "cpu":
+            versions[each.name] = each.version + _CPU_OPS
     for axis in axes:
         rest = {**versions, axis: None}
         if axis == "torch" and row.torchvision:
-            rest["torchvision"] = "torch's partner"
-        yield (axis, *(rest.get(name) for name in axes)), axis, versions.get(axis)
+            rest["torchvision"] = "any"  # It has to change with torch.
+        yield (axis, *rest.values()), axis, versions[axis]
 
 
 def _passes_where_it_fails(other: Row, row: Row) -> bool:
@@ -63,18 +66,10 @@ def _passes_where_it_fails(other: Row, row: Row) -> bool:
 
 
 def _gives_something_up(neighbour: Neighbour) -> bool:
+    """Whether it works only by leaving out the package, or CUDA."""
     return neighbour.new in (None, "cpu")
 
 
-def _distance(neighbour: Neighbour) -> tuple[bool, bool, tuple[int, ...]]:
-    """The next version up, or failing that the next one down."""
-    new = _release(neighbour.new)
-    older = new < _release(neighbour.old)
-    return _gives_something_up(neighbour), older, tuple(-part for part in new) if older else new
-
-
-def _release(version: str | None) -> tuple[int, ...]:
-    try:
-        return (*Version((version or "").partition(" ")[0]).release, 0, 0, 0)[:4]
-    except InvalidVersion:
-        return (0, 0, 0, 0)
+def _distance(neighbour: Neighbour) -> tuple[bool, tuple[int, ...]]:
+    old, new = ((version or "").removesuffix(_CPU_OPS) for version in (neighbour.old, neighbour.new))
+    return _gives_something_up(neighbour), distance(old, new)

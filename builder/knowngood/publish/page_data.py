@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from knowngood.core.model import LEVELS
+from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import Check, Evidence, Row, Table
 from knowngood.evidence.verdict import WORKING, Ask, level_status, verdict
 from knowngood.facts.tables import rows
@@ -26,9 +27,9 @@ _DETAILS = (
 def overview(table: Table) -> dict[str, Any]:
     cells = sorted(table.cells, key=lambda row: _natural(row.id))
     cells.sort(key=lambda row: _natural(row.torch), reverse=True)
-    sheets: dict[bytes, int] = {}
+    distinct: dict[bytes, int] = {}  # Many cells have the same verdicts, so each set is stored once.
     summaries = [
-        {**_summary(row), "verdicts": sheets.setdefault(msgspec.json.encode(_verdicts(row)), len(sheets))}
+        {**_summary(row), "verdicts": distinct.setdefault(msgspec.json.encode(_verdicts(row)), len(distinct))}
         for row in cells
     ]
     return {
@@ -38,7 +39,7 @@ def overview(table: Table) -> dict[str, Any]:
         "python": _in_order(row.python for row in cells),
         "mmcv": _in_order(row.mmcv or "none" for row in cells),
         "gpus": _gpus(cells),
-        "verdicts": [msgspec.Raw(sheet) for sheet in sheets],
+        "verdicts": [msgspec.Raw(verdicts) for verdicts in distinct],
         "cells": summaries,
     }
 
@@ -61,7 +62,9 @@ def details(table: Table, files: Mapping[str, Sequence[str]]) -> dict[str, Any]:
 
 
 def _summary(row: Row) -> dict[str, Any]:
-    why = "" if shown_status(row) in WORKING else row.cause.cause if row.cause else row.reason or ""
+    why = row.cause.cause if row.cause else row.reason or ""
+    if shown_status(row) in WORKING:
+        why = ""
     return {
         "id": row.id,
         "python": row.python,
@@ -69,7 +72,7 @@ def _summary(row: Row) -> dict[str, Any]:
         "cuda": row.cuda or "default",
         "mmcv": row.mmcv or "none",
         "packages": row.packages,
-        "cpuOps": row.mmcv_ops == "cpu",
+        "cpuOps": cpu_ops_reason(row) is not None,
         "status": shown_status(row),
         "why": why if len(why) <= _LONGEST_SUMMARY else why[:_LONGEST_SUMMARY] + "…",
     }
@@ -78,24 +81,25 @@ def _summary(row: Row) -> dict[str, Any]:
 def _verdicts(row: Row) -> dict[str, dict[str, Any]]:
     """What the page shows for each choice of GPU and level, where ``""`` is no choice.
 
-    ``proof`` holds indexes into the row's evidence. Many cells have the same answers, which are stored once.
+    ``proof`` holds indexes into the row's evidence.
     """
     tested = dict.fromkeys(item.sm for item in row.evidence if item.sm)
-    sheet = {}
+    verdicts = {}
     for name, sm in {"": None, _OTHER_GPU: "0.0", **{sm: sm for sm in tested}}.items():
         answers = {level or "": verdict(row, Ask(level=level, sm=sm)) for level in (None, *LEVELS)}
         statuses: dict[str, str] = {level: answer.status for level, answer in answers.items()}
         simulated = (e.level for e in row.evidence if e.simulated and (sm is None or e.sm in (None, sm)))
-        sheet[name] = {
+        verdicts[name] = {
             "status": statuses if sm else statuses | {"": shown_status(row)},
             "proof": {level: _best(row, answer.proof) for level, answer in answers.items() if answer.proof},
             "levels": {level: level_status(row, level, sm).status for level in LEVELS},
             "simulated": list(dict.fromkeys(simulated)),
         }
-    return sheet
+    return verdicts
 
 
 def _best(row: Row, proof: list[Evidence]) -> int:
+    """The index of the pass to show: one of the row's own image, or else the newest."""
     return row.evidence.index(next((item for item in proof if item.image == row.image), proof[0]))
 
 
@@ -121,4 +125,5 @@ def _in_order(versions: Iterable[str]) -> list[str]:
 
 
 def _natural(text: str) -> str:
+    """A sort key for ids and labels, in which 9 comes before 10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(8), text)

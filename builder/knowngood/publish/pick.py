@@ -7,22 +7,20 @@ from knowngood.core.model import is_gpu_level
 from knowngood.core.redact.variables import WITHHELD
 from knowngood.core.text import counted, headline
 from knowngood.evidence.choose import Choice, Miss, Want
-from knowngood.evidence.findings import CPU_OPS
-from knowngood.evidence.hardware import gpu_name, kernels_for, oldest_driver
+from knowngood.evidence.hardware import cpu_ops_reason, gpu_name, kernels_for, oldest_driver
 from knowngood.evidence.model import Evidence
-from knowngood.evidence.versions import has_cpu_ops
 
 NEAREST = 5
 
 
 def run_command(choice: Choice, want: Want) -> list[str]:
-    """With the memory, the GPUs and the variables that the tests had."""
+    """A ``docker run`` command with the memory, the GPUs and the variables that the tests had."""
     proof = choice.evidence[0]
     settings = proof.settings
     words = ["docker", "run", "--rm", "-it"]
     if is_gpu_level(proof.level) or want.sms:
-        counts = settings and settings.gpu_count and proof.level == "multi-gpu"
-        words += ["--gpus", str(proof.gpu_count) if counts else "all", "--ulimit", "memlock=-1"]
+        is_limited = settings and settings.gpu_count and proof.level == "multi-gpu"
+        words += ["--gpus", str(proof.gpu_count) if is_limited else "all", "--ulimit", "memlock=-1"]
     words += ["--shm-size", "8g"]
     for name, value in sorted(settings.env.items()) if settings else ():
         words += ["-e", name if value == WITHHELD else f"{name}={value}"]
@@ -51,10 +49,7 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
     if not on_gpu and row.cuda != "cpu":
         static = "".join(f"; it {kernels_for(row, sm)[1]}" for sm in want.sms)
         yield f"picked on CPU evidence, which proves nothing about a GPU{static}"
-    if has_cpu_ops(row):
-        yield CPU_OPS
-    if row.only_imported:
-        yield f"imported, and not tested further by the suite: {', '.join(row.only_imported)}"
+    yield from filter(None, (cpu_ops_reason(row), row.only_imported_note))
     for name, value in sorted(proof.settings.env.items()) if proof.settings else ():
         if value == WITHHELD:
             yield f"the tests ran with {name} set, and the table withholds its value: export your own"
@@ -68,9 +63,10 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
 
 
 def asked(want: Want) -> str:
+    """What was wanted, in words."""
     gpus = " and ".join(gpu_name(None, sm) for sm in want.sms)
     parts = [
-        *(f"{constraint.name} {constraint.text}" for constraint in want.versions),
+        *(f"{each.name} {each.text}" for each in want.versions),
         f"level {want.proof_level}{f' on {gpus}' if gpus else ''}",
         *([f"driver {want.driver}"] if want.driver else []),
         *(f"check {name}" for name in want.needs),

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from knowngood.core.model import Plan
 from knowngood.core.redact.public import PublicRedactor
 from knowngood.evidence.model import Table
-from knowngood.evidence.texts import cleaned
+from knowngood.evidence.redaction import cleaned
 
 
 def redact(table: Table, plan: Plan | None = None) -> Table:

@@ -64,9 +64,8 @@ def _purl(pin: Pin) -> str:
     if channel != "conda-forge":
         return f"pkg:pypi/{canonicalize_name(pin.name)}@{version}"
     build = re.sub(r"\.(conda|tar\.bz2)$", "", pin.file).rpartition("-")[2]
-    return (
-        f"pkg:conda/{pin.name}@{version}?{urlencode({'build': build, 'channel': channel, 'subdir': subdir})}"
-    )
+    qualifiers = urlencode({"build": build, "channel": channel, "subdir": subdir})
+    return f"pkg:conda/{pin.name}@{version}?{qualifiers}"
 
 
 def _properties(values: dict[str, str | None]) -> list[dict[str, str]]:

@@ -90,7 +90,7 @@ def _refuse_secrets(plan: Plan, cell: Cell, lock: Lock, files: dict[str, bytes])
                 f"{path} holds a URL with a login, and is not published",
                 "Take the login out. One under [indexes] reaches the build as a secret.",
             )
-        # knowngood's own text gives nothing away, even where a password happens to be a word of it.
+        # A password may happen to be a word of the template. What rendering itself writes is no leak.
         if (found := known.find(text)) and found - known.find(render(cell, lock).get(name, b"").decode()):
             raise InputError(
                 f"{path} holds an index's URL or a secret of the matrix, and is not published",

@@ -54,5 +54,5 @@ def name_of(url: str) -> str:
 
 
 def redactor(indexes: Indexes, env: Iterable[tuple[str, str]]) -> Redactor:
-    """One that knows these secrets and the proxies, whatever was learned."""
+    """A redactor for these secrets and the proxies, independent of what ``learn`` was told."""
     return _made(urls_of(indexes), frozenset(env))

@@ -68,12 +68,14 @@ class Redactor:
         if not roles:
             roles = list({server.role for server in self._servers if server.nearby.match(url)})
             roles = roles if len(roles) == 1 else []
+        if roles:
+            return f"the {roles[0]}"
         parts = split_url(url)
-        return f"the {roles[0]}" if roles else parts.netloc.rpartition("@")[2] if parts else "a server"
+        return parts.netloc.rpartition("@")[2] if parts else "a server"
 
 
 class _Server:
-    """A configured URL. Its path is hidden only where it stands as one, since ``simple`` is also a word."""
+    """A configured URL. Its path is hidden only when used as one, since ``simple`` is also a word."""
 
     def __init__(self, role: str, parts: SplitResult) -> None:
         self.role = role

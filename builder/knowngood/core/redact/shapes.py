@@ -1,4 +1,4 @@
-"""How a secret looks when nobody has said that it is one."""
+"""Recognising a secret by its form, for those that no setting names."""
 
 import re
 

@@ -1,13 +1,15 @@
-"""The known causes, read from ``causes/*.toml``. docs/reports.md describes the keys."""
+"""The known causes, from ``causes/*.toml`` and each package's ``causes.toml``. See docs/reports.md."""
 
 import re
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 import tomli
 from msgspec import Struct
+
+from knowngood.facts import packages
 
 Blame = Literal["environment", "code", "host"]
 
@@ -29,7 +31,7 @@ class Sign(Struct, frozen=True, forbid_unknown_fields=True):
     """Must not match within that distance."""
 
 
-class Cause(Struct, frozen=True, forbid_unknown_fields=True):
+class KnownCause(Struct, frozen=True, forbid_unknown_fields=True):
     id: str
     cause: str
     """``{name}`` stands for the signs' group of that name, here and in ``fix``."""
@@ -52,13 +54,13 @@ class Cause(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _File(Struct, forbid_unknown_fields=True):
-    cause: list[Cause] = []
+    cause: list[KnownCause] = []
     symptoms: list[str] = []
     harmless: list[str] = []
 
 
 def fold(data: bytes) -> bytes:
-    """Small letters, one kind of quote and one line, with every offset kept."""
+    """The text in lower case, with one kind of quote and no line breaks. Every offset stays the same."""
     return data.translate(_FOLD)
 
 
@@ -81,21 +83,22 @@ def keywords(sign: Sign) -> frozenset[bytes]:
 
 @cache
 def _files() -> list[_File]:
-    entries = sorted((resources.files(__package__) / "causes").iterdir(), key=lambda entry: entry.name)
+    """The general files, then the packages' own. Of two matches at one place, the earlier file's is first."""
+    general = sorted(Path(__file__).with_name("causes").glob("*.toml"))
+    own = (package.folder / "causes.toml" for package in packages.known().values())
     return [
-        msgspec.convert(tomli.loads(entry.read_text(encoding="utf-8")), _File)
-        for entry in entries
-        if entry.name.endswith(".toml")
+        msgspec.convert(tomli.loads(path.read_text(encoding="utf-8")), _File)
+        for path in (*general, *filter(Path.exists, own))
     ]
 
 
 @cache
-def causes() -> dict[str, Cause]:
+def causes() -> dict[str, KnownCause]:
     return {cause.id: cause for file in _files() for cause in file.cause}
 
 
 @cache
-def signs() -> list[tuple[Cause, Sign, frozenset[bytes]]]:
+def signs() -> list[tuple[KnownCause, Sign, frozenset[bytes]]]:
     return [(cause, sign, keywords(sign)) for cause in causes().values() for sign in cause.wordings()]
 
 

@@ -10,6 +10,8 @@ from knowngood.diagnose.logs.window import Window
 
 
 class Weight(IntEnum):
+    """How likely a line is to be the real error, likeliest first."""
+
     RAISED = 0
     """An exception or a compiler's error."""
     LOGGED = 1
@@ -18,7 +20,7 @@ class Weight(IntEnum):
     """A traceback that is cut off before its exception."""
 
 
-class Error(Struct, frozen=True):
+class ErrorLine(Struct, frozen=True):
     weight: Weight
     offset: int
     line_number: int
@@ -54,24 +56,24 @@ _NEXT_RECORD = re.compile(
 
 class FirstError:
     def __init__(self) -> None:
-        self.best: Error | None = None
+        self.best: ErrorLine | None = None
 
     def look(self, window: Window) -> None:
         for weight, pattern in _FORMS:
-            if self._beaten(weight, window.offset + window.start):
+            if self._has_better(weight, window.offset + window.start):
                 continue
             for match in window.matches(pattern, window.text, repeats=1):
-                if self._beaten(weight, window.offset + match.start()):
+                if self._has_better(weight, window.offset + match.start()):
                     break
-                error = _judge(window, match, weight)
-                if error and not self._beaten(error.weight, error.offset):
+                error = _as_error(window, match, weight)
+                if error and not self._has_better(error.weight, error.offset):
                     self.best = error
 
-    def _beaten(self, weight: Weight, offset: int) -> bool:
+    def _has_better(self, weight: Weight, offset: int) -> bool:
         return self.best is not None and (self.best.weight, self.best.offset) <= (weight, offset)
 
 
-def _judge(window: Window, match: re.Match[bytes], weight: Weight) -> Error | None:
+def _as_error(window: Window, match: re.Match[bytes], weight: Weight) -> ErrorLine | None:
     at, end = match.span(match.lastindex or 0)
     start, stop = window.bounds(at)
     lead = window.folded[max(start, at - 80) : at]
@@ -85,4 +87,4 @@ def _judge(window: Window, match: re.Match[bytes], weight: Weight) -> Error | No
     rest = _NEXT_RECORD.split(window.folded[at : min(stop, at + 1000)], maxsplit=1)[0]
     if symptoms().search(b" ".join(lead.rsplit(b" ", 2)[-2:]) + rest):
         weight = max(weight, Weight.SYMPTOM)
-    return Error(weight, window.offset + at, window.line_number(at), window.quote(at, end))
+    return ErrorLine(weight, window.offset + at, window.line_number(at), window.quote(at, end))

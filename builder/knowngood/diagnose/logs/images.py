@@ -7,16 +7,17 @@ from packaging.specifiers import SpecifierSet
 
 from knowngood.backends.here import LocalImages
 from knowngood.core.errors import HostError, InputError
+from knowngood.core.versions import parsed
 from knowngood.diagnose.logs.scan import Finding
 from knowngood.diagnose.reports.environment import Environment
 from knowngood.evidence.choose import Choice, nearest_verified
-from knowngood.evidence.model import Row, Table
+from knowngood.evidence.hardware import cpu_ops_reason
+from knowngood.evidence.model import EXTENSIONS, Row, Table
 from knowngood.evidence.table import load_table
-from knowngood.evidence.versions import has_cpu_ops, parsed, version_of
 from knowngood.facts.gpus import find_gpu
 from knowngood.matrix.plan import load_plan
 
-# Their checks pass on a CPU whether or not the fault is there.
+# These checks pass on a CPU whether or not the fault is there.
 _SHOWN_ONLY_ON_GPU = ("randperm-large",)
 
 
@@ -38,14 +39,14 @@ def suggest(
 def nearest_image(
     table: Table, finding: Finding, environment: Environment, local: LocalImages | None = None
 ) -> Suggestion | None:
-    """Proof on the log's GPU comes first. An image that is known to be gone is passed over."""
-    near = {name: getattr(environment, name) for name in ("python", "torch", "mmcv")}
-    # Where a passed check is the proof, the fix's versions decide nothing.
+    """The image to suggest, if any. Proof on the log's GPU comes first, and a deleted image is skipped."""
+    near = {name: getattr(environment, name) for name in ("python", "torch", *EXTENSIONS)}
+    # If a check can prove that the fault is gone, an image need not have the versions that the fix names.
     rows = [row for row in table.cells if _is_proof(finding, None) or _follows_fix(row, finding)]
     for sm in dict.fromkeys((_capability(environment.gpu), None)):
         left = rows
         while choice := nearest_verified(Table(cells=left), finding.check, near, sm):
-            if _is_at_hand(choice, local):
+            if _is_available(choice, local):
                 return _suggestion(choice, finding, sm)
             left = [row for row in left if row is not choice.row]
     return None
@@ -57,8 +58,8 @@ def _is_proof(finding: Finding, sm: str | None) -> bool:
 
 def _follows_fix(row: Row, finding: Finding) -> bool:
     for name, spec in finding.wants.items():
-        version = version_of(row, name)
-        if version is None and name == "mmcv":
+        version = row.version_of(name)
+        if version is None and name in EXTENSIONS:
             return False
         if version and not SpecifierSet(spec).contains(parsed(version), prereleases=True):
             return False
@@ -72,7 +73,7 @@ def _capability(gpu: str | None) -> str | None:
         return None
 
 
-def _is_at_hand(choice: Choice, local: LocalImages | None) -> bool:
+def _is_available(choice: Choice, local: LocalImages | None) -> bool:
     try:
         return choice.pushed or local is None or local.lack(choice) is None
     except HostError:
@@ -88,6 +89,6 @@ def _suggestion(choice: Choice, finding: Finding, sm: str | None) -> Suggestion:
         note = f"passed {where}; {finding.check} shows this fault only on a GPU, so it may still be there"
     else:
         note = f"passed the core checks {where}; no check is known to show this very fault"
-    if has_cpu_ops(choice.row):
-        note += "; its mmcv has CPU ops only"
+    if cpu_ops := cpu_ops_reason(choice.row):
+        note += f"; {cpu_ops}"
     return Suggestion(choice.image, choice.row.id, choice.evidence[0].level, proven, note)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from knowngood.diagnose.logs import catalogue
-from knowngood.diagnose.logs.catalogue import Blame, Cause, Sign, compiled
-from knowngood.diagnose.logs.first_error import Error, FirstError, Weight
+from knowngood.diagnose.logs.catalogue import Blame, KnownCause, Sign, compiled
+from knowngood.diagnose.logs.first_error import ErrorLine, FirstError, Weight
 from knowngood.diagnose.logs.window import Window, windows
 
 
@@ -26,7 +26,7 @@ class Finding(Struct, frozen=True):
 
 class Diagnosis(Struct, frozen=True):
     findings: tuple[Finding, ...]
-    first_error: Error | None
+    first_error: ErrorLine | None
 
 
 class _Hit(Struct, frozen=True):
@@ -48,7 +48,8 @@ def scan(pieces: Iterable[bytes]) -> Diagnosis:
     return Diagnosis(_rank(hits, first.best), first.best)
 
 
-def _look(window: Window, cause: Cause, sign: Sign, hits: dict[str, _Hit]) -> None:
+def _look(window: Window, cause: KnownCause, sign: Sign, hits: dict[str, _Hit]) -> None:
+    """Keeps in ``hits`` the cause's earliest firm match or, while it has none, its earliest match."""
     held = hits.get(cause.id)
     if held and held.offset < window.offset + window.start and (held.firm or cause.kind == "symptom"):
         return
@@ -100,7 +101,7 @@ def _groups(window: Window, sign: Sign, match: re.Match[bytes]) -> dict[str, str
     }
 
 
-def _rank(hits: dict[str, _Hit], error: Error | None) -> tuple[Finding, ...]:
+def _rank(hits: dict[str, _Hit], error: ErrorLine | None) -> tuple[Finding, ...]:
     """Errors in the order of the log, after any warning that accounts for the first of them."""
     causes = catalogue.causes()
     hidden = {vaguer for name in hits for vaguer in causes[name].hides}

@@ -1,4 +1,4 @@
-"""A log or report that is read once, as standard input must be."""
+"""A log or report that is read only once, since it may be standard input."""
 
 from collections import deque
 from collections.abc import Iterator

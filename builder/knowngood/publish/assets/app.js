@@ -18,7 +18,7 @@ function readState() {
 const filtersOf = (state) => Object.fromEntries(FILTERS.map((key) => [key, state[key]]));
 const shortName = (name) => name.replace(/^(NVIDIA |GeForce |Tesla )+/i, "");
 
-/** Takes 8.0, sm_80 or A100. What names no GPU stays as it is, and so matches no evidence. */
+/** The compute capability for 8.0, sm_80 or A100. Other text is returned as it is, and matches no evidence. */
 function capability(text) {
   const same = (name) => shortName(name).toLowerCase() === shortName(text).toLowerCase();
   return data.gpus.find((gpu) => [smName(gpu.sm), ...gpu.names, ...gpu.cards].some(same))?.sm ?? text;

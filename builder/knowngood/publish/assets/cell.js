@@ -65,7 +65,7 @@ function nearest(id, details, state) {
 }
 
 function image(cell, more, { gpu, level }) {
-  // Hosts may have tested different builds of one recipe: offer the one that this verdict is about.
+  // Hosts may have tested different builds of one recipe: offer the image that this verdict rests on.
   const reference = more.evidence[onGpu(cell, gpu).proof[level || ""]].image;
   if (BY_DIGEST.test(reference)) return section("Pull the image that passed", command(`docker pull ${reference}`));
   return section(
@@ -82,7 +82,7 @@ function command(text) {
       await navigator.clipboard.writeText(text);
       button.textContent = "Copied";
     } catch {
-      // Plain HTTP has no clipboard interface.
+      // Browsers give no clipboard to a page served over plain HTTP.
       getSelection().selectAllChildren(code);
       button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
     }

@@ -1,4 +1,4 @@
-// Pieces that the grid and the panel share. Data only ever becomes text nodes and attribute values.
+// Pieces that the grid and the panel share. Data is never parsed as HTML: it becomes text nodes and attributes.
 
 const PAGE_SIZE = 50;
 

@@ -16,7 +16,7 @@ const WORST_FIRST = ["failed", "flaky", "error", "stale", "not-run", "cpu-only",
 const isGpuLevel = (level) => level.endsWith("gpu");
 const works = (status) => ["passed", "partial", "cpu-only"].includes(status);
 
-// The filters come from the URL, and so can be any text.
+// The keys come from the URL and can be any text, such as "constructor", so only own properties count.
 const lookUp = (table, key, otherwise) => (Object.hasOwn(table, key || "") ? table[key || ""] : otherwise);
 const onGpu = (cell, gpu) => lookUp(cell.verdicts, gpu, cell.verdicts.other);
 const verdict = (cell, { gpu, level }) => lookUp(onGpu(cell, gpu).status, level, "not-run");

@@ -9,13 +9,12 @@ from knowngood.core.model import Level, is_gpu_level
 from knowngood.core.text import counted, headline, one_line
 from knowngood.evidence.hardware import gpu_name
 from knowngood.evidence.model import FORMAT, Row, Table
-from knowngood.evidence.verdict import rank
+from knowngood.evidence.verdict import WORKING, precedence
 from knowngood.publish.table.formats import csv_text
 from knowngood.publish.table.markdown import escape, grid
 
 Kind = Literal["regression", "fix", "unproven"]
 _KINDS: tuple[Kind, ...] = ("regression", "fix", "unproven")
-_GOOD = ("passed", "cpu-only")
 _BAD = ("failed", "flaky", "impossible", "skipped")
 
 _Place = tuple[Level, str | None, str | None]
@@ -36,7 +35,7 @@ class Change(Struct, frozen=True):
 
 
 def compare(before: Table, after: Table) -> list[Change]:
-    """Of the cells that are in both, regressions first."""
+    """The changes in the cells that both tables have, regressions first."""
     earlier = {row.id: row for row in before.cells}
     changes = [
         change for row in after.cells if row.id in earlier for change in _of_cell(earlier[row.id], row)
@@ -56,14 +55,17 @@ def format_changes(changes: list[Change], format: str) -> str:
         return total
     if format == "markdown":
         body = [
-            [escape(text) for text in (it.change, it.cell, _where(it), it.before, it.after, it.reason or "")]
-            for it in changes
+            [
+                escape(text)
+                for text in (each.change, each.cell, _where(each), each.before, each.after, each.reason or "")
+            ]
+            for each in changes
         ]
         return f"{grid(['change', 'cell', 'where', 'before', 'after', 'reason'], body)}\n\n{total}"
     lines = (
-        f"{it.change:<10}  {it.cell}  {_where(it)}: {it.before} -> {it.after}"
-        + (f" ({it.reason})" if it.reason else "")
-        for it in changes
+        f"{each.change:<10}  {each.cell}  {_where(each)}: {each.before} -> {each.after}"
+        + (f" ({each.reason})" if each.reason else "")
+        for each in changes
     )
     return "".join(f"{one_line(line)}\n" for line in lines) + total
 
@@ -79,7 +81,7 @@ def _of_cell(before: Row, after: Row) -> list[Change]:
 
     then, now = _states(before), _states(after)
     no_image = after.status in ("failed", "impossible") and after.image is None
-    if no_image and (before.status in _GOOD or any(was == "passed" for was, _ in then.values())):
+    if no_image and (before.status in WORKING or any(was == "passed" for was, _ in then.values())):
         return [whole("regression")]
     changes = []
     for place, (was, _) in then.items():
@@ -87,7 +89,7 @@ def _of_cell(before: Row, after: Row) -> list[Change]:
         status, reason = now.get(place, ("not-run", after.level_reasons.get(level)))
         if (place in now or not check) and (kind := _kind(was, status)):
             changes.append(Change(kind, after.id, level, sm, check, was, status, reason and headline(reason)))
-    # The cell's own change is news only where no level shows it, as when it fails on a new GPU.
+    # The cell's own change is listed only where no level shows each, as when each fails on a new GPU.
     kind = _kind(before.status, after.status)
     if kind and not any(change.change == kind and not change.check for change in changes):
         changes.insert(0, whole(kind))
@@ -95,9 +97,9 @@ def _of_cell(before: Row, after: Row) -> list[Change]:
 
 
 def _kind(before: str, after: str) -> Kind | None:
-    if before in _GOOD and after not in _GOOD:
+    if before in WORKING and after not in WORKING:
         return "regression" if after in _BAD else "unproven"
-    return "fix" if before in _BAD and after in _GOOD else None
+    return "fix" if before in _BAD and after in WORKING else None
 
 
 def _states(row: Row) -> dict[_Place, _State]:
@@ -108,7 +110,7 @@ def _states(row: Row) -> dict[_Place, _State]:
     for level, status in row.levels.items():
         if all(item.level != level for item in on_gpu):
             states[level, None, None] = (status, row.level_reasons.get(level))
-    for item in sorted(on_gpu, key=rank):
+    for item in sorted(on_gpu, key=precedence):
         states.setdefault((item.level, item.sm, None), (item.status, item.reason))
     for check in row.checks:
         if not (check.core or check.required) and check.status != "skipped":

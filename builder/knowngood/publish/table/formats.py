@@ -43,6 +43,6 @@ def csv_text(rows: Iterable[Sequence[str | None]]) -> str:
 
 
 def _inert(field: str | None) -> str:
-    """A spreadsheet takes a leading apostrophe to mean text."""
+    """The field with an apostrophe in front if a spreadsheet would take it for a formula."""
     text = one_line(field or "")
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

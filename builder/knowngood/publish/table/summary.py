@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from knowngood.core.model import LEVELS, Level
 from knowngood.core.text import counted, one_line
-from knowngood.evidence.findings import CPU_OPS
-from knowngood.evidence.hardware import gpu_name
-from knowngood.evidence.model import Check, Row
+from knowngood.evidence.hardware import cpu_ops_reason, gpu_name
+from knowngood.evidence.model import EXTENSIONS, Check, Row
 from knowngood.evidence.verdict import TROUBLE, Ask, verdict
 
 SIMULATED = "The nodes were simulated: they shared one machine."
@@ -83,10 +82,10 @@ def _outcome(checks: list[Check]) -> str:
 
 
 def _remarks(row: Row) -> Iterable[str]:
-    """The reason for a cell in trouble is not among them: it is shown in full."""
+    """The texts of a row's notes. The reason for a cell in trouble is left out, as it is shown in full."""
     if row.status == "impossible":
-        nearest = row.nearest and row.nearest not in (row.reason or "")
-        yield f"{(row.reason or 'impossible').rstrip('.')}{f'; nearest: {row.nearest}' if nearest else ''}"
+        why = (row.reason or "impossible").rstrip(".")
+        yield f"{why}; nearest: {row.nearest}" if row.nearest and row.nearest not in why else why
         return
     shared: dict[str, list[Level]] = defaultdict(list)
     for level in LEVELS:
@@ -98,9 +97,9 @@ def _remarks(row: Row) -> Iterable[str]:
             shared[f"{item.status} on {gpu_name(item.gpu, item.sm)}{why}"].append(level)
         if reason and not on_gpus and not (status in TROUBLE and (row.reason or "").endswith(reason)):
             shared[reason].append(level)
-    if row.mmcv_ops == "cpu":
-        shared.pop(CPU_OPS, None)
-        yield f"{CPU_OPS}, so no GPU level can pass"
+    if cpu_ops := cpu_ops_reason(row):
+        shared.pop(cpu_ops, None)
+        yield f"{cpu_ops}, so no GPU level can pass"
     # The levels do not say that a required check or one of the matrix's GPUs is what the cell lacks.
     beyond_levels = row.unproven_gpus or any(
         item.status == "passed" and not item.image for item in row.evidence
@@ -110,8 +109,8 @@ def _remarks(row: Row) -> Iterable[str]:
         yield row.reason
     for text, levels in shared.items():
         yield f"{_named(levels)}: {text}"
-    # How mmcv is to be built belongs to the plan's output.
-    yield from (note for note in row.notes if not note.startswith("mmcv: "))
+    # A note that starts with a compiled package's name says how it is built, which ``plan`` shows.
+    yield from (note for note in row.notes if note.partition(": ")[0] not in EXTENSIONS)
 
 
 def _named(levels: list[Level]) -> str:

@@ -43,7 +43,7 @@ Paint = Callable[[str], str]
 
 
 def to_text(table: Table, *, width: int | None = None, colour: bool = False, folder: Path = Path()) -> str:
-    """``width`` is the terminal's. Without one, each cell keeps to one line however long, for grep."""
+    """The table for a terminal of this width. With no width, each cell stays on one line, for grep."""
     paint: Paint = _paint if colour else str
     notes = Notes()
     sections = [
@@ -57,7 +57,7 @@ def to_text(table: Table, *, width: int | None = None, colour: bool = False, fol
 
 
 def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) -> Iterator[str]:
-    """The GPU levels share a column for as long as no cell tells them apart."""
+    """The grid of statuses. The GPU levels share one column until some cell has a result at one."""
     headers = dict(_HEADERS)
     gpu_statuses = [{row.levels.get(level) for level in LEVELS[3:]} for row in rows]
     if all(statuses <= {"not-run", "impossible"} for statuses in gpu_statuses):

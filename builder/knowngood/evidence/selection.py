@@ -1,4 +1,4 @@
-"""Of all that is known about a cell's levels, what stands side by side in the table."""
+"""Which of a cell's tests the table shows, and which later passes have cleared."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,20 +14,25 @@ Order = Callable[[Result], Place]
 
 
 def is_decisive(test: LevelResult) -> bool:
+    """Whether the test says something about the cell, and not only about the host or its own age."""
     return test.verdict.status in ("passed", "failed", "flaky")
 
 
 def select(tests: list[LevelResult], place: Order) -> list[LevelResult]:
-    """Every verdict and doubt that no later pass has answered or, where there is none, the reason why not."""
+    """For each level and kind of GPU: each pass, and each failure or doubt that no later pass has cleared.
+
+    Where there is none of these, one test is kept to say why.
+    """
     kinds: dict[object, list[LevelResult]] = defaultdict(list)
-    for test in sorted(_without_answered(tests, place), key=lambda test: place(test.result)):
+    for test in sorted(_without_cleared(tests, place), key=lambda test: place(test.result)):
         kinds[test.result.level, _gpu(test)].append(test)
     selected = []
     for of_kind in kinds.values():
         standing = [test for test in of_kind if is_decisive(test) or test.in_doubt]
         stale = [test for test in of_kind if test.verdict.status == "stale"]
-        selected += standing or (stale if stale and of_kind[-1].verdict.status != "error" else of_kind)[-1:]
-    return [test for test in selected if not _is_overtaken(test, selected)]
+        newest = of_kind[-1]
+        selected += standing or [stale[-1] if stale and newest.verdict.status != "error" else newest]
+    return [test for test in selected if not _is_superseded(test, selected)]
 
 
 def _gpu(test: LevelResult) -> tuple[str | None, str | None] | None:
@@ -39,42 +44,41 @@ def _content(test: LevelResult) -> str | None:
     return test.result.image.content if test.result.image else None
 
 
-def _without_answered(tests: list[LevelResult], place: Order) -> list[LevelResult]:
+def _without_cleared(tests: list[LevelResult], place: Order) -> list[LevelResult]:
     passes = [test for test in tests if test.verdict.status == "passed"]
-    kept, answered = [], []
+    kept, cleared = [], []
     for test in tests:
         is_open = test.in_doubt or test.verdict.status == "failed"
-        if not is_open or not any(_answers(passed, test, place) for passed in passes):
+        if not is_open or not any(_clears(passed, test, place) for passed in passes):
             kept.append(test)
             continue
-        answered.append(test)
+        cleared.append(test)
         if test.flaky:
             verdict, result = test.flaky
             kept.append(replace(test, verdict=verdict, result=result))
-    return [test for test in kept if not any(_takes_away(failure, test) for failure in answered)]
+    return [test for test in kept if not any(_discredits(failure, test) for failure in cleared)]
 
 
-def _takes_away(failure: LevelResult, test: LevelResult) -> bool:
-    """Another image's pass clears the cell. The image that failed keeps only its passes on other GPUs."""
+def _discredits(failure: LevelResult, test: LevelResult) -> bool:
+    """Whether a cleared failure takes this pass away. The image that failed keeps those on other GPUs."""
     if test.verdict.status != "passed" or _content(test) != _content(failure):
         return False
     return _gpu(failure) is None or _gpu(test) in (None, _gpu(failure))
 
 
-def _answers(passed: LevelResult, open_test: LevelResult, place: Order) -> bool:
-    """Whether the pass settles a failure or a doubt: it is later, at that level, host, GPU and driver."""
+def _clears(passed: LevelResult, open_test: LevelResult, place: Order) -> bool:
+    """Whether the pass clears a failure or a doubt: it is later, at that level, host, GPU and driver."""
     new, old = passed.result, open_test.result
     if (new.level, _gpu(passed)) != (old.level, _gpu(open_test)):
         return False
     if _gpu(passed) and old.host.driver not in (None, new.host.driver):
         return False
-    # The doubt that a damaged record casts names no host.
     is_later = place(passed.passed_since or new) > place(open_test.newest)
-    return is_later and old.host.id in ("", new.host.id)
+    return is_later and old.host.id in ("", new.host.id)  # A damaged record names no host.
 
 
-def _is_overtaken(test: LevelResult, selected: list[LevelResult]) -> bool:
-    """A host that could not see its GPUs names none, so any later word from a GPU takes its place."""
+def _is_superseded(test: LevelResult, selected: list[LevelResult]) -> bool:
+    """Whether the test names no GPU, and one that does name a GPU is later or has reached a verdict."""
     result = test.result
     if result.host.sm or not is_gpu_level(result.level or "") or is_decisive(test):
         return False

@@ -9,7 +9,7 @@ from knowngood.evidence.model import Evidence, Row
 
 
 def without_secrets(row: Row, known: Redactor) -> Row:
-    """The row as its own user may see it."""
+    """The row without secrets, for the user's own terminal. A published one is cleaned further."""
     return cleaned(row, known.hide, variables.to_show)
 
 
