@@ -9,11 +9,10 @@ from pathlib import Path
 from builds import knowngood, require_empty_caches
 from disk import layer_bytes
 
-from knowngood.backends.docker import storage
+from knowngood.backends.docker import space, storage
 from knowngood.backends.docker.client import connect
 from knowngood.core.files import cache_dir
 from knowngood.evidence import store
-from knowngood.flow import space
 from knowngood.matrix.plan import load_plan
 
 ROOT = Path(__file__).parents[1]

@@ -9,6 +9,7 @@ import pytest
 from knowngood.backends.docker.client import connect
 from knowngood.backends.docker.images.base import ensure_base
 from knowngood.backends.docker.images.builder import Builder
+from knowngood.core import threads
 from knowngood.core.errors import HostError
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
 from knowngood.matrix.plan import load_plan
@@ -33,6 +34,13 @@ mmcv = "2.0.1"
 mmcv_ops = "cpu"
 packages = { mmdet = "3.1.0", mmrotate = "1.0.0rc1", mmsegmentation = "1.2.2" }
 """
+
+
+@pytest.fixture(autouse=True)
+def not_interrupted():
+    """A command that ends in an error stops all threads for good, and some tests run one in this process."""
+    yield
+    threads.STOPPED.clear()
 
 
 @pytest.fixture(scope="session")

@@ -14,13 +14,13 @@ from msgspec import structs
 
 from knowngood.backends.docker import sandbox
 from knowngood.backends.docker.leftovers import sweep
+from knowngood.backends.docker.machine import engine_machine
 from knowngood.core.model import SmokeSettings, UserCheck
 from knowngood.evidence.levels import judge
 from knowngood.evidence.requirements import Requirements
 from knowngood.trials import job, output, run
-from knowngood.trials.machine import detect
-from knowngood.trials.reports import join
-from trials.stand_ins import SUBJECT, machine, report, trial_at
+from knowngood.trials.attempt import join
+from trials.stand_ins import SUBJECT, machine, report, run_in_docker, trial_at
 
 SOUND = f"echo '{json.dumps(report('cpu'))}'"
 
@@ -30,7 +30,7 @@ def suite(client, shell_image, owned, tmp_path):
     def attempt(script, level="cpu", image=shell_image, engine=client, on=None, env=(), **settings):
         smoke = SmokeSettings(env=(("SUITE", script), *env), **settings)
         subject = structs.replace(SUBJECT, image=image)
-        attempt.result = run.run_trial(engine, subject, trial_at(level, on), smoke, tmp_path, attempt.log)
+        attempt.result = run_in_docker(engine, subject, trial_at(level, on), smoke, tmp_path, attempt.log)
         return judge(attempt.result, Requirements.of(smoke, tmp_path))
 
     attempt.log = tmp_path / "logs" / "smoke.log"
@@ -233,4 +233,4 @@ def test_nodes_can_run_apart_on_the_hosts_network(client, shell_image, owned, tm
 def test_a_gpu_that_the_engine_cannot_give_is_never_a_verdict(suite, client, nvidia_smi):
     nvidia_smi()
     found = suite(f"echo '{json.dumps(report('gpu'))}'", "gpu", on=machine(1))
-    assert found.status == ("error" if detect(client).runtime else "not-run"), found
+    assert found.status == ("error" if engine_machine(client).runtime else "not-run"), found

@@ -11,9 +11,8 @@ from knowngood.core.model import SmokeSettings
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Host, Image
 from knowngood.evidence.requirements import Requirements
-from knowngood.trials import run
 from knowngood.trials.plan import compiles_ptx
-from trials.stand_ins import SUBJECT, VERSIONS, report, trial_at
+from trials.stand_ins import SUBJECT, VERSIONS, report, run_in_docker, trial_at
 
 OLD_TORCH = structs.replace(SUBJECT, versions=VERSIONS | {"torch": "1.4.0", "cuda": "10.1"})
 # Adds a line to a file in the cache, and says how many there are then.
@@ -50,7 +49,7 @@ def attempt(client, owned, tmp_path, monkeypatch):
         smoke, log = SmokeSettings(env=(suite, *env), share_gpus=True), tmp_path / "log"
         log.write_text("")
         subject = structs.replace(subject, image=image)
-        result = run.run_trial(client, subject, trial_at(level, subject=subject), smoke, tmp_path, log)
+        result = run_in_docker(client, subject, trial_at(level, subject=subject), smoke, tmp_path, log)
         assert result.settings.env == dict(smoke.env)
         counts = [int(line.split()[1]) for line in log.read_text().splitlines() if line.startswith("lines:")]
         return judge(result, Requirements.of(smoke, tmp_path)).status, counts
@@ -98,8 +97,8 @@ def test_there_is_no_volume_where_it_is_of_no_use(attempt, new_image, client):
         (OLD_TORCH, "7.5", False),
         (OLD_TORCH, None, False),
         (SUBJECT, "8.9", False),
-        (structs.replace(SUBJECT, mmcv_archs=("8.0", "8.6+PTX")), "9.0", True),
-        (structs.replace(SUBJECT, mmcv_archs=("8.0", "8.6+PTX")), "8.6", False),
+        (structs.replace(SUBJECT, extensions={"mmcv": ("8.0", "8.6+PTX")}), "9.0", True),
+        (structs.replace(SUBJECT, extensions={"mmcv": ("8.0", "8.6+PTX")}), "8.6", False),
     ],
 )
 def test_which_tests_compile_ptx(subject, sm, expected):

@@ -19,22 +19,24 @@ import sys, threading
 from pathlib import Path
 from knowngood.backends.docker import leftovers
 from knowngood.backends.docker.client import connect
-from knowngood.core.model import SmokeSettings
+from knowngood.core.model import Indexes, SmokeSettings
 from knowngood.evidence.record import Image
 from knowngood.backends.docker import leases
-from knowngood.trials import machine, nvidia, run, plan as trials
+from knowngood.trials import machine, nvidia, plan as trials
+from knowngood.backends.docker.backend import DockerBackend
 
 image, gpu = sys.argv[1:]
 client = connect()
+backend = DockerBackend(client, Indexes(), print)
 smoke = SmokeSettings(env=(("SUITE", "sleep 600"),), levels=("multi-node-cpu",))
-subject = trials.Subject("cell", "", None, Image("", image, ""), {}, None)
+subject = trials.Subject("cell", "", None, Image("", image, ""), {})
 (trial,) = trials.plan_trials(subject, machine.Machine("host"), smoke)
 
 def work():
     with leases.lease(client, image, [nvidia.Gpu(0, gpu, "any", None)], 1, 600):
         for _ in range(2):
             try:
-                print(run.run_trial(client, subject, trial, smoke, Path(), Path("log")))
+                print(backend.test(subject, trial, smoke, Path(), Path("log"), len))
             except KeyboardInterrupt:
                 print("interrupted")
 

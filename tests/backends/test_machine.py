@@ -1,10 +1,11 @@
 import pytest
 from msgspec import structs
 
+from knowngood.backends.docker.machine import has_gpu_runtime
 from knowngood.core.errors import HostError
 from knowngood.core.model import LEVELS, SmokeSettings
 from knowngood.trials.blame import as_problem
-from knowngood.trials.machine import detect, has_gpu_runtime
+from knowngood.trials.machine import detect
 from knowngood.trials.plan import plan_trials
 from trials.stand_ins import A100, SUBJECT, VERSIONS, machine, trial_at
 
@@ -17,7 +18,7 @@ ROWS = (
 
 def test_each_kind_of_gpu_gets_its_own_trials(nvidia_smi):
     nvidia_smi(*ROWS)
-    trials = plan_trials(SUBJECT, detect(None), SmokeSettings(levels=("gpu", "multi-gpu")))
+    trials = plan_trials(SUBJECT, detect(), SmokeSettings(levels=("gpu", "multi-gpu")))
     assert [(t.level, t.host.sm, t.host.gpu_count, t.blocked and t.blocked.reason) for t in trials] == [
         ("gpu", "8.0", 1, None),
         ("gpu", "7.5", 1, None),
@@ -34,20 +35,20 @@ def test_each_kind_of_gpu_gets_its_own_trials(nvidia_smi):
 def test_cuda_visible_devices(nvidia_smi, monkeypatch, setting, indexes):
     nvidia_smi(*ROWS)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
-    found = detect(None)
+    found = detect()
     assert [gpu.index for gpu in found.gpus] == indexes
     assert bool(indexes) or "CUDA_VISIBLE_DEVICES" in trial_at("gpu", found).blocked.reason
 
 
 def test_an_old_driver_does_not_say_the_compute_capability(nvidia_smi):
     nvidia_smi("GPU-1, 470.57, Tesla V100-SXM2-32GB, , 0, 32510", "GPU-2, 470.57, Unheard Of, , 0, 1")
-    assert [gpu.sm for gpu in detect(None).gpus] == ["7.0", None]
+    assert [gpu.sm for gpu in detect().gpus] == ["7.0", None]
 
 
 def test_mig_instances_are_single_gpus(nvidia_smi):
     slices = "".join(f"  MIG 3g.40gb     Device  {n}: (UUID: MIG-c{n})\n" for n in range(2))
     nvidia_smi(*ROWS[:2], listing=f"GPU 0: {A100} (UUID: GPU-aa11)\nGPU 1: {A100} (UUID: GPU-aa22)\n{slices}")
-    found = detect(None)
+    found = detect()
     assert [gpu.uuid for gpu in found.gpus] == ["GPU-aa11", "MIG-c0", "MIG-c1"]
     assert "MIG" in plan_trials(SUBJECT, found, SmokeSettings(levels=("multi-gpu",)))[1].blocked.reason
 
@@ -61,7 +62,7 @@ def test_mig_instances_are_single_gpus(nvidia_smi):
 )
 def test_a_broken_driver_is_not_the_same_as_no_gpu(nvidia_smi, said, status):
     nvidia_smi(script=f"#!/bin/sh\necho '{said}'; exit 18")
-    assert trial_at("gpu", detect(None)).blocked.status == status
+    assert trial_at("gpu", detect()).blocked.status == status
 
 
 def test_the_shape_of_each_level():
@@ -82,7 +83,7 @@ def with_versions(**versions):
         (SUBJECT, machine(1), "needs 2 GPUs, and this host has 1"),
         (SUBJECT, machine(2, runtime=False), "no NVIDIA runtime"),
         (with_versions(cuda="cpu"), machine(2), "CPU build"),
-        (structs.replace(SUBJECT, mmcv_ops="cpu"), machine(2), "CPU ops only"),
+        (structs.replace(SUBJECT, extensions={"mmcv": ()}), machine(2), "CPU ops only"),
         (SUBJECT, machine(2, driver="470.57.02"), "too old: CUDA 12.1 needs 525.60.13"),
         (with_versions(torch="1.12.1", cuda="10.2"), machine(2), "no kernels for NVIDIA A100"),
     ],
@@ -95,8 +96,8 @@ def test_why_a_gpu_level_does_not_run(subject, on, reason):
 
 def test_what_the_data_does_not_describe_is_tried():
     assert trial_at("gpu", subject=with_versions(torch="9.0.0", cuda="19.0")).blocked is None
-    foreign = structs.replace(with_versions(torch="1.12.1", cuda="10.2"), foreign=True)
-    assert trial_at("gpu", subject=foreign).blocked is None
+    found = structs.replace(with_versions(torch="1.12.1", cuda="10.2"), is_found=True)
+    assert trial_at("gpu", subject=found).blocked is None
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_what_the_data_does_not_describe_is_tried():
     ],
 )
 def test_a_gpu_that_mmcv_lacks_is_not_run_and_the_way_out_is_named(archs, sm, runs):
-    subject = structs.replace(SUBJECT, mmcv_ops="prebuilt", mmcv_archs=archs)
+    subject = structs.replace(SUBJECT, extensions={"mmcv": archs})
     blocked = trial_at("gpu", machine(1, "Some GPU", sm), subject).blocked
     assert (blocked is None) is runs
     assert runs or (blocked.status == "not-run" and "`gpus`" in blocked.reason)

@@ -1,13 +1,13 @@
 from pathlib import Path
 
-from knowngood.backends import found as foreign
+from knowngood.backends.docker import found
+from knowngood.backends.docker.machine import engine_machine
 from knowngood.core.model import SmokeSettings, UserCheck
 from knowngood.evidence.findings import outcome
 from knowngood.evidence.levels import judge
 from knowngood.evidence.requirements import Requirements
-from knowngood.trials.machine import detect
 from knowngood.trials.plan import plan_trials
-from knowngood.trials.run import run_trial
+from trials.stand_ins import run_in_docker
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own-check"
 
@@ -19,10 +19,10 @@ def test_two_nodes_pass_and_the_example_shows_its_bug(client, torch_image, owned
         UserCheck("command", command=("grep", "-q", "STEPS", "train.py"), files=("train.py",)),
     )
     smoke = SmokeSettings(levels=("multi-node-cpu",), checks=checks)
-    subject = foreign.of_image(client, torch_image, None)
-    (trial,) = plan_trials(subject, detect(client), smoke)
+    subject = found.of_image(client, torch_image, None)
+    (trial,) = plan_trials(subject, engine_machine(client), smoke)
 
-    result = run_trial(client, subject, trial, smoke, EXAMPLE, tmp_path / "log")
+    result = run_in_docker(client, subject, trial, smoke, EXAMPLE, tmp_path / "log")
 
     verdict = judge(result, Requirements.of(smoke, EXAMPLE))
     assert verdict.status == "passed", verdict

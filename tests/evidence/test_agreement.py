@@ -16,8 +16,7 @@ from knowngood.evidence.model import Table
 from knowngood.evidence.record import Problem
 from knowngood.evidence.store import Records
 from knowngood.evidence.table import build_table
-from knowngood.flow.publishing import proven_contents
-from knowngood.flow.pushes import needs_push
+from knowngood.flow.pushes import needs_push, proven_contents
 from knowngood.publish.page_data import overview
 from knowngood.publish.table.formats import to_json
 from knowngood.recipe.stored import stored_recipe

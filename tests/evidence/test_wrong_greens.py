@@ -11,7 +11,7 @@ from knowngood.evidence import store
 from knowngood.evidence.choose import Want, choose
 from knowngood.evidence.record import Attempt, Problem, as_text
 from knowngood.evidence.table import load_table
-from knowngood.flow.publishing import proven_contents
+from knowngood.flow.pushes import proven_contents
 from knowngood.publish.badge import render_badge
 
 CPU_LEVELS = ("cpu", "multi-cpu", "multi-node-cpu")

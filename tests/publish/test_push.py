@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from knowngood.backends.docker.client import connect, image_content, inspect_image
-from knowngood.backends.docker.registry import ImageGone, check_repository, pull_image, push_image
+from knowngood.backends.docker.registry import check_repository, pull_image, push_image
 from knowngood.core.errors import HostError, InputError
+from knowngood.trials.backend import ImageGone
 from publish.samples import Project, snapshot
 from registry import PASSWORD, forget
 

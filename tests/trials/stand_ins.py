@@ -2,16 +2,16 @@
 
 import json
 
-from knowngood.backends.docker.containers import Exit
-from knowngood.core.model import SmokeSettings
+from knowngood.backends.docker.backend import DockerBackend
+from knowngood.core.model import Indexes, SmokeSettings
 from knowngood.trials.machine import Machine
 from knowngood.trials.nvidia import Gpu
-from knowngood.trials.output import Ending
+from knowngood.trials.output import Exit, NodeOutput
 from knowngood.trials.plan import Subject, plan_trials
 from knowngood_smoke.catalogue import applicable
 
 VERSIONS = {"python": "3.10", "cuda": "12.1", "torch": "2.1.2"}
-SUBJECT = Subject("cell", "inputs", "recipe", None, VERSIONS, None)
+SUBJECT = Subject("cell", "inputs", "recipe", None, VERSIONS)
 A100 = "NVIDIA A100-SXM4-80GB"
 
 
@@ -56,4 +56,8 @@ def report(level, ranks=(0,), world_size=None, failing=None, check=None, of=VERS
 
 def ending(document, code=0, **more):
     line = document if isinstance(document, bytes) else json.dumps(document).encode()
-    return Ending(Exit(code, **more), line)
+    return NodeOutput(Exit(code, **more), line)
+
+
+def run_in_docker(client, subject, trial, smoke, folder, log):
+    return DockerBackend(client, Indexes(), print).test(subject, trial, smoke, folder, log, print)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,13 +14,16 @@ from evidence.lab import kept
 from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence import store
 from knowngood.evidence.table import load_table
+from knowngood.flow.images import must_build
 from knowngood.flow.journal import Journal
-from knowngood.flow.stages import Options, Stages
+from knowngood.flow.session import Options, Session
+from knowngood.flow.testing import open_trials
 from knowngood.matrix.plan import load_plan
 from knowngood.publish import sbom
 from knowngood.publish.table.formats import to_json
 from knowngood.recipe.stored import read_files
 from knowngood.trials.machine import Machine
+from knowngood.trials.plan import Subject, plan_trials
 from knowngood_smoke import catalogue
 
 PROJECT = Path(__file__).parent / "format-1"
@@ -75,14 +79,17 @@ def test_only_the_checks_that_are_new_or_stricter_are_left_to_run(knowngood, tmp
     assert len(plan.cells) == 2
     for cell in plan.cells:
         results = store.load(PROJECT / "results", [cell.id])
-        stages = Stages(plan, Options(), None, Machine(results[0].host.id, ()), print)
-        journal = Journal(cell, plan, stages.requirements, stages.machine.id, print)
-        recipe, history = stages.recipe(journal), journal.history()
+        machine = Machine(results[0].host.id, ())
+        session = Session(plan, Options(), machine)
+        runner = SimpleNamespace(plan=lambda subject, smoke, on=machine: plan_trials(subject, on, smoke))
+        journal = Journal(cell, plan, session.requirements, session.machine.id, print)
+        recipe, history = session.recipe(journal), journal.history()
         (made,) = history.images.values()
-        assert not stages.must_build(history) and made.recipe == results[0].recipe != recipe.hash
+        assert not must_build(Options(), history) and made.recipe == results[0].recipe != recipe.hash
 
         left = {
-            trial.level: trial.only for trial in stages.open_trials(history, stages.subject(recipe, made))
+            trial.level: trial.only
+            for trial in open_trials(session, runner, history, Subject.of(recipe, made))
         }
         tests = [result for result in results if result.attempts]
         assert left.keys() == {result.level for result in tests}

@@ -3,46 +3,81 @@
 import contextlib
 import os
 import selectors
+import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
-from knowngood.backends.docker.containers import Exit
-from knowngood.backends.docker.leases import busy_error
+from msgspec.structs import replace
+
+from knowngood.core.errors import InputError
 from knowngood.core.model import SmokeSettings
-from knowngood.evidence.record import Result
+from knowngood.evidence.record import Problem, Result
+from knowngood.trials.backend import Runner, Say
+from knowngood.trials.found import PROBE_SECONDS, first_with_torch
 from knowngood.trials.job import SUITE, Job, Node, suite_snapshot
-from knowngood.trials.nvidia import Gpu, busy_gpus
-from knowngood.trials.output import Capture, Ending
-from knowngood.trials.plan import Subject, Trial
-from knowngood.trials.run import conduct
+from knowngood.trials.machine import Machine, detect
+from knowngood.trials.nvidia import Gpu, busy_error, busy_gpus
+from knowngood.trials.output import Capture, Exit, NodeOutput
+from knowngood.trials.plan import Subject, Trial, plan_trials
+from knowngood.trials.run import run_trial
+
+_NEEDS_IMAGE = Problem("not-run", "nodes are containers, so it needs --image")
 
 
-def run_local_trial(subject: Subject, trial: Trial, smoke: SmokeSettings, log: Path) -> Result:
-    """For levels of one node."""
-    gpus: list[Gpu] = []
+class ProcessRunner(Runner):
+    @cached_property
+    def machine(self) -> Machine:
+        return detect()
 
-    def launch(job: Job) -> list[tuple[Node, Ending]]:
-        if len(gpus) < trial.host.gpu_count:
-            busy = {} if smoke.share_gpus else busy_gpus()
-            gpus.extend([gpu for gpu in trial.candidates if gpu.uuid not in busy][: trial.host.gpu_count])
+    def plan(self, subject: Subject, smoke: SmokeSettings) -> list[Trial]:
+        return [
+            replace(trial, blocked=trial.blocked or _NEEDS_IMAGE) if trial.host.nodes > 1 else trial
+            for trial in plan_trials(subject, self.machine, smoke)
+        ]
+
+    def test(
+        self, subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path, show: Say
+    ) -> Result:
+        gpus: list[Gpu] = []
+
+        def launch(job: Job) -> list[tuple[Node, NodeOutput]]:
             if len(gpus) < trial.host.gpu_count:
-                raise busy_error(trial.candidates, busy)
-        node = Node(gpus=tuple(gpus))
-        env = {
-            **job.env,
+                busy = {} if smoke.share_gpus else busy_gpus()
+                gpus.extend([gpu for gpu in trial.candidates if gpu.uuid not in busy][: trial.host.gpu_count])
+                if len(gpus) < trial.host.gpu_count:
+                    raise busy_error(trial.candidates, busy)
+            node = Node(gpus=tuple(gpus))
             # By index, because torch 1.13 counts no devices when it is given UUIDs.
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-            "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid if gpu.is_slice else str(gpu.index) for gpu in gpus),
-        }
-        return [(node, run_process(job.command(node), env, job.limit, Capture(log)))]
+            visible = ",".join(gpu.uuid if gpu.is_slice else str(gpu.index) for gpu in gpus)
+            env = job.env | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible}
+            show(f"testing {trial.level}")
+            return [(node, run_process(job.command(node), env, job.limit, Capture(log)))]
 
-    return conduct(subject, trial, smoke, Path(), log, launch)
+        return run_trial(subject, trial, smoke, folder, log, launch)
 
 
-def run_process(command: Sequence[str], env: Mapping[str, str], limit: float, capture: Capture) -> Ending:
+def of_environment(python: str | None) -> Subject:
+    if python is None:
+        paths = [sys.executable, shutil.which("python"), shutil.which("python3")]
+    elif path := shutil.which(python):
+        paths = [path]
+    else:
+        raise InputError(f"--python {python}: no such program", "Name an interpreter, as .venv/bin/python.")
+    return first_with_torch(
+        # Not resolved: a virtual environment's interpreter is a link to one that lacks its packages.
+        [(path,) for path in dict.fromkeys(os.path.abspath(path) for path in paths if path)],
+        lambda command: run_process(command, {}, PROBE_SECONDS, Capture(None)),
+        None,
+        "Activate the environment that has torch, or name its interpreter with --python.",
+    )
+
+
+def run_process(command: Sequence[str], env: Mapping[str, str], limit: float, capture: Capture) -> NodeOutput:
     with tempfile.TemporaryDirectory(prefix="knowngood-", ignore_cleanup_errors=True) as scratch:
         # A copy, since the folder that holds the suite also holds knowngood's own dependencies.
         for name, content in suite_snapshot()[1].items():
@@ -87,7 +122,7 @@ def _follow(process: "subprocess.Popen[bytes]", capture: Capture, limit: float) 
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
-    """Asks first: only the suite knows the workers that have left its process group."""
+    """SIGTERM comes first, because only the suite can end workers that have left its process group."""
     process.terminate()
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(5)

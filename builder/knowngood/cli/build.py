@@ -1,13 +1,15 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
+from knowngood.backends.docker.backend import open_docker
 from knowngood.backends.docker.images.builder import REPOSITORY
 from knowngood.cli.shard_option import in_shard, shard_option
 from knowngood.cli.stage_options import rebuild_option, report_problems, stage_options
-from knowngood.flow.local import run_locally
+from knowngood.flow import build_cell, work_on_cells
+from knowngood.flow.session import Options
 from knowngood.flow.shards import Shard
-from knowngood.flow.stages import Options
 from knowngood.matrix.plan import load_plan
 
 
@@ -15,18 +17,10 @@ from knowngood.matrix.plan import load_plan
 @stage_options
 @rebuild_option
 @shard_option
-def command(
-    file: Path,
-    only: tuple[str, ...],
-    jobs: int,
-    relock: bool,
-    retest: bool,
-    rebuild: bool,
-    shard: Shard | None,
-) -> int:
+def command(file: Path, only: tuple[str, ...], shard: Shard | None, **flags: Any) -> int:
     """Build the images without testing them. Prints their tags."""
     plan = in_shard(load_plan(file, only), shard)
-    journals = run_locally(plan, Options(jobs, relock, retest, named=bool(only), rebuild=rebuild), "build")
+    journals = work_on_cells(plan, Options(named=bool(only), **flags), open_docker, build_cell)
     for cell in sorted(journal.cell.id for journal in journals if not journal.problem):
         click.echo(f"{REPOSITORY}:{cell}")
     return report_problems(journals)

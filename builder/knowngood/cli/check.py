@@ -1,5 +1,6 @@
 """``knowngood check``: the suite on any image, or on a Python environment of this machine."""
 
+import contextlib
 import difflib
 import os
 import tempfile
@@ -7,29 +8,25 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-import docker
 import msgspec
 from msgspec import structs
 
-from knowngood.backends import found as foreign
-from knowngood.backends.docker import leftovers
-from knowngood.backends.docker.client import connect
-from knowngood.backends.process import run_local_trial
+from knowngood.backends.docker.backend import open_docker
+from knowngood.backends.docker.found import of_image
+from knowngood.backends.process import ProcessRunner, of_environment
 from knowngood.cli.options import note
 from knowngood.core.errors import CellFailure, InputError
 from knowngood.core.files import write_atomically
-from knowngood.core.model import LEVELS, Level, SmokeSettings
+from knowngood.core.model import LEVELS, Indexes, Level, SmokeSettings
 from knowngood.core.text import headline
 from knowngood.evidence.levels import judge
-from knowngood.evidence.record import Problem, Result
+from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import Requirements
+from knowngood.trials.backend import Runner
 from knowngood.trials.checkup import Checkup, shareable, shortfall, summarise
-from knowngood.trials.machine import Machine, detect
-from knowngood.trials.plan import Subject, plan_trials
-from knowngood.trials.run import run_trial
+from knowngood.trials.plan import Subject
 from knowngood_smoke.catalogue import CHECKS
 
-_NEEDS_IMAGE = Problem("not-run", "nodes are containers, so it needs --image")
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "flaky": "yellow", "cpu-only": "yellow"}
 
 
@@ -66,18 +63,18 @@ def command(
     _refuse_mistakes(require, report)
     smoke = SmokeSettings(require=require, levels=levels or LEVELS, share_gpus=share_gpus)
     requirements = Requirements.of(smoke, Path())
-    client = None if image is None else connect()
-    machine = detect(client)
     results: list[Result] = []
     try:
-        if client and image is not None:
-            leftovers.sweep(client)
-            subject = foreign.of_image(client, image, python)
-        else:
-            subject = foreign.of_environment(python)
-        note(f"testing {image or subject.python[0]}")
-        results += _run_levels(client, subject, machine, requirements)
-        checkup = summarise(results, requirements, machine)
+        with contextlib.ExitStack() as stack:
+            runner: Runner = ProcessRunner()
+            if image is None:
+                subject = of_environment(python)
+            else:
+                runner = backend = stack.enter_context(open_docker(Indexes(), note))
+                subject = of_image(backend.client, image, python)
+            note(f"testing {image or subject.python[0]}")
+            results += _run_levels(runner, subject, requirements)
+        checkup = summarise(results, requirements, runner.machine)
     except CellFailure as error:
         note(f"{error.excerpt}\n{error.fix}")
         checkup = Checkup(
@@ -86,10 +83,6 @@ def command(
             levels=dict.fromkeys(LEVELS, "not-run"),
             level_reasons=dict.fromkeys(LEVELS, error.message),
         )
-    except KeyboardInterrupt:
-        if client:
-            leftovers.stop_own(client)
-        raise
 
     click.echo(msgspec.json.format(msgspec.json.encode(checkup)) if as_json else "\n".join(_lines(checkup)))
     if report:
@@ -97,7 +90,7 @@ def command(
         note(f"wrote {report}")
     if checkup.status not in ("passed", "cpu-only"):
         return 3 if checkup.status == "error" else 1
-    if reason := shortfall(checkup, machine, levels):
+    if reason := shortfall(checkup, runner.machine, levels):
         note(reason)
     return 1 if reason else 0
 
@@ -116,29 +109,22 @@ def _refuse_mistakes(require: tuple[str, ...], report: Path | None) -> None:
             raise InputError(f"--report {report}: not a plain file")
 
 
-def _run_levels(
-    client: docker.DockerClient | None, subject: Subject, machine: Machine, requirements: Requirements
-) -> Iterator[Result]:
+def _run_levels(runner: Runner, subject: Subject, requirements: Requirements) -> Iterator[Result]:
     handle, name = tempfile.mkstemp(prefix="knowngood-check-", suffix=".log")
     os.close(handle)
     log, keep_log = Path(name), False
     try:
         for level in (each for each in LEVELS if each in requirements.smoke.levels):
             smoke = structs.replace(requirements.smoke, levels=(level,))
-            for trial in plan_trials(subject, machine, smoke):
-                if client is None and trial.host.nodes > 1 and not trial.blocked:
-                    trial = structs.replace(trial, blocked=_NEEDS_IMAGE)
+            for trial in runner.plan(subject, smoke):
                 if not trial.blocked:
                     note(f"running {level}" + (f" on {trial.host.gpu}" if trial.host.gpu else ""))
-                if client:
-                    result = run_trial(client, subject, trial, smoke, Path(), log)
-                else:
-                    result = run_local_trial(subject, trial, smoke, log)
+                result = runner.test(subject, trial, smoke, Path(), log, lambda _: None)
                 if (verdict := judge(result, requirements)).status not in ("passed", "not-run"):
                     keep_log = log.stat().st_size > 0
                     note(f"{level}: {verdict.status}: {verdict.reason}\n{verdict.excerpt}".rstrip())
                 if result.static and result.static.mmcv_ops == "cpu":
-                    subject = structs.replace(subject, mmcv_ops="cpu")
+                    subject = structs.replace(subject, extensions={"mmcv": ()})
                 yield result
     finally:
         if keep_log:

@@ -31,11 +31,11 @@ def command(context: click.Context, file: Path, only: tuple[str, ...]) -> int:
         else Plan(file, (), indexes=indexes_from_env())
     )
     status = 0
-    for finding in examine(plan.indexes, plan.cells):
-        word = click.style(f"{finding.status:<9}", fg=_COLOURS[finding.status])
-        click.echo(f"{word}{finding.topic:<17}{one_line(hide(finding.detail))}")
-        if finding.fix:
-            click.echo(f"{'':<26}fix: {finding.fix}")
-        if finding.status == "problem":
+    for found in examine(plan.indexes, plan.cells):
+        word = click.style(f"{found.status:<9}", fg=_COLOURS[found.status])
+        click.echo(f"{word}{found.topic:<17}{one_line(hide(found.detail))}")
+        if found.fix:
+            click.echo(f"{'':<26}fix: {found.fix}")
+        if found.status == "problem":
             status = 3
     return status

@@ -11,7 +11,7 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from knowngood.backends.here import LocalImages, own_driver, own_gpus
+from knowngood.backends.docker.tested import LocalImages
 from knowngood.cli.options import matrix_options, note
 from knowngood.core.errors import InputError, NegativeAnswer
 from knowngood.core.model import LEVELS, Indexes, Level, is_gpu_level
@@ -26,6 +26,7 @@ from knowngood.facts.gpus import find_gpu
 from knowngood.matrix.plan import load_plan
 from knowngood.publish import pick as report
 from knowngood.publish.table.files import read_table
+from knowngood.trials.machine import own_driver, own_gpus
 from knowngood_smoke import catalogue
 
 _JSON_FIELDS = (

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import click
 
+from knowngood.backends.docker.backend import DockerBackend
 from knowngood.backends.docker.client import connect
 from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.options import matrix_options, note
 from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence.table import load_table
-from knowngood.flow.publishing import proven_contents, push_passed
+from knowngood.flow.pushes import proven_contents, push_passed
 from knowngood.matrix.plan import load_plan
 from knowngood.publish.folder import check_folder, replace_site
 from knowngood.publish.site import check_size, site_files
@@ -40,7 +41,7 @@ def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) 
         check_folder(out, files)
         if not any(proven_contents(row) for row in table.cells):
             note("no cell has passed, so there is nothing to push")
-        elif push_passed(connect(), plan, table, registry, note):
+        elif push_passed(DockerBackend(connect(), plan.indexes, note), plan, table, registry, note):
             del table, files  # So that a large site is not in memory twice.
             files = site_files(plan, with_causes(load_table(plan)))
     replace_site(out, files)

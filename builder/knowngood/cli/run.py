@@ -1,8 +1,11 @@
 import importlib.util
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
+from knowngood.backends.docker.backend import open_docker
 from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.options import note
 from knowngood.cli.shard_option import in_shard, shard_option
@@ -14,10 +17,10 @@ from knowngood.evidence.levels import judge
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import load_table
 from knowngood.evidence.verdict import Ask, verdict
+from knowngood.flow import run_cell, work_on_cells
 from knowngood.flow.journal import Journal
-from knowngood.flow.local import run_locally
+from knowngood.flow.session import Options
 from knowngood.flow.shards import Shard
-from knowngood.flow.stages import Options
 from knowngood.matrix.plan import load_plan
 
 
@@ -41,22 +44,20 @@ from knowngood.matrix.plan import load_plan
 def command(
     file: Path,
     only: tuple[str, ...],
-    jobs: int,
-    relock: bool,
-    retest: bool,
-    rebuild: bool,
     require_level: tuple[Level, ...],
-    registry: str | None,
-    drop: bool,
     shard: Shard | None,
     ray: str | None,
+    **flags: Any,
 ) -> int:
     """Plan, lock, render, build and test, redoing only what changed, and print the table."""
-    whole = load_plan(file, only)
-    if registry is not None:
-        check_repository(registry)
-    plan, options = in_shard(whole, shard), Options(jobs, relock, retest, bool(only), registry, drop, rebuild)
-    journals = run_locally(plan, options, "smoke") if ray is None else _run_on_cluster(plan, options, ray)
+    whole, options = load_plan(file, only), Options(named=bool(only), **flags)
+    if options.registry is not None:
+        check_repository(options.registry)
+    plan = in_shard(whole, shard)
+    if ray is None:
+        journals = work_on_cells(plan, options, open_docker, run_cell)
+    else:
+        journals = _run_on_cluster(plan, options, ray)
     table = load_table(plan)
     print_table(table, "text", plan.folder)
 
@@ -91,6 +92,8 @@ def _run_on_cluster(plan: Plan, options: Options, address: str) -> list[Journal]
         )
     if not importlib.util.find_spec("ray"):
         raise HostError("--ray needs Ray, which is not installed", "Install the extra: knowngood[ray].")
-    from knowngood.backends.ray.run import run_on_cluster  # A local run never imports Ray.
+    from knowngood.backends.ray.connection import check_address, open_ray  # A local run never imports Ray.
 
-    return run_on_cluster(plan, options, address)
+    check_address(address)
+    open_backend = partial(open_ray, address, options.registry, options.jobs, options.drop)
+    return work_on_cells(plan, options, open_backend, run_cell)

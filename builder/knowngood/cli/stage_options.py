@@ -11,7 +11,7 @@ from knowngood.flow.journal import Journal
 
 
 def stage_options(function: F) -> F:
-    """Adds ``file``, ``only``, ``jobs``, ``relock`` and ``retest``."""
+    """Adds ``file`` and ``only``, and the fields ``jobs``, ``relock`` and ``retest`` of ``Options``."""
     options = (
         click.option(
             "--retest", is_flag=True, help="Try failed locks and builds again, and repeat every test."

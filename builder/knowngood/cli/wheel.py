@@ -1,17 +1,20 @@
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
+from msgspec.structs import replace
 
+from knowngood.backends.docker.backend import DockerBackend, open_docker
 from knowngood.cli.options import note
 from knowngood.cli.stage_options import report_problems, stage_options
 from knowngood.core.errors import NegativeAnswer
 from knowngood.core.files import scratch_dir
-from knowngood.flow.journal import Halt, Journal
-from knowngood.flow.local import session
-from knowngood.flow.schedule import work_through
-from knowngood.flow.stages import Options
+from knowngood.facts import packages
+from knowngood.flow import images, work_on_cells
+from knowngood.flow.journal import Journal
+from knowngood.flow.session import Options, Session
 from knowngood.matrix.plan import load_plan
 
 
@@ -20,31 +23,25 @@ from knowngood.matrix.plan import load_plan
 @click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder to fill."
 )
-def command(file: Path, only: tuple[str, ...], jobs: int, relock: bool, retest: bool, out: Path) -> int:
+def command(file: Path, only: tuple[str, ...], out: Path, **flags: Any) -> int:
     """Export the mmcv wheels that the cells compile, as OUT/<cell id>/*.whl. Prints their paths."""
     plan = load_plan(file, only)
-    cells = [cell for cell in plan.cells if cell.status == "possible" and cell.mmcv]
+    plan = replace(plan, cells=tuple(cell for cell in plan.cells if cell.extensions))
     exported: list[str] = []
 
-    def export(journal: Journal) -> None:
-        try:
-            if stages.waits_for_gpu(journal):
-                return None
-            recipe = stages.recipe(journal)
-            if recipe.lock.mmcv_ops == "prebuilt":
-                return note(f"{journal.cell.id} uses OpenMMLab's wheel, and compiles none")
-            stages.image(journal, recipe)
-            with tempfile.TemporaryDirectory(dir=scratch_dir()) as folder:
-                stages.builder.export_wheel(recipe, Path(folder), journal.show, lambda _: None)
-                (out / journal.cell.id).mkdir(parents=True, exist_ok=True)
-                exported.extend(
-                    shutil.copy(str(w), str(out / journal.cell.id)) for w in Path(folder).glob("*.whl")
-                )
-        except Halt:
-            pass
+    def export(session: Session, backend: DockerBackend, journal: Journal) -> None:
+        recipe, target = session.recipe(journal), out / journal.cell.id
+        if all(each.ops == "prebuilt" for each in recipe.lock.extensions):
+            publisher = packages.compiled()[recipe.lock.extensions[0].name].wheels.publisher
+            note(f"{journal.cell.id} uses {publisher}'s wheel, and compiles none")
+            return
+        images.provide(session, backend, journal, recipe)
+        with tempfile.TemporaryDirectory(dir=scratch_dir()) as folder:
+            backend.builder.export_wheel(recipe, Path(folder), journal.show, lambda _: None)
+            target.mkdir(parents=True, exist_ok=True)
+            exported.extend(shutil.copy(str(wheel), str(target)) for wheel in Path(folder).glob("*.whl"))
 
-    with session(plan, Options(jobs, relock, retest, bool(only)), True, len(cells)) as (stages, display):
-        journals = work_through(cells, stages, display, jobs, export)
+    journals = work_on_cells(plan, Options(named=bool(only), **flags), open_docker, export)
     for path in sorted(exported):
         click.echo(path)
     status = report_problems(journals)

@@ -1,76 +1,124 @@
-"""Telling, from a tool's output, that the host or the network failed and the cell did not."""
+"""Telling from a text that the host or the network failed, and the cell did not."""
 
 import re
+from typing import Literal, NamedTuple
 
-from knowngood.core.errors import HostError
+from knowngood.core.errors import HostError, KnowngoodError, NotRunnable
 from knowngood.core.net import LOGIN_FIX, NETWORK_FIX, NO_NAME_SERVER, Transient
 
-_ROLE = re.compile(r"\[(\w+ index)\]")
-"""What the redactor has put in place of an index's URL."""
-_FAULTS: tuple[tuple[str, type[HostError], str, str], ...] = (
-    (
-        r"no space left on device|disk quota exceeded|enough free space",
-        HostError,
+Source = Literal["tool", "check", "error"]
+"""Whose text it is: an installer's or compiler's, a failed check's, or that of an error raised here.
+
+The source matters. "Connection refused" from an installer is the network's fault, but from a check it may be
+the very bug that the check looks for.
+"""
+
+NO_RUNTIME = "Docker has no NVIDIA runtime on this host: install the NVIDIA Container Toolkit, restart Docker"
+
+_NO_SPACE = "no space left on device|disk quota exceeded"
+# The redactor puts the index's role in place of its URL, as "[conda index]".
+_INDEX_ROLE = re.compile(r"\[(\w+ index)\]")
+
+
+class _Fault(NamedTuple):
+    pattern: str
+    message: str
+    """It may refer to the pattern's groups."""
+    fix: str | None = None
+    kind: type[KnowngoodError] = HostError
+    sources: tuple[Source, ...] = ("tool",)
+
+
+_FAULTS = (
+    _Fault(
+        f"{_NO_SPACE}|enough free space",
         "the disk is full",
         "Free some space, for instance with `knowngood clean`, or run with --drop.",
+        sources=("tool", "error"),
     ),
-    (
-        r"hash mismatch|hash sum mismatch|DO NOT MATCH THE HASHES",
-        HostError,
+    _Fault(
+        f"{_NO_SPACE}|insufficient shared memory",
+        "the suite ran out of disk space or shared memory",
+        sources=("check",),
+    ),
+    # "Out of memory" is left out: a broken operator can ask for too much, and only the suite can tell.
+    _Fault(
+        "busy or unavailable|uncorrectable ECC error|fallen off the bus",
+        "the GPU is busy or unavailable",
+        sources=("check",),
+    ),
+    # Docker has no NVIDIA device driver. From 29.3 it then tries AMD's, which gives the last two texts.
+    _Fault(
+        "could not select device driver|failed to discover GPU vendor from CDI|AMD CDI spec not found",
+        NO_RUNTIME,
+        kind=NotRunnable,
+        sources=("error",),
+    ),
+    _Fault(
+        "unresolvable CDI devices",
+        "Docker's CDI specification does not list this GPU: "
+        "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
+        kind=NotRunnable,
+        sources=("error",),
+    ),
+    _Fault(
+        r"unsatisfied condition: cuda>=([\d.]+)",
+        r"the driver is too old: the image asks for CUDA \1",
+        kind=NotRunnable,
+        sources=("error",),
+    ),
+    _Fault(
+        "hash mismatch|hash sum mismatch|DO NOT MATCH THE HASHES",
         "hash mismatch: a downloaded file is not the one in the lock, and was refused",
         "Check the mirror. If the file was changed on purpose, pass --relock.",
     ),
-    (
+    _Fault(
         r"Killed signal terminated|exit code: 137|^\W*[\d.]* ?Killed$|ended with status -9"
         r"|cannot allocate memory|memory exhausted|died due to signal 9",
-        HostError,
         "a build step was killed, most likely for lack of memory",
         "Give Docker more memory, or lower --jobs.",
     ),
-    (
-        r"Cannot connect to the Docker daemon|error reading from server|failed to dial|transport is closing"
-        r"|code = (Unavailable|Canceled)|error during connect|driver not connecting",
-        HostError,
+    _Fault(
+        "Cannot connect to the Docker daemon|error reading from server|failed to dial|transport is closing"
+        "|code = (Unavailable|Canceled)|error during connect|driver not connecting",
         "the Docker engine stopped answering",
         "Start Docker and run again.",
     ),
-    (
+    _Fault(
         r"401 +Unauthorized|403 +Forbidden|407 +Proxy Authentication|40[13] Client Error|HTTP error 40[13]"
         r"|lack of valid authentication|\bUser for \S+: ",  # The last is pip, asking for a login.
-        HostError,
         "an index refused the credentials",
         LOGIN_FIX,
     ),
-    (
-        r"UnknownIssuer|invalid peer certificate|CERTIFICATE_VERIFY_FAILED|certificate verification failed",
-        HostError,
+    _Fault(
+        "UnknownIssuer|invalid peer certificate|CERTIFICATE_VERIFY_FAILED|certificate verification failed",
         "an index's certificate is not trusted",
         "Point SSL_CERT_FILE at a bundle that holds your network's certificate authority.",
     ),
-    (NO_NAME_SERVER, Transient, "an index is unreachable: no name server answered", NETWORK_FIX),
-    (
-        r"dns error|failed to lookup address|Name or service not known|Could not resolve",
-        HostError,
+    _Fault(NO_NAME_SERVER, "an index is unreachable: no name server answered", NETWORK_FIX, Transient),
+    _Fault(
+        "dns error|failed to lookup address|Name or service not known|Could not resolve",
         "an index is unreachable: its name does not resolve",
         NETWORK_FIX,
     ),
-    (
+    _Fault(
         r"Failed to fetch|error sending request|error decoding response body"
         r"|status server error|too many 5\d\d|HTTP Error 5\d\d|closed connection without response"
         r"|Connection (refused|reset|broken|aborted)|Read timed out|operation timed out|network timeout"
         r"|Max retries exceeded|Retrying \(Retry|IncompleteRead|end of file before message length",
-        Transient,
         "an index is unreachable, or a download broke off",
         NETWORK_FIX,
+        Transient,
     ),
 )
 
 
-def host_fault(output: str, excerpt: str) -> HostError | None:
-    """The error that the output shows. It names the index, if the output speaks of only one."""
-    for pattern, kind, message, fix in _FAULTS:
-        if re.search(pattern, output, re.IGNORECASE | re.MULTILINE):
-            if len(roles := set(_ROLE.findall(output))) == 1:
+def host_fault(text: str, excerpt: str, source: Source = "tool") -> KnowngoodError | None:
+    """The error that the text shows. It names the index, if the text speaks of only one."""
+    for fault in _FAULTS:
+        if source in fault.sources and (found := re.search(fault.pattern, text, re.I | re.MULTILINE)):
+            message = found.expand(fault.message)
+            if len(roles := set(_INDEX_ROLE.findall(text))) == 1:
                 message = message.replace("an index", f"the {roles.pop()}")
-            return kind(message, fix, excerpt)
+            return fault.kind(message, fault.fix, excerpt)
     return None

@@ -11,9 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from knowngood.core import redact
+from knowngood.core import redact, threads
 from knowngood.core.errors import HostError
-from knowngood.core.processes import STOPPED
 
 T = TypeVar("T")
 
@@ -67,8 +66,7 @@ def with_retries(step: Callable[[], T]) -> T:
         try:
             return step()
         except Transient:
-            if STOPPED.wait(pause):
-                raise KeyboardInterrupt from None
+            threads.pause(pause)
     return step()
 
 

@@ -4,10 +4,10 @@ import contextlib
 import os
 import signal
 import subprocess
-import threading
 from collections.abc import Callable, Mapping, Sequence
 
-STOPPED = threading.Event()
+from knowngood.core.threads import STOPPED, pause
+
 _RUNNING: set[subprocess.Popen[str]] = set()
 # The shell's standard input is a pipe from this process, which closes however this process ends.
 _GUARD = 'exec 3<&0 </dev/null; (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
@@ -37,8 +37,7 @@ def run(
         finally:
             _RUNNING.discard(process)
             _kill(process)
-    if STOPPED.is_set():
-        raise KeyboardInterrupt
+    pause()
     return process.returncode
 
 
@@ -48,6 +47,7 @@ def _kill(process: subprocess.Popen[str]) -> None:
 
 
 def stop_all() -> None:
+    """Interrupts every thread, and kills every child."""
     STOPPED.set()
     for process in list(_RUNNING):
         _kill(process)

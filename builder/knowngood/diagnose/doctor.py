@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import docker
 from msgspec import Struct
 
 from knowngood import facts
 from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import connect, engine_errors
 from knowngood.backends.docker.images.buildx import find_buildx
+from knowngood.backends.docker.machine import engine_machine
 from knowngood.core.errors import HostError
 from knowngood.core.files import cache_dir
 from knowngood.core.model import Cell, Indexes
+from knowngood.core.versions import numbers
 from knowngood.recipe.lock.reach import probe_indexes
 from knowngood.trials.machine import Machine, detect
-from knowngood.trials.plan import is_driver_too_old
 
 _OLDEST_API = (1, 41)
 _ENOUGH_GB, _TOO_LITTLE_GB = 30, 5
@@ -27,7 +27,7 @@ _OPTIONAL_INDEXES = {
 }
 
 
-class Finding(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True):
     topic: str
     status: Literal["ok", "warning", "problem"]
     """A warning keeps some cells or levels from running, and a problem all of them."""
@@ -35,8 +35,7 @@ class Finding(Struct, frozen=True):
     fix: str | None = None
 
 
-def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Finding]:
-    client: docker.DockerClient | None
+def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Diagnosis]:
     try:
         client = connect()
         with engine_errors("describe itself"):
@@ -46,9 +45,9 @@ def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Finding]:
         client = None
         denied = "permission denied" in error.excerpt.lower()
         fix = "Join the docker group (`sudo usermod -aG docker $USER`) and log in again." if denied else None
-        yield Finding("engine", "problem", error.message, fix or error.fix)
+        yield Diagnosis("engine", "problem", error.message, fix or error.fix)
     yield _buildkit()
-    machine = detect(client)
+    machine = engine_machine(client) if client else detect()
     yield driver(machine, cells)
     if client:
         yield runtime(machine)
@@ -56,52 +55,57 @@ def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Finding]:
     try:
         yield disk("cache disk", cache_dir())
     except OSError as error:
-        yield Finding("cache disk", "problem", str(error), "Set KNOWNGOOD_CACHE_DIR to a writable folder.")
+        yield Diagnosis("cache disk", "problem", str(error), "Set KNOWNGOOD_CACHE_DIR to a writable folder.")
     for name, problem in probe_indexes(indexes).items():
         yield _index(name, problem)
 
 
-def _engine(version: dict[str, Any]) -> Finding:
+def _engine(version: dict[str, Any]) -> Diagnosis:
     detail = f"Docker {version['Version']}, API {version['ApiVersion']}"
-    if tuple(int(part) for part in version["ApiVersion"].split(".")) < _OLDEST_API:
-        return Finding("engine", "problem", detail, "Upgrade to Docker Engine 20.10 or later.")
+    if numbers(version["ApiVersion"]) < _OLDEST_API:
+        return Diagnosis("engine", "problem", detail, "Upgrade to Docker Engine 20.10 or later.")
     if (version.get("Os"), version.get("Arch")) != ("linux", "amd64"):
         kind = f"{version.get('Os')}/{version.get('Arch')}"
-        return Finding("engine", "problem", f"{detail}, on {kind}", "Use an engine on linux/amd64.")
-    return Finding("engine", "ok", detail)
+        return Diagnosis("engine", "problem", f"{detail}, on {kind}", "Use an engine on linux/amd64.")
+    return Diagnosis("engine", "ok", detail)
 
 
-def _buildkit() -> Finding:
+def _buildkit() -> Diagnosis:
     if command := find_buildx():
-        return Finding("BuildKit", "ok", " ".join(command))
-    return Finding(
+        return Diagnosis("BuildKit", "ok", " ".join(command))
+    return Diagnosis(
         "BuildKit", "ok", "no buildx here: the first build fetches it from conda-forge, into the cache"
     )
 
 
-def driver(machine: Machine, cells: Sequence[Cell]) -> Finding:
+def driver(machine: Machine, cells: Sequence[Cell]) -> Diagnosis:
     if machine.no_gpu and machine.no_gpu.status == "error":
         fix = "Reboot if the driver was upgraded, or reinstall it, until `nvidia-smi` lists the GPUs."
-        return Finding("driver", "problem", machine.no_gpu.reason, fix)
+        return Diagnosis("driver", "problem", machine.no_gpu.reason, fix)
     if machine.no_gpu or not machine.driver:
         reason = machine.no_gpu.reason if machine.no_gpu else "no GPU on this host"
         fix = "Unset CUDA_VISIBLE_DEVICES." if machine.driver else "If it has one, install NVIDIA's driver."
-        return Finding("driver", "warning", f"{reason}, so only CPU levels run", fix)
+        return Diagnosis("driver", "warning", f"{reason}, so only CPU levels run", fix)
     names = [gpu.name for gpu in machine.gpus]
     gpus = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
     wanted = {cell.cuda for cell in cells if cell.cuda and cell.status == "possible"}
-    if beyond := sorted((cuda for cuda in wanted if is_driver_too_old(machine.driver, cuda)), key=float):
+    too_new = (
+        cuda for cuda in wanted if facts.is_driver_too_old(machine.driver, facts.required_driver(cuda))
+    )
+    if beyond := sorted(too_new, key=numbers):
         detail = f"{machine.driver} ({gpus}) is too old for CUDA {', '.join(beyond)}"
-        return Finding("driver", "warning", detail, f"Install {facts.required_driver(beyond[-1])} or later.")
-    return Finding("driver", "ok", f"{machine.driver} ({gpus})")
+        return Diagnosis(
+            "driver", "warning", detail, f"Install {facts.required_driver(beyond[-1])} or later."
+        )
+    return Diagnosis("driver", "ok", f"{machine.driver} ({gpus})")
 
 
-def runtime(machine: Machine) -> Finding:
+def runtime(machine: Machine) -> Diagnosis:
     if machine.runtime:
-        return Finding("NVIDIA runtime", "ok", "installed")
+        return Diagnosis("NVIDIA runtime", "ok", "installed")
     if not machine.driver:
-        return Finding("NVIDIA runtime", "ok", "not installed, and not needed without a GPU")
-    return Finding(
+        return Diagnosis("NVIDIA runtime", "ok", "not installed, and not needed without a GPU")
+    return Diagnosis(
         "NVIDIA runtime",
         "warning",
         "not installed, so containers get no GPU",
@@ -110,28 +114,28 @@ def runtime(machine: Machine) -> Finding:
     )
 
 
-def disk(topic: str, path: Path | None) -> Finding:
+def disk(topic: str, path: Path | None) -> Diagnosis:
     fix = f"See that the engine's machine has {_ENOUGH_GB} GB free."
     if path is None:
-        return Finding(topic, "warning", "cannot be measured from here", fix)
+        return Diagnosis(topic, "warning", "cannot be measured from here", fix)
     try:
         free = shutil.disk_usage(path).free / 1e9
     except OSError as error:
-        return Finding(topic, "warning", f"cannot measure {path} from here: {error.strerror}", fix)
+        return Diagnosis(topic, "warning", f"cannot measure {path} from here: {error.strerror}", fix)
     detail = f"{free:.0f} GB free in {path}"
     if free >= _ENOUGH_GB:
-        return Finding(topic, "ok", detail)
+        return Diagnosis(topic, "ok", detail)
     fix = "One CUDA image takes several GB. `knowngood clean` frees what knowngood made."
-    return Finding(topic, "problem" if free < _TOO_LITTLE_GB else "warning", detail, fix)
+    return Diagnosis(topic, "problem" if free < _TOO_LITTLE_GB else "warning", detail, fix)
 
 
-def _index(name: str, problem: str | None) -> Finding:
+def _index(name: str, problem: str | None) -> Diagnosis:
     if problem is None:
-        return Finding(f"{name} index", "ok", "answers")
+        return Diagnosis(f"{name} index", "ok", "answers")
     fix = (
         f"Name a mirror with KNOWNGOOD_{name.upper()}_INDEX or in [indexes]; "
         "behind a proxy set HTTPS_PROXY, and for a private CA SSL_CERT_FILE."
     )
     if name in _OPTIONAL_INDEXES:
-        return Finding(f"{name} index", "warning", problem, f"{_OPTIONAL_INDEXES[name]} {fix}")
-    return Finding(f"{name} index", "problem", problem, fix)
+        return Diagnosis(f"{name} index", "warning", problem, f"{_OPTIONAL_INDEXES[name]} {fix}")
+    return Diagnosis(f"{name} index", "problem", problem, fix)

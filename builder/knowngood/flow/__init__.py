@@ -1,23 +1,55 @@
-"""The whole flow for one cell: lock, render, build, smoke. Each step is skipped if its outcome stands."""
+"""The whole flow of a cell: lock, render, build, test, push. A stage is skipped if its outcome stands."""
 
-from typing import Literal
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import TypeVar
 
-from knowngood.flow.journal import Halt, Journal
-from knowngood.flow.stages import Stages
+from knowngood.core.model import Cell, Indexes, Plan
+from knowngood.flow import images, pushes, testing
+from knowngood.flow.display import Display
+from knowngood.flow.journal import Journal
+from knowngood.flow.session import Options, Session
+from knowngood.flow.shards import sharing_order
+from knowngood.trials.backend import Backend, Say
+from knowngood.trials.machine import detect
 
-Goal = Literal["render", "build", "smoke"]
+B = TypeVar("B", bound=Backend)
 
 
-def run_cell(stages: Stages, journal: Journal, goal: Goal) -> None:
-    try:
-        if stages.waits_for_gpu(journal):
-            return
-        recipe = stages.recipe(journal)
-        if goal == "render" or (goal == "smoke" and stages.is_finished(journal, recipe)):
-            return
-        made = stages.image(journal, recipe)
-        if goal == "smoke":
-            stages.smoke(journal, recipe, made)
-            stages.dispose(journal, recipe, made)
-    except Halt:
-        pass  # The journal has recorded why. One cell never stops the others.
+def run_cell(session: Session, backend: Backend, journal: Journal) -> None:
+    recipe = session.recipe(journal)
+    if made := images.provide(session, backend, journal, recipe):
+        testing.test(session, backend, journal, recipe, made)
+        pushes.push_if_proven(session, backend, journal, recipe, made)
+        images.drop_if_asked(session, backend, journal, made)
+
+
+def build_cell(session: Session, backend: Backend, journal: Journal) -> None:
+    images.provide(session, backend, journal, session.recipe(journal))
+
+
+def work_on_cells(
+    plan: Plan,
+    options: Options,
+    open_backend: Callable[[Indexes, Say], AbstractContextManager[B]],
+    work: Callable[[Session, B, Journal], None],
+) -> list[Journal]:
+    """Does the work for each possible cell. With none, the backend is not even opened."""
+    if not (cells := _possible(plan)):
+        return []
+    with Display(len(cells)) as display, open_backend(plan.indexes, display.say) as backend:
+        session = Session(plan, options, backend.machine, backend.capacity())
+        backend.announce([cell for cell in cells if not session.lacks_gpu_for(cell)], options.drop)
+        return session.work_through(cells, display, partial(work, session, backend))
+
+
+def render_cells(plan: Plan, options: Options) -> list[Journal]:
+    """Locking and rendering need no backend."""
+    cells, session = _possible(plan), Session(plan, options, detect())
+    with Display(len(cells)) as display:
+        return session.work_through(cells, display, session.recipe)
+
+
+def _possible(plan: Plan) -> list[Cell]:
+    return sorted((cell for cell in plan.cells if cell.status == "possible"), key=sharing_order)

@@ -1,7 +1,6 @@
 """What each cell is doing, on standard error: a live view on a terminal, and plain lines elsewhere."""
 
 import time
-from types import TracebackType
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -38,9 +37,7 @@ class Display:
             self._live.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._live.stop()
 
     def say(self, message: str, style: str = "") -> None:

@@ -1,25 +1,24 @@
 """One cell's part in a run: its earlier results, its new ones, its logs, and its line on the display."""
 
 import contextlib
-import errno
 import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from msgspec.structs import replace
 
 from knowngood.core import redact
-from knowngood.core.errors import HostError, InputError, KnowngoodError
-from knowngood.core.model import Cell, Plan
+from knowngood.core.errors import InputError
+from knowngood.core.model import Cell, Level, Plan
 from knowngood.core.release import source_hash
 from knowngood.evidence import store
-from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.history import History
 from knowngood.evidence.record import Host, Image, Problem, Result, now
 from knowngood.evidence.requirements import Requirements
 from knowngood.recipe.stored import Recipe, stored_recipe
+from knowngood.trials.backend import Progress, Say
+from knowngood.trials.blame import as_problem
 
 Stage = Literal["lock", "build", "push"]
 
@@ -29,9 +28,7 @@ class Halt(Exception):
 
 
 class Journal:
-    def __init__(
-        self, cell: Cell, plan: Plan, requirements: Requirements, host: str, show: Callable[[str], object]
-    ) -> None:
+    def __init__(self, cell: Cell, plan: Plan, requirements: Requirements, host: str, show: Say) -> None:
         self.cell = cell
         self.show = show
         self._records = store.reader(plan.results_dir)(cell.ids)
@@ -67,47 +64,35 @@ class Journal:
         self.results.append(result)
         self.added.append(result)
 
-    def record(self, log: Path | None = None, recipe: Recipe | None = None, **fields: Any) -> None:
-        made = {"recipe": recipe.hash, "environment": recipe.environment} if recipe else {"recipe": None}
-        fields = {
-            "cell": self.cell.id,
-            "inputs": self.cell.inputs(),
-            "host": Host(self._host),
-            **made,
-            **fields,
-        }
-        self.add(Result(**fields), log)
-
-    def describe_build(self, recipe: Recipe, image: Image) -> Result:
-        """The record of an image that has just been built. Its recipe is kept, to be published with it."""
-        keep_recipe(self._results_dir, recipe.files)
+    def result(self, stage: Stage | Literal["smoke"], recipe: Recipe | None, **fields: Any) -> Result:
+        """A record of this cell on this host, not yet saved."""
         return Result(
             cell=self.cell.id,
             inputs=self.cell.inputs(),
-            recipe=recipe.hash,
-            environment=recipe.environment,
-            stage="build",
-            image=image,
-            versions=recipe.lock.versions(self.cell),
+            recipe=recipe.hash if recipe else None,
+            environment=recipe.environment if recipe else None,
+            stage=stage,
+            host=Host(self._host),
+            **fields,
         )
 
     def record_image(
-        self, stage: Stage, made: Result, image: Image, log: Path, seconds: float = 0.0
+        self, stage: Stage, origin: Result, image: Image, log: Path, seconds: float = 0.0
     ) -> Result:
-        """Records a build, a pull or a push of the image that ``made`` tells of."""
-        result = Result(
-            cell=self.cell.id,
-            inputs=self.cell.inputs(),
-            recipe=made.recipe,
-            environment=made.environment,
-            stage=stage,
-            host=Host(self._host),
-            image=image,
-            versions=made.versions,
-            seconds=seconds,
-        )
+        """Records a build, a pull or a push. ``origin`` says which recipe the image was built from."""
+        result = self.result(stage, None, image=image, versions=origin.versions, seconds=seconds)
+        result = replace(result, recipe=origin.recipe, environment=origin.environment)
         self.add(result, log)
         return result
+
+    def halt_at_every_level(self, levels: Sequence[Level], problem: Problem) -> NoReturn:
+        """Records the problem for each level that does not have it on record yet."""
+        recorded = {result.level for result in self.history().current if result.problem == problem}
+        for level in levels:
+            if level not in recorded:
+                self.add(self.result("smoke", None, level=level, problem=problem))
+        self.problem = problem
+        raise Halt
 
     def halt_if_failed_before(self, stage: Stage) -> None:
         """A failure stands until the cell or knowngood changes. An error is tried again."""
@@ -119,29 +104,17 @@ class Journal:
             raise Halt
 
     @contextlib.contextmanager
-    def stage(self, stage: Stage, recipe: Recipe | None) -> Iterator[tuple[Callable[[str], object], Path]]:
-        """Gives a function that writes to the stage's log. What the block raises is recorded, and halts."""
+    def stage(self, stage: Stage, recipe: Recipe | None) -> Iterator[tuple[Progress, Path]]:
+        """Opens the stage's log. An error in the block is recorded as a result, and halts the cell."""
         began, path = time.monotonic(), self.new_log(stage)
         try:
             with path.open("a", encoding="utf-8", buffering=1) as stream:
-                yield (lambda text: stream.write(redact.hide(text))), path
+                yield Progress(lambda text: stream.write(redact.hide(text)), self.show), path
         except InputError:
             raise
         except Exception as error:
-            self.problem, self.log = _problem(error), path
+            self.problem, self.log = as_problem(error), path
             with path.open("a", encoding="utf-8") as stream:
                 stream.write(f"{self.problem.reason}\n{self.problem.excerpt}\n")
-            self.record(
-                path, stage=stage, recipe=recipe, problem=self.problem, seconds=time.monotonic() - began
-            )
+            self.add(self.result(stage, recipe, problem=self.problem, seconds=time.monotonic() - began), path)
             raise Halt from None
-
-
-def _problem(error: Exception) -> Problem:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        error = HostError("the disk is full", "Free some space, for instance with `knowngood clean`.")
-    if isinstance(error, KnowngoodError):
-        reason = f"{error.message}. {error.fix}" if error.fix else error.message
-        return Problem(error.status, redact.hide(reason), redact.hide(error.excerpt))
-    trace = "".join(traceback.format_exception(error, limit=-3))
-    return Problem("error", redact.hide(f"knowngood itself failed: {error!r}"), redact.hide(trace))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from knowngood.core.model import Cell, Plan
-from knowngood.flow.schedule import sharing_order
+from knowngood.core.versions import parsed
 
-_MMCV_COST = {"prebuilt": 1, "cpu": 3, "source": 10}
+_OPS_COST = {"prebuilt": 1, "cpu": 3, "source": 10}
 
 
 class Shard(NamedTuple):
@@ -18,9 +18,15 @@ class Shard(NamedTuple):
     of: int
 
 
+def sharing_order(cell: Cell) -> tuple[object, ...]:
+    """Sorts cells so that those which share layers are neighbours."""
+    extensions = [(each.name, each.version) for each in cell.extensions]
+    return cell.base_image, cell.cuda or "", parsed(cell.torch), parsed(cell.python), extensions, cell.id
+
+
 def cost(cells: Sequence[Cell]) -> int:
     """Roughly, in units of the time that a cell with torch alone takes."""
-    return sum(1 + _MMCV_COST.get(cell.mmcv_ops or "", 0) for cell in cells)
+    return sum(1 + sum(_OPS_COST.get(each.ops or "", 0) for each in cell.extensions) for cell in cells)
 
 
 def take(plan: Plan, shard: Shard) -> Plan:
@@ -35,21 +41,21 @@ def take(plan: Plan, shard: Shard) -> Plan:
 
 def split(cells: Sequence[Cell], count: int) -> list[list[Cell]]:
     shards: list[list[Cell]] = [[] for _ in range(count)]
-    # Hosts with no GPU skip the second lot, so the first must be balanced by itself.
+    # Hosts with no GPU skip the cells that need one, so the other cells must be balanced by themselves.
     for needs_gpu in (False, True):
-        lot = sorted((cell for cell in cells if cell.needs_gpu == needs_gpu), key=sharing_order)
-        for piece in sorted(_pieces(lot, count), key=cost, reverse=True):
+        group = sorted((cell for cell in cells if cell.needs_gpu == needs_gpu), key=sharing_order)
+        for piece in sorted(_pieces(group, count), key=cost, reverse=True):
             min(shards, key=cost).extend(piece)
     return shards
 
 
 def _pieces(cells: Sequence[Cell], count: int) -> list[list[Cell]]:
-    """The cells of one torch build are parted only if they far exceed a fair share, or a shard would idle."""
+    """Groups by torch build. A group is cut only if it far exceeds a fair share, or a shard would idle."""
     by_torch = itertools.groupby(cells, lambda cell: (cell.base_image, cell.cuda, cell.torch))
     pieces = [list(group) for _, group in by_torch]
     while divisible := [piece for piece in pieces if len(piece) > 1]:
         largest = max(divisible, key=cost)
-        if len(pieces) >= count and 2 * count * cost(largest) <= 3 * cost(cells):
+        if len(pieces) >= count and count * cost(largest) <= 1.5 * cost(cells):
             break
         # Cut off whole shares, so that a piece of three becomes three equal ones.
         shares = max(2, round(count * cost(largest) / cost(cells)))

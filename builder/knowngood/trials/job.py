@@ -14,8 +14,9 @@ from knowngood.core import redact
 from knowngood.core.model import Level, SmokeSettings, UserCheck
 from knowngood.evidence.requirements import files_of
 from knowngood.trials.nvidia import Gpu
-from knowngood.trials.plan import Subject, Trial
+from knowngood.trials.plan import Subject, Trial, compiles_ptx
 from knowngood_smoke import catalogue
+from knowngood_smoke.jit import ALLOWANCE
 
 MOUNT = "/run/knowngood"
 SUITE = "suite"
@@ -49,6 +50,8 @@ class Job(Struct, frozen=True):
     """What a container finds under ``MOUNT``."""
     limit: float
     """Seconds. Each check has its own limit; this one is for a suite that fails to enforce them."""
+    compiles_ptx: bool = False
+    """The driver must first compile the image's PTX, which is slow and worth a cache."""
 
     @property
     def world_size(self) -> int:
@@ -78,7 +81,7 @@ def make_job(
     own = [check for check in smoke.checks if trial.level in check.levels]
     files, described = _user_checks(own, folder, revisions)
     options = []
-    if not subject.foreign:
+    if not subject.is_found:
         options += ["--expect", json.dumps(subject.versions)]
     if smoke.timeout:
         options += ["--timeout", str(smoke.timeout)]
@@ -89,6 +92,8 @@ def make_job(
     limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if trial.level in check.levels]
     limits += [check.timeout or smoke.timeout or _USERS_CHECK_SECONDS for check in own]
     start = _GPU_START_SECONDS if trial.host.gpu_count else _START_SECONDS
+    limit = start + sum(seconds + _RESTART_SECONDS for seconds in limits)
+    is_slow = compiles_ptx(subject, trial.host)
     return Job(
         trial.level,
         trial.host.nodes,
@@ -97,7 +102,8 @@ def make_job(
         tuple(options),
         dict(smoke.env),
         {**suite_snapshot()[1], **files},
-        start + sum(limit + _RESTART_SECONDS for limit in limits),
+        limit * ALLOWANCE if is_slow else limit,
+        is_slow,
     )
 
 

@@ -1,19 +1,15 @@
 """What a machine has to test with."""
 
 import os
-import shutil
-from typing import Any
+import socket
+from pathlib import Path
 
-import docker
 from msgspec import Struct
 
-from knowngood.backends.docker.client import engine_errors
-from knowngood.backends.docker.leftovers import machine_id
-from knowngood.core.errors import HostError, NotRunnable
+from knowngood.core.errors import HostError, InputError, NotRunnable
 from knowngood.core.model import fingerprint
 from knowngood.evidence.record import Problem
 from knowngood.trials.nvidia import Gpu, find_gpus, visible
-from knowngood_smoke.versions import release
 
 
 class Machine(Struct, frozen=True):
@@ -27,28 +23,18 @@ class Machine(Struct, frozen=True):
     """Why ``gpus`` is empty."""
 
 
-def has_gpu_runtime(info: dict[str, Any]) -> bool:
-    """Whether ``--gpus`` is worth trying on the engine that ``docker info`` describes so."""
-    if "nvidia" in (info.get("Runtimes") or {}) or "Docker Desktop" in info.get("OperatingSystem", ""):
-        return True
-    # `--gpus` needs only this hook, with no runtime registered.
-    if shutil.which("nvidia-container-runtime-hook"):
-        return True
-    # From 29.2 CDI alone will do. The engine's list tells of it where the hook is not on our own PATH.
-    listed = any(each.get("ID", "").startswith("nvidia.com/") for each in info.get("DiscoveredDevices") or ())
-    has_cdi = listed or shutil.which("nvidia-cdi-hook") is not None
-    return has_cdi and release(info.get("ServerVersion", "")) >= (29, 2)
+def machine_id() -> str:
+    """It covers the host name too, because cloned virtual machines often share ``/etc/machine-id``."""
+    try:
+        installed = Path("/etc/machine-id").read_text(errors="replace").strip()
+    except OSError:
+        installed = ""
+    return fingerprint([installed, socket.gethostname()])[:12]
 
 
-def detect(client: docker.DockerClient | None) -> Machine:
-    """With no client, for tests that run outside containers."""
-    identity, runtime = machine_id(), True
-    if client is not None:
-        with engine_errors("describe itself"):
-            info = client.info()
-        # The engine's name and not ours: knowngood may itself be in one of its containers.
-        identity = fingerprint([info.get("ID"), info.get("Name")])[:12]
-        runtime = has_gpu_runtime(info)
+def detect(identity: str | None = None, runtime: bool = True) -> Machine:
+    """This machine. A backend that runs containers supplies its engine's identity and GPU runtime."""
+    identity = identity or machine_id()
     try:
         found, driver = find_gpus()
     except (NotRunnable, HostError) as error:
@@ -56,3 +42,24 @@ def detect(client: docker.DockerClient | None) -> Machine:
     gpus = tuple(visible(found, os.environ.get("CUDA_VISIBLE_DEVICES")))
     hidden = Problem("not-run", "no GPU: CUDA_VISIBLE_DEVICES leaves none of this host's")
     return Machine(identity, gpus, driver, runtime, None if gpus else hidden)
+
+
+def own_gpus() -> tuple[tuple[str, ...], str | None]:
+    """The compute capabilities and the driver. A broken driver is an error, and not a lack of GPUs."""
+    machine = detect()
+    if machine.no_gpu and machine.no_gpu.status == "error":
+        raise HostError(machine.no_gpu.reason, "Name the GPU with --gpu and --driver.")
+    for gpu in machine.gpus:
+        if gpu.sm is None:
+            raise InputError(f"the compute capability of {gpu.name} is unknown", "Give it as --gpu sm_86.")
+    sms = tuple(dict.fromkeys(gpu.sm for gpu in machine.gpus if gpu.sm))
+    return sms, machine.driver if sms else None
+
+
+def own_driver(sm: str) -> str | None:
+    """This host's driver, if it has such a GPU."""
+    try:
+        sms, driver = own_gpus()
+    except (HostError, InputError):
+        return None
+    return driver if sm in sms else None

@@ -39,7 +39,7 @@ def _smi(*arguments: str) -> str:
     if done.returncode == 0:
         return done.stdout
     said = " ".join(f"{done.stdout} {done.stderr}".split())[:300]
-    # The tool alone, as many cloud and CI images have it.
+    # Many cloud and CI images have the tool, but no driver or GPU.
     if "No devices were found" in said or "couldn't communicate with the NVIDIA driver" in said:
         raise NotRunnable("no GPU on this host: nvidia-smi finds no device with a running driver")
     raise HostError(f"nvidia-smi fails: {said or f'exit status {done.returncode}'}")
@@ -100,9 +100,18 @@ def visible(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
 
 
 def busy_gpus() -> dict[str, str]:
-    """By UUID, those of which other work holds over a quarter of the memory. A desktop holds less."""
+    """The GPUs, by UUID, with over a quarter of their memory in use. A desktop uses less than that."""
     return {
         uuid: f"{used} of its {total} MiB are in use"
         for uuid, used, total in _query("uuid", "memory.used", "memory.total")
         if used.isdecimal() and total.isdecimal() and int(used) * 4 > int(total)
     }
+
+
+def busy_error(gpus: Sequence[Gpu], busy: dict[str, str]) -> HostError:
+    which = "; ".join(f"GPU {gpu.index} is busy: {busy[gpu.uuid]}" for gpu in gpus if gpu.uuid in busy)
+    return HostError(
+        which,
+        "Choose free GPUs with CUDA_VISIBLE_DEVICES, or allow sharing: share_gpus = true in [smoke], "
+        "or `check --share-gpus`.",
+    )

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from knowngood.backends.docker.containers import Exit
 from knowngood.core.redact import hide
 
 LOG_HEAD = 512 << 10
@@ -22,12 +21,20 @@ PEER_ENDED = "it was stopped because another node had ended"
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
-class Ending(Struct, frozen=True):
-    """All that is left of one node."""
+class Exit(Struct, frozen=True):
+    code: int
+    out_of_memory: bool = False
+    """The kernel killed at least one of its processes."""
+    stopped: str | None = None
+    """Why knowngood killed it."""
+
+
+class NodeOutput(Struct, frozen=True):
+    """How one node ended, and the last that it printed."""
 
     exit: Exit
     last_line: bytes
-    """Of stdout: the report, if all went well."""
+    """The last line of stdout, which is the report if all went well."""
     excerpt: str = ""
 
 
@@ -58,7 +65,9 @@ class Capture:
             self._write(self._unlogged().rfind(b"\n") + 1)
         del self._tail[:-LOG_TAIL]
 
-    def watch(self, limit: float, called_off: Callable[[], bool] = bool) -> Callable[[], str | None]:
+    def watch(
+        self, limit: float, has_peer_ended: Callable[[], bool] | None = None
+    ) -> Callable[[], str | None]:
         """A function that gives the reason to stop the node, once there is one."""
         deadline = time.monotonic() + limit
 
@@ -67,17 +76,17 @@ class Capture:
                 return FLOODED
             if time.monotonic() > deadline:
                 return f"{OUT_OF_TIME}: it was stopped after {limit:.0f} s"
-            return PEER_ENDED if called_off() else None
+            return PEER_ENDED if has_peer_ended and has_peer_ended() else None
 
         return reason
 
-    def finish(self, exit: Exit) -> Ending:
+    def finish(self, exit: Exit) -> NodeOutput:
         self.flush()
         if self._log_error:
             raise self._log_error
         text = hide(_CONTROL.sub("", self._tail.decode(errors="replace")))[-8000:]
         lines = [line[:300] for line in text.splitlines() if line.strip()]
-        return Ending(exit, bytes(self._stdout.rstrip().rpartition(b"\n")[2]), "\n".join(lines[-15:]))
+        return NodeOutput(exit, bytes(self._stdout.rstrip().rpartition(b"\n")[2]), "\n".join(lines[-15:]))
 
     def flush(self) -> None:
         self._write(len(self._unlogged()))

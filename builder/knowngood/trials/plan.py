@@ -1,18 +1,15 @@
-"""Which levels a machine offers for an image, and why not the others. Pure."""
-
-import re
+"""Which levels a machine offers for an image, and why it cannot run the others."""
 
 from msgspec import Struct
 
 from knowngood import facts
-from knowngood.core.model import LEVELS, Level, OpsKind, SmokeSettings, is_gpu_level
-from knowngood.evidence.record import Host, Image, Problem
+from knowngood.core.faults import NO_RUNTIME
+from knowngood.core.model import LEVELS, Level, SmokeSettings, is_gpu_level
+from knowngood.evidence.record import Host, Image, Problem, Result
 from knowngood.facts.gpus import may_serve, serves
+from knowngood.recipe.stored import Recipe
 from knowngood.trials.machine import Machine
 from knowngood.trials.nvidia import Gpu
-
-NO_RUNTIME = "Docker has no NVIDIA runtime on this host: install the NVIDIA Container Toolkit, restart Docker"
-CPU_OPS_ONLY = "its mmcv has CPU ops only"
 
 
 class Subject(Struct, frozen=True):
@@ -23,13 +20,26 @@ class Subject(Struct, frozen=True):
     recipe: str | None
     image: Image | None
     versions: dict[str, str]
-    mmcv_ops: OpsKind | None
-    foreign: bool = False
-    """Not built from a lock: nothing is promised about it, and our data on wheels may not describe it."""
+    extensions: dict[str, tuple[str, ...]] = {}
+    """Its packages with compiled ops, and their architectures as ``8.0`` or ``8.6+PTX``. Empty: CPU only."""
+    is_found: bool = False
+    """knowngood did not build it, so no lock describes it, and our data on wheels may not either."""
     python: tuple[str, ...] = ("python",)
-    mmcv_archs: tuple[str, ...] = ()
-    """What its mmcv has kernels for, as the lock says it: ``8.0`` or ``8.6+PTX``."""
     environment: str | None = None
+
+    @classmethod
+    def of(cls, recipe: Recipe, made: Result) -> "Subject":
+        """A cell's image. ``made`` is the record of its build, which may have used an earlier recipe."""
+        cell, lock = recipe.cell, recipe.lock
+        return cls(
+            cell.id,
+            cell.inputs(),
+            made.recipe,
+            made.image,
+            lock.versions(cell),
+            {each.name: each.archs for each in lock.extensions if each.ops},
+            environment=recipe.environment,
+        )
 
 
 class Trial(Struct, frozen=True):
@@ -44,6 +54,13 @@ class Trial(Struct, frozen=True):
     """The GPUs from which it takes ``host.gpu_count``."""
     only: tuple[str, ...] | None = None
     """The checks to run, if not all."""
+    other_drivers: tuple[str | None, ...] = ()
+    """On a cluster, those of the other machines that it may be placed on."""
+
+    @property
+    def key(self) -> tuple[Level, str | None, str | None]:
+        """The level, and the kind of GPU by its name and compute capability."""
+        return self.level, self.host.gpu, self.host.sm
 
 
 def shape(level: Level, smoke: SmokeSettings) -> tuple[int, int]:
@@ -78,45 +95,41 @@ def plan_trials(subject: Subject, machine: Machine, smoke: SmokeSettings) -> lis
     return trials
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)]
-
-
-def is_driver_too_old(driver: str, cuda: str) -> bool:
-    needed = facts.required_driver(cuda)
-    return needed is not None and [] < _numbers(driver) < _numbers(needed)
-
-
 def _unfit(subject: Subject, machine: Machine, gpu: Gpu) -> str | None:
-    if subject.mmcv_ops == "cpu":
-        return CPU_OPS_ONLY
+    """Why the image cannot run on this GPU, if that is known beforehand."""
+    for name, archs in subject.extensions.items():
+        if not archs:
+            return f"its {name} has CPU ops only"
     if not machine.runtime:
         return NO_RUNTIME
     torch, cuda = subject.versions.get("torch"), subject.versions.get("cuda")
-    if subject.foreign or not torch or not cuda:
-        return None  # The suite reads the same from the binaries.
-    if machine.driver and is_driver_too_old(machine.driver, cuda):
-        return f"driver {machine.driver} is too old: CUDA {cuda} needs {facts.required_driver(cuda)} or later"
+    if subject.is_found or not torch or not cuda:
+        return None  # The suite will find out from the binaries.
+    needed = facts.required_driver(cuda)
+    if machine.driver and facts.is_driver_too_old(machine.driver, needed):
+        return f"driver {machine.driver} is too old: CUDA {cuda} needs {needed} or later"
     kernels = facts.torch_kernels(torch, cuda)
     if gpu.sm and kernels and kernels.sm and not may_serve(kernels, gpu.sm):
         return f"torch {torch} with CUDA {cuda} has no kernels for {gpu.name} (compute capability {gpu.sm})"
-    if gpu.sm and subject.mmcv_archs and not serves(_mmcv_kernels(subject), gpu.sm):
-        return (
-            f"its mmcv has no kernels for {gpu.name} (compute capability {gpu.sm}): "
-            "name this GPU under `gpus` in the matrix file, so that mmcv is compiled for it"
-        )
+    for name, archs in subject.extensions.items():
+        if gpu.sm and not serves(_kernels(archs), gpu.sm):
+            return (
+                f"its {name} has no kernels for {gpu.name} (compute capability {gpu.sm}): "
+                f"name this GPU under `gpus` in the matrix file, so that {name} is compiled for it"
+            )
     return None
 
 
-def _mmcv_kernels(subject: Subject) -> facts.Kernels:
-    archs = [arch.partition("+") for arch in subject.mmcv_archs]
-    return facts.Kernels(tuple(sm for sm, _, _ in archs), tuple(sm for sm, _, ptx in archs if ptx))
+def _kernels(archs: tuple[str, ...]) -> facts.Kernels:
+    parts = [arch.partition("+") for arch in archs]
+    return facts.Kernels(tuple(sm for sm, _, _ in parts), tuple(sm for sm, _, ptx in parts if ptx))
 
 
 def compiles_ptx(subject: Subject, host: Host) -> bool:
-    """Whether torch or mmcv is known to lack machine code for this GPU, so that the driver must make it."""
+    """Whether torch or an extension lacks machine code for this GPU, so that the driver must make it."""
     torch = facts.torch_kernels(subject.versions.get("torch", ""), subject.versions.get("cuda"))
-    known = [kernels for kernels in (torch, _mmcv_kernels(subject)) if kernels and kernels.sm]
+    libraries = [torch, *map(_kernels, subject.extensions.values())]
+    known = [kernels for kernels in libraries if kernels and kernels.sm]
     return host.sm is not None and any(serves(kernels, host.sm) != "native" for kernels in known)
 
 

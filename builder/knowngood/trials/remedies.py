@@ -30,7 +30,7 @@ class Remedy(Struct, frozen=True):
 
 def _uses_cumem(subject: Subject, host: Host) -> bool:
     """NCCL does from 2.24, which came with torch 2.7, if the driver supports CUDA 12.6 (from 560)."""
-    if subject.foreign:
+    if subject.is_found:
         return host.gpu_count > 0  # It may bring any NCCL, and a driver library of its own.
     versions = subject.versions
     new_nccl = satisfies(versions, "torch>=2.7") or any(name.startswith("nvidia-nccl") for name in versions)

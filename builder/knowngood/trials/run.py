@@ -1,18 +1,13 @@
-"""A trial from start to record: its GPUs, its nodes, and its retries."""
+"""A trial from start to record, whichever backend launches its jobs."""
 
-import contextlib
-import queue
-import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import as_completed
 from pathlib import Path
 
-import docker
 from msgspec import structs
 
-from knowngood.backends.docker import containers, jit_cache, leases, leftovers
-from knowngood.backends.docker.client import image_content, inspect_image
-from knowngood.backends.docker.sandbox import run_node
+from knowngood.core import threads
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import SmokeSettings
 from knowngood.core.release import VERSION
@@ -20,13 +15,12 @@ from knowngood.evidence.levels import judge_attempt
 from knowngood.evidence.record import Attempt, Problem, Result, now
 from knowngood.evidence.requirements import Requirements
 from knowngood.trials import blame, remedies
+from knowngood.trials.attempt import Joined, Report, join, read_report
 from knowngood.trials.job import Job, Node, make_job, suite_snapshot
-from knowngood.trials.nvidia import Gpu
-from knowngood.trials.output import Ending, append
-from knowngood.trials.plan import Subject, Trial, compiles_ptx
-from knowngood.trials.reports import Joined, Report, join, read_report
+from knowngood.trials.output import NodeOutput, append
+from knowngood.trials.plan import Subject, Trial
 
-Launch = Callable[[Job], Sequence[tuple[Node, Ending]]]
+Launch = Callable[[Job], Sequence[tuple[Node, NodeOutput]]]
 """Runs every node of a job, wherever that is."""
 
 PEER_GRACE = 20.0
@@ -35,36 +29,10 @@ MOST_TRIES = 2 + len(remedies.REMEDIES)
 
 
 def run_trial(
-    client: docker.DockerClient, subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path
-) -> Result:
-    """Tests the image on this engine. ``folder`` holds the matrix file."""
-    leftovers.pause()
-    with contextlib.ExitStack() as held:
-        gpus = trial.candidates[: trial.host.gpu_count] if smoke.share_gpus else ()
-        image, tested = "", subject.image
-
-        def launch(job: Job) -> Sequence[tuple[Node, Ending]]:
-            nonlocal gpus, image, tested
-            if not image:
-                attributes = inspect_image(client, tested.id) if tested else None
-                if tested is None or attributes is None:
-                    raise HostError("its image is not on this engine")
-                image = attributes["Id"]
-                if (content := image_content(attributes)) != tested.content:
-                    tested = structs.replace(tested, content=content, pushed=None)
-            if count := trial.host.gpu_count - len(gpus):
-                lease = leases.lease(client, image, trial.candidates, count, MOST_TRIES * job.limit)
-                gpus = held.enter_context(lease)
-            return run_nodes(client, image, job, gpus, log)
-
-        result = conduct(subject, trial, smoke, folder, log, launch)
-    return structs.replace(result, image=tested)
-
-
-def conduct(
     subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path, launch: Launch
 ) -> Result:
-    """All of a trial that does not depend on where its nodes run."""
+    """Launches the job, once more if it fails, and then with each remedy that may tell why."""
+    threads.pause()
     began = time.monotonic()
     requirements = Requirements.of(smoke, folder)
     tries: list[Joined] = []
@@ -73,9 +41,9 @@ def conduct(
     def attempt(job: Job, title: str) -> tuple[Joined, str]:
         append(log, f"== {job.level}: {title}, {now()}\n".encode())
         joined = join(job, launch(job))
-        if fault := blame.host_fault(joined.attempt):
+        if fault := blame.host_problem(joined.attempt):
             joined = structs.replace(joined, attempt=structs.replace(joined.attempt, problem=fault))
-        versions = joined.versions if subject.foreign else subject.versions
+        versions = joined.versions if subject.is_found else subject.versions
         return joined, judge_attempt(joined.attempt, job.level, versions, requirements, trial.only).status
 
     def diagnose(job: Job, failed: Joined) -> Problem | None:
@@ -92,8 +60,6 @@ def conduct(
     try:
         if problem is None:
             job = make_job(subject, trial, smoke, folder, requirements.revisions)
-            if compiles_ptx(subject, trial.host):
-                job = jit_cache.for_ptx(job, in_container=subject.image is not None)
             for title in ("first try", "retry"):
                 joined, status = attempt(job, title)
                 tries.append(joined)
@@ -105,7 +71,7 @@ def conduct(
                 problem = Problem("error", "the files of a [[smoke.check]] changed while it was being tested")
     except (HostError, InputError, OSError) as error:
         problem = blame.as_problem(error)
-    leftovers.pause()  # What an interruption cut short is no evidence.
+    threads.pause()  # A test that was interrupted must not be recorded.
 
     seen = next((each for each in reversed(tries) if each.versions), Joined(Attempt(0)))
     return Result(
@@ -118,7 +84,7 @@ def conduct(
         level=trial.level,
         host=structs.replace(trial.host, sm=trial.host.sm or seen.sm) if trial.host.gpu else trial.host,
         image=subject.image,
-        versions=(seen.versions if subject.foreign else None) or subject.versions,
+        versions=(seen.versions if subject.is_found else None) or subject.versions,
         settings=requirements.settings,
         suite=suite_snapshot()[0],
         static=seen.static,
@@ -129,37 +95,17 @@ def conduct(
     )
 
 
-def run_nodes(
-    client: docker.DockerClient, image: str, job: Job, gpus: Sequence[Gpu], log: Path
-) -> list[tuple[Node, Ending]]:
-    if job.nodes == 1:
-        node = Node(gpus=tuple(gpus))
-        return [(node, run_node(client, image, job, node, log))]
-
-    done: queue.SimpleQueue[tuple[Node, Ending | BaseException]] = queue.SimpleQueue()
-    call_off_at = float("inf")
-
-    def work(node: Node) -> None:
-        try:
-            done.put((node, run_node(client, image, job, node, log, lambda: time.monotonic() > call_off_at)))
-        except BaseException as error:
-            done.put((node, error))
-
-    parts, errors = [], []
-    with containers.private_network(client, job.limit) as network:
-        for rank in range(job.nodes):
-            node = Node(rank, tuple(gpus[rank * job.nproc : (rank + 1) * job.nproc]), network)
-            threading.Thread(target=work, args=[node], daemon=True).start()
-        for _ in range(job.nodes):
-            node, ending = done.get()
-            if isinstance(ending, BaseException):
-                errors.append(ending)
-                call_off_at = 0.0
-                continue
-            parts.append((node, ending))
-            report = read_report(job, node, ending)
-            if not isinstance(report, Report) or report.problem:
-                call_off_at = min(call_off_at, time.monotonic() + PEER_GRACE)
-    if errors:
-        raise errors[0]
-    return parts
+def run_together(
+    job: Job, nodes: Sequence[Node], run_node: Callable[[Node, Callable[[], bool]], tuple[Node, NodeOutput]]
+) -> list[tuple[Node, NodeOutput]]:
+    """Runs a job's nodes at once. Each is given a function that says when to give up on its peers."""
+    deadline = float("inf")
+    running = [threads.start(run_node, node, lambda: time.monotonic() > deadline) for node in nodes]
+    for ended in as_completed(running):
+        if ended.exception():
+            deadline = 0.0
+            continue
+        report = read_report(job, *ended.result())
+        if not isinstance(report, Report) or report.problem:
+            deadline = min(deadline, time.monotonic() + PEER_GRACE)
+    return [each.result() for each in running]

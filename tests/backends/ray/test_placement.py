@@ -1,13 +1,13 @@
 """What is asked of Ray, for clusters that this machine cannot be. None of it is evidence about a GPU."""
 
 from knowngood.backends.ray import network
-from knowngood.backends.ray.placement import Member, machines, plan_orders, to_build
+from knowngood.backends.ray.placement import Member, machines, plan_placements, to_build
 from knowngood.core.model import SmokeSettings
 from knowngood.trials.machine import Machine
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.plan import Subject
 
-SUBJECT = Subject("cell", "inputs", "recipe", None, {"cuda": "12.1", "torch": "2.1.2"}, None)
+SUBJECT = Subject("cell", "inputs", "recipe", None, {"cuda": "12.1", "torch": "2.1.2"})
 SM = {"A100": "8.0", "V100": "7.0", "K80": "3.7"}
 
 
@@ -19,10 +19,10 @@ def member(name, *gpus, driver="535.104.05", cpus=32, engine=None, boot=None):
 def asked(level, *members, **settings):
     """By kind of GPU: the members, how many of them and how many GPUs on each; or why it cannot run."""
     return {
-        gpu: ("".join(each.id for each in order.need.among), order.need.nodes, order.need.gpus)
-        if order.need
-        else order.trial.blocked.reason
-        for (_, gpu, _), order in plan_orders(
+        gpu: ("".join(each.id for each in placement.need.among), placement.need.nodes, placement.need.gpus)
+        if placement.need
+        else placement.trial.blocked.reason
+        for (_, gpu, _), placement in plan_placements(
             SUBJECT, members, SmokeSettings(levels=(level,), **settings)
         ).items()
     }

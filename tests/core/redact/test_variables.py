@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from indexes import wheel
-from knowngood.backends.ray.steps import Parcel
+from knowngood.backends.ray.tasks import PackedJob
 from knowngood.cli.table import FORMATS
 from knowngood.core.model import SmokeSettings
 from knowngood.evidence import store
@@ -90,7 +90,7 @@ command = ["sh", "-c", "echo $GREETING $API_TOKEN"]
 print(run_process(command, job.env, 60, Capture(pathlib.Path("log"))).excerpt)
 """
     said = subprocess.check_output(
-        [sys.executable, "-c", node], input=pickle.dumps(Parcel.of(job)), cwd=tmp_path
+        [sys.executable, "-c", node], input=pickle.dumps(PackedJob.of(job)), cwd=tmp_path
     )
     assert said == (tmp_path / "log").read_bytes() == b"hello [redacted]\n"
 

@@ -1,1 +1,1 @@
-"""The edge that talks to the Docker engine."""
+"""Images and containers on one Docker engine. No other package imports the Docker SDK."""

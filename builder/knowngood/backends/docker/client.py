@@ -49,6 +49,12 @@ def connect() -> docker.DockerClient:
     return client
 
 
+def engine_info(client: docker.DockerClient) -> dict[str, Any]:
+    with engine_errors("describe itself"):
+        info: dict[str, Any] = client.info()
+    return info
+
+
 def inspect_image(client: docker.DockerClient, reference: str) -> dict[str, Any] | None:
     with engine_errors(f"inspect {reference}"):
         try:

@@ -1,23 +1,24 @@
-"""Containers and networks that last for one ``with`` block, and carry their owner's name meanwhile."""
+"""Containers and networks that last for one ``with`` block, labelled with the process that owns them."""
 
 import contextlib
 import io
 import posixpath
 import tarfile
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import wait
 from pathlib import Path
 from typing import Any
 
 import docker
 from docker.errors import APIError, NotFound
-from msgspec import Struct
 
 from knowngood.backends.docker import leftovers
 from knowngood.backends.docker.client import engine_errors
+from knowngood.core import threads
 from knowngood.core.errors import HostError
+from knowngood.trials.output import Exit
 
 Files = Mapping[str, bytes | Path]
 """Relative names, each with its content or the file that holds it."""
@@ -25,14 +26,6 @@ Files = Mapping[str, bytes | Path]
 
 class NameTaken(HostError):
     """Another container has that name."""
-
-
-class Exit(Struct, frozen=True):
-    code: int
-    out_of_memory: bool = False
-    """The kernel killed at least one of its processes."""
-    stopped: str | None = None
-    """Why we killed it."""
 
 
 @contextlib.contextmanager
@@ -143,25 +136,23 @@ def run(
         stream = client.api.attach(target, stream=True, demux=True)
 
     def read() -> None:
-        with contextlib.suppress(ValueError):  # The stream was closed under it.
-            for out, err in stream:
-                on_output(out or b"", err or b"")
+        for out, err in stream:
+            on_output(out or b"", err or b"")
 
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
+    reader = threads.start(read)
     stopped = None
     try:
         with engine_errors("start a container"):
             client.api.start(target)
-        while reader.is_alive() and not (stopped := reason_to_stop()):
-            leftovers.pause()
-            reader.join(0.2)
+        while not reader.done() and not (stopped := reason_to_stop()):
+            threads.pause()
+            wait([reader], 0.2)
         with engine_errors("report on a container"):
             if stopped:
                 with contextlib.suppress(APIError):  # It has just ended by itself.
                     client.api.kill(target)
             client.api.wait(target, timeout=60)
-            reader.join(10)
+            wait([reader], 10)
             state = client.api.inspect_container(target)["State"]
     finally:
         with contextlib.suppress(OSError, AttributeError, docker.errors.DockerException):

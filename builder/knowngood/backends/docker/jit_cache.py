@@ -9,30 +9,21 @@ from collections.abc import Iterable, Mapping
 import docker
 from docker.errors import APIError
 from docker.types import Mount
-from msgspec import structs
 
 from knowngood.backends.docker import containers
 from knowngood.backends.docker.client import engine_errors, inspect_image
 from knowngood.core.model import LABEL
-from knowngood.trials.job import Job
-from knowngood_smoke.jit import ALLOWANCE
 
 _IMAGE = f"{LABEL}.jit-cache"
 _MOUNT = "/run/knowngood-jit"
 _FOLDER = "cuda"
 # The size is the most that the driver accepts. Past it, the driver drops the oldest entries.
-_ENV = {"CUDA_CACHE_PATH": f"{_MOUNT}/{_FOLDER}", "CUDA_CACHE_MAXSIZE": str(4 << 30)}
-
-
-def for_ptx(job: Job, in_container: bool) -> Job:
-    """The job with the time that compiling takes and, unless ``[smoke] env`` names another, our cache."""
-    env = _ENV | job.env if in_container else job.env
-    return structs.replace(job, env=env, limit=job.limit * ALLOWANCE)
+ENV = {"CUDA_CACHE_PATH": f"{_MOUNT}/{_FOLDER}", "CUDA_CACHE_MAXSIZE": str(4 << 30)}
 
 
 def mounts(client: docker.DockerClient, image_id: str, env: Mapping[str, str]) -> list[Mount]:
     """The image's volume, ready to be written by any user, if ``env`` points the driver at it."""
-    if env.get("CUDA_CACHE_PATH") != _ENV["CUDA_CACHE_PATH"]:
+    if env.get("CUDA_CACHE_PATH") != ENV["CUDA_CACHE_PATH"]:
         return []
     # Rebuilt and dropped images would otherwise leave up to 4 GiB each.
     remove(client, [name for name, image in volumes(client).items() if not inspect_image(client, image)])

@@ -1,4 +1,4 @@
-"""One test to a GPU.
+"""Leases, which keep two tests from running on one GPU.
 
 A lease is a container that is named after the GPU and never started. The engine gives a name out once, to
 whichever thread, process or user asks first, and a lease whose owner died is swept like any other container.
@@ -14,8 +14,9 @@ from collections.abc import Iterator, Sequence
 import docker
 
 from knowngood.backends.docker import containers, leftovers
+from knowngood.core import threads
 from knowngood.core.errors import HostError
-from knowngood.trials.nvidia import Gpu, busy_gpus
+from knowngood.trials.nvidia import Gpu, busy_error, busy_gpus
 
 WAIT_FOR_TESTS = 4 * 3600.0
 WAIT_FOR_OTHER_WORK = 60.0
@@ -33,21 +34,12 @@ def _take(client: docker.DockerClient, image: str, gpu: Gpu, lifetime: float) ->
     return lease
 
 
-def busy_error(gpus: Sequence[Gpu], busy: dict[str, str]) -> HostError:
-    which = "; ".join(f"GPU {gpu.index} is busy: {busy[gpu.uuid]}" for gpu in gpus if gpu.uuid in busy)
-    return HostError(
-        which,
-        "Choose free GPUs with CUDA_VISIBLE_DEVICES, or allow sharing: share_gpus = true in [smoke], "
-        "or `check --share-gpus`.",
-    )
-
-
 @contextlib.contextmanager
 def lease(
     client: docker.DockerClient, image: str, candidates: Sequence[Gpu], count: int, lifetime: float
 ) -> Iterator[tuple[Gpu, ...]]:
     """Waits for ``count`` of the candidates. It holds all of them or none, so two runs cannot deadlock."""
-    began = last_hope = time.monotonic()
+    began = enough_at = time.monotonic()
     while True:
         with contextlib.ExitStack() as held:
             taken: list[Gpu] = []
@@ -71,8 +63,8 @@ def lease(
                 return
         now = time.monotonic()
         if len(taken) + leased_to_others >= count:
-            last_hope = now
-        elif now - last_hope >= WAIT_FOR_OTHER_WORK:
+            enough_at = now  # Only other tests are in the way, and they will end.
+        elif now - enough_at >= WAIT_FOR_OTHER_WORK:
             raise busy_error(candidates, busy)
         if now - began >= WAIT_FOR_TESTS:
             raise HostError(
@@ -80,4 +72,4 @@ def lease(
                 "`docker ps --all --filter name=knowngood-lease` shows the leases.",
             )
         if not leftovers.sweep(client):
-            leftovers.pause(random.uniform(0.5, 1.0) * min(5.0, 0.5 + (now - began) / 4))
+            threads.pause(random.uniform(0.5, 1.0) * min(5.0, 0.5 + (now - began) / 4))

@@ -2,27 +2,28 @@
 
 import contextlib
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import wait
 from pathlib import Path
 
 import docker
 from docker.errors import APIError
 
 from knowngood.backends.docker.client import engine_errors
+from knowngood.core import threads
 from knowngood.core.errors import HostError
-from knowngood.core.model import LABEL, fingerprint
+from knowngood.core.model import LABEL
+from knowngood.trials.machine import machine_id
 
 OWNER = f"{LABEL}.owner"
 EXPIRES = f"{LABEL}.expires"
 
 _STOP_SECONDS = 7.0
 
-_stopping = threading.Event()
 _changed = threading.Condition()
-_in_the_making = 0
+_being_made = 0
 _unremoved: set[str] = set()
 
 
@@ -31,11 +32,6 @@ def _read(path: str) -> str:
         return Path(path).read_text(errors="replace").strip()
     except OSError:
         return ""
-
-
-def machine_id() -> str:
-    """With the host name, because cloned virtual machines often share ``/etc/machine-id``."""
-    return fingerprint([_read("/etc/machine-id"), socket.gethostname()])[:12]
 
 
 def _place() -> list[str]:
@@ -49,7 +45,7 @@ def _state_and_start(pid: int) -> tuple[str, str] | None:
 
 
 def owner(pid: int | None = None) -> str:
-    """Names one process for ever: its start time tells it from a later one with the same pid."""
+    """A name for one process. Its start time tells it from a later process with the same pid."""
     pid = pid or os.getpid()
     _, start = _state_and_start(pid) or ("", "")
     return "/".join([*_place(), str(pid), start])
@@ -106,18 +102,18 @@ def remove_container(client: docker.DockerClient, container: str) -> None:
     raise HostError(f"the Docker engine is stuck removing the container {container[:12]}")
 
 
-def _remove(client: docker.DockerClient, label: str, doomed: Callable[[Mapping[str, str]], bool]) -> int:
+def _remove(client: docker.DockerClient, label: str, should_go: Callable[[Mapping[str, str]], bool]) -> int:
     removed = 0
     with engine_errors("list containers and networks"):
         containers = client.api.containers(all=True, filters={"label": label})
         # What runs goes first, so that a GPU's lease and a volume outlast the test that uses them.
         for container in sorted(containers, key=lambda each: each["State"] == "created"):
-            if container["Id"] in _unremoved or doomed(container["Labels"]):
+            if container["Id"] in _unremoved or should_go(container["Labels"]):
                 with contextlib.suppress(HostError):
                     remove_container(client, container["Id"])
                     removed += 1
         for network in client.api.networks(filters={"label": label}):
-            if network["Name"] in _unremoved or doomed(network["Labels"]):
+            if network["Name"] in _unremoved or should_go(network["Labels"]):
                 with contextlib.suppress(APIError):
                     client.api.remove_network(network["Id"])
                     removed += 1
@@ -139,37 +135,29 @@ def removing(what: str) -> Iterator[None]:
         _unremoved.add(what)
 
 
-def pause(seconds: float = 0.0) -> None:
-    """Sleeps, and raises ``KeyboardInterrupt`` as soon as ``stop_own`` has been called."""
-    if _stopping.wait(seconds):
-        raise KeyboardInterrupt
-
-
 @contextlib.contextmanager
 def making() -> Iterator[None]:
     """Goes around a call that makes something, so that ``stop_own`` does not miss it."""
-    global _in_the_making
+    global _being_made
     with _changed:
-        pause()
-        _in_the_making += 1
+        threads.pause()
+        _being_made += 1
     try:
         yield
     finally:
         with _changed:
-            _in_the_making -= 1
+            _being_made -= 1
             _changed.notify_all()
 
 
 def stop_own(client: docker.DockerClient) -> None:
     """Removes all that this process owns and lets it make no more. It does not wait for a stuck engine."""
-    _stopping.set()
+    threads.STOPPED.set()
 
     def clear() -> None:
         with contextlib.suppress(HostError):
             with _changed:
-                _changed.wait_for(lambda: not _in_the_making, _STOP_SECONDS / 2)
+                _changed.wait_for(lambda: not _being_made, _STOP_SECONDS / 2)
             _remove(client, f"{OWNER}={owner()}", lambda _: True)
 
-    worker = threading.Thread(target=clear, daemon=True)
-    worker.start()
-    worker.join(_STOP_SECONDS)
+    wait([threads.start(clear)], _STOP_SECONDS)

@@ -10,10 +10,12 @@ from docker.auth import resolve_repository_name
 from docker.credentials import StoreError
 from docker.errors import APIError, DockerException
 from msgspec.structs import replace
+from requests import RequestException
 
 from knowngood.backends.docker.client import engine_errors, image_content, inspect_image
 from knowngood.core.errors import HostError, InputError
 from knowngood.evidence.record import Image
+from knowngood.trials.backend import ImageGone
 
 _HOST = r"(?:[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[0-9a-fA-F:]+\])(?::[0-9]+)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -21,10 +23,6 @@ _REPOSITORY = re.compile(rf"(?:{_HOST}/)?{_PART}(?:/{_PART})*")
 _PUSHED = re.compile(r"digest: (sha256:[0-9a-f]{64})")
 _REFUSED = re.compile(r"unauthorized|denied|authentication required|no basic auth|forbidden", re.IGNORECASE)
 _LONGEST_TAG = 128
-
-
-class ImageGone(HostError):
-    """Neither this engine nor a registry is known to hold the content."""
 
 
 def check_repository(repository: str) -> None:
@@ -90,6 +88,14 @@ def _local_id(client: docker.DockerClient, image: Image) -> str | None:
         if attributes and image_content(attributes) == image.content:
             return str(attributes["Id"])
     return None
+
+
+def is_in_registry(client: docker.DockerClient, image: Image) -> bool:
+    try:
+        client.api.inspect_distribution(str(image.pushed))  # type: ignore[no-untyped-call]
+    except (DockerException, StoreError, RequestException):
+        return False
+    return True
 
 
 def _in_registry(client: docker.DockerClient, repository: str, tag: str) -> str | None:

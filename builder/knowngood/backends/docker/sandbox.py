@@ -10,10 +10,10 @@ from docker.types import DeviceRequest, Ulimit
 from msgspec import Struct
 
 from knowngood.backends.docker import containers, jit_cache
-from knowngood.backends.docker.client import engine_errors, inspect_image
+from knowngood.backends.docker.client import engine_info, inspect_image
 from knowngood.core.errors import HostError
 from knowngood.trials.job import MOUNT, SUITE, Job, Node
-from knowngood.trials.output import Capture, Ending
+from knowngood.trials.output import Capture, NodeOutput
 
 USER = "knowngood"
 MEMORY_SHARE = 0.9
@@ -32,7 +32,7 @@ class Account(Struct, frozen=True):
     scratch_home: str | None
     """Options for a tmpfs over the home. ``None`` keeps the image's, where its packages may be."""
     passwd: bytes | None = None
-    """Replaces the image's, which lacks the user."""
+    """The content for ``/etc/passwd``, if the image's own lacks the user."""
 
 
 def choose_account(configured: str, passwd: bytes) -> Account:
@@ -62,7 +62,7 @@ def choose_account(configured: str, passwd: bytes) -> Account:
 def environment(
     node: Node, account: Account, image: Sequence[str], extra: Mapping[str, str]
 ) -> dict[str, str]:
-    """What decides which suite runs and which GPUs it sees comes last, so that nothing overrides it."""
+    """The container's variables. The user's cannot override those that choose the suite and the GPUs."""
     inherited = dict(entry.partition("=")[::2] for entry in image)
     path = extra.get("PYTHONPATH", inherited.get("PYTHONPATH"))
     return {
@@ -98,12 +98,13 @@ def run_node(
     job: Job,
     node: Node,
     log: Path | None,
-    called_off: Callable[[], bool] = bool,
-) -> Ending:
-    """Runs one node of a job on this engine. ``reports.join`` takes what it returns."""
+    has_peer_ended: Callable[[], bool] | None = None,
+) -> NodeOutput:
+    """Runs one node of a job on this engine. ``attempt.join`` takes what it returns."""
     capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "")
+    env = jit_cache.ENV | job.env if job.compiles_ptx else job.env
     return run_sandboxed(
-        client, image, job.command(node), node, job.env, job.files, job.limit, capture, called_off
+        client, image, job.command(node), node, env, job.files, job.limit, capture, has_peer_ended
     )
 
 
@@ -116,14 +117,13 @@ def run_sandboxed(
     files: containers.Files,
     limit: float,
     capture: Capture,
-    called_off: Callable[[], bool] = bool,
-) -> Ending:
+    has_peer_ended: Callable[[], bool] | None = None,
+) -> NodeOutput:
     attributes = inspect_image(client, image)
     if attributes is None:
         raise HostError(f"the image {image[:19]} has been removed from the engine")
     config = attributes.get("Config") or {}
-    with engine_errors("describe itself"):
-        info = client.info()
+    info = engine_info(client)
 
     with contextlib.ExitStack() as stack:
         stack.callback(capture.flush)
@@ -159,12 +159,12 @@ def run_sandboxed(
             "environment": environment(node, account, config.get("Env") or [], env),
         }
 
-        def start(*ulimits: Ulimit) -> Ending:
+        def start(*ulimits: Ulimit) -> NodeOutput:
             limits = {**host, "ulimits": [Ulimit(name="core", soft=0, hard=0), *ulimits]}
             with containers.container(client, image, limit, host=limits, **options) as made:
                 if account.passwd:
                     containers.put_files(client, made, "/etc", {"passwd": account.passwd})
-                ended = containers.run(client, made, capture.feed, capture.watch(limit, called_off))
+                ended = containers.run(client, made, capture.feed, capture.watch(limit, has_peer_ended))
             return capture.finish(ended)
 
         if client.api.base_url not in _memlock_refused:

@@ -1,4 +1,4 @@
-"""What containers on the networks of different hosts need in order to meet."""
+"""What containers on the networks of different hosts need in placement to meet."""
 
 import fcntl
 import ipaddress

@@ -1,4 +1,4 @@
-"""Which trials a cluster offers for an image, and what each must ask of Ray. Pure."""
+"""Which trials a cluster offers for an image, and what each must ask of Ray."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from knowngood.core.model import SmokeSettings
-from knowngood.flow.stages import CORES_PER_TEST
+from knowngood.evidence.record import Problem
+from knowngood.trials.backend import CORES_PER_TEST
 from knowngood.trials.machine import Machine
 from knowngood.trials.plan import Subject, Trial, plan_trials
 
 Key = tuple[str | None, str | None, str | None]
-"""A level, and a kind of GPU by its name and compute capability."""
+"""``Trial.key``."""
 
 
 class Member(Struct, frozen=True):
@@ -22,7 +23,7 @@ class Member(Struct, frozen=True):
     cpus: float
     machine: Machine
     boot: str
-    """Nodes with one kernel are one machine, however many engines it runs."""
+    """The kernel's boot id. Nodes that share it are one machine, however many engines that runs."""
 
 
 class Need(Struct, frozen=True):
@@ -34,7 +35,7 @@ class Need(Struct, frozen=True):
     nodes: int = 1
 
 
-class Order(Struct, frozen=True):
+class Placement(Struct, frozen=True):
     trial: Trial
     need: Need | None = None
     """``None`` for a trial that is blocked on every member."""
@@ -56,20 +57,24 @@ def to_build(members: Sequence[Member], jobs: int) -> Need | None:
     return Need(tuple(members), min(fewest, max(CORES_PER_TEST, fewest // jobs)))
 
 
-def plan_orders(subject: Subject, members: Sequence[Member], smoke: SmokeSettings) -> dict[Key, Order]:
-    """One order for each level and kind of GPU, however many members have that kind."""
+def plan_placements(
+    subject: Subject, members: Sequence[Member], smoke: SmokeSettings
+) -> dict[Key, Placement]:
+    """One placement for each level and kind of GPU, however many members have that kind."""
     whole = _offers(subject, members, smoke, 1)
     # A member can be one of a trial's two nodes if two like it would have enough GPUs.
     half = _offers(subject, members, smoke, 2)
     with_gpus = {level for level, gpu, _ in whole if gpu}
-    orders = {}
+    placements = {}
     for key, offers in whole.items():
         level, gpu, _ = key
         if gpu or level not in with_gpus:
             trials = [trial for _, trial in offers]
-            spread = _order(half[key], trials[0].host.nodes) if trials[0].host.nodes > 1 else None
-            orders[key] = spread or _order(offers, 1) or Order(min(trials, key=_why_not))
-    return orders
+            spread = _place(half[key], trials[0].host.nodes) if trials[0].host.nodes > 1 else None
+            drivers = tuple(trial.host.driver for trial in trials)
+            blocked = Placement(replace(min(trials, key=_why_not), other_drivers=drivers))
+            placements[key] = spread or _place(offers, 1) or blocked
+    return placements
 
 
 def _offers(
@@ -79,17 +84,17 @@ def _offers(
     for member in members:
         machine = replace(member.machine, gpus=member.machine.gpus * copies)
         for trial in plan_trials(subject, machine, smoke):
-            offers.setdefault((trial.level, trial.host.gpu, trial.host.sm), []).append((member, trial))
+            offers.setdefault(trial.key, []).append((member, trial))
     return offers
 
 
 def _why_not(trial: Trial) -> tuple[bool, int, str]:
-    """A broken driver comes first, then the member with the most GPUs. The members' order plays no part."""
-    assert trial.blocked
-    return trial.blocked.status != "error", -len(trial.candidates), trial.blocked.reason
+    """Sorts the reasons to report: a broken driver first, then that of the member with the most GPUs."""
+    problem = trial.blocked or Problem("not-run", "")
+    return problem.status != "error", -len(trial.candidates), problem.reason
 
 
-def _order(offers: Sequence[tuple[Member, Trial]], nodes: int) -> Order | None:
+def _place(offers: Sequence[tuple[Member, Trial]], nodes: int) -> Placement | None:
     able = [member for member, trial in offers if not trial.blocked]
     if len(able) < nodes:
         return None
@@ -99,7 +104,7 @@ def _order(offers: Sequence[tuple[Member, Trial]], nodes: int) -> Order | None:
     gpus = trial.host.gpu_count // nodes
     if not gpus:
         cpus = min(CORES_PER_TEST, *(member.cpus for member in able))
-        return Order(trial, Need(tuple(able), cpus, nodes=nodes))
+        return _on(trial, Need(tuple(able), cpus, nodes=nodes))
 
     # To Ray a node's GPUs are all alike. Where they are not, ask for so many that enough are of this kind.
     kind = trial.host.gpu, trial.host.sm
@@ -107,5 +112,14 @@ def _order(offers: Sequence[tuple[Member, Trial]], nodes: int) -> Order | None:
     for spare in sorted(set(others.values())):
         among = tuple(m for m in able if others[m.id] <= spare <= len(m.machine.gpus) - gpus)
         if len(among) >= nodes:
-            return Order(trial, Need(among, gpus=gpus + spare, nodes=nodes))
+            return _on(trial, Need(among, gpus=gpus + spare, nodes=nodes))
     return None
+
+
+def _on(trial: Trial, need: Need) -> Placement:
+    """The trial says how many machines and which drivers it can have, so earlier tests can be compared."""
+    host = replace(trial.host, machines=min(need.nodes, len(machines(need.among))))
+    drivers = tuple(member.machine.driver for member in need.among)
+    if host.gpu:
+        trial, host = replace(trial, other_drivers=drivers), replace(host, driver=drivers[0])
+    return Placement(replace(trial, host=host), need)

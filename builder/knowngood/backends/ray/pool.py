@@ -1,7 +1,6 @@
-"""The cluster's nodes: which can work, seats on them through Ray, and what follows the loss of one."""
+"""The cluster's nodes: which can work, slots on them through Ray, and what follows the loss of one."""
 
 import contextlib
-import importlib.metadata
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -11,23 +10,28 @@ from ray.exceptions import RayError
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
-from knowngood.backends.ray import steps
+from knowngood.backends.ray import tasks
 from knowngood.backends.ray.placement import Member, Need
-from knowngood.backends.ray.seat import Say, Seat, Voice, check_interrupt, fetch
+from knowngood.backends.ray.slot import Slot, fetch
 from knowngood.backends.ray.worker import NodeLost, Worker
+from knowngood.core import threads
 from knowngood.core.errors import HostError
+from knowngood.core.model import Indexes
+from knowngood.core.release import VERSION
+from knowngood.trials.backend import Progress, Say
 
 T = TypeVar("T")
 
 TRIES = 3
-"""Work that itself brings nodes down must not go through the whole cluster."""
+"""A limit, so that work which itself brings nodes down cannot bring down the whole cluster."""
 _STOP_SECONDS = 7.5
 _ANSWER_SECONDS = 120
 _ASK_SECONDS = 1800
 
 
 class Pool:
-    def __init__(self, say: Say) -> None:
+    def __init__(self, indexes: Indexes, say: Say) -> None:
+        self._indexes = indexes
         self._say = say
         self._worker: Any = ray.remote(Worker)
         self._members: dict[str, Member] = {}
@@ -37,7 +41,7 @@ class Pool:
         self._users = 0
 
     def live(self) -> list[Member]:
-        """Takes in the nodes that have joined. One with no CPUs, as heads often are, is left alone."""
+        """The members that can work now. A node with no CPUs, like many heads, is not among them."""
         with self._surveying, self._using_ray():
             listed = ray.nodes()  # type: ignore[no-untyped-call]
             nodes = {n["NodeID"]: n for n in listed if n["Alive"] and n["Resources"].get("CPU")}
@@ -58,11 +62,11 @@ class Pool:
             return [member for member in self.known() if member.id not in self._out]
 
     def known(self) -> list[Member]:
-        """With those that were lost, so that their kind of GPU is missed and not forgotten."""
+        """All members, lost ones too: a test for their kind of GPU must end in an error, not be left out."""
         return sorted(self._members.values(), key=lambda member: (member.address, member.id))
 
     def ask(self, member: Member, function: Callable[..., T], *arguments: object) -> T:
-        """For what needs no resources of Ray's."""
+        """Calls a function on that member, without reserving any of its resources."""
         with self._using_ray():
             answer: T = fetch(_on(member.id, function, *arguments), _ASK_SECONDS)
         return answer
@@ -70,30 +74,29 @@ class Pool:
     def work(
         self,
         need: Callable[[Sequence[Member]], Need | None],
-        task: Callable[[Sequence[Seat]], T],
-        log: Say,
-        show: Say,
+        task: Callable[[Sequence[Slot]], T],
+        progress: Progress,
     ) -> T:
-        """Does the task on seats that meet the need, and again elsewhere if one of them is lost."""
+        """Does the task on slots that meet the need, and again elsewhere if one of them is lost."""
         losses = 0
         while wanted := need(self.live()):
-            seats: list[Seat] = []
+            slots: list[Slot] = []
             try:
-                with self._reserve(wanted, Voice(log, show, self._say), seats):
-                    if seats:
-                        log(f"on {', '.join(seat.member.address for seat in seats)}\n")
-                        return task(seats)
+                with self._reserve(wanted, progress, slots):
+                    if slots:
+                        progress.log(f"on {', '.join(slot.member.address for slot in slots)}\n")
+                        return task(slots)
             except NodeLost as lost:
-                log(f"a node was lost ({lost}), so this does not count\n")
-                show("starting again, after the loss of a node")
-                for seat in seats:
-                    self._examine(seat.member)
+                progress.log(f"a node was lost ({lost}), so this does not count\n")
+                progress.show("starting again, after the loss of a node")
+                for slot in slots:
+                    self._examine(slot.member)
                 if (losses := losses + 1) == TRIES:
                     raise HostError(f"a node was lost under this work {TRIES} times: {lost}") from None
         raise HostError("the nodes that could do this work were lost", "Bring them back and run again.")
 
     def wait_until_idle(self) -> None:
-        """After an interrupt, each thread clears its own seats. None may be in Ray as it shuts down."""
+        """Waits for each thread to give up its slots, since Ray must not shut down under them."""
         with self._changed:
             self._changed.wait_for(lambda: not self._users, _STOP_SECONDS + 1)
 
@@ -110,8 +113,8 @@ class Pool:
             self._leave_out(member.id, member.address, str(error))
 
     @contextlib.contextmanager
-    def _reserve(self, need: Need, voice: Voice, seats: list[Seat]) -> Iterator[None]:
-        """Fills ``seats``, or leaves it empty if a member that could have served is lost meanwhile."""
+    def _reserve(self, need: Need, progress: Progress, slots: list[Slot]) -> Iterator[None]:
+        """Fills ``slots``, or leaves it empty if a member that could have served is lost meanwhile."""
         ids = {member.id: member for member in need.among}
         bundle = {name: float(amount) for name, amount in (("CPU", need.cpus), ("GPU", need.gpus)) if amount}
         with self._using_ray(), contextlib.ExitStack() as stack:
@@ -121,7 +124,7 @@ class Pool:
                 bundle_label_selector=[{"ray.io/node-id": f"in({','.join(ids)})"}] * need.nodes,
             )
             stack.callback(remove_placement_group, group)
-            stack.callback(_dismiss, seats)
+            stack.callback(_dismiss, slots)
             while not (ready := group.wait(1)) and ids.keys() <= {member.id for member in self.live()}:
                 pass
             places = placement_group_table(group)["bundles_to_node_id"] if ready else {}
@@ -131,14 +134,14 @@ class Pool:
                         num_cpus=need.cpus,
                         num_gpus=need.gpus,
                         scheduling_strategy=PlacementGroupSchedulingStrategy(group, number),
-                    ).remote()
-                    seats.append(Seat(ids[place], actor, voice))
+                    ).remote(self._indexes)
+                    slots.append(Slot(ids[place], actor, progress, self._say))
             yield
 
     @contextlib.contextmanager
     def _using_ray(self) -> Iterator[None]:
         with self._changed:
-            check_interrupt()
+            threads.pause()
             self._users += 1
         try:
             yield
@@ -156,11 +159,11 @@ def _on(id: str, function: Callable[..., object], *arguments: object) -> Any:
 
 
 def _describe(id: str, gpu_count: int) -> Any:
-    return _on(id, steps.describe, importlib.metadata.version("knowngood"), gpu_count)
+    return _on(id, tasks.describe, VERSION, gpu_count)
 
 
-def _dismiss(seats: Sequence[Seat]) -> None:
-    """Removing the placement group then ends the workers."""
+def _dismiss(slots: Sequence[Slot]) -> None:
+    """Has the workers clean up. They end when their placement group is removed."""
     with contextlib.suppress(RayError):
-        if stopping := [seat.actor.stop.remote() for seat in seats]:
+        if stopping := [slot.actor.stop.remote() for slot in slots]:
             ray.wait(stopping, num_returns=len(stopping), timeout=_STOP_SECONDS)

@@ -1,72 +1,58 @@
-"""A trial whose containers run on seats of the cluster, while the driver conducts it."""
+"""A trial whose containers run on slots of the cluster. The driver reads their reports and retries."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
-from packaging.version import InvalidVersion, Version
 
-from knowngood.backends.ray import steps
+from knowngood.backends.ray import tasks
 from knowngood.backends.ray.placement import machines
-from knowngood.backends.ray.seat import Seat
-from knowngood.core.model import Plan
+from knowngood.backends.ray.slot import Slot
+from knowngood.core.model import SmokeSettings
+from knowngood.core.versions import numbers
 from knowngood.evidence.record import Result
 from knowngood.trials.job import Job, Node
-from knowngood.trials.output import Ending
+from knowngood.trials.output import NodeOutput
 from knowngood.trials.plan import Subject, Trial
-from knowngood.trials.reports import Report, read_report
-from knowngood.trials.run import MOST_TRIES, PEER_GRACE, conduct
+from knowngood.trials.run import MOST_TRIES, run_together, run_trial
 
 
-def run_on_seats(seats: Sequence[Seat], subject: Subject, trial: Trial, plan: Plan, log: Path) -> Result:
-    members = [seat.member for seat in seats]
-    driver = min((member.machine.driver for member in members), key=_age) if trial.host.gpu else None
+def run_on_slots(
+    slots: Sequence[Slot], subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path
+) -> Result:
+    members = [slot.member for slot in slots]
+    oldest = min((member.machine.driver for member in members), key=lambda driver: numbers(driver or ""))
+    driver = oldest if trial.host.gpu else None
     trial = replace(trial, host=replace(trial.host, driver=driver, machines=len(machines(members))))
     prepared = False
 
-    def launch(job: Job) -> Sequence[tuple[Node, Ending]]:
+    def launch(job: Job) -> Sequence[tuple[Node, NodeOutput]]:
         nonlocal prepared
         if not prepared:
             assert subject.image
-            count, share = trial.host.gpu_count // len(seats), plan.smoke.share_gpus
+            count, share = trial.host.gpu_count // len(slots), smoke.share_gpus
             # Every node has the image before any starts, or the first would give up on the last.
             for each in [
-                seat.start(steps.prepare, subject.image, trial.host, count, share, MOST_TRIES * job.limit)
-                for seat in seats
+                slot.start(tasks.prepare, subject.image, trial.host, count, share, MOST_TRIES * job.limit)
+                for slot in slots
             ]:
                 each.wait()
             prepared = True
-        seats[0].voice.show(f"testing {trial.level} on {', '.join(member.address for member in members)}")
-        if len(seats) == 1:
-            return seats[0].start(steps.run_whole, steps.Parcel.of(job)).wait()
-        return _across(seats, job)
+        slots[0].progress.show(f"testing {trial.level} on {', '.join(member.address for member in members)}")
+        if len(slots) == 1:
+            return slots[0].start(tasks.run_whole, tasks.PackedJob.of(job)).wait()
+        return _across(slots, job)
 
-    return conduct(subject, trial, plan.smoke, plan.folder, log, launch)
-
-
-def _across(seats: Sequence[Seat], job: Job) -> list[tuple[Node, Ending]]:
-    """On the hosts' own networks, since a bridge network ends at its engine."""
-    parcel, port = steps.Parcel.of(job), seats[0].start(steps.free_port).wait()
-    first = Node(network="host", master_addr=seats[0].member.address, master_port=port)
-    running = [
-        seat.start(steps.run_part, parcel, replace(first, rank=rank), seat.member.address)
-        for rank, seat in enumerate(seats)
-    ]
-    parts, call_off_at = [], float("inf")
-    while running:
-        for each in list(running):
-            for node, ending in each.poll(time.monotonic() > call_off_at):
-                running.remove(each)
-                parts.append((node, ending))
-                report = read_report(job, node, ending)
-                if not isinstance(report, Report) or report.problem:
-                    call_off_at = min(call_off_at, time.monotonic() + PEER_GRACE)
-    return parts
+    return run_trial(subject, trial, smoke, folder, log, launch)
 
 
-def _age(driver: str | None) -> Version:
-    try:
-        return Version(driver or "0")
-    except InvalidVersion:
-        return Version("0")
+def _across(slots: Sequence[Slot], job: Job) -> list[tuple[Node, NodeOutput]]:
+    """Runs one node in each slot, on the hosts' own networks: a bridge network ends at its engine."""
+    packed, port = tasks.PackedJob.of(job), slots[0].start(tasks.free_port).wait()
+    first = Node(network="host", master_addr=slots[0].member.address, master_port=port)
+
+    def run(node: Node, has_peer_ended: Callable[[], bool]) -> tuple[Node, NodeOutput]:
+        slot = slots[node.rank]
+        return slot.start(tasks.run_part, packed, node, slot.member.address).wait(has_peer_ended)
+
+    return run_together(job, [replace(first, rank=rank) for rank in range(len(slots))], run)

@@ -1,19 +1,22 @@
-"""A process on a node. It does one step at a time for the driver, which fetches its log as it grows."""
+"""A process on a node. It does one task at a time for the driver, which fetches its log as it grows."""
 
 import contextlib
 import functools
 import threading
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 
-import docker
 from msgspec import Struct
 
 from knowngood.backends.docker import leftovers
+from knowngood.backends.docker.backend import DockerBackend
 from knowngood.backends.docker.client import connect, engine_errors
-from knowngood.core import processes
+from knowngood.core import threads
 from knowngood.core.errors import HostError
 from knowngood.core.files import scratch_dir
+from knowngood.core.model import Indexes
+from knowngood.trials.backend import Progress
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import append
 
@@ -22,75 +25,70 @@ class NodeLost(Exception):
     """A node, its worker or its engine went away. Whatever it was doing is to be done again."""
 
 
-class News(Struct, frozen=True):
+class Update(Struct, frozen=True):
     log: str
     doing: str | None
     notes: list[str]
     done: bool
     outcome: object
-    """What the step returned or raised."""
+    """What the task returned or raised."""
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, indexes: Indexes) -> None:
         self.log = scratch_dir() / f"{uuid.uuid4().hex}.log"
         self.log.touch()
-        self.doing: str | None = None
-        self.notes: list[str] = []
-        self.called_off = threading.Event()
+        self.progress = Progress(lambda text: append(self.log, text.encode(errors="replace")), self._show)
+        self.should_stop = threading.Event()
         self.held = contextlib.ExitStack()
         self.image = ""
         self.gpus: tuple[Gpu, ...] = ()
+        self._indexes = indexes
+        self._doing: str | None = None
+        self._notes: list[str] = []
         self._reader = self.log.open(encoding="utf-8", errors="replace")
-        self._done = threading.Event()
-        self._outcome: object = None
+        self._outcome: Future[object] = Future()
 
     @functools.cached_property
-    def client(self) -> docker.DockerClient:
+    def backend(self) -> DockerBackend:
         client = connect()
         leftovers.sweep(client)
-        return client
+        return DockerBackend(client, self._indexes, self._notes.append)
 
-    def write(self, text: str) -> None:
-        append(self.log, text.encode(errors="replace"))
+    def _show(self, doing: str) -> None:
+        self._doing = doing
 
-    def show(self, doing: str) -> None:
-        self.doing = doing
-
-    def start(self, step: Callable[..., object], *arguments: object) -> None:
-        def work() -> None:
+    def start(self, task: Callable[..., object], *arguments: object) -> None:
+        def work() -> object:
             try:
-                self._outcome = step(self, *arguments)
+                return task(self, *arguments)
             except HostError as error:
-                self._outcome = error if self._has_engine() else NodeLost(error.message)
+                return error if self._has_engine() else NodeLost(error.message)
             except OSError as error:
-                self._outcome = HostError(str(error))
-            except BaseException as error:
-                self._outcome = error
-            self._done.set()
+                return HostError(str(error))
 
-        self.doing = None
-        self._done.clear()
-        self.called_off.clear()
-        threading.Thread(target=work, daemon=True).start()
+        self._doing = None
+        self.should_stop.clear()
+        self._outcome = threads.start(work)
 
-    def news(self, call_off: bool) -> News:
-        if call_off:
-            self.called_off.set()
-        done = self._done.wait(0.3)
-        notes = [self.notes.pop(0) for _ in range(len(self.notes))]
-        return News(self._reader.read(), self.doing, notes, done, self._outcome if done else None)
+    def update(self, should_stop: bool) -> Update:
+        """What has happened since the last call. It waits a moment for the task to end."""
+        if should_stop:
+            self.should_stop.set()
+        done = bool(wait([self._outcome], 0.3).done)
+        outcome = (self._outcome.exception() or self._outcome.result()) if done else None
+        notes = [self._notes.pop(0) for _ in range(len(self._notes))]
+        return Update(self._reader.read(), self._doing, notes, done, outcome)
 
     def stop(self) -> None:
-        """Ends its builds and removes its containers, with the leases on its GPUs."""
-        processes.stop_all()
-        if "client" in vars(self):
-            leftovers.stop_own(self.client)
+        threads.STOPPED.set()
+        if "backend" in vars(self):  # It has connected to the engine.
+            self.backend.stop()
 
     def _has_engine(self) -> bool:
         try:
             with engine_errors("say whether it runs"):
-                self.client.ping()
+                self.backend.client.ping()
         except HostError:
             return False
         return True

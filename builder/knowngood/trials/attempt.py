@@ -12,7 +12,7 @@ from knowngood.core.redact import hide
 from knowngood.evidence.record import Attempt, CheckRun, Problem, Static
 from knowngood.trials.job import Job, Node
 from knowngood.trials.nvidia import Gpu
-from knowngood.trials.output import PEER_ENDED, Ending
+from knowngood.trials.output import PEER_ENDED, NodeOutput
 
 FORMAT = 1
 OUT_OF_MEMORY = "the container was killed for lack of memory"
@@ -45,22 +45,22 @@ class Joined(Struct, frozen=True):
     sm: str | None = None
 
 
-def read_report(job: Job, node: Node, ending: Ending) -> Report | Problem:
+def read_report(job: Job, node: Node, output: NodeOutput) -> Report | Problem:
     """One node's report, or why there is none to believe."""
 
     def failed(reason: str) -> Problem:
-        return Problem("failed", reason, ending.excerpt)
+        return Problem("failed", reason, output.excerpt)
 
-    code = ending.exit.code
-    if ending.exit.stopped:
-        return failed(ending.exit.stopped)
+    code = output.exit.code
+    if output.exit.stopped:
+        return failed(output.exit.stopped)
     for number in _FROM_OUTSIDE:
         if code in (128 + number, -number):
-            return Problem("error", f"the suite was stopped from outside, by {number.name}", ending.excerpt)
-    if not ending.last_line.startswith(b"{"):
+            return Problem("error", f"the suite was stopped from outside, by {number.name}", output.excerpt)
+    if not output.last_line.startswith(b"{"):
         return failed(f"the suite left no report (exit status {code})")
     try:
-        report = msgspec.json.decode(ending.last_line, type=Report)
+        report = msgspec.json.decode(output.last_line, type=Report)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         return failed(f"the suite's report is cut short or damaged: {error}")
     if flaw := _flaw(report, job, node, code):
@@ -119,7 +119,7 @@ def _wrong_devices(devices: Sequence[Device], job: Job, node: Node) -> str | Non
     return None
 
 
-def join(job: Job, parts: Sequence[tuple[Node, Ending]]) -> Joined:
+def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
     """The nodes may come in any order and from any machines."""
     parts = sorted(parts, key=lambda part: part[0].rank)
     if [node.rank for node, _ in parts] != list(range(job.nodes)):
@@ -127,8 +127,8 @@ def join(job: Job, parts: Sequence[tuple[Node, Ending]]) -> Joined:
         return Joined(Attempt(job.world_size, problem=lost))
 
     reports, problems = [], []
-    for node, ending in parts:
-        read = read_report(job, node, ending)
+    for node, output in parts:
+        read = read_report(job, node, output)
         if isinstance(read, Report):
             reports.append(read)
         if problem := (read.problem if isinstance(read, Report) else read):
@@ -141,7 +141,7 @@ def join(job: Job, parts: Sequence[tuple[Node, Ending]]) -> Joined:
 
     checks = _merge(reports)
     troubled = problem or any(rank.status in ("failed", "victim") for check in checks for rank in check.ranks)
-    if troubled and any(ending.exit.out_of_memory for _, ending in parts):
+    if troubled and any(output.exit.out_of_memory for _, output in parts):
         problem = Problem("error", OUT_OF_MEMORY, problem.excerpt if problem else "")
     attempt = Attempt(job.world_size, checks, problem)
     if not reports:

@@ -9,7 +9,7 @@ from knowngood.core.model import SmokeSettings, UserCheck
 from knowngood.evidence.levels import judge
 from knowngood.evidence.requirements import Requirements
 from knowngood.trials.job import Node
-from knowngood.trials.run import conduct
+from knowngood.trials.run import run_trial
 from trials.stand_ins import A100, SUBJECT, VERSIONS, ending, machine, report, trial_at
 
 HANG = "timed out after 60 s"
@@ -28,7 +28,7 @@ def verdict(tmp_path):
             gpus = trial.candidates[: job.nproc]
             return [(Node(rank, gpus), each) for rank, each in enumerate(endings)][::-1]
 
-        run.result = conduct(subject, trial, smoke, tmp_path, tmp_path / "log", launch)
+        run.result = run_trial(subject, trial, smoke, tmp_path, tmp_path / "log", launch)
         return judge(run.result, Requirements.of(smoke, tmp_path))
 
     return run
@@ -207,7 +207,9 @@ def test_no_remedy_is_tried_where_it_cannot_help(verdict, changes, check, detail
 def test_ptx_gets_more_time_and_outside_a_container_the_users_own_cache(verdict):
     verdict("gpu", [ending(report("gpu"))])
     (native,) = verdict.jobs
-    verdict("gpu", [ending(report("gpu"))], subject=structs.replace(SUBJECT, mmcv_archs=("7.5+PTX",)))
+    verdict(
+        "gpu", [ending(report("gpu"))], subject=structs.replace(SUBJECT, extensions={"mmcv": ("7.5+PTX",)})
+    )
     (compiling,) = verdict.jobs
     assert (compiling.limit, compiling.env) == (5 * native.limit, {})
 
@@ -218,8 +220,10 @@ def test_a_blocked_trial_launches_nothing(verdict):
 
 def test_a_full_disk_under_the_log_is_an_error(tmp_path):
     (tmp_path / "log").symlink_to("/dev/full")
-    result = conduct(SUBJECT, trial_at("cpu"), SmokeSettings(), tmp_path, tmp_path / "log", list)
-    assert (result.problem.status, result.problem.reason) == ("error", "the disk is full")
+    result = run_trial(SUBJECT, trial_at("cpu"), SmokeSettings(), tmp_path, tmp_path / "log", list)
+    assert result.problem.status == "error" and result.problem.reason.startswith(
+        "the disk is full. Free some"
+    )
 
 
 def test_a_script_that_is_edited_meanwhile_proves_nothing(tmp_path):
@@ -231,5 +235,5 @@ def test_a_script_that_is_edited_meanwhile_proves_nothing(tmp_path):
         return [(Node(), ending(SOUND))]
 
     smoke = SmokeSettings(checks=(UserCheck("mine", "mine.py"),))
-    result = conduct(SUBJECT, trial_at("cpu"), smoke, tmp_path, tmp_path / "log", launch)
+    result = run_trial(SUBJECT, trial_at("cpu"), smoke, tmp_path, tmp_path / "log", launch)
     assert result.problem.status == "error" and "changed" in result.problem.reason

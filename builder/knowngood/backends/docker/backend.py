@@ -1,0 +1,149 @@
+"""The ``Backend`` for the engine that the ``docker`` command would use."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import docker
+from msgspec.structs import replace
+
+from knowngood.backends.docker import containers, leases, leftovers, space
+from knowngood.backends.docker.client import connect, engine_errors, image_content, inspect_image
+from knowngood.backends.docker.images.builder import REPOSITORY, Builder
+from knowngood.backends.docker.images.housekeeping import Dropper
+from knowngood.backends.docker.machine import engine_machine
+from knowngood.backends.docker.registry import pull_image, push_image
+from knowngood.backends.docker.sandbox import run_node
+from knowngood.core import processes
+from knowngood.core.errors import HostError
+from knowngood.core.model import Cell, Indexes, SmokeSettings
+from knowngood.evidence.record import Image, Result
+from knowngood.recipe.stored import Recipe
+from knowngood.trials.backend import Backend, Progress, Say
+from knowngood.trials.job import Job, Node
+from knowngood.trials.machine import Machine
+from knowngood.trials.nvidia import Gpu
+from knowngood.trials.output import NodeOutput
+from knowngood.trials.plan import Subject, Trial
+from knowngood.trials.run import MOST_TRIES, run_together, run_trial
+
+
+@contextlib.contextmanager
+def open_docker(indexes: Indexes, say: Say) -> Iterator["DockerBackend"]:
+    """Clears what a killed run left behind, and leaves nothing behind itself."""
+    backend = DockerBackend(connect(), indexes, say)
+    if count := leftovers.sweep(backend.client):
+        say(f"removed {count} containers and networks that an earlier run left")
+    try:
+        yield backend
+        backend.dropper.free_layers()
+    except BaseException:
+        backend.stop()
+        raise
+
+
+class DockerBackend(Backend):
+    """``say`` gets the notes that concern the whole run."""
+
+    def __init__(self, client: docker.DockerClient, indexes: Indexes, say: Say) -> None:
+        self.client = client
+        self.builder = Builder(client, indexes, say)
+        self.dropper = Dropper(client)
+        self._say = say
+        self._last_discarded: Cell | None = None
+
+    @cached_property
+    def machine(self) -> Machine:
+        return engine_machine(self.client)
+
+    def stop(self) -> None:
+        """Ends this process's builds, and removes its containers and its leases on GPUs."""
+        processes.stop_all()
+        leftovers.stop_own(self.client)
+
+    def announce(self, cells: Sequence[Cell], drop: bool) -> None:
+        if forecast := space.forecast(self.client, cells, drop):
+            self._say(forecast)
+
+    def find(self, recipe: Recipe, image: Image) -> Image | None:
+        attributes = inspect_image(self.client, image.tag)
+        if attributes is None or image_content(attributes) != image.content:
+            return None
+        cell = recipe.cell
+        with engine_errors("tag the image"):
+            self.client.api.tag(attributes["Id"], REPOSITORY, cell.id)
+        with contextlib.suppress(HostError):
+            if image.base != self.builder.base_digest(recipe):
+                self._say(
+                    f"{cell.id}: its image has another {cell.base_image}; --rebuild adds one on today's"
+                )
+        return replace(image, id=attributes["Id"], pushed=None)
+
+    def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
+        # The layers of discarded images are kept only for as long as the next cell can share them.
+        if self._last_discarded and _torch_build(self._last_discarded) != _torch_build(recipe.cell):
+            self.dropper.free_layers()
+        began = time.monotonic()
+        if pushed:
+            progress.show("pulling")
+            try:
+                return replace(pull_image(self.client, pushed), pushed=None), time.monotonic() - began
+            except HostError as error:
+                progress.log(f"{error.message}; building it instead\n")
+        return self.builder.build(recipe, progress.show, progress.log), time.monotonic() - began
+
+    def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
+        progress.show("pushing")
+        return push_image(self.client, image, registry, cell_id, verified=is_best)
+
+    def discard(self, cell: Cell, image: Image) -> None:
+        self._last_discarded = cell
+        self.dropper.drop(image)
+
+    def test(
+        self, subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path, show: Say
+    ) -> Result:
+        with contextlib.ExitStack() as held:
+            gpus = trial.candidates[: trial.host.gpu_count] if smoke.share_gpus else ()
+            image_id, tested = "", subject.image
+
+            def launch(job: Job) -> Sequence[tuple[Node, NodeOutput]]:
+                nonlocal gpus, image_id, tested
+                show(f"testing {trial.level}")
+                if not image_id:
+                    attributes = inspect_image(self.client, tested.id) if tested else None
+                    if tested is None or attributes is None:
+                        raise HostError("its image is not on this engine")
+                    image_id = attributes["Id"]
+                    # The result must name the content that really ran, whatever the subject claims.
+                    if (content := image_content(attributes)) != tested.content:
+                        tested = replace(tested, content=content, pushed=None)
+                if count := trial.host.gpu_count - len(gpus):
+                    lease = leases.lease(
+                        self.client, image_id, trial.candidates, count, MOST_TRIES * job.limit
+                    )
+                    gpus = held.enter_context(lease)
+                return self.launch(image_id, job, gpus, log)
+
+            result = run_trial(subject, trial, smoke, folder, log, launch)
+        return replace(result, image=tested)
+
+    def launch(
+        self, image_id: str, job: Job, gpus: Sequence[Gpu], log: Path
+    ) -> list[tuple[Node, NodeOutput]]:
+        """Runs each node of the job in a container of its own, with its share of the GPUs."""
+
+        def run(node: Node, has_peer_ended: Callable[[], bool] | None = None) -> tuple[Node, NodeOutput]:
+            return node, run_node(self.client, image_id, job, node, log, has_peer_ended)
+
+        if job.nodes == 1:
+            return [run(Node(gpus=tuple(gpus)))]
+        with containers.private_network(self.client, job.limit) as network:
+            shares = [tuple(gpus[rank * job.nproc : (rank + 1) * job.nproc]) for rank in range(job.nodes)]
+            return run_together(job, [Node(rank, share, network) for rank, share in enumerate(shares)], run)
+
+
+def _torch_build(cell: Cell) -> tuple[str | None, ...]:
+    return cell.cuda, cell.torch, cell.python

@@ -1,0 +1,111 @@
+"""One command's work on a plan: its options, its cells several at a time, and their recipes."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from filelock import FileLock, Timeout
+
+from knowngood.core import processes, threads
+from knowngood.core.files import scratch_dir
+from knowngood.core.model import Cell, Plan
+from knowngood.evidence.archive import keep_recipe
+from knowngood.evidence.record import Problem
+from knowngood.evidence.requirements import Requirements
+from knowngood.flow.display import Display
+from knowngood.flow.journal import Halt, Journal
+from knowngood.recipe.lock.make import make_lock
+from knowngood.recipe.render import render, write_recipe
+from knowngood.recipe.stored import Recipe, brought_up_to_date, read_lock, recipe_hash, stored_files
+from knowngood.trials.backend import CORES_PER_TEST
+from knowngood.trials.machine import Machine
+
+_NEEDS_GPU = Problem("not-run", "needs_gpu is set, and this host has no GPU")
+
+
+@dataclass(frozen=True)
+class Options:
+    jobs: int = 1
+    relock: bool = False
+    retest: bool = False
+    rebuild: bool = False
+    named: bool = False
+    """The user chose the cells with --only, which overrides needs_gpu."""
+    registry: str | None = None
+    drop: bool = False
+
+
+class Session:
+    """``capacity`` is the backend's. Without one, builds and tests take turns on this host's cores."""
+
+    def __init__(self, plan: Plan, options: Options, machine: Machine, capacity: int | None = None) -> None:
+        self.plan, self.options, self.machine = plan, options, machine
+        self.requirements = Requirements.of(plan.smoke, plan.folder)
+        self.is_scheduled = capacity is not None
+        tests = max(1, min(options.jobs, len(os.sched_getaffinity(0)) // CORES_PER_TEST))
+        self._workers = capacity or (1 if options.drop else options.jobs + tests)
+        self._locking = threading.Semaphore(options.jobs)
+        self.building = threading.Semaphore(capacity) if capacity else self._locking
+        self.testing = threading.Semaphore(capacity or tests)
+
+    def work_through(
+        self, cells: Sequence[Cell], display: Display, work: Callable[[Journal], object]
+    ) -> list[Journal]:
+        def one(cell: Cell) -> Journal:
+            def show(doing: str) -> None:
+                display.show(cell.id, doing)
+
+            with self._claim(cell, show):
+                journal = Journal(cell, self.plan, self.requirements, self.machine.id, show)
+                # The journal has recorded why it halts. One cell never stops the others.
+                with contextlib.suppress(Halt):
+                    work(journal)
+            return journal
+
+        scratch_dir()  # Holding one tells `clean` that the caches are in use.
+        journals = []
+        try:
+            for journal in threads.each(one, cells, self._workers):
+                display.finish(journal, self.requirements)
+                journals.append(journal)
+        except BaseException:
+            processes.stop_all()
+            raise
+        return journals
+
+    @contextlib.contextmanager
+    def _claim(self, cell: Cell, show: Callable[[str], None]) -> Iterator[None]:
+        """Keeps other runs in the same folder off the cell."""
+        lock = FileLock(self.plan.results_dir / ".locks" / cell.id)
+        try:
+            held = lock.acquire(timeout=0)
+        except Timeout:
+            show("waiting for another run that has this cell")
+            held = lock.acquire()
+        with held:
+            yield
+
+    def lacks_gpu_for(self, cell: Cell) -> bool:
+        return cell.needs_gpu and not self.machine.gpus and not self.options.named
+
+    def recipe(self, journal: Journal) -> Recipe:
+        """Locks the cell unless its lock still serves, and writes its recipe."""
+        cell, recipes_dir = journal.cell, self.plan.recipes_dir
+        if self.lacks_gpu_for(cell):
+            journal.halt_at_every_level(self.plan.smoke.levels, _NEEDS_GPU)
+        lock = None if self.options.relock else read_lock(recipes_dir, cell)
+        if lock is None:
+            if not (self.options.relock or self.options.retest):
+                journal.halt_if_failed_before("lock")
+            with self._locking, journal.stage("lock", None) as (progress, _):
+                journal.show("locking")
+                lock = make_lock(cell, self.plan.indexes, progress.log)
+        lock = brought_up_to_date(lock, cell, recipes_dir)
+        files, replaced = render(cell, lock), stored_files(recipes_dir, cell)
+        built = {result.recipe for result in journal.results if result.image}
+        if replaced != files and recipe_hash(replaced) in built:
+            keep_recipe(self.plan.results_dir, replaced)
+        write_recipe(recipes_dir / cell.id, files)
+        return Recipe(cell, lock, files)

@@ -1,0 +1,59 @@
+"""Which tests an image still needs, and running them."""
+
+from msgspec.structs import replace
+
+from knowngood.core import threads
+from knowngood.evidence.history import History
+from knowngood.evidence.levels import LevelResult
+from knowngood.evidence.record import Result
+from knowngood.flow.journal import Journal
+from knowngood.flow.session import Session
+from knowngood.recipe.stored import Recipe
+from knowngood.trials.backend import Runner
+from knowngood.trials.plan import Subject, Trial
+
+
+def open_trials(session: Session, runner: Runner, history: History, subject: Subject) -> list[Trial]:
+    """The runner's trials, each with only the checks whose answer is not on record for this image."""
+    trials = runner.plan(subject, session.plan.smoke)
+    left = (
+        _what_is_left(each, _last_test(history, subject, each), session.options.retest) for each in trials
+    )
+    return [trial for trial in left if trial]
+
+
+def _last_test(history: History, subject: Subject, trial: Trial) -> LevelResult | None:
+    """The latest test that answers for this trial: on a driver that it could get, and on as many machines."""
+    drivers = (trial.host.driver, *trial.other_drivers)
+    for known in reversed(history.tests_of(subject.image, trial.level, trial.host)):
+        if known.newest.host.driver in drivers and known.newest.host.machines >= trial.host.machines:
+            return known
+    return None
+
+
+def _what_is_left(trial: Trial, known: LevelResult | None, retest: bool) -> Trial | None:
+    if known is None:
+        return trial
+    if trial.blocked:
+        return None if known.newest.problem == trial.blocked else trial
+    if retest or known.to_run is None:
+        return trial
+    return replace(trial, only=tuple(known.to_run)) if known.to_run else None
+
+
+def test(session: Session, runner: Runner, journal: Journal, recipe: Recipe, made: Result) -> None:
+    plan, subject = session.plan, Subject.of(recipe, made)
+
+    def in_turn(trials: list[Trial]) -> None:
+        for trial in trials:
+            log = journal.new_log(trial.level)
+            journal.add(runner.test(subject, trial, plan.smoke, plan.folder, log, journal.show), log)
+
+    # A scheduler gets each kind of GPU at once, so that waiting for one kind leaves no other idle.
+    queues: dict[object, list[Trial]] = {}
+    for trial in open_trials(session, runner, journal.history(), subject):
+        queues.setdefault((trial.host.gpu, trial.host.sm) if session.is_scheduled else None, []).append(trial)
+    if queues:
+        journal.show("waiting to test")
+        with session.testing:
+            list(threads.each(in_turn, list(queues.values()), len(queues)))
