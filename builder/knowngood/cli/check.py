@@ -23,8 +23,8 @@ from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import Requirements
 from knowngood.trials.backend import Runner
-from knowngood.trials.checkup import Checkup, shareable, shortfall, summarise
 from knowngood.trials.plan import Subject
+from knowngood.trials.summary import Summary, shareable, shortfall, summarise
 from knowngood_smoke.catalogue import CHECKS
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "flaky": "yellow", "cpu-only": "yellow"}
@@ -74,23 +74,23 @@ def command(
                 subject = of_image(backend.client, image, python)
             note(f"testing {image or subject.python[0]}")
             results += _run_levels(runner, subject, requirements)
-        checkup = summarise(results, requirements, runner.machine)
+        summary = summarise(results, requirements, runner.machine)
     except CellFailure as error:
         note(f"{error.excerpt}\n{error.fix}")
-        checkup = Checkup(
+        summary = Summary(
             status="failed",
             reason=error.message,
             levels=dict.fromkeys(LEVELS, "not-run"),
             level_reasons=dict.fromkeys(LEVELS, error.message),
         )
 
-    click.echo(msgspec.json.format(msgspec.json.encode(checkup)) if as_json else "\n".join(_lines(checkup)))
+    click.echo(msgspec.json.format(msgspec.json.encode(summary)) if as_json else "\n".join(_lines(summary)))
     if report:
-        write_atomically(report, shareable(checkup, results))
+        write_atomically(report, shareable(summary, results))
         note(f"wrote {report}")
-    if checkup.status not in ("passed", "cpu-only"):
-        return 3 if checkup.status == "error" else 1
-    if reason := shortfall(checkup, runner.machine, levels):
+    if summary.status not in ("passed", "cpu-only"):
+        return 3 if summary.status == "error" else 1
+    if reason := shortfall(summary, runner.machine, levels):
         note(reason)
     return 1 if reason else 0
 
@@ -133,18 +133,18 @@ def _run_levels(runner: Runner, subject: Subject, requirements: Requirements) ->
             log.unlink(missing_ok=True)
 
 
-def _lines(checkup: Checkup) -> Iterator[str]:
+def _lines(summary: Summary) -> Iterator[str]:
     def word(status: str, width: int = 0) -> str:
         return click.style(status.ljust(width), fg=_COLOURS.get(status))
 
-    if checkup.versions:
-        yield ", ".join(f"{name} {version}" for name, version in checkup.versions.items()) + "\n"
-    for level, status in checkup.levels.items():
-        checks = [check for check in checkup.checks if check.level == level]
+    if summary.versions:
+        yield ", ".join(f"{name} {version}" for name, version in summary.versions.items()) + "\n"
+    for level, status in summary.levels.items():
+        checks = [check for check in summary.checks if check.level == level]
         others = [check for check in checks if check.status != "passed"]
         count = f"{len(checks) - len(others)} of {len(checks)} checks"
-        yield f"{level:<16}{word(status, 9)}{checkup.level_reasons.get(level, count)}"
+        yield f"{level:<16}{word(status, 9)}{summary.level_reasons.get(level, count)}"
         for check in others:
             kind = "core" if check.core else "required" if check.required else "capability"
             yield f"  {check.name} ({kind}) {check.status}: {headline(check.detail or '')}".rstrip(": ")
-    yield f"\n{word(checkup.status)}" + (f": {checkup.reason}" if checkup.reason else "")
+    yield f"\n{word(summary.status)}" + (f": {summary.reason}" if summary.reason else "")

@@ -75,6 +75,7 @@ def _ranks(job: Job, node: Node) -> list[int]:
 
 
 def _flaw(report: Report, job: Job, node: Node, code: int) -> str | None:
+    """What is wrong with the report, as the end of a sentence."""
     if report.format != FORMAT:
         return f"has format {report.format}, not {FORMAT}"
     if report.level != job.level:
@@ -92,13 +93,16 @@ def _flaw(report: Report, job: Job, node: Node, code: int) -> str | None:
     for check in report.checks:
         if (ranks := sorted(rank.rank for rank in check.ranks)) != _ranks(job, node):
             return f"has {check.name} for ranks {ranks[:16]}, not {_ranks(job, node)}"
-    troubled = any(rank.status != "passed" for check in report.checks if check.core for rank in check.ranks)
-    if code not in ((0, 1) if troubled else (0,)):
+    has_failure = any(
+        rank.status != "passed" for check in report.checks if check.core for rank in check.ranks
+    )
+    if code not in ((0, 1) if has_failure else (0,)):
         return f"does not explain its exit status of {code}"
     return None
 
 
 def _is_same(device: Device, gpu: Gpu) -> bool:
+    """torch and nvidia-smi word a name differently, so the words of one need only be among the other's."""
     one, other = (
         set(re.findall(r"\w+", name.lower())) - {"nvidia"} for name in (device.name or "", gpu.name)
     )
@@ -120,7 +124,7 @@ def _wrong_devices(devices: Sequence[Device], job: Job, node: Node) -> str | Non
 
 
 def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
-    """The nodes may come in any order and from any machines."""
+    """The attempt that these nodes made together. They may come in any order."""
     parts = sorted(parts, key=lambda part: part[0].rank)
     if [node.rank for node, _ in parts] != list(range(job.nodes)):
         lost = Problem("error", f"{len(parts)} reports came back, and not one from each of {job.nodes} nodes")
@@ -140,8 +144,10 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
     problem = min(problems, key=lambda each: each[0])[1] if problems else _disagreement(reports)
 
     checks = _merge(reports)
-    troubled = problem or any(rank.status in ("failed", "victim") for check in checks for rank in check.ranks)
-    if troubled and any(output.exit.out_of_memory for _, output in parts):
+    has_failure = problem or any(
+        rank.status in ("failed", "victim") for check in checks for rank in check.ranks
+    )
+    if has_failure and any(output.exit.out_of_memory for _, output in parts):
         problem = Problem("error", OUT_OF_MEMORY, problem.excerpt if problem else "")
     attempt = Attempt(job.world_size, checks, problem)
     if not reports:
@@ -153,10 +159,8 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
 def _disagreement(reports: Sequence[Report]) -> Problem | None:
     if any(report.versions != reports[0].versions for report in reports):
         return Problem("error", "the nodes did not run the same versions")
-    if (
-        len({frozenset((run.name, run.revision, run.core) for run in report.checks) for report in reports})
-        > 1
-    ):
+    ran = {frozenset((run.name, run.revision, run.core) for run in report.checks) for report in reports}
+    if len(ran) > 1:
         return Problem("failed", "the nodes did not run the same checks")
     return None
 

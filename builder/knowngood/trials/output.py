@@ -45,7 +45,7 @@ def append(log: Path, data: bytes) -> None:
 
 
 class Capture:
-    """The log gets the start of the output as it comes, and its end on ``finish``, without secrets."""
+    """Logs the start of a node's output as it comes, and its end on ``finish``, without secrets."""
 
     def __init__(self, log: Path | None, prefix: str = "") -> None:
         self._log = log

@@ -59,7 +59,7 @@ REMEDIES = (
 
 
 def next_remedy(subject: Subject, host: Host, env: Mapping[str, str], failed: Attempt) -> Remedy | None:
-    """The first that is not set yet and could make this attempt pass."""
+    """The first remedy that is not set yet and could make this attempt pass."""
     found = list(complaints(failed))
     if any(check in _WITHOUT_NCCL for check, _ in found):
         return None
@@ -71,7 +71,7 @@ def next_remedy(subject: Subject, host: Host, env: Mapping[str, str], failed: At
 
 
 def diagnosis(applied: Sequence[Remedy]) -> Problem:
-    """What to tell the user about a level that passed with these."""
+    """What to tell the user about a level that passed only with these remedies."""
     faults = "; ".join(remedy.fault for remedy in applied)
     variables = " and ".join(f"{remedy.variable}={remedy.value}" for remedy in applied)
     table = ", ".join(f'{remedy.variable} = "{remedy.value}"' for remedy in applied)

@@ -16,7 +16,7 @@ Layers = tuple[str, ...]
 
 
 def own_tags(tags: Collection[str]) -> list[str]:
-    """Of the tags of a cell's image or our base, those that a build or a push gave it."""
+    """Those of an image's tags that knowngood gave it, in a build or a push. Empty if it is not ours."""
     names = {tag.rpartition(":")[2] for tag in tags if tag.rpartition(":")[0] == REPOSITORY}
     own = sorted(tag for tag in tags if tag == BOOTSTRAPPED or tag.rpartition(":")[2] in names)
     # A cell's image is also the last of its steps.
@@ -33,7 +33,7 @@ def _labelled(client: docker.DockerClient) -> list[list[str]]:
 
 
 def own_images(client: docker.DockerClient) -> list[list[str]]:
-    """The tags of each, newest first. An image built on ours inherits the label, so the tag counts too."""
+    """The tags of each of our images. The label alone is not enough: an image built on ours inherits it."""
     return [tags for every_tag in _labelled(client) if (tags := own_tags(every_tag))]
 
 
@@ -49,7 +49,7 @@ def spare_steps(client: docker.DockerClient) -> dict[str, Layers]:
 
 
 def image_bytes(client: docker.DockerClient, tags: Collection[str]) -> int:
-    """What these images take together. Each counts for what it adds to the largest that it stands on."""
+    """The disk that these images take together, with shared layers counted once."""
     with engine_errors("list images"):
         images = client.api.images(filters={"label": LABEL})
     sizes = {_layers(client, i["Id"]): i["Size"] for i in images if set(i.get("RepoTags") or ()) & set(tags)}
@@ -97,7 +97,7 @@ class Dropper:
             untag(self._client, own_tags(attributes["RepoTags"]))
 
     def free_layers(self) -> None:
-        """Debian's packages and the installers stay, since nearly every cell needs them."""
+        """Removes the dropped images' steps, but not those of Debian's packages, which every cell needs."""
         if not self._dropped:
             return
         spare = spare_steps(self._client)

@@ -19,7 +19,7 @@ from knowngood.trials.machine import Machine
 _FREE_TEXT = {"reason", "level_reasons", "excerpt", "detail", "unresolved"}
 
 
-class Checkup(Struct, frozen=True, kw_only=True):
+class Summary(Struct, frozen=True, kw_only=True):
     status: Status
     reason: str | None = None
     levels: dict[Level, Status]
@@ -28,7 +28,7 @@ class Checkup(Struct, frozen=True, kw_only=True):
     checks: list[Check] = []
 
 
-def summarise(results: Sequence[Result], requirements: Requirements, machine: Machine) -> Checkup:
+def summarise(results: Sequence[Result], requirements: Requirements, machine: Machine) -> Summary:
     versions = max((result.versions for result in results), key=len, default={})
     cuda = versions.get("cuda")
     cpu_ops = any(result.static and result.static.mmcv_ops == "cpu" for result in results)
@@ -39,7 +39,7 @@ def summarise(results: Sequence[Result], requirements: Requirements, machine: Ma
         python=versions.get("python", ""),
         torch=versions.get("torch", ""),
         torchvision=versions.get("torchvision"),
-        # A CPU build is all that a host without a GPU can ask for. On a host with one, it is only a start.
+        # A CPU build can be `passed` only where no GPU is to be tested. Otherwise it is `cpu-only`.
         cuda=None if machine.gpus and any(map(is_gpu_level, requirements.smoke.levels)) else cuda,
         mmcv=versions.get("mmcv"),
         packages={},
@@ -56,7 +56,7 @@ def summarise(results: Sequence[Result], requirements: Requirements, machine: Ma
     row, _ = with_evidence(
         row, tests, requirements, dict.fromkeys(LEVELS, "not asked for"), lambda it: it.tag
     )
-    return Checkup(
+    return Summary(
         status=row.status,
         reason=row.reason,
         levels=row.levels,
@@ -66,20 +66,20 @@ def summarise(results: Sequence[Result], requirements: Requirements, machine: Ma
     )
 
 
-def shortfall(checkup: Checkup, machine: Machine, named: Sequence[Level]) -> str | None:
+def shortfall(summary: Summary, machine: Machine, named: Sequence[Level]) -> str | None:
     """Why the answer is no although nothing failed. ``named`` are the levels that the user asked for."""
     for level in named:
-        if checkup.levels[level] == "not-run":
-            return f"{level} did not run: {checkup.level_reasons.get(level)}"
-    if not named and machine.gpus and checkup.levels["gpu"] == "not-run":
-        return f"torch cannot use this host's {machine.gpus[0].name}: {checkup.level_reasons.get('gpu')}"
+        if summary.levels[level] == "not-run":
+            return f"{level} did not run: {summary.level_reasons.get(level)}"
+    if not named and machine.gpus and summary.levels["gpu"] == "not-run":
+        return f"torch cannot use this host's {machine.gpus[0].name}: {summary.level_reasons.get('gpu')}"
     return None
 
 
-def shareable(checkup: Checkup, results: Sequence[Result]) -> bytes:
+def shareable(summary: Summary, results: Sequence[Result]) -> bytes:
     """The verdicts and the raw records, without secrets or the names of machines, users and registries."""
     document = {"format": 1, "knowngood": VERSION}
-    document |= msgspec.to_builtins(checkup) | {"results": msgspec.to_builtins(results)}
+    document |= msgspec.to_builtins(summary) | {"results": msgspec.to_builtins(results)}
     public = PublicRedactor(env={pair for result in results for pair in result.settings.env.items()})
 
     def clean(value: Any, key: str = "", free: bool = False) -> Any:
