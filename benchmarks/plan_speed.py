@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from knowngood import facts
+from knowngood.facts import packages
 
 RUNS = 3
 _TORCHES = [release.version for release in facts.torch_releases()][10:35]
@@ -36,9 +37,9 @@ def _unshared(cells: int) -> str:
     return f"""
         [[matrix]]
         torch = "2.1.2"
-        mmcv = {json.dumps(facts.mmcv_releases()[-50:])}
-        packages.mmdet = {json.dumps(facts.bounded_versions("mmdet")[-20:])}
-        packages.mmsegmentation = {json.dumps(facts.bounded_versions("mmsegmentation")[-10:])}
+        mmcv = {json.dumps(list(packages.get("mmcv").releases)[-50:])}
+        packages.mmdet = {json.dumps(list(packages.get("mmdet").releases)[-20:])}
+        packages.mmsegmentation = {json.dumps(list(packages.get("mmsegmentation").releases)[-10:])}
         packages.numpy = {json.dumps([f"1.{minor}.0" for minor in range(cells // 10000)])}
     """
 

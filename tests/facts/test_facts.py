@@ -1,29 +1,30 @@
 from datetime import date
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
 from knowngood import facts
 from knowngood.core.errors import InputError
+from knowngood.facts import packages
 from knowngood.facts.gpus import Gpu, find_gpu, may_serve, serves
-from knowngood.facts.tables import rows
+from knowngood.facts.tables import read_csv, rows
 
-TABLES = (
-    *("torch_releases", "torch_archs", "cuda_toolkits", "cuda_devel_images"),
-    *("mmcv_wheels", "openmmlab_bounds", "gpus"),
-)
+FOLDER = Path(facts.__file__).parent
+TABLES = sorted(str(file.relative_to(FOLDER)) for file in FOLDER.rglob("*.csv"))
 
 
 @pytest.mark.parametrize("table", TABLES)
 def test_every_row_is_whole_and_names_its_source(table):
-    assert rows(table)
-    for row in rows(table):
+    assert read_csv(FOLDER / table)
+    for row in read_csv(FOLDER / table):
         assert row["source"] and None not in row and None not in row.values()
 
 
 def test_releases_are_in_order():
     torches = [release.version for release in facts.torch_releases()]
-    for versions in (torches, facts.mmcv_releases(), *map(facts.bounded_versions, facts.NEED_MMCV)):
+    listed = ([row["version"] for row in read_csv(file)] for file in FOLDER.glob("packages/*/releases.csv"))
+    for versions in (torches, *listed):
         assert list(versions) == sorted(set(versions), key=Version)
 
 
@@ -54,9 +55,10 @@ def test_required_driver_counts_minor_compatibility():
 
 
 def test_bounds_are_the_asserted_ones_and_take_pre_releases():
-    allowed = facts.bounds("mmdet", "3.3.0")["mmcv"]
-    assert "2.0.0rc4" in allowed and "2.1.0" in allowed and "2.2.0" not in allowed
-    assert facts.bounds("mmdet", "9.0.0") == facts.bounds("numpy", "1.0") == {}
+    mmdet = packages.get("mmdet")
+    refused = [mmdet.refused("3.3.0", {"mmcv": version}) for version in ("2.0.0rc4", "2.1.0", "2.2.0")]
+    assert refused == [[], [], ["mmcv"]]
+    assert mmdet.bounds("9.0.0") == packages.get("numpy").bounds("1.0") == {}
 
 
 @pytest.mark.parametrize(

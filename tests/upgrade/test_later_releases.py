@@ -98,15 +98,18 @@ def test_a_failed_lock_is_tried_again_by_another_knowngood_and_not_by_the_same(t
 @pytest.mark.parametrize(
     ("facts", "change"),
     [
-        ("torch_releases", lambda text: text.replace(",0.16.2,", ",0.16.9,")),
-        ("mmcv_wheels", lambda text: "".join(line for line in text.splitlines(True) if "121" not in line)),
+        ("data/torch_releases", lambda text: text.replace(",0.16.2,", ",0.16.9,")),
+        (
+            "packages/mmcv/wheels",
+            lambda text: "".join(line for line in text.splitlines(True) if "121" not in line),
+        ),
     ],
 )
 def test_a_corrected_fact_keeps_the_lock_and_the_evidence(tmp_path, later, facts, change):
     lab = Lab(tmp_path, f'gpus = ["A100"]\n{MMCV_CELL}')
     before = lab.add(lab.build(), lab.smoke("gpu"))
     plan = later.run(tmp_path, "plan", "--json")
-    later.edit(f"facts/data/{facts}.csv", change)
+    later.edit(f"facts/{facts}.csv", change)
     assert later.run(tmp_path, "plan", "--json") != plan
     (row,) = json.loads(later.run(tmp_path, "table", "--format", "json"))["cells"]
     assert (row["status"], row["torchvision"], row["environment"]) == ("passed", "0.16.2", before.environment)

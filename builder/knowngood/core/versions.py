@@ -39,6 +39,9 @@ def distance(wanted: str, found: str | None) -> tuple[int, ...]:
     return 1, other.is_prerelease, 0
 
 
-def nearest_first(wanted: str, known: Iterable[str]) -> list[str]:
+def nearest_first(wanted: str | None, known: Iterable[str]) -> list[str]:
+    """``known`` in the order of ``distance``. With nothing wanted, the newest comes first."""
     newest_first = sorted(known, key=parsed, reverse=True)
+    if wanted is None:
+        return sorted(newest_first, key=lambda version: parsed(version).is_prerelease)
     return sorted(newest_first, key=lambda version: distance(wanted, version))

@@ -9,21 +9,15 @@ from knowngood.facts.cuda import (
     toolkit,
     variant,
 )
-from knowngood.facts.openmmlab import NEED_MMCV, bounded_versions, bounds, has_mmcv_wheel, mmcv_releases
 from knowngood.facts.pytorch import Kernels, TorchRelease, torch_kernels, torch_release, torch_releases
 
 __all__ = [
-    "NEED_MMCV",
     "Kernels",
     "Toolkit",
     "TorchRelease",
-    "bounded_versions",
-    "bounds",
     "cuda_of",
     "devel_image",
-    "has_mmcv_wheel",
     "is_driver_too_old",
-    "mmcv_releases",
     "required_driver",
     "toolkit",
     "torch_kernels",

@@ -8,12 +8,14 @@ from msgspec import Struct
 
 from knowngood.core.errors import InputError
 from knowngood.core.versions import numbers
-from knowngood.facts.cuda import toolkits
-from knowngood.facts.pytorch import Kernels
+from knowngood.facts.cuda import toolkit, toolkits
+from knowngood.facts.pytorch import Kernels, torch_kernels
 from knowngood.facts.tables import rows
 
 _CAPABILITY = re.compile(r"(?:sm|compute)[-_ ]?(\d\d?)\.?(\d)[af]?|(\d\d?)\.(\d)|(\d)(\d)", re.ASCII)
 _FILLER = {"nvidia", "geforce", "tesla", "blackwell"}
+# nvcc lists these too, but torch's extension builder knows few of them, and no card for x86_64 is one.
+_EMBEDDED = ("3.2", "5.3", "6.2", "7.2", "8.7", "8.8", "10.1", "11.0")
 
 
 class Gpu(Struct, frozen=True):
@@ -80,3 +82,18 @@ def may_serve(kernels: Kernels, sm: str) -> bool:
     if serves(kernels, sm):
         return True
     return not kernels.ptx_known and any(numbers(code) <= numbers(sm) for code in kernels.sm)
+
+
+@cache
+def compile_targets(torch: str, cuda: str | None, gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
+    """For each GPU that torch can serve, the closest architecture that this CUDA's nvcc can compile for."""
+    kernels, kit = torch_kernels(torch, cuda), toolkit(cuda)
+    needs_ptx: dict[str, bool] = {}
+    for gpu in gpus:
+        if kernels and not may_serve(kernels, gpu.sm):
+            continue
+        targets = [sm for sm in kit.all_sm if sm == gpu.sm or sm not in _EMBEDDED] if kit else [gpu.sm]
+        if older := [sm for sm in targets if numbers(sm) <= numbers(gpu.sm)]:
+            native = runs_on(older[-1], gpu.sm) and (not kernels or serves(kernels, gpu.sm) == "native")
+            needs_ptx[older[-1]] = needs_ptx.get(older[-1], False) or not native
+    return tuple(f"{sm}+PTX" if needs_ptx[sm] else sm for sm in sorted(needs_ptx, key=numbers))

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from knowngood import facts
+from knowngood.facts import packages
 from knowngood.facts.gpus import find_gpu
-from knowngood.facts.tables import rows
+from knowngood.facts.tables import read_csv, rows
 from knowngood.matrix.plan import plan_text, runtime_rules, stack
 from knowngood.matrix.plan.runtime import Runtime
 from knowngood.matrix.plan.stack import Stack
@@ -20,14 +21,19 @@ seeded = settings(max_examples=120, deadline=None, database=None)
 
 RELEASES = {row["torch"]: row for row in rows("torch_releases")}
 ARCHS = {(row["torch"], row["variant"]): row for row in rows("torch_archs")}
-BOUNDS = {(row["package"], row["version"]): row for row in rows("openmmlab_bounds")}
+ON_MMCV = ("mmdet", "mmrotate", "mmsegmentation")
+BOUNDS = {
+    (name, row["version"]): row
+    for name in ON_MMCV
+    for row in read_csv(packages.get(name).folder / "releases.csv")
+}
 
 
 def some(*choices):
     return st.lists(st.sampled_from(choices), min_size=1, max_size=2, unique=True)
 
 
-PINS = {name: some("none", "9.0.0", *facts.bounded_versions(name)) for name in facts.NEED_MMCV}
+PINS = {name: some("none", "9.0.0", *packages.get(name).releases) for name in ON_MMCV}
 blocks = st.fixed_dictionaries(
     {"torch": some(*RELEASES, "2.1.9", "1.14", "2.30.0", "2.17.0rc1", "1.0.1")},
     optional={
@@ -91,13 +97,13 @@ def contradicts_the_data(cell, gpus):
     have = dict(cell.packages, mmcv=cell.mmcv)
 
     def refuses(row, name, version):
-        return version and not SpecifierSet(row[f"{name}_spec"]).contains(version, prereleases=True)
+        return version and not SpecifierSet(row.get(name, "")).contains(version, prereleases=True)
 
     for pin in cell.packages:
         found.append(pin[0] in ("mmdet", "mmrotate", "mmsegmentation") and not cell.mmcv)
         if row := BOUNDS.get(pin):
             found += [refuses(row, name, have.get(name)) for name in ("mmcv", "mmengine", "mmdet")]
-            if row["mmdet_spec"] and "mmdet" not in have:
+            if row.get("mmdet") and "mmdet" not in have:
                 mmdets = [r for (n, v), r in BOUNDS.items() if n == "mmdet" and not refuses(row, "mmdet", v)]
                 found.append(all(refuses(mmdet, "mmcv", cell.mmcv) for mmdet in mmdets))
     return any(found)
@@ -121,7 +127,7 @@ def test_the_nearest_cell_can_be_asked_for_and_is_possible(gpus, block):
     for cell in [cell for cell in plan(gpus, block) if cell.nearest][:4]:
         lower = Runtime(cell.python, cell.torch, cell.torchvision, cell.cuda)
         lower = runtime_rules.nearest(lower, tuple(map(find_gpu, gpus)))
-        upper = stack.nearest(Stack(cell.mmcv, cell.packages))
+        upper = stack.nearest(Stack(cell.mmcv, cell.packages), lower)
         (nearest,) = plan(gpus, kept | restated(replace(cell, **lower._asdict(), **upper._asdict())))
         assert (nearest.id, nearest.status) == (cell.nearest, "possible")
         assert not contradicts_the_data(nearest, gpus)

@@ -12,7 +12,7 @@ from knowngood.core.model import Cell
 from knowngood.matrix.plan import plan_text
 
 
-class Block(Struct, frozen=True, kw_only=True):
+class CellBlock(Struct, frozen=True, kw_only=True):
     """``None`` leaves the key to the planner."""
 
     python: str | None

@@ -12,14 +12,14 @@ from packaging.version import Version
 from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.diagnose.logs import Finding
-from knowngood.diagnose.reports.blocks import Block, comment, gpus_line
+from knowngood.diagnose.reports.blocks import CellBlock, comment, gpus_line
 from knowngood.diagnose.reports.environment import Environment
-from knowngood.diagnose.reports.neighbours import Search, cuda_limit, ops_for, pypi_cuda
-from knowngood.diagnose.reports.stack import nearest_stack
+from knowngood.diagnose.reports.neighbours import Neighbourhood, cuda_limit, nearest_stack, ops_for, pypi_cuda
+from knowngood.facts import packages
 from knowngood.facts.gpus import find_gpu
+from knowngood.facts.packages.mmcv import pairing
 from knowngood.facts.tables import minor
 
-_STACK = ("mmengine", *facts.NEED_MMCV)
 # The upper limit is taken as exclusive, as it often is whatever the message says.
 _ASSERTED = re.compile(r"install mmcv>=(\d\.\d+(?:\.\d+)?(?:rc\d)?)(?:, ?<=?(\d\.\d+(?:\.\d+)?))?", re.ASCII)
 
@@ -44,19 +44,19 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
 
     reported = _reported(environment, wants, notes)
     gpus = _gpus(environment.gpu, notes)
-    search = Search(
+    nearby = Neighbourhood(
         reported=reported,
         wants=wants,
         gpus=() if pypi_builds else gpus,
         driver=environment.driver,
         pypi_builds=pypi_builds,
     )
-    neighbours = search.neighbours() or replace(search, gpus=(), driver=None).neighbours()
+    neighbours = nearby.neighbours() or replace(nearby, gpus=(), driver=None).neighbours()
     if pypi_builds:
         reported = _from_pypi(reported, neighbours, notes)
     blocks = _distinct(reported, neighbours, bool(wants), notes)
 
-    # A GPU that rules out the reported cell is a finding; one that rules out a swapped build is not.
+    # `gpus` may rule out the reported cell, which explains its error. It must rule out no cell made up here.
     needed = blocks if pypi_builds else blocks[1:] or blocks
     if gpus and not all(block.is_possible(gpus) for block in needed if block.is_possible()):
         notes.append(f"Left out gpus = {json.dumps(gpus)}: not all of these builds have kernels for it.")
@@ -79,18 +79,18 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
     return Matrix("\n\n".join(filter(None, sections)) + "\n", notes)
 
 
-def _reported(environment: Environment, wants: dict[str, SpecifierSet], notes: list[str]) -> Block:
-    """The report's own cell, with what it cannot do without and does not name."""
-    packages = {
+def _reported(environment: Environment, wants: dict[str, SpecifierSet], notes: list[str]) -> CellBlock:
+    """The report's own cell. What it needs and the report does not name is filled in, with a note."""
+    pins = {
         name: _released(name, version, notes)
         for name, version in environment.packages.items()
-        if name in _STACK or name in wants
+        if name in packages.known() or name in wants
     }
     mmcv = environment.mmcv and _released("mmcv", environment.mmcv, notes)
     python = environment.python or environment.python_in_paths
     if python and not environment.python:
         notes.append(f"The report names no Python; {python} is taken from the paths in it.")
-    named = {**packages, **({"mmcv": mmcv} if mmcv else {})}
+    named = {**pins, **({"mmcv": mmcv} if mmcv else {})}
 
     if environment.torch:
         torch = _released("torch", environment.torch, notes)
@@ -102,14 +102,14 @@ def _reported(environment: Environment, wants: dict[str, SpecifierSet], notes: l
     if added := {name: version for name, version in fitting.items() if name not in named}:
         listed = " and ".join(f"{name} {version}" for name, version in added.items())
         notes.append(f"Not in the report, but needed by its packages: {listed}, the newest that they accept.")
-    packages |= added
-    return Block(
+    pins |= added
+    return CellBlock(
         python=python and minor(python),
         torch=torch,
         torchvision=environment.torchvision and _released("torchvision", environment.torchvision, notes),
         cuda=environment.cuda,
-        mmcv=packages.pop("mmcv", mmcv),
-        packages=packages,
+        mmcv=pins.pop("mmcv", mmcv),
+        packages=pins,
     )
 
 
@@ -131,12 +131,7 @@ def _assumed_torch(torchvision: str | None, named: dict[str, str]) -> str:
             "the report names no version of torch, torchvision or mmcv",
             "Add the output of `python -m torch.utils.collect_env` or `pip list` to it.",
         )
-    built_for = [
-        each.version
-        for each in releases
-        if any(facts.has_mmcv_wheel(mmcv, each.version, v) for v in ("cpu", "10.1"))
-    ]
-    return built_for[-1] if built_for else "1.13.1" if Version(mmcv).major < 2 else "2.1.2"
+    return pairing.usual_torch(mmcv)
 
 
 def _gpus(name: str | None, notes: list[str]) -> tuple[str, ...]:
@@ -147,7 +142,7 @@ def _gpus(name: str | None, notes: list[str]) -> tuple[str, ...]:
         return ()
 
 
-def _from_pypi(reported: Block, neighbours: list[Block], notes: list[str]) -> Block:
+def _from_pypi(reported: CellBlock, neighbours: list[CellBlock], notes: list[str]) -> CellBlock:
     release = facts.torch_release(reported.torch)
     if release and release.index_path:
         notes.append(f"Swapped: torch {reported.torch} is not on PyPI, so the reported cell is left out.")
@@ -169,7 +164,9 @@ def _build(cuda: str | None) -> str:
     return "own build" if cuda is None else "CPU build" if cuda == "cpu" else f"CUDA {cuda} build"
 
 
-def _distinct(reported: Block, neighbours: list[Block], has_fix: bool, notes: list[str]) -> list[Block]:
+def _distinct(
+    reported: CellBlock, neighbours: list[CellBlock], has_fix: bool, notes: list[str]
+) -> list[CellBlock]:
     blocks = []
     own = reported.planned()
     if own is None:
@@ -189,7 +186,7 @@ def _distinct(reported: Block, neighbours: list[Block], has_fix: bool, notes: li
     return blocks
 
 
-def _changes(reported: Block, block: Block) -> str:
+def _changes(reported: CellBlock, block: CellBlock) -> str:
     old, new = (
         {"Python": each.python, "torch": each.torch, "CUDA": each.cuda, "mmcv": each.mmcv, **each.packages}
         for each in (reported, block)

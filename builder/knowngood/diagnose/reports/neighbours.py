@@ -1,6 +1,6 @@
 """The few possible cells that lie nearest to a reported one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 from msgspec import Struct
@@ -8,21 +8,26 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from knowngood import facts
-from knowngood.diagnose.reports.blocks import Block
-from knowngood.diagnose.reports.stack import Wants, nearest_first, nearest_stack
+from knowngood.core.versions import nearest_first
+from knowngood.diagnose.reports.blocks import CellBlock
+from knowngood.facts import packages
+from knowngood.facts.packages.mmcv import pairing
 from knowngood.facts.tables import minor
+from knowngood.matrix.plan import bounds
+from knowngood.matrix.plan.stack import BASE
 
-_AXES = ("python", "torch", "cuda", "mmcv", "mmdet", "mmrotate", "mmsegmentation")
+Wants = Mapping[str, SpecifierSet]
+"""The range of each package, of Python or of CUDA that the fix for a known error asks for."""
 
 
-class Search(Struct, frozen=True, kw_only=True):
-    reported: Block
+class Neighbourhood(Struct, frozen=True, kw_only=True):
+    reported: CellBlock
     wants: Wants
     gpus: tuple[str, ...]
     driver: str | None
     pypi_builds: bool
 
-    def neighbours(self) -> list[Block]:
+    def neighbours(self) -> list[CellBlock]:
         """The two nearest if torch has to change; else the same torch and the minor release each side."""
         torch, allowed = self.reported.torch, self._allowed_torch()
         releases = tuple(
@@ -34,48 +39,53 @@ class Search(Struct, frozen=True, kw_only=True):
             older = [each for each in reversed(newest.values()) if Version(each) < Version(torch)]
             newer = [each for each in newest.values() if Version(each) > Version(torch)]
             return [same, *self._first(1, older[:1]), *self._first(1, newer[:1])]
-        return self._first(2, nearest_first(releases, torch)) or ([same] if same else [])
+        return self._first(2, nearest_first(torch, releases)) or ([same] if same else [])
 
     def _allowed_torch(self) -> SpecifierSet:
-        """mmcv 1.x builds under torch 2, but its DDP wrapper does not train there."""
-        mmcv = (self._stack(self.reported.torch) or {}).get("mmcv")
-        return self.wants.get("torch", SpecifierSet("<2" if mmcv and Version(mmcv).major < 2 else ""))
+        base = (self._stack(self.reported.torch) or {}).get(BASE)
+        return self.wants.get("torch", SpecifierSet(pairing.torch_range(base)))
 
     def _stack(self, torch: str) -> dict[str, str] | None:
-        mmcv = {"mmcv": self.reported.mmcv} if self.reported.mmcv else {}
-        return nearest_stack({**self.reported.packages, **mmcv}, torch, self.wants)
+        base = {BASE: self.reported.mmcv} if self.reported.mmcv else {}
+        return nearest_stack({**self.reported.packages, **base}, torch, self.wants)
 
-    def _first(self, count: int, torches: list[str]) -> list[Block]:
+    def _first(self, count: int, torches: list[str]) -> list[CellBlock]:
         found = filter(None, map(self._at, torches))
         return list(islice(found, count))
 
-    def _at(self, torch: str) -> Block | None:
+    def _at(self, torch: str) -> CellBlock | None:
         """The possible cell with this torch that keeps the most of the report."""
         stack = self._stack(torch)
         if stack is None:
             return None
-        pins = {name: next(iter(spec)).version for name, spec in self.wants.items() if name not in _AXES}
-        packages = {name: version for name, version in stack.items() if name != "mmcv"} | pins
+        base = stack.pop(BASE, None)
+        for name, versions in self.wants.items():
+            # For a package whose releases are not known, a fix names one exact version.
+            if name not in ("python", "torch", "cuda") and not packages.get(name).releases:
+                stack[name] = next(iter(versions)).version
         for cuda in self._cudas(torch):
             for python in self._pythons(torch):
-                block = Block(
+                block = CellBlock(
                     python=python,
                     torch=torch,
                     cuda=cuda,
-                    mmcv=stack.get("mmcv"),
-                    mmcv_ops=ops_for(stack.get("mmcv"), self.pypi_builds),
-                    packages=packages,
+                    mmcv=base,
+                    mmcv_ops=ops_for(base, self.pypi_builds),
+                    packages=stack,
                 )
                 if block.is_possible(self.gpus):
                     return block
         return None
 
-    def _pythons(self, torch: str) -> Iterator[str | None]:
-        release, python, allowed = facts.torch_release(torch), self.reported.python, self.wants.get("python")
-        if not (release and release.pythons) or not (python or allowed):
-            yield python
-        else:
-            yield from nearest_first(release.pythons, python, allowed)
+    def _nearest(self, name: str, version: str | None, known: Iterable[str]) -> list[str | None]:
+        """Those of ``known`` that the fix allows, nearest first."""
+        return [*nearest_first(version, self.wants.get(name, SpecifierSet()).filter(known))]
+
+    def _pythons(self, torch: str) -> list[str | None]:
+        release, python = facts.torch_release(torch), self.reported.python
+        if release and release.pythons and (python or self.wants.get("python")):
+            return self._nearest("python", python, release.pythons)
+        return [python]
 
     def _cudas(self, torch: str) -> list[str | None]:
         release, cuda = facts.torch_release(torch), self.reported.cuda
@@ -84,12 +94,49 @@ class Search(Struct, frozen=True, kw_only=True):
         if cuda == "cpu" or not (release and release.variants):
             return [cuda]
         offered = [facts.cuda_of(each) for each in release.variants if each != "cpu"]
-        usable = tuple(each for each in offered if self._driver_runs(each))
-        return [*nearest_first(usable, cuda or pypi_cuda(torch), self.wants.get("cuda"))]
+        return self._nearest("cuda", cuda or pypi_cuda(torch), filter(self._driver_runs, offered))
 
     def _driver_runs(self, cuda: str) -> bool:
-        needed = facts.required_driver(cuda)
-        return not (self.driver and needed) or Version(self.driver) >= Version(needed)
+        return not (self.driver and facts.is_driver_too_old(self.driver, facts.required_driver(cuda)))
+
+
+def nearest_stack(reported: Mapping[str, str], torch: str, wants: Wants) -> dict[str, str] | None:
+    """The packages nearest to the reported ones that accept each other, or ``None`` if there are none."""
+    wanted = _wanted(reported, wants)
+    listed = [name for name in wanted if packages.get(name).releases]
+    base, releases = reported.get(BASE), list(packages.get(BASE).releases)
+    fixed, ranges = (("torch", torch),), tuple((name, str(versions)) for name, versions in wants.items())
+
+    def drawbacks(stack: dict[str, str]) -> tuple[object, ...]:
+        is_other_major = base is not None and Version(base).major != Version(stack[BASE]).major
+        # A package that the fix names stays as near as it can to the fix's lower limit.
+        named = [Version(stack[name]) for name in listed if name in wants]
+        return is_other_major, not pairing.is_likely_to_compile(stack[BASE], torch), named
+
+    is_in_data = base is not None and Version(releases[0]) <= Version(base) <= Version(releases[-1])
+    if is_in_data or BASE in wants or any(BASE in packages.get(name).bounded for name in listed):
+        stacks = bounds.nearest(BASE, base, tuple(wanted.items()), fixed, ranges)
+        return min((stack for stack in stacks if stack.keys() >= set(listed)), key=drawbacks, default=None)
+    stack = bounds.fit(tuple(wanted.items()), fixed, ranges) | ({BASE: base} if base else {})
+    return stack if stack.keys() >= set(listed) else None
+
+
+def _wanted(reported: Mapping[str, str], wants: Wants) -> dict[str, str | None]:
+    """The packages to put on the base, each with the version to stay near."""
+    wanted: dict[str, str | None] = {}
+    oldest = {name: next(iter(each.releases)) for name, each in packages.known().items() if each.bounded}
+    for name, version in reported.items():
+        # A release older than the data has no wheel, and is left out.
+        if name != BASE and Version(version) >= Version(oldest.get(name, version)):
+            wanted[name] = version
+    for name in sorted(wants.keys() & oldest.keys()):
+        wanted.setdefault(name, oldest[name])
+    for name in list(wanted):
+        # As mmrotate needs mmdet, which has bounds of its own.
+        for dependency in packages.get(name).bounded:
+            if dependency in oldest:
+                wanted.setdefault(dependency, oldest[dependency] if dependency in reported else None)
+    return wanted
 
 
 def pypi_cuda(torch: str) -> str | None:
@@ -98,11 +145,11 @@ def pypi_cuda(torch: str) -> str | None:
 
 
 def ops_for(mmcv: str | None, pypi_builds: bool) -> str | None:
-    """CUDA ops need OpenMMLab's index, or an nvcc that before CUDA 12 only a registry has."""
+    """CPU ops under ``--pypi-builds``, since CUDA ops need another index or, before CUDA 12, a registry."""
     return "cpu" if pypi_builds and mmcv and Version(mmcv).major >= 1 else None
 
 
 def cuda_limit(driver_cuda: str) -> SpecifierSet:
-    """From CUDA 11 on, a driver runs every minor version of its major."""
+    """The CUDA versions that a driver runs. From CUDA 11 on, that is every minor version of its major."""
     major = Version(driver_cuda).major
     return SpecifierSet(f"<{major + 1}" if major >= 11 else f"<={driver_cuda}")

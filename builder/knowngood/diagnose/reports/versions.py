@@ -7,30 +7,29 @@ from enum import IntEnum
 from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
-_SPELLINGS = {
-    "python": "python",
-    "torch": "pytorch|torch",
-    "mmcv": "mmcv[-_]full|mmcv[-_]lite|mmcv",
-    "mmdet": "mmdetection|mmdet",
-    "mmdet3d": "mmdetection3d|mmdet3d",
-    "mmsegmentation": "mmsegmentation|mmseg",
-    "mmcls": "mmclassification|mmcls",
-    "mmtrack": "mmtracking|mmtrack",
-    **{
-        name: name
-        for name in (
-            *("torchvision", "torchaudio", "mmengine", "mmrotate", "mmpose", "mmpretrain", "mmocr", "mmyolo"),
-            *("mmaction2", "numpy", "pillow", "protobuf", "setuptools", "yapf"),
-        )
-    },
+from knowngood.facts import packages
+
+# Read as well, although they have no folder among the packages.
+_OTHERS = (
+    *("python", "torchaudio", "numpy", "pillow", "protobuf", "setuptools", "yapf"),
+    *("mmdet3d", "mmcls", "mmtrack", "mmpose", "mmpretrain", "mmocr", "mmyolo", "mmaction2"),
+)
+_NAMES = {
+    "mmdetection3d": "mmdet3d",
+    "mmclassification": "mmcls",
+    "mmtracking": "mmtrack",
+    **{name: name for name in _OTHERS},
+    **{alias: name for name, each in packages.known().items() for alias in (name, *each.aliases)},
+    **{alias: name for name, each in packages.compiled().items() for alias in each.without_ops},
 }
-_NAME = "|".join(f"(?P<{name}>{spellings})" for name, spellings in _SPELLINGS.items())
+"""Each package by every spelling of its name."""
+_NAME = "|".join(spelling.replace("-", "[-_]") for spelling in sorted(_NAMES, key=len, reverse=True))
 _VERSION = (
     r"v?(?P<version>\d{1,4}(?:\.\d{1,4}){1,3}(?:(?:a|b|rc)\d{1,3})?(?:\.?post\d{1,4})?(?:\.?dev\d{1,8})?)"
     r"(?:(?:\+|%2b| \+ ?(?=cu\d|cpu))(?P<label>[a-z0-9]{0,20}))?(?![0-9a-z]|\.[0-9x])"
 )
 _MENTION = re.compile(
-    rf"(?<![\w.-])(?:{_NAME})"
+    rf"(?<![\w.-])(?P<name>{_NAME})"
     r"(?P<joint>(?:[ _]version|\.__version__)?(?:\[\w{1,20}\])?['\"*`]{0,3}"
     r"(?:\s{0,4}(?:={1,3}|[:,|\uff1a]|is\b)[\s'\"*`]{0,60}|[ \t]{1,120}(?:\|[ \t]{1,60}|\()?|-|\s{0,2}'?)"
     rf"){_VERSION}",
@@ -71,7 +70,10 @@ def installed(text: str) -> tuple[dict[str, list[Mention]], list[str]]:
         by_name.setdefault(mention.name, []).append(mention)
     chosen, doubts = {}, []
     for name, mentions in by_name.items():
-        mentions.sort(key=lambda each: (each.trust, each.spelling not in ("mmcv-full", "mmcv_full")))
+        # Where both mmcv-full and mmcv are installed, the first is the one with the ops.
+        compiled = packages.get(name).compiled
+        with_ops = compiled.distributions if compiled else {}
+        mentions.sort(key=lambda each: (each.trust, each.spelling not in with_ops))
         best = mentions[0]
         peers = [each for each in mentions if each.trust == best.trust]
         best = next((each for each in peers if each.version.startswith(f"{best.version}.")), best)
@@ -87,7 +89,8 @@ def installed(text: str) -> tuple[dict[str, list[Mention]], list[str]]:
 
 def _mentions(text: str) -> Iterator[Mention]:
     for match in _MENTION.finditer(text):
-        name = next(name for name in _SPELLINGS if match[name])
+        spelling = match["name"].lower().replace("_", "-")
+        name = _NAMES[spelling]
         trust = _trust(text, match, name)
         try:
             version = Version(match["version"])
@@ -97,7 +100,7 @@ def _mentions(text: str) -> Iterator[Mention]:
         if trust is None or cut_short or (name == "python" and version.major not in (2, 3)):
             continue
         rest = re.split(r"[\r\n]", text[match.end() : match.end() + 80])[0]
-        yield Mention(name, match[name].lower(), str(version), (match["label"] or "").lower(), rest, trust)
+        yield Mention(name, spelling, str(version), (match["label"] or "").lower(), rest, trust)
 
 
 def _trust(text: str, match: re.Match[str], name: str) -> Trust | None:
@@ -115,11 +118,11 @@ def _trust(text: str, match: re.Match[str], name: str) -> Trust | None:
         return None
     if after.startswith(".*") and name != "python":
         return None
-    if before.endswith(("/", "\\", "; ", ";")) and not _REPORT_KEYS.fullmatch(match[name]):
+    if before.endswith(("/", "\\", "; ", ";")) and not _REPORT_KEYS.fullmatch(match["name"]):
         return None
     if before.endswith("to build ") or re.search(r"(?:^|\n)[ \t]*#[ \t]*$", before):
         return None
-    if _REPORT_KEYS.fullmatch(match[name]) and re.search(r"[:,]|\s\s\s", joint):
+    if _REPORT_KEYS.fullmatch(match["name"]) and re.search(r"[:,]|\s\s\s", joint):
         return Trust.REPORT
     if after.startswith(" is used but incompatible"):
         return Trust.LISTING

@@ -77,6 +77,8 @@ class Package(_Entry, frozen=True):
     compiled: Compiled | None = None
     releases: dict[str, dict[str, str]] = {}
     """Oldest first, each with the range of every other package that it accepts."""
+    bounded: tuple[str, ...] = ()
+    """The other packages that ``releases.csv`` has a column for."""
 
     @property
     def folder(self) -> Path:
@@ -103,9 +105,16 @@ def known() -> dict[str, Package]:
     return {file.parent.name: _load(file) for file in sorted(_ROOT.glob("*/package.toml"))}
 
 
+@cache
 def get(name: str) -> Package:
     """A package with no folder has no releases and no rules."""
     return known().get(name) or Package(name)
+
+
+@cache
+def bounding(name: str) -> tuple[str, ...]:
+    """The packages that have a bound on this one."""
+    return tuple(other for other, package in known().items() if name in package.bounded)
 
 
 def compiled() -> dict[str, Compiled]:
@@ -123,9 +132,11 @@ def compiled_distributions() -> set[str]:
 
 
 def _load(file: Path) -> Package:
-    releases, table = {}, file.with_name("releases.csv")
-    for row in read_csv(table) if table.exists() else ():
-        bounds = {name: text for name, text in row.items() if name not in ("version", "notes", "source")}
-        releases[row["version"]] = {name: versions for name, versions in bounds.items() if versions}
-    fields = tomli.loads(file.read_text(encoding="utf-8")) | {"name": file.parent.name, "releases": releases}
-    return msgspec.convert(fields, Package)
+    table = file.with_name("releases.csv")
+    rows = read_csv(table) if table.exists() else []
+    bounded = [name for name in rows[0] if name not in ("version", "notes", "source")] if rows else []
+    releases = {row["version"]: {name: row[name] for name in bounded if row[name]} for row in rows}
+    fields = tomli.loads(file.read_text(encoding="utf-8"))
+    return msgspec.convert(
+        fields | {"name": file.parent.name, "releases": releases, "bounded": bounded}, Package
+    )

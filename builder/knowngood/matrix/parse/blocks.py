@@ -3,21 +3,21 @@
 from functools import partial
 
 from knowngood.matrix.parse import keys, values, versions
-from knowngood.matrix.parse.model import AUTO, NONE, Block, Build, Settings
-from knowngood.matrix.parse.reader import Table
+from knowngood.matrix.parse.model import AUTO, NONE, Block, Build, BuildSettings
+from knowngood.matrix.parse.reader import TomlTable
 
 mmcv_ops = values.choice("kind of ops", (AUTO, "prebuilt", "source", "cpu"))
 
 
-def read_settings(table: Table, inherited: Settings) -> Settings:
-    return Settings(
+def read_settings(table: TomlTable, inherited: BuildSettings) -> BuildSettings:
+    return BuildSettings(
         base_image=table.one("base_image", values.image, inherited.base_image),
         devel_image=table.one("devel_image", values.image, inherited.devel_image),
         resolve_as_of=table.one("resolve_as_of", values.moment, inherited.resolve_as_of),
     )
 
 
-def read_block(table: Table, settings: Settings) -> Block:
+def read_block(table: TomlTable, settings: BuildSettings) -> Block:
     before = len(table.mistakes.found)
     table.expect(keys.BLOCK, keys.ADVICE)
     if "torch" not in table:
@@ -42,7 +42,7 @@ def read_block(table: Table, settings: Settings) -> Block:
     return block
 
 
-def _check_labels(table: Table, block: Block) -> None:
+def _check_labels(table: TomlTable, block: Block) -> None:
     """A label such as ``+cu121`` narrows the other axes. None may lose a value altogether that way."""
     named = {
         "cuda": {None if cuda == AUTO else cuda for cuda in block.cuda},

@@ -12,12 +12,12 @@ from knowngood.core.errors import InputError
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse import keys, values, versions
 from knowngood.matrix.parse.model import AUTO, NONE, Exclusion
-from knowngood.matrix.parse.reader import Table, show
+from knowngood.matrix.parse.reader import TomlTable, show
 
 _RANGE = tuple("<>=!~")
 
 
-def read_exclusion(table: Table) -> Exclusion:
+def read_exclusion(table: TomlTable) -> Exclusion:
     table.expect(keys.AXES)
     packages = table.table("packages").name_keys(versions.package_name)
     exclusion = {key: packages.many(key, partial(_pattern, key), ("*",)) for key in packages.typed}

@@ -8,7 +8,7 @@ from knowngood.core import redact
 from knowngood.core.errors import InputError
 from knowngood.core.model import Indexes
 from knowngood.matrix.parse import keys, values
-from knowngood.matrix.parse.reader import Table
+from knowngood.matrix.parse.reader import TomlTable
 
 _NAMES = Indexes.__struct_fields__
 _DEFAULTS = Indexes()
@@ -30,7 +30,7 @@ def _url(value: object) -> str:
     return parts.scheme + url[len(parts.scheme) :].rstrip("/")
 
 
-def read_indexes(table: Table) -> Indexes:
+def read_indexes(table: TomlTable) -> Indexes:
     table.expect(_NAMES, keys.ADVICE)
     return Indexes(**{name: table.one(name, _url, None) for name in _NAMES})
 

@@ -1,6 +1,6 @@
 """The keys of each table, and what to tell someone who put one in the wrong table."""
 
-from knowngood.facts import NEED_MMCV
+from knowngood.facts import packages
 
 SETTINGS = ("base_image", "devel_image", "resolve_as_of")
 TOP = ("gpus", "matrix", "exclude", "smoke", "indexes", *SETTINGS)
@@ -18,6 +18,7 @@ ADVICE = {
     "include": "To add cells, write another [[matrix]].",
     **{
         name: f'Write packages = {{ {name} = "VERSION" }} in the block.'
-        for name in (*NEED_MMCV, "mmengine", "numpy", "torchaudio")
+        for name in (*packages.known(), "numpy", "torchaudio")
+        if name not in AXES
     },
 }

@@ -20,7 +20,7 @@ class Build(Struct, frozen=True):
     cuda: str | None = None
 
 
-class Settings(Struct, frozen=True):
+class BuildSettings(Struct, frozen=True):
     """What the top of the file sets for all blocks, and a block for itself."""
 
     base_image: str = DEFAULT_BASE_IMAGE
@@ -39,7 +39,7 @@ class Block(Struct, frozen=True):
     mmcv_ops: tuple[str, ...]
     packages: tuple[tuple[str, tuple[str, ...]], ...]
     needs_gpu: bool
-    settings: Settings
+    settings: BuildSettings
 
     def size(self) -> int:
         builds = sum(1 if torch.cuda else len(self.cuda) for torch in self.torch)

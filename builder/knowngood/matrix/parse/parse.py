@@ -7,8 +7,8 @@ from knowngood.matrix.parse import document, keys, values
 from knowngood.matrix.parse.blocks import read_block, read_settings
 from knowngood.matrix.parse.exclusions import read_exclusion
 from knowngood.matrix.parse.indexes import read_indexes
-from knowngood.matrix.parse.model import MAX_CELLS, Settings, Spec
-from knowngood.matrix.parse.reader import Mistakes, Table
+from knowngood.matrix.parse.model import MAX_CELLS, BuildSettings, Spec
+from knowngood.matrix.parse.reader import Mistakes, TomlTable
 from knowngood.matrix.parse.smoke import read_smoke
 
 
@@ -16,8 +16,8 @@ def parse_spec(text: str, file: Path) -> Spec:
     """Raises one ``InputError`` that names every mistake with its line."""
     text = document.clean(text)
     mistakes = Mistakes(text, file)
-    top = Table(document.load(text, file), (), mistakes).expect(keys.TOP, keys.ADVICE)
-    settings = read_settings(top, Settings())
+    top = TomlTable(document.load(text, file), (), mistakes).expect(keys.TOP, keys.ADVICE)
+    settings = read_settings(top, BuildSettings())
     tables = top.tables("matrix")
     if not tables and not mistakes.found:
         top.fail(None, "there is no [[matrix]]", 'Add one, with at least torch = "2.1.2" under it.')

@@ -51,7 +51,7 @@ class Mistakes:
         raise InputError("\n".join(messages))
 
 
-class Table:
+class TomlTable:
     """One TOML table. A bad value is recorded as a mistake and read as if it were absent."""
 
     def __init__(self, data: Mapping[str, Any], where: Where, mistakes: Mistakes) -> None:
@@ -59,7 +59,7 @@ class Table:
         self.typed: dict[str, str] = {}
         """Each key in its clean form, with the form that it has in the file."""
 
-    def name_keys(self, clean: Callable[[str], str]) -> "Table":
+    def name_keys(self, clean: Callable[[str], str]) -> "TomlTable":
         for typed in self.data:
             try:
                 key = clean(typed)
@@ -70,7 +70,7 @@ class Table:
                 self.mistakes.add((*self.where, typed), f"{key} is set twice")
         return self
 
-    def expect(self, keys: Sequence[str], advice: Mapping[str, str] | None = None) -> "Table":
+    def expect(self, keys: Sequence[str], advice: Mapping[str, str] | None = None) -> "TomlTable":
         """Allows these keys, in any letter case. ``advice`` is for keys that belong elsewhere."""
 
         def clean(typed: str) -> str:
@@ -108,20 +108,20 @@ class Table:
             self.fail(key, f"{key} is an empty list", "Give at least one value.")
         return tuple(dict.fromkeys(values)) or default
 
-    def table(self, key: str) -> "Table":
+    def table(self, key: str) -> "TomlTable":
         if key in self:
             value = self.data[self.typed[key]]
             if isinstance(value, dict):
-                return Table(value, (*self.where, self.typed[key]), self.mistakes)
+                return TomlTable(value, (*self.where, self.typed[key]), self.mistakes)
             self.fail(key, f"{key} must be one table", f'Write {key} = {{ name = "value" }}.')
-        return Table({}, self.where, self.mistakes)
+        return TomlTable({}, self.where, self.mistakes)
 
-    def tables(self, key: str) -> list["Table"]:
+    def tables(self, key: str) -> list["TomlTable"]:
         """``[key]`` or several ``[[key]]``."""
         tables = []
         for where, item in self._items(key):
             if isinstance(item, dict):
-                tables.append(Table(item, where, self.mistakes))
+                tables.append(TomlTable(item, where, self.mistakes))
             else:
                 header = ".".join(part for part in where if isinstance(part, str))
                 self.mistakes.add(where, f"{key} must be a table", f"Put its keys under [[{header}]].")

@@ -9,12 +9,12 @@ from pathlib import Path
 from knowngood.core.errors import InputError
 from knowngood.core.model import LEVELS, Level, SmokeSettings, UserCheck
 from knowngood.matrix.parse import keys, values
-from knowngood.matrix.parse.reader import Table, show
+from knowngood.matrix.parse.reader import TomlTable, show
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 
 
-def read_smoke(table: Table, folder: Path) -> SmokeSettings:
+def read_smoke(table: TomlTable, folder: Path) -> SmokeSettings:
     table.expect(keys.SMOKE, {**keys.ADVICE, "checks": "Did you mean [[smoke.check]]?"})
     levels = _levels(table)
     names = _built_in() if "require" in table or "check" in table else []
@@ -47,7 +47,7 @@ def _built_in() -> list[str]:
     return [check.name for check in CHECKS]
 
 
-def _read_check(table: Table, folder: Path) -> UserCheck:
+def _read_check(table: TomlTable, folder: Path) -> UserCheck:
     table.expect(keys.CHECK, {**keys.ADVICE, "require": "Did you mean 'required'?"})
     if "name" not in table:
         table.fail(None, "this check has no name", 'Add name = "my-model".')
@@ -65,7 +65,7 @@ def _read_check(table: Table, folder: Path) -> UserCheck:
     )
 
 
-def _levels(table: Table) -> tuple[Level, ...]:
+def _levels(table: TomlTable) -> tuple[Level, ...]:
     named = table.many("levels", values.choice("level", LEVELS), LEVELS)
     return tuple(level for level in LEVELS if level in named)
 

@@ -7,15 +7,16 @@ from packaging.version import InvalidVersion, Version
 
 from knowngood import facts
 from knowngood.core.errors import InputError
+from knowngood.facts import packages
 from knowngood.facts.cuda import toolkits
 from knowngood.facts.tables import minor
+from knowngood.matrix.parse.keys import AXES
 from knowngood.matrix.parse.model import AUTO, NONE, Build
 from knowngood.matrix.parse.reader import show
 from knowngood.matrix.parse.values import word
 
 ABSENT = ("none", "false")
-_OWN_KEY = {"python", "torch", "torchvision", "cuda", "mmcv", "mmcv-ops"}
-_RENAMED = {"mmseg": "mmsegmentation", "mmdetection": "mmdet", "mmcv-full": "mmcv", "pytorch": "torch"}
+_OWN_KEY = {key.replace("_", "-") for key in AXES if key != "packages"}
 
 
 def _refuse(said: str, noun: str, example: str, known: Sequence[str] = ()) -> InputError:
@@ -115,9 +116,9 @@ def package(name: str, value: object) -> str:
     said = word(value)
     if said in ABSENT:
         return NONE
-    if (name, said) == ("mmcv", AUTO):
+    if said == AUTO and name in _OWN_KEY:
         return AUTO
-    known = facts.mmcv_releases() if name == "mmcv" else facts.bounded_versions(name)
+    known = list(packages.get(name).releases)
     version = _version(said, name, known[-1] if known else "1.2.3", known)
     if version.local:
         raise InputError(f"{show(said)} has a build label", f"Write {version.public!r}.")
@@ -132,7 +133,7 @@ def package_name(typed: str) -> str:
     name = re.sub(r"[-_.]+", "-", typed.strip()).lower()
     if not typed.isascii() or len(name) > 100 or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
         raise InputError(f"{show(typed)} is not a package name")
-    meant = _RENAMED.get(name, name)
+    meant = next((package.name for package in packages.known().values() if name in package.aliases), name)
     if meant in _OWN_KEY:
         raise InputError(f"{name} does not go in packages", f"Set {meant.replace('-', '_')} in the block.")
     if meant != name:

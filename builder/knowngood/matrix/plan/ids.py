@@ -4,8 +4,8 @@ import hashlib
 
 from knowngood import facts
 from knowngood.core.model import DEFAULT_BASE_IMAGE
-from knowngood.matrix.parse.model import AUTO, Settings
-from knowngood.matrix.plan.ops import Ops
+from knowngood.facts.packages.mmcv.ops import Ops
+from knowngood.matrix.parse.model import AUTO, BuildSettings
 from knowngood.matrix.plan.runtime import Runtime, default_cuda
 from knowngood.matrix.plan.stack import Stack
 
@@ -16,7 +16,18 @@ def _hash(text: str, length: int = 10) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
-def of_runtime(runtime: Runtime) -> str:
+def cell_id(runtime: Runtime, stack: Stack, settings: BuildSettings, ops: Ops) -> str:
+    name = _of_runtime(runtime) + _of_stack(stack) + _of_settings(settings)
+    if ops.own_devel_image and ops.devel_image:
+        name += f"-devel.{_hash(ops.devel_image)}"
+    end = f"-{ops.override}" if ops.override else ""
+    if len(name) + len(end) > MAX_LENGTH:
+        end = f"-h.{_hash(name, 16)}{end}"
+        name = name[: MAX_LENGTH - len(end)].rstrip("-._")
+    return name + end
+
+
+def _of_runtime(runtime: Runtime) -> str:
     python, torch, torchvision, cuda = runtime
     name = f"py{python}-torch{torch}-{facts.variant(cuda) if cuda else 'pypi'}"
     release = facts.torch_release(torch)
@@ -25,33 +36,23 @@ def of_runtime(runtime: Runtime) -> str:
     return f"{name}-torchvision{torchvision}" if torchvision else f"{name}-notorchvision"
 
 
-def former(runtime: Runtime) -> str | None:
-    """What PyPI's build of this torch was called before the data knew its CUDA."""
+def former_runtime(runtime: Runtime) -> Runtime | None:
+    """For PyPI's build of a torch, the runtime that named it before the data knew its CUDA."""
     if runtime.cuda is None or runtime.cuda != default_cuda(runtime.torch):
         return None
-    return of_runtime(runtime._replace(cuda=None))
+    return Runtime(runtime.python, runtime.torch, runtime.torchvision, cuda=None)
 
 
-def of_stack(stack: Stack) -> str:
-    parts = [f"-mmcv{stack.mmcv}"] if stack.mmcv else []
-    for name, version in stack.packages:
-        # "-" only ever parts packages, and "_" shows where a name with digits in it ends.
+def _of_stack(stack: Stack) -> str:
+    parts = []
+    for name, version in stack.pins():
+        # "-" only ever separates packages, and "_" shows where a name with digits in it ends.
         joint = "" if name.replace("-", "").isalpha() else "_"
         parts.append(f"-{name.replace('-', '_')}{joint}{version}")
     return "".join(parts)
 
 
-def of_settings(settings: Settings) -> str:
+def _of_settings(settings: BuildSettings) -> str:
     base = "" if settings.base_image == DEFAULT_BASE_IMAGE else f"-base.{_hash(settings.base_image)}"
     date = "" if settings.resolve_as_of == "era" else f"-asof.{settings.resolve_as_of.replace('-', '')}"
     return base + date
-
-
-def finish(name: str, ops: Ops) -> str:
-    if ops.own_devel_image and ops.devel_image:
-        name += f"-devel.{_hash(ops.devel_image)}"
-    end = f"-{ops.override}" if ops.override else ""
-    if len(name) + len(end) > MAX_LENGTH:
-        end = f"-h.{_hash(name, 16)}{end}"
-        name = name[: MAX_LENGTH - len(end)].rstrip("-._")
-    return name + end

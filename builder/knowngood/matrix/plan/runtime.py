@@ -1,6 +1,6 @@
 """The lower half of a cell: Python, torch, torchvision and CUDA. Fills in what was left out."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -12,9 +12,16 @@ from knowngood.facts.tables import minor
 from knowngood.matrix.parse.model import AUTO, NONE
 
 OLDEST_PYTHON = (3, 6)
-# mmcv's setup.py reads its version through locals(), which Python 3.13 broke.
-_NEWEST_FOR_MMCV = (3, 12)
-_NEWEST_FOR_LTS = (3, 8)
+_NEWEST_PYTHON_FOR_LTS = "3.8"
+
+
+class Request(NamedTuple):
+    """A runtime as the matrix file gives it, with ``auto`` for what it leaves out."""
+
+    python: str
+    torch: str
+    torchvision: str
+    cuda: str
 
 
 class Runtime(NamedTuple):
@@ -24,10 +31,12 @@ class Runtime(NamedTuple):
     cuda: str | None
 
 
-def resolve(python: str, torch: str, torchvision: str, cuda: str, with_mmcv: bool) -> Runtime:
+@lru_cache(maxsize=4096)
+def resolve(request: Request, newest_python: str | None) -> Runtime:
+    python, torch, torchvision, cuda = request
     vision = _torchvision(torch, torchvision)
     return Runtime(
-        python=_default_python(torch, vision, with_mmcv) if python == AUTO else minor(python),
+        python=_default_python(torch, vision, newest_python) if python == AUTO else minor(python),
         torch=torch,
         torchvision=vision,
         cuda=default_cuda(torch) if cuda == AUTO else cuda,
@@ -49,7 +58,7 @@ def neighbour(torch: str) -> TorchRelease:
 
 
 def pythons(release: TorchRelease, torchvision: str | None) -> list[str]:
-    """Those with wheels of torch and of its partner, on which the checks run. Empty if unknown."""
+    """The Pythons that the checks run on and that have wheels of torch and its partner. Empty if unknown."""
     narrower = release.torchvision_pythons if torchvision == release.torchvision else ()
     return [
         python
@@ -58,11 +67,13 @@ def pythons(release: TorchRelease, torchvision: str | None) -> list[str]:
     ]
 
 
-def _default_python(torch: str, torchvision: str | None, with_mmcv: bool) -> str:
+def _default_python(torch: str, torchvision: str | None, newest: str | None) -> str:
     release, stand_in = facts.torch_release(torch), neighbour(torch)
     choices = pythons(stand_in, torchvision and stand_in.torchvision)
-    ceiling = _NEWEST_FOR_LTS if release and release.index_path else _NEWEST_FOR_MMCV if with_mmcv else None
-    return ([each for each in choices if ceiling and numbers(each) <= ceiling] or choices)[-1]
+    if release and release.index_path:
+        newest = min(newest or _NEWEST_PYTHON_FOR_LTS, _NEWEST_PYTHON_FOR_LTS, key=numbers)
+    within = [each for each in choices if newest and numbers(each) <= numbers(newest)]
+    return (within or choices)[-1]
 
 
 def default_cuda(torch: str) -> str | None:
@@ -87,7 +98,7 @@ def _torchvision(torch: str, asked: str) -> str | None:
 
 
 def torch_source(torch: str, cuda: str | None) -> str | None:
-    """As ``Cell.torch_source``."""
+    """The value of ``Cell.torch_source``."""
     release = facts.torch_release(torch)
     if cuda is None:
         return "pypi"

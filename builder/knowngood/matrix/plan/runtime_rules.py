@@ -3,21 +3,29 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from knowngood import facts
-from knowngood.core.versions import numbers
+from knowngood.core.versions import nearest_first, numbers
 from knowngood.facts import TorchRelease
 from knowngood.facts.gpus import Gpu, may_serve, serves
 from knowngood.facts.tables import minor
 from knowngood.matrix.plan.runtime import OLDEST_PYTHON, Runtime, default_cuda, neighbour, pythons
 
 Gpus = tuple[Gpu, ...]
-_memo = lru_cache(maxsize=4096)
 
 
-def objections(runtime: Runtime, gpus: Gpus) -> list[str]:
+class Assessment(Struct, frozen=True):
+    objections: tuple[str, ...]
+    notes: tuple[str, ...]
+    nearest: Runtime
+    """The runtime itself, if there are no objections."""
+
+
+@lru_cache(maxsize=4096)
+def assess(runtime: Runtime, gpus: Gpus) -> Assessment:
     python, torch, torchvision, cuda = runtime
     found = (
         _never_released(torch),
@@ -25,7 +33,9 @@ def objections(runtime: Runtime, gpus: Gpus) -> list[str]:
         _wrong_cuda(torch, cuda, gpus),
         _wrong_torchvision(torch, torchvision),
     )
-    return [reason for reason in found if reason]
+    if objections := tuple(filter(None, found)):
+        return Assessment(objections, (), nearest(runtime, gpus))
+    return Assessment((), _notes(runtime, gpus), runtime)
 
 
 def _listed(words: Sequence[str], joint: str = "and") -> str:
@@ -37,7 +47,6 @@ def _label(gpu: Gpu) -> str:
     return f"{gpu.name} ({sm})" if gpu.name else sm
 
 
-@_memo
 def _never_released(torch: str) -> str | None:
     """The data lists every release of its span, but the last two minors may yet get a patch."""
     if facts.torch_release(torch) or not torch.replace(".", "").isdigit():
@@ -46,7 +55,6 @@ def _never_released(torch: str) -> str | None:
     return f"torch {torch} was never released" if minors[0] <= numbers(torch) < minors[-2] else None
 
 
-@_memo
 def _wrong_python(python: str, torch: str, torchvision: str | None) -> str | None:
     release = facts.torch_release(torch)
     if release and release.pythons:
@@ -62,7 +70,6 @@ def _wrong_python(python: str, torch: str, torchvision: str | None) -> str | Non
     return None
 
 
-@_memo
 def _wrong_cuda(torch: str, cuda: str | None, gpus: Gpus) -> str | None:
     release = facts.torch_release(torch)
     if cuda and release and release.variants and facts.variant(cuda) not in release.variants:
@@ -81,7 +88,6 @@ def _pure_python(torchvision: str) -> bool:
     return torchvision.startswith(("0.1.", "0.2."))
 
 
-@_memo
 def _wrong_torchvision(torch: str, torchvision: str | None) -> str | None:
     release = facts.torch_release(torch)
     if not release or torchvision is None or torchvision == release.torchvision or _pure_python(torchvision):
@@ -91,7 +97,7 @@ def _wrong_torchvision(torch: str, torchvision: str | None) -> str | None:
     return f"torch {torch} pairs with torchvision {release.torchvision}, not {torchvision}"
 
 
-def notes(runtime: Runtime, gpus: Gpus) -> list[str]:
+def _notes(runtime: Runtime, gpus: Gpus) -> tuple[str, ...]:
     """What is uncertain about a possible runtime."""
     _, torch, torchvision, cuda = runtime
     release = facts.torch_release(torch)
@@ -108,10 +114,9 @@ def notes(runtime: Runtime, gpus: Gpus) -> list[str]:
         found.append(f"torchvision {torchvision} has no compiled ops")
     if cuda != "cpu":
         found += _gpu_notes(torch, cuda, gpus)
-    return found
+    return tuple(found)
 
 
-@_memo
 def _gpu_notes(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, ...]:
     kernels, toolkit = facts.torch_kernels(torch, cuda), facts.toolkit(cuda)
     groups: dict[str, list[str]] = {}
@@ -132,26 +137,18 @@ def _gpu_notes(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, ...]:
 
 
 def nearest(runtime: Runtime, gpus: Gpus) -> Runtime:
-    """Keeps torch if any of its wheels will do. Otherwise, the closest release that serves a GPU."""
+    """The nearest possible runtime. It keeps torch, unless none of its wheels serves one of the GPUs."""
     python, torch, torchvision, cuda = runtime
     new_torch, new_cuda = _nearest_wheel(torch, cuda, gpus)
     release = facts.torch_release(new_torch)
     if release and torchvision and (new_torch != torch or _wrong_torchvision(torch, torchvision)):
         torchvision = release.torchvision
     if _wrong_python(python, new_torch, torchvision):
-        python = _closest(python, pythons(neighbour(new_torch), torchvision))
+        python = nearest_first(python, pythons(neighbour(new_torch), torchvision))[0]
     return Runtime(python, new_torch, torchvision, new_cuda)
 
 
-def _closest(wanted: str, choices: Sequence[str]) -> str:
-    def position(version: str) -> int:
-        major, rest = numbers(version)
-        return major * 100 + rest
-
-    return min(reversed(choices), key=lambda each: abs(position(each) - position(wanted)))
-
-
-@_memo
+@lru_cache(maxsize=4096)
 def _nearest_wheel(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, str | None]:
     if _never_released(torch):
         torch = neighbour(torch).version
@@ -159,20 +156,25 @@ def _nearest_wheel(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, str |
     release = facts.torch_release(torch)
     if not release or not cuda or not _wrong_cuda(torch, cuda, gpus):
         return torch, cuda
-    releases = facts.torch_releases()
-    here = releases.index(release)
-    for index in sorted(range(len(releases)), key=lambda index: (abs(index - here), -index)):
-        if (index == here or releases[index].released) and (choices := _serving(releases[index], gpus)):
-            return releases[index].version, _closest(cuda, choices)
+    served = {each.version: _served(each, gpus) for each in facts.torch_releases() if each.released}
+    others = nearest_first(torch, served)
+    # An old torch runs on a new GPU through PTX, but slowly, so those with machine code for one come first.
+    others.sort(key=lambda version: not any(native for _, native in served[version].values()))
+    served[torch] = _served(release, gpus)
+    for version in (torch, *others):
+        if scores := served[version]:
+            best = [each for each, score in scores.items() if score == max(scores.values())]
+            return version, nearest_first(cuda, best)[0]
     return torch, "cpu"
 
 
-def _serving(release: TorchRelease, gpus: Gpus) -> list[str]:
-    """The release's CUDA versions that are known to serve the most of ``gpus``, natively if they can."""
+@lru_cache(maxsize=4096)
+def _served(release: TorchRelease, gpus: Gpus) -> dict[str, tuple[int, int]]:
+    """For each CUDA of the release that serves any of ``gpus``: how many it serves, and how many natively."""
     scores = {}
     for cuda in (facts.cuda_of(variant) for variant in release.variants if variant != "cpu"):
         kernels = facts.torch_kernels(release.version, cuda)
         served = [how for gpu in gpus if kernels and (how := serves(kernels, gpu.sm))]
         if served or not gpus:
             scores[cuda] = (len(served), served.count("native"))
-    return [cuda for cuda, score in scores.items() if score == max(scores.values())]
+    return scores
