@@ -32,7 +32,7 @@ def applicable(level: str, versions: Mapping[str, str]) -> List[Check]:
 
 @functools.lru_cache(maxsize=16)
 def _met(needs: FrozenSet[str], versions: Tuple[Tuple[str, str], ...]) -> FrozenSet[str]:
-    """Kept, since the host asks about each level of a cell in turn."""
+    """The needs that the versions satisfy. Cached, since the host asks about each level of a cell in turn."""
     return frozenset(need for need in needs if satisfies(dict(versions), need))
 
 
@@ -47,6 +47,7 @@ def only_imported(versions: Mapping[str, str]) -> List[str]:
 
 
 def suite_hash() -> str:
+    """A hash of the suite's source and ledger."""
     root = Path(__file__).parent
     digest = hashlib.sha256()
     for path in [*sorted(root.rglob("*.py")), LEDGER]:

@@ -70,7 +70,7 @@ class Run:
         self.equal(f"shape of {what}", tuple(got.shape), tuple(expected.shape))
         if tolerance is None:
             tolerance = TOLERANCES.get(str(got.dtype), 0.0)
-        # Python does the comparing: torch's own arithmetic is what is on trial.
+        # Python does the comparing: torch's own arithmetic is under test.
         actual, wanted = (each.detach().cpu().double().reshape(-1).tolist() for each in (got, expected))
         allowed = tolerance * max(map(abs, wanted), default=0.0)
         wrong = [i for i in range(len(wanted)) if not abs(actual[i] - wanted[i]) <= allowed]

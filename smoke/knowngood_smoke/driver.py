@@ -1,4 +1,4 @@
-"""Asks the NVIDIA driver itself, since torch says the same for no GPU, no driver and a driver too old."""
+"""Asks the NVIDIA driver directly, since torch does not tell no GPU from no driver or an old one."""
 
 import ctypes
 from typing import List, NamedTuple, Tuple
@@ -21,7 +21,7 @@ class Driver(NamedTuple):
 
 
 def query() -> Driver:
-    """This starts the driver, so a process that is going to fork must not call it."""
+    """The driver's CUDA and GPUs. This initializes it, so a process that will fork must not call it."""
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -57,5 +57,5 @@ if __name__ == "__main__":
     try:
         print(len(query().gpus))
     except Problem as problem:
-        # A broken driver is a GPU level to report, not one to pass over.
-        print(int(problem.status == "error"))
+        # Count a broken driver as one GPU, so that the gpu level runs and reports it.
+        print(1 if problem.status == "error" else 0)

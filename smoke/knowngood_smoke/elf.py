@@ -11,7 +11,7 @@ class Needs(NamedTuple):
     libraries: List[str]
     folders: List[str]
     own_names: List[str]
-    """Once loaded, the file answers to this name too."""
+    """Its SONAME, under which the loader finds it once it is loaded."""
 
 
 def sections(stream: BinaryIO) -> Dict[str, Tuple[int, int]]:

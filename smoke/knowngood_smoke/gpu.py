@@ -1,4 +1,8 @@
-"""Makes a rank's GPU ready, or says why no check could give a fair verdict on it."""
+"""Makes a rank's GPU ready, or raises the Problem that keeps it from being tested.
+
+The host program also judges the driver's age and its own faults, but from tables and reports. The tests here
+ask the driver and the binaries, so they hold for any environment and when the suite runs by itself.
+"""
 
 import re
 from typing import Any, Dict, Mapping, Optional, Tuple
@@ -12,13 +16,13 @@ from knowngood_smoke.packages import PACKAGES
 _OLD_DRIVER = re.compile(
     r"driver on your system is too old|driver version is insufficient|unsupported toolchain|newer CUDA driver"
 )
-_TAKEN = re.compile(r"busy or unavailable|uncorrectable ECC")
+_BUSY = re.compile(r"busy or unavailable|uncorrectable ECC")
 _FULL = re.compile(r"out of memory|ALLOC_FAILED")
-_ROOM = 256 << 20
+_MIN_FREE_BYTES = 256 << 20
 
 
-def examine(index: int, count: int, expected_cuda: str, declared: Optional[str]) -> Dict[str, Any]:
-    """The facts of GPU ``index`` of the ``count`` that this node needs. Raises Problem if it will not do."""
+def inspect(index: int, count: int, expected_cuda: str, arch_flags: Optional[str]) -> Dict[str, Any]:
+    """The ``name``, ``sm`` and ``jit`` of GPU ``index``, of ``count`` on this node. Raises Problem."""
     if not torch.version.cuda:
         if expected_cuda != "cpu":
             raise Problem("failed", f"torch is a CPU build, expected CUDA {expected_cuda}")
@@ -30,16 +34,16 @@ def examine(index: int, count: int, expected_cuda: str, declared: Optional[str])
     if len(found.gpus) < count:
         raise Problem("not-run", f"it takes {count} GPUs on this node, and {len(found.gpus)} can be seen")
     gpu = found.gpus[index]
-    jit = admit(gpu, found.cuda, _pair(torch.version.cuda), static.kernels(declared))
+    jit = needs_jit(gpu, found.cuda, _pair(torch.version.cuda), static.kernels(arch_flags))
     return {"name": gpu.name, "sm": gpu.sm, "jit": jit}
 
 
-def claim(index: int) -> None:
+def initialize(index: int) -> None:
     """Select the GPU and run a first kernel, which may make the driver compile PTX. Raises Problem."""
     gpu = driver.query().gpus[index]
     try:
         torch.cuda.set_device(index)
-        torch.ones(_ROOM // 4, device="cuda")
+        torch.ones(_MIN_FREE_BYTES // 4, device="cuda")
         torch.cuda.synchronize()
     except (RuntimeError, AssertionError) as error:
         text = str(error)
@@ -54,10 +58,10 @@ def claim(index: int) -> None:
         torch.backends.cuda.matmul.allow_tf32 = False
 
 
-def admit(
+def needs_jit(
     gpu: driver.Gpu, supported: Tuple[int, int], toolkit: Tuple[int, int], kernels: Mapping[str, Kernels]
 ) -> bool:
-    """Whether the driver will have to compile PTX for this GPU. Raises Problem if it cannot be served."""
+    """Whether the driver will have to compile PTX for this GPU. Raises Problem if it cannot run at all."""
     too_old = "the driver is too old: it supports CUDA {}.{} and torch is built for {}.{}".format(
         *supported, *toolkit
     )
@@ -66,6 +70,7 @@ def admit(
         raise Problem("not-run", too_old)
     wanted, jit = _pair(gpu.sm), False
     for package, has in kernels.items():
+        # A binary runs on GPUs of its own major version, from its minor version on.
         if any((wanted[0], 0) <= _pair(sm) <= wanted for sm in has["sm"]):
             continue
         if not any(_pair(ptx) <= wanted for ptx in has["ptx"]):
@@ -78,12 +83,12 @@ def admit(
 
 
 def host_problem(text: str) -> Optional[Problem]:
-    """The host's share of the blame for a CUDA error, if it has one."""
+    """The Problem behind a CUDA error that is the host's fault, or None if it may be the environment's."""
     if _OLD_DRIVER.search(text):
         return Problem("not-run", f"the driver is too old for CUDA {torch.version.cuda}", text)
-    if _TAKEN.search(text):
+    if _BUSY.search(text):
         return Problem("error", "the GPU is busy or unavailable", text)
-    if _FULL.search(text) and not _has_room():
+    if _FULL.search(text) and not _has_free_memory():
         return Problem("error", "the GPU's memory is full", text)
     return None
 
@@ -96,10 +101,10 @@ def warm_up() -> None:
     torch.cuda.synchronize()
 
 
-def _has_room() -> bool:
-    """A broken operator can also run out of memory, by asking for an absurd amount."""
+def _has_free_memory() -> bool:
+    """Tells a full GPU from a broken operator that has asked for an absurd amount of memory."""
     try:
-        torch.empty(_ROOM, dtype=torch.uint8, device="cuda")
+        torch.empty(_MIN_FREE_BYTES, dtype=torch.uint8, device="cuda")
         torch.cuda.empty_cache()
     except RuntimeError as error:
         return "out of memory" not in str(error)

@@ -1,4 +1,4 @@
-"""One launch of this node's ranks, watched in step with the other nodes."""
+"""One launch of this node's ranks, watched in lockstep with the other nodes."""
 
 import contextlib
 import json
@@ -10,11 +10,11 @@ import subprocess
 import time
 from typing import Any, Dict, List, Mapping, Optional, Sequence
 
-from knowngood_smoke.minder import pipe
 from knowngood_smoke.outcomes import TIMED_OUT, Outcome, blame, failed_by_itself
 from knowngood_smoke.output import Output
 from knowngood_smoke.peers import Peers
-from knowngood_smoke.processes import Family, die_with_parent
+from knowngood_smoke.processes import ProcessTree, die_with_parent
+from knowngood_smoke.watchdog import pipe
 
 _TICK = 0.05
 _CHUNK = 1 << 16
@@ -28,35 +28,36 @@ class _Rank:
         self.rank = rank
         self.output = Output(f"rank {rank}")
         self.pipes = {}
-        for kind in ("events", "output", "orders"):
+        for kind in ("events", "output", "steps"):
             os.mkfifo(pipe(folder, kind, local_rank))
             # Open at both ends, a pipe neither blocks the other side's open nor reports an end of file.
             self.pipes[kind] = os.open(pipe(folder, kind, local_rank), os.O_RDWR | os.O_NONBLOCK)
-        self.heard: Dict[str, Any] = {}
-        self.heard_at = 0.0
+        self.events: Dict[str, Any] = {}
+        self.last_event_at = 0.0
         self._unfinished = b""
 
     def read(self) -> bool:
-        """Whether there was an event. They are read first, so that the output before one is not missed."""
-        *lines, self._unfinished = (self._unfinished + _available(self.pipes["events"])).split(b"\n")
+        """Whether an event came. Events are read before output, so that what preceded one is not missed."""
+        *lines, self._unfinished = (self._unfinished + _read_available(self.pipes["events"])).split(b"\n")
         for line in lines:
-            self.heard.update(json.loads(line.decode()))
-            self.heard_at = time.monotonic()
-        self.output.feed(_available(self.pipes["output"]))
+            self.events.update(json.loads(line.decode()))
+            self.last_event_at = time.monotonic()
+        self.output.feed(_read_available(self.pipes["output"]))
         return bool(lines)
 
     def outcome(self, goal: str, started: float) -> Optional[Outcome]:
-        seconds = max(0.0, self.heard_at - started)
-        code = self.heard.get("code")
+        """How the step ended on this rank, or None if it is still running."""
+        seconds = max(0.0, self.last_event_at - started)
+        code = self.events.get("code")
         if goal == "pid":
-            return Outcome(self.rank, "passed") if self.heard else None
+            return Outcome(self.rank, "passed") if self.events else None
         if goal == "code" and code == 0:
             return Outcome(self.rank, "passed", seconds=seconds)
         if code is not None:
             facts = {"excerpt": self.output.excerpt()}
             return Outcome(self.rank, "failed", self.output.describe_exit(code), seconds, facts=facts)
-        if goal == "answer" and "answer" in self.heard:
-            return Outcome(self.rank, seconds=seconds, alive=True, **self.heard["answer"])
+        if goal == "answer" and "answer" in self.events:
+            return Outcome(self.rank, seconds=seconds, alive=True, **self.events["answer"])
         return None
 
 
@@ -65,7 +66,7 @@ class Job:
         self, command: Sequence[str], env: Mapping[str, str], folder: str, ranks: Sequence[int], peers: Peers
     ) -> None:
         self._folder, self._peers = folder, peers
-        self._family = Family()
+        self._processes = ProcessTree()
         self._ranks = [_Rank(folder, local_rank, rank) for local_rank, rank in enumerate(ranks)]
         self._output = Output("launcher")
         self._pipe, self._writer = os.pipe()
@@ -80,53 +81,52 @@ class Job:
             preexec_fn=die_with_parent,
         )
 
-    def order(self, order: str, limit: float, coupled: bool, goal: str = "answer") -> List[Outcome]:
+    def run_step(self, step: str, limit: float, coupled: bool, goal: str = "answer") -> List[Outcome]:
+        """Sends a step to this node's workers, and returns the outcomes on all nodes."""
         for rank in self._ranks:
-            rank.heard.pop("answer", None)
+            rank.events.pop("answer", None)
             rank.output.finish()
-            os.write(rank.pipes["orders"], order.encode() + b"\n")
+            os.write(rank.pipes["steps"], step.encode() + b"\n")
         return self.wait(goal, limit, coupled)
 
     def wait(self, goal: str, limit: float, coupled: bool) -> List[Outcome]:
         """The outcomes on all nodes, once each rank has a ``pid``, an ``answer`` or an exit ``code``."""
         started = time.monotonic()
         while True:
-            gone = self._launcher.poll()
+            exit_code = self._launcher.poll()
             self._read(_TICK)
-            mine = [rank.outcome(goal, started) or self._orphaned(rank, gone) for rank in self._ranks]
+            mine = [rank.outcome(goal, started) or self._orphaned(rank, exit_code) for rank in self._ranks]
             reports = self._peers.exchange([mine, time.monotonic() - started])
             everyone = [Outcome(*each) if each else None for outcomes, _ in reports for each in outcomes]
             ended = [each for each in everyone if each]
             elapsed = max(seconds for _, seconds in reports)
             # Once a rank has failed, the others get time to fail in the same way, and no more.
-            patience = [2 * each.seconds + _GRACE for each in ended if coupled and failed_by_itself(each)]
-            if len(ended) < len(everyone) and elapsed < min([limit, *patience]):
+            shorter = [2 * each.seconds + _GRACE for each in ended if coupled and failed_by_itself(each)]
+            if len(ended) < len(everyone) and elapsed < min([limit, *shorter]):
                 continue
             if len(ended) < len(everyone):
                 reports = self._peers.exchange(self._interrupt(mine, limit, elapsed))
                 ended = [Outcome(*each) for outcomes in reports for each in outcomes]
-            for rank in self._ranks:
-                if goal != "pid":
+            if goal != "pid":
+                for rank in self._ranks:
                     rank.output.finish()
             return blame(ended, coupled)
 
     def close(self) -> None:
         """Kill every process of the job, and remove its folder."""
-        self._family.kill()
+        self._processes.kill()
         self._launcher.poll()
         self._read(0)
         self._output.finish()
         for rank in self._ranks:
             rank.output.finish()
-        for descriptor in (
-            self._pipe,
-            self._writer,
-            *(fd for rank in self._ranks for fd in rank.pipes.values()),
-        ):
+        rank_pipes = [each for rank in self._ranks for each in rank.pipes.values()]
+        for descriptor in (self._pipe, self._writer, *rank_pipes):
             os.close(descriptor)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _orphaned(self, rank: _Rank, code: Optional[int]) -> Optional[Outcome]:
+        """A failure for a rank whose launcher has exited with ``code``, or None while that still runs."""
         if code is None:
             return None
         detail = f"torch's launcher {self._output.describe_exit(code)}"
@@ -135,13 +135,13 @@ class Job:
     def _interrupt(self, outcomes: List[Optional[Outcome]], limit: float, elapsed: float) -> List[Outcome]:
         """Abort the ranks that have not finished. As they die, faulthandler says where they were."""
         running = [
-            rank for rank, outcome in zip(self._ranks, outcomes) if not outcome and "pid" in rank.heard
+            rank for rank, outcome in zip(self._ranks, outcomes) if not outcome and "pid" in rank.events
         ]
         for rank in running:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(rank.heard["pid"], signal.SIGABRT)
+                os.kill(rank.events["pid"], signal.SIGABRT)
         deadline = time.monotonic() + _GRACE
-        while time.monotonic() < deadline and not all("code" in rank.heard for rank in running):
+        while time.monotonic() < deadline and not all("code" in rank.events for rank in running):
             self._read(_TICK)
 
         def stuck(rank: _Rank) -> Outcome:
@@ -157,13 +157,13 @@ class Job:
         deadline = time.monotonic() + duration
         while True:
             select.select(pipes, [], [], max(0.0, deadline - time.monotonic()))
-            self._output.feed(_available(self._pipe))
+            self._output.feed(_read_available(self._pipe))
             events = [rank.read() for rank in self._ranks]
             if any(events) or time.monotonic() >= deadline:
                 return
 
 
-def _available(descriptor: int) -> bytes:
+def _read_available(descriptor: int) -> bytes:
     try:
         return os.read(descriptor, _CHUNK)
     except BlockingIOError:

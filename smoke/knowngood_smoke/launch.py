@@ -11,7 +11,7 @@ from knowngood_smoke.job import Job
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.settings import Settings, UserCheck
 
-_MINDER = "knowngood_smoke.minder"
+_WATCHDOG = "knowngood_smoke.watchdog"
 
 
 class Launcher:
@@ -41,15 +41,15 @@ class Launcher:
             str(settings.nproc),
             json.dumps(settings.versions),
         ]
-        command = [*self._torchrun(folder), _MINDER, folder, ".", sys.executable, "-m", *worker]
+        command = [*self._torchrun(folder), _WATCHDOG, folder, ".", sys.executable, "-m", *worker]
         return Job(command, env, folder, settings.ranks, self._peers)
 
     def user_check(self, check: UserCheck) -> Job:
         settings, folder = self._settings, tempfile.mkdtemp(prefix="knowngood-")
-        env, minder = self._environment(), [_MINDER, folder, check.cwd or "."]
+        env, watchdog = self._environment(), [_WATCHDOG, folder, check.cwd or "."]
         env["KNOWNGOOD_LEVEL"] = settings.level
         if check.script:
-            command = [*self._torchrun(folder), *minder, sys.executable, check.script, *check.args]
+            command = [*self._torchrun(folder), *watchdog, sys.executable, check.script, *check.args]
             return Job(command, env, folder, settings.ranks, self._peers)
         env.pop("LOCAL_RANK", None)
         env.update(
@@ -59,7 +59,7 @@ class Launcher:
             MASTER_ADDR=settings.master_addr,
             MASTER_PORT=str(self._peers.free_port()),
         )
-        command = [sys.executable, "-m", *minder, *check.command, *check.args]
+        command = [sys.executable, "-m", *watchdog, *check.command, *check.args]
         return Job(command, env, folder, settings.ranks[:1], self._peers)
 
     def _torchrun(self, folder: str) -> List[str]:

@@ -12,7 +12,7 @@ class _LazyModule:
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__") and attribute != "__version__":
-            raise AttributeError(attribute)  # Introspection is not a use.
+            raise AttributeError(attribute)  # So that introspection does not import torch.
         return getattr(importlib.import_module(self._name), attribute)
 
 

@@ -5,5 +5,5 @@ SINGLE = ("cpu", "gpu")
 MULTI = ("multi-cpu", "multi-node-cpu", "multi-gpu", "multi-node-gpu")
 GPU = ("gpu", "multi-gpu", "multi-node-gpu")
 MULTI_GPU = ("multi-gpu", "multi-node-gpu")
-# For slow checks: every GPU is a device of its own, but a second CPU rank shows nothing new.
+# For slow checks, which are worth repeating on each GPU but not on a second CPU rank.
 EACH_DEVICE = ("cpu", *GPU)

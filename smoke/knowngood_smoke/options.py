@@ -40,9 +40,8 @@ def parse() -> Tuple[List[Settings], bool]:
         if names.count(name) > 1:
             parser.error(f"two checks are named {name}")
     for name in set(given.only) - set(names):
-        parser.error(
-            f"no check is named {name}; the nearest is {difflib.get_close_matches(name, names, 1, 0)[0]}"
-        )
+        (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
+        parser.error(f"no check is named {name}; the nearest is {nearest}")
     if not 0 <= given.node_rank < given.nnodes:
         parser.error(f"--node-rank must be from 0 to {given.nnodes - 1} with --nnodes {given.nnodes}")
     if (given.nnodes > 1) != ("node" in (given.level or "")):
@@ -67,16 +66,17 @@ def parse() -> Tuple[List[Settings], bool]:
 
 
 def _offered() -> Dict[str, int]:
+    """The number of ranks of each single-node level that this machine can run."""
     try:
         gpus = int(subprocess.check_output([sys.executable, "-m", "knowngood_smoke.driver"], timeout=120))
     except (subprocess.SubprocessError, ValueError):
-        gpus = 1  # Something is there and broken, and the level will say what.
-    return {
-        "cpu": 1,
-        "multi-cpu": 2,
-        **({"gpu": 1} if gpus else {}),
-        **({"multi-gpu": gpus} if gpus > 1 else {}),
-    }
+        gpus = 1  # The driver crashed or hung. Run the gpu level, so that it is reported.
+    ranks = {"cpu": 1, "multi-cpu": 2}
+    if gpus > 0:
+        ranks["gpu"] = 1
+    if gpus > 1:
+        ranks["multi-gpu"] = gpus
+    return ranks
 
 
 def _positive(text: str) -> int:

@@ -1,4 +1,4 @@
-"""What became of a step on each rank, and whose fault it was."""
+"""A step's outcome on each rank, and which rank caused a failure."""
 
 import re
 from typing import Any, Dict, List, NamedTuple, Optional
@@ -11,7 +11,7 @@ LOST_PEER = re.compile(
 
 
 class Problem(Exception):
-    """Why a level came to no proper end: ``failed``, ``error`` (the host's fault) or ``not-run``."""
+    """Why a level ended early: ``failed``, ``error`` (the host's fault) or ``not-run``."""
 
     def __init__(self, status: str, reason: str, excerpt: str = "") -> None:
         super().__init__(reason)
@@ -24,11 +24,12 @@ class Problem(Exception):
 class Outcome(NamedTuple):
     rank: int
     status: str
-    """``passed``, ``failed`` or ``skipped``. Until blame is laid, also ``hung`` and ``waiting`` (hung in a
+    """``passed``, ``failed`` or ``skipped``. Before ``blame``, also ``hung`` and ``waiting`` (hung in a
     collective); after it, also ``victim``."""
     detail: str = ""
     seconds: float = 0.0
     alive: bool = False
+    """Whether the process can take another step."""
     facts: Optional[Dict[str, Any]] = None
 
     def as_json(self) -> Dict[str, Any]:
@@ -45,21 +46,21 @@ def failed_by_itself(outcome: Outcome) -> bool:
 
 
 def blame(outcomes: List[Outcome], coupled: bool) -> List[Outcome]:
-    """Tell the culprits from their victims. Only ranks that talk to each other are ``coupled``.
+    """The outcomes, with each culprit ``failed`` and each rank that it held up a ``victim``.
 
-    A rank that failed by itself is a culprit; with none, a rank that hung outside a collective. If all
-    that can be said is that they waited for each other, they have all failed.
+    Only ranks that communicate are ``coupled``, and can be victims. A rank that failed by itself is a
+    culprit; with none, a rank that hung outside a collective. If all were waiting, all have failed.
     """
-    troubled = [each for each in outcomes if each.status not in ("passed", "skipped")]
-    culprits = troubled
+    unsuccessful = [each for each in outcomes if each.status not in ("passed", "skipped")]
+    culprits = unsuccessful
     if coupled:
-        hung = [each for each in troubled if each.status == "hung"]
-        culprits = list(filter(failed_by_itself, troubled)) or hung or troubled
+        hung = [each for each in unsuccessful if each.status == "hung"]
+        culprits = list(filter(failed_by_itself, unsuccessful)) or hung or unsuccessful
     judged = []
     for each in outcomes:
         if each in culprits:
             each = each._replace(status="failed")
-        elif each in troubled:
+        elif each in unsuccessful:
             each = each._replace(status="victim", detail=f"stopped by the failure of rank {culprits[0].rank}")
         judged.append(each)
     return judged

@@ -2,11 +2,11 @@
 
 import os
 import re
-import signal
 import sys
 from typing import List, Tuple
 
 from knowngood_smoke.outcomes import LOST_PEER
+from knowngood_smoke.processes import describe_status
 
 _SHOWN = 128 << 10
 _KEPT = 32 << 10
@@ -41,7 +41,7 @@ class Output:
         self._write(lines)
 
     def finish(self) -> None:
-        """Close one step's output. The next step has an allowance of its own."""
+        """Close one step's output. The limit starts afresh for the next step."""
         if self._unfinished:
             self._write([self._unfinished])
         if self._size > _SHOWN:
@@ -55,17 +55,17 @@ class Output:
     def describe_exit(self, code: int) -> str:
         """How the process ended, with its last error and, after a signal, the place."""
         said = self._text().rpartition(_DUMP)[0] if _DUMP in self._text() else self._text()
-        last = _ERROR.findall(said)[-1:] or said.strip().splitlines()[-1:]
-        how = f"exited with status {code}"
-        if code < 0:
-            names = {each.value: each.name for each in signal.Signals}
-            how = f"killed by {names.get(-code, f'signal {-code}')}{self.place()}"
-        return f"{how}: {last[0].strip()[:600]}" if last else how
+        lines = _ERROR.findall(said) or said.strip().splitlines()
+        how = describe_status(code) + (self.place() if code < 0 else "")
+        return f"{how}: {lines[-1].strip()[:600]}" if lines else how
 
     def place(self) -> str:
-        for path, line, function in self._stack():
-            return f" in {function} ({os.path.basename(path)}:{line})"
-        return ""
+        """Where the main thread stood when it was killed, as `` in function (file:line)``, if known."""
+        stack = self._stack()
+        if not stack:
+            return ""
+        path, line, function = stack[0]
+        return f" in {function} ({os.path.basename(path)}:{line})"
 
     def was_waiting(self) -> bool:
         """Whether it stood in a collective, or in a backward pass or synchronize that waits for one."""
@@ -76,9 +76,8 @@ class Output:
     def _stack(self) -> List[Tuple[str, str, str]]:
         """The main thread's frames, innermost first. faulthandler dumps that thread last."""
         _, found, dump = self._text().rpartition(_DUMP)
-        stacks = (
-            [_FRAME.findall(thread) for thread in dump.split("(most recent call first):")] if found else []
-        )
+        threads = dump.split("(most recent call first):") if found else []
+        stacks = [_FRAME.findall(thread) for thread in threads]
         return next((stack for stack in reversed(stacks) if stack), [])
 
     def _text(self) -> str:

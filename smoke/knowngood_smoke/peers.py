@@ -1,7 +1,7 @@
 """The link between the supervisors of several nodes.
 
-Its one operation gives every node the values of all nodes. They then take the same decisions from the same
-facts, so none of them has to lead and they need no shared files.
+Its one operation is an all-gather: every node gets the values of all nodes. They then take the same
+decisions from the same facts, so none of them has to lead and they need no shared files.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from typing import Any, Dict, List
 
 from knowngood_smoke.outcomes import Problem
 
-_PATIENCE = 180
+_TIMEOUT = 180
 _LONGEST_MESSAGE = 16 << 20
 
 
@@ -42,9 +42,12 @@ class Peers:
     def connect(self) -> None:
         if self.count == 1:
             return
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         try:
-            self._accept(deadline) if self.rank == 0 else self._call(deadline)
+            if self.rank == 0:
+                self._accept(deadline)
+            else:
+                self._dial(deadline)
         except OSError as error:
             raise Problem(
                 "error", f"the nodes could not meet at {self.address}:{self.port}: {error}"
@@ -88,12 +91,12 @@ class Peers:
                 with contextlib.suppress(OSError, ValueError):
                     node = link.receive()
                 if isinstance(node, int) and 0 < node < self.count and node not in self._links:
-                    link.connection.settimeout(_PATIENCE)
+                    link.connection.settimeout(_TIMEOUT)
                     self._links[node] = link
                 else:
                     link.close()
 
-    def _call(self, deadline: float) -> None:
+    def _dial(self, deadline: float) -> None:
         while True:
             try:
                 connection = socket.create_connection((self.address, self.port), timeout=10)
@@ -102,5 +105,5 @@ class Peers:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.2)
-        self._links[0] = _Link(connection, _PATIENCE)
+        self._links[0] = _Link(connection, _TIMEOUT)
         self._links[0].send(self.rank)

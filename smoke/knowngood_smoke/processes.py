@@ -1,4 +1,4 @@
-"""Leaves no process behind. Process groups are not enough: torchrun's workers start sessions of their own."""
+"""Kills a job's processes. A process group would miss torchrun's workers, which start their own sessions."""
 
 import contextlib
 import ctypes
@@ -14,40 +14,48 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
 
 
-class Family:
+def describe_status(code: int) -> str:
+    """A ``returncode`` in words: ``killed by SIGSEGV`` or ``exited with status 1``."""
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"killed by {names.get(-code, f'signal {-code}')}"
+
+
+class ProcessTree:
     """The processes that descend from this one from now on, however they detach themselves."""
 
     def __init__(self) -> None:
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._earlier: Set[int] = set()
-        self._earlier = set(self._members())
+        self._preexisting: Set[int] = set()
+        self._preexisting.update(self._descendants())
 
     def kill(self) -> None:
-        # A process stuck in a GPU driver cannot die, so the waiting has an end.
+        # A process stuck in a GPU driver cannot be killed, so give up after a while.
         deadline = time.monotonic() + 30
         with _uninterrupted():
             while time.monotonic() < deadline:
-                members = self._members()
-                if not members:
+                descendants = self._descendants()
+                if not descendants:
                     return
-                for pid in members:
+                for pid in descendants:
                     with contextlib.suppress(ProcessLookupError, PermissionError):
                         os.kill(pid, signal.SIGKILL)
                 time.sleep(0.02)
-                for pid in members:
+                for pid in descendants:
                     with contextlib.suppress(ChildProcessError):
                         os.waitpid(pid, os.WNOHANG)
 
-    def _members(self) -> List[int]:
+    def _descendants(self) -> List[int]:
         children: Dict[int, List[int]] = {}
         for name in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stream:
                 parent = int(stream.read().rpartition(b")")[2].split()[1])
                 children.setdefault(parent, []).append(int(name))
-        members = [os.getpid()]
-        for pid in members:
-            members.extend(child for child in children.pop(pid, []) if child not in self._earlier)
-        return members[1:]
+        descendants = [os.getpid()]
+        for pid in descendants:
+            descendants.extend(child for child in children.pop(pid, []) if child not in self._preexisting)
+        return descendants[1:]
 
 
 @contextlib.contextmanager

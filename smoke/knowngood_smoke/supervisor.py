@@ -1,6 +1,6 @@
-"""Runs one level: launches the ranks, gives them one check at a time, and relaunches after a disaster.
+"""Runs one level: starts the ranks, gives them one check at a time, and relaunches after a crash or hang.
 
-It never imports torch, so nothing that a check does can reach it. Every node runs this same code in step.
+It never imports torch, so no check can crash it. Every node runs this same code in lockstep.
 """
 
 import os
@@ -27,7 +27,7 @@ _GPU_START_LIMIT = 1500
 
 
 def run_level(settings: Settings) -> Report:
-    os.environ["KNOWNGOOD_TIMEOUT"] = str(settings.timeout or "")  # For checks that keep their own time.
+    os.environ["KNOWNGOOD_TIMEOUT"] = str(settings.timeout or "")  # For checks that time themselves.
     return _Supervisor(settings).run()
 
 
@@ -47,7 +47,7 @@ class _Supervisor:
         self.failed_join: List[Outcome] = []
         self.warm_up = settings.on_gpu
         self.start_seconds = 0.0
-        self.allowance = 1
+        self.time_factor = 1
         self.facts: Dict[int, Dict[str, Any]] = {}
         self.runs: List[Dict[str, Any]] = []
         self.core_failed = False
@@ -65,14 +65,15 @@ class _Supervisor:
             self.peers.close()
         if problem:
             log(f"{settings.level}: {problem.status}: {problem.reason}")
-        own = [(rank, self.facts.get(rank, {})) for rank in settings.ranks]
+        facts = {rank: self.facts.get(rank, {}) for rank in settings.ranks}
+        gpus = {rank: it for rank, it in facts.items() if "sm" in it}
         return {
             "format": FORMAT,
             "level": settings.level,
             "world_size": settings.world_size,
             "versions": self.installed,
-            "devices": [{"rank": rank, "name": it["name"], "sm": it["sm"]} for rank, it in own if "sm" in it],
-            "static": static.facts(own[0][1].get("declared")),
+            "devices": [{"rank": rank, "name": gpu["name"], "sm": gpu["sm"]} for rank, gpu in gpus.items()],
+            "static": static.facts(facts[settings.ranks[0]].get("arch_flags")),
             "checks": self.runs,
             "problem": problem.as_json() if problem else None,
             "complete": True,
@@ -86,8 +87,8 @@ class _Supervisor:
         users = [check for check in settings.user_checks if settings.wants(check.name)]
         self.peers.connect()
         names = [check.name for check in checks] + [check.name for check in users]
-        agendas = self.peers.exchange([suite_hash(), settings.level, settings.nnodes, settings.nproc, names])
-        if any(agenda != agendas[0] for agenda in agendas):
+        plans = self.peers.exchange([suite_hash(), settings.level, settings.nnodes, settings.nproc, names])
+        if any(plan != plans[0] for plan in plans):
             raise Problem("error", "the nodes differ in their suite, options or packages")
         if not all(self.peers.exchange("torch" in self.installed)):
             raise Problem("failed", "torch is not installed")
@@ -95,10 +96,10 @@ class _Supervisor:
             raise Problem("not-run", f"none of the chosen checks applies at {settings.level}")
 
         if checks or settings.on_gpu:
-            self.workers()  # Even for a user's check alone: it is they who find out if the GPU can be used.
+            self.workers()  # Even for a user's check alone, since the workers test whether the GPU is usable.
         for check in checks:
             self.record(check.name, check.revision, check.core, self.run_check(check))
-        self.dismiss()
+        self.shut_down()
         for user in users:
             self.record(user.name, user.revision, False, self.run_user_check(user))
 
@@ -106,22 +107,25 @@ class _Supervisor:
         """The running ranks, launched anew if the last ones were lost."""
         while self.job is None:
             self.job = self.launcher.workers()
-            outcomes = self.order(":start", _GPU_START_LIMIT if self.settings.on_gpu else _START_LIMIT)
-            _demand(outcomes, "torch did not start")
+            outcomes = self.run_step(":start", _GPU_START_LIMIT if self.settings.on_gpu else _START_LIMIT)
+            _require_no_failure(outcomes, "torch did not start")
             if any(facts.get("jit") for facts in self.facts.values()):
-                self.allowance = jit.ALLOWANCE
+                self.time_factor = jit.ALLOWANCE
             self.start_seconds = max(each.seconds for each in outcomes)
             if self.settings.on_gpu:
-                outcomes = self.order(":claim", _GPU_START_LIMIT)
-                _demand(outcomes, "torch did not start")
+                outcomes = self.run_step(":initialize", _GPU_START_LIMIT)
+                _require_no_failure(outcomes, "torch did not start")
                 self.start_seconds += max(each.seconds for each in outcomes)
-            if self.warm_up and not _all_passed(self.order(":warm_up", _START_LIMIT * self.allowance, False)):
-                self.warm_up = False  # The checks will show which library it was.
-                self.stop()
+            if self.warm_up:
+                outcomes = self.run_step(":warm_up", _START_LIMIT * self.time_factor, coupled=False)
+                if not _all_passed(outcomes):
+                    self.warm_up = False  # Relaunch without it: the checks will show which library is broken.
+                    self.stop()
         return self.job
 
-    def order(self, order: str, limit: float, coupled: bool = True, core: bool = True) -> List[Outcome]:
-        outcomes = self.workers().order(order, limit, coupled)
+    def run_step(self, step: str, limit: float, coupled: bool = True, core: bool = True) -> List[Outcome]:
+        """The ranks' outcomes. Raises the gravest Problem that any of them met."""
+        outcomes = self.workers().run_step(step, limit, coupled)
         problems = []
         for each in outcomes:
             facts = dict(each.facts or {})
@@ -132,21 +136,21 @@ class _Supervisor:
         problems = [problem for problem in problems if core or problem.status == "error"]
         if problems:
             raise min(problems, key=lambda problem: ["error", "not-run", "failed"].index(problem.status))
-        self.excuse_compiling(order, outcomes, limit)
+        self.raise_if_compiling(step, outcomes, limit)
         return outcomes
 
-    def excuse_compiling(self, step: str, outcomes: List[Outcome], limit: float) -> None:
+    def raise_if_compiling(self, step: str, outcomes: List[Outcome], limit: float) -> None:
         """Raises an ``error`` if the time ran out while the driver was compiling PTX.
 
-        The steps that load libraries do little else. A check must show it by new code in the driver's
-        cache, so that a real hang still fails, at the latest when all has been compiled.
+        The steps that load libraries are assumed to be compiling. For a check, the driver must have added
+        to its cache lately, so a real hang still fails once there is nothing left to compile.
         """
         failed = [each for each in outcomes if each.status == "failed"]
-        only_late = failed and all(each.detail.startswith(TIMED_OUT) for each in failed)
-        # A failure that has already been seen is not to be hidden. Only a failure leads to a probe.
-        if not only_late or self.allowance == 1 or self.core_failed or step == ":probe":
+        only_timeouts = failed and all(each.detail.startswith(TIMED_OUT) for each in failed)
+        # An error would hide an earlier failure, and a probe runs only after a failure.
+        if not only_timeouts or self.time_factor == 1 or self.core_failed or step == ":probe":
             return
-        if step in (":claim", ":warm_up") or any(self.peers.exchange(jit.compiled_within(limit / 2))):
+        if step in (":initialize", ":warm_up") or any(self.peers.exchange(jit.compiled_within(limit / 2))):
             name = "the start" if step.startswith(":") else step
             raise Problem(
                 "error",
@@ -158,35 +162,32 @@ class _Supervisor:
         if check.distributed and not self.join():
             return self.failed_join
         self.workers()
-        limit = self.settings.timeout or check.timeout * self.allowance
-        outcomes = self.order(check.name, limit, check.distributed, check.core)
+        limit = self.settings.timeout or check.timeout * self.time_factor
+        outcomes = self.run_step(check.name, limit, check.distributed, check.core)
         alive = all(each.alive for each in outcomes)
-        troubled = any(each.status in ("failed", "victim") for each in outcomes)
-        if not alive or (troubled and not _all_passed(self.order(":probe", _PROBE_LIMIT))):
+        unsuccessful = any(each.status in ("failed", "victim") for each in outcomes)
+        if not alive or (unsuccessful and not _all_passed(self.run_step(":probe", _PROBE_LIMIT))):
             self.stop()
         return outcomes
 
     def join(self) -> bool:
         """Form the process group. If that fails, so does every check that needs it, without another wait."""
         if not self.joined and not self.failed_join:
-            outcomes = self.order(":join", _JOIN_LIMIT * self.allowance)
+            outcomes = self.run_step(":join", _JOIN_LIMIT * self.time_factor)
             self.joined = _all_passed(outcomes)
             if not self.joined:
-                self.failed_join = [
-                    each._replace(status="victim" if each.status == "passed" else each.status)._replace(
-                        detail=f"no process group: {each.detail or 'another rank could not join'}"
-                    )
-                    for each in outcomes
-                ]
+                for each in outcomes:
+                    status = "victim" if each.status == "passed" else each.status
+                    detail = f"no process group: {each.detail or 'another rank could not join'}"
+                    self.failed_join.append(each._replace(status=status, detail=detail))
                 self.stop()
         return self.joined
 
-    def dismiss(self) -> None:
-        """A crash at exit fails every job that the environment runs, so the ranks must end well too."""
+    def shut_down(self) -> None:
+        """Requires the ranks to exit cleanly, since a crash at exit would fail every real job."""
         if self.job and not self.core_failed:
-            _demand(
-                self.job.order(":exit", _EXIT_LIMIT, coupled=True, goal="code"), "a rank did not exit cleanly"
-            )
+            outcomes = self.job.run_step(":exit", _EXIT_LIMIT, coupled=True, goal="code")
+            _require_no_failure(outcomes, "a rank did not exit cleanly")
         self.stop()
 
     def run_user_check(self, check: UserCheck) -> List[Outcome]:
@@ -196,11 +197,12 @@ class _Supervisor:
         outcomes = self.job.wait("pid", _START_LIMIT, coupled=True)
         if _all_passed(outcomes):
             limit += round(self.start_seconds) if settings.on_gpu else 0
-            outcomes = self.job.wait("code", limit, True)
-            self.excuse_compiling(check.name, outcomes, limit)
+            outcomes = self.job.wait("code", limit, coupled=True)
+            self.raise_if_compiling(check.name, outcomes, limit)
         self.stop()
         if check.script:
             return outcomes
+        # A command runs once on each node, and its outcome counts for all ranks there.
         return [
             each._replace(rank=each.rank + offset) for each in outcomes for offset in range(settings.nproc)
         ]
@@ -225,7 +227,7 @@ def _all_passed(outcomes: List[Outcome]) -> bool:
     return all(each.status == "passed" for each in outcomes)
 
 
-def _demand(outcomes: List[Outcome], complaint: str) -> None:
+def _require_no_failure(outcomes: List[Outcome], complaint: str) -> None:
     for each in outcomes:
         if each.status == "failed":
             where = f" (rank {each.rank})" if len(outcomes) > 1 else ""

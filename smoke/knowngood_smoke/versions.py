@@ -3,9 +3,9 @@
 import os
 import platform
 import re
-import sys
 from typing import Dict, Iterable, List, Mapping, Optional, Tuple
 
+from knowngood_smoke import metadata
 from knowngood_smoke.packages import PACKAGES
 
 
@@ -24,6 +24,8 @@ def public(version: str) -> str:
 
 
 def same(one: str, other: str) -> bool:
+    """Whether two versions are equal, apart from spelling and local labels."""
+
     def suffix(version: str) -> str:
         return re.sub(r"^[\d.]*|[-_.]", "", public(version).lower())
 
@@ -52,7 +54,7 @@ def package_folder(module: str) -> Optional[str]:
 
 def installed(further: Iterable[str] = ()) -> Dict[str, str]:
     """``python``, ``cuda``, and the versions of the known packages and of ``further`` that are installed."""
-    distributions = _distributions()
+    distributions = {name: public(version) for name, version in metadata.versions().items()}
     for name, package in PACKAGES.items():
         for alias in package.aliases:
             if alias in distributions:
@@ -61,37 +63,10 @@ def installed(further: Iterable[str] = ()) -> Dict[str, str]:
     for name in (*PACKAGES, *further):
         if name in distributions and name not in ("python", "cuda"):
             found[name] = distributions[name]
-    source = _read(os.path.join(package_folder("torch") or os.devnull, "version.py"))
+    source = metadata.read(package_folder("torch") or os.devnull, "version.py")
     built = re.search(r"^__version__\b.*?=\s*['\"](.+?)['\"]", source, re.MULTILINE)
     if built:
         found.setdefault("torch", public(built.group(1)))
         cuda = re.search(r"^cuda\b.*?=\s*['\"](\d+\.\d+)", source, re.MULTILINE)
         found["cuda"] = cuda.group(1) if cuda else "cpu"
     return found
-
-
-def _distributions() -> Dict[str, str]:
-    found: Dict[str, str] = {}
-    for folder in sys.path:
-        try:
-            entries = sorted(os.listdir(folder or "."))
-        except OSError:
-            continue
-        for entry in entries:
-            if not entry.endswith((".dist-info", ".egg-info", "EGG-INFO")):
-                continue
-            path = os.path.join(folder, entry)
-            text = _read(path + "/METADATA") or _read(path + "/PKG-INFO") or _read(path)
-            name = re.search(r"^Name: *(\S+)", text, re.MULTILINE)
-            version = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
-            if name and version:
-                found.setdefault(re.sub(r"[-_.]+", "-", name.group(1)).lower(), public(version.group(1)))
-    return found
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as stream:
-            return stream.read(4096)
-    except OSError:
-        return ""

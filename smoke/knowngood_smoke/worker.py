@@ -1,6 +1,6 @@
-"""One rank: ``worker FOLDER LEVEL NPROC VERSIONS``. It does what the supervisor orders, a step at a time.
+"""One rank: ``worker FOLDER LEVEL NPROC VERSIONS``. It runs the supervisor's steps, one at a time.
 
-An order is the name of a check, or of one of Worker's own steps after a colon.
+A step is the name of a check, or a colon and the name of one of Worker's methods.
 """
 
 import gc
@@ -15,8 +15,8 @@ from knowngood_smoke import gpu, levels
 from knowngood_smoke.catalogue import CHECKS
 from knowngood_smoke.context import Run, Skip, Wrong, require
 from knowngood_smoke.lazy import dist, torch
-from knowngood_smoke.minder import pipe, tell
 from knowngood_smoke.outcomes import Problem
+from knowngood_smoke.watchdog import pipe, send_event
 
 
 class Worker:
@@ -30,21 +30,21 @@ class Worker:
         self.facts: Dict[str, Any] = {}
 
     def serve(self) -> None:
-        with open(pipe(self.folder, "orders", self.local_rank)) as orders:
-            for line in orders:
+        with open(pipe(self.folder, "steps", self.local_rank)) as steps:
+            for line in steps:
                 if line == ":exit\n":
-                    return self.leave()
+                    self.shut_down()
+                    return
                 self.facts = {}
-                answer = self.obey(line.strip())
-                tell(self.folder, answer={**answer, "facts": self.facts})
-        return None
+                answer = self.run_step(line.strip())
+                send_event(self.folder, answer={**answer, "facts": self.facts})
 
-    def obey(self, order: str) -> Dict[str, str]:
+    def run_step(self, step: str) -> Dict[str, str]:
         try:
-            if order.startswith(":"):
-                getattr(self, order[1:])()
+            if step.startswith(":"):
+                getattr(self, step[1:])()
             else:
-                self.check(order)
+                self.check(step)
         except Skip as skip:
             return {"status": "skipped", "detail": str(skip)}
         except Exception as error:
@@ -61,16 +61,16 @@ class Worker:
     def start(self) -> None:
         import torch.utils.data.distributed  # Old releases leave it out of `import torch`.
 
-        self.facts["declared"] = declared = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
+        arch_flags = torch._C._cuda_getArchFlags() if hasattr(torch._C, "_cuda_getArchFlags") else None
+        self.facts["arch_flags"] = arch_flags
         if self.on_gpu:
-            self.facts.update(
-                gpu.examine(self.local_rank, self.nproc, self.versions.get("cuda", "cpu"), declared)
-            )
+            cuda = self.versions.get("cuda", "cpu")
+            self.facts.update(gpu.inspect(self.local_rank, self.nproc, cuda, arch_flags))
         else:
             self.device = torch.device("cpu")
 
-    def claim(self) -> None:
-        gpu.claim(self.local_rank)
+    def initialize(self) -> None:
+        gpu.initialize(self.local_rank)
         self.device = torch.device("cuda", self.local_rank)
 
     def warm_up(self) -> None:
@@ -98,9 +98,9 @@ class Worker:
         run = Run(self.device, self.rank, self.world_size, self.versions, folder)
         torch.manual_seed(0)
         next(check for check in CHECKS if check.name == name).body(run)
-        run.synchronize()  # A kernel's error surfaces only later, and must not fall on the next check.
+        run.synchronize()  # CUDA errors are asynchronous, and would otherwise fail the next check.
 
-    def leave(self) -> None:
+    def shut_down(self) -> None:
         if self.joined:
             gc.collect()  # DDP wrappers sit in reference cycles, and keep the group's threads alive.
             dist.barrier()

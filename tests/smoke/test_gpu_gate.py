@@ -49,7 +49,7 @@ def python(code, **env):
     ("sm", "supported", "jit"), [("8.0", (12, 1), False), ("8.9", (12, 0), False), ("12.0", (12, 8), True)]
 )
 def test_a_gpu_is_served_by_its_own_major_version_or_by_ptx(sm, supported, jit):
-    assert gpu.admit(Gpu("X", sm), supported, (12, 1), KERNELS) is jit
+    assert gpu.needs_jit(Gpu("X", sm), supported, (12, 1), KERNELS) is jit
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_gpu_is_served_by_its_own_major_version_or_by_ptx(sm, supported, jit):
 )
 def test_a_gpu_that_cannot_be_served_is_not_run(sm, supported, toolkit, reason):
     with pytest.raises(Problem) as raised:
-        gpu.admit(Gpu("X", sm), supported, toolkit, KERNELS)
+        gpu.needs_jit(Gpu("X", sm), supported, toolkit, KERNELS)
     assert raised.value.status == "not-run"
     assert reason in raised.value.reason
 
@@ -154,7 +154,7 @@ def slow_gpu(compile_library, tmp_path):
     return run
 
 
-def test_a_gpu_that_is_served_is_claimed_and_named(slow_gpu):
+def test_a_gpu_that_is_served_is_initialized_and_named(slow_gpu):
     report = slow_gpu("mine", ARCHS=PTX)
     assert (report["problem"], report["devices"]) == (None, [{"rank": 0, "name": "A", "sm": "8.0"}])
     assert report["checks"][0]["ranks"][0]["status"] == "passed"

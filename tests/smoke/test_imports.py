@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from knowngood_smoke.imports import attempts, contents, metadata
+from knowngood_smoke import metadata
+from knowngood_smoke.imports import attempts, contents
 from knowngood_smoke.imports.complaints import find_complaints
 from smoke.distributions import Extension, Library, install
 

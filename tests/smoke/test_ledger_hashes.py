@@ -10,7 +10,7 @@ from tools.ledger.hashes import hashes
 
 SUITE = Path(knowngood_smoke.__file__).parent
 FRAME = ["__init__.py", "catalogue.py", "registry.py", "ledger.json", "levels.py", "lazy.py", "versions.py"]
-FRAME += ["context.py", "worker.py", "gpu.py", "packages/__init__.py"]
+FRAME += ["context.py", "worker.py", "gpu.py", "metadata.py", "packages/__init__.py"]
 SOURCES = {
     "checks/__init__.py": "from knowngood_smoke.checks import plain, looped, made, tabled, extra\n",
     "reference.py": """

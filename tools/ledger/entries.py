@@ -20,7 +20,7 @@ class Refused(Exception):
 
 
 def read(suite: Path) -> dict[str, dict[str, Any]]:
-    """The entries by check. That of a removed check stays, so that its revisions are never used again."""
+    """The entries by check. A removed check keeps its entry, so that its revisions are never used again."""
     return dict(json.loads((suite / "ledger.json").read_text(encoding="utf-8")))
 
 

@@ -1,4 +1,4 @@
-"""A hash for each check, of all in the suite's source that decides its outcome."""
+"""A hash for each check, of all the source that decides its outcome."""
 
 import ast
 import hashlib
@@ -16,11 +16,11 @@ _RUN = (f"{PACKAGE}.context", "Run")
 # No check calls these, but they set its seed, its process group and the precision of its GPU.
 _WORKER_CHECK = (f"{PACKAGE}.worker", "Worker", "check")
 _WORKER_JOIN = (f"{PACKAGE}.worker", "Worker", "join")
-_GPU_CLAIM = (f"{PACKAGE}.gpu", "claim")
+_GPU_INITIALIZE = (f"{PACKAGE}.gpu", "initialize")
 
 
 def hashes(suite: Path) -> dict[str, str]:
-    """By the name of the check. ``suite`` is the folder of a copy of ``knowngood_smoke``."""
+    """Each check's hash, by its name. ``suite`` is the folder of a copy of ``knowngood_smoke``."""
     listing = subprocess.check_output([sys.executable, "-I", "-B", registrations.__file__, suite.parent])
     source = Source(suite)
     return {
@@ -30,9 +30,10 @@ def hashes(suite: Path) -> dict[str, str]:
 
 
 def _parts(source: Source, module: str, line: int, settings: list[Any]) -> list[object]:
+    """All that is hashed for the check that is registered at that line."""
     registration = source.statement_at(module, line)
     distributed = settings[registrations.SETTINGS.index("distributed")]
-    setup = [_WORKER_CHECK, _GPU_CLAIM, *([_WORKER_JOIN] if distributed else [])]
+    setup = [_WORKER_CHECK, _GPU_INITIALIZE, *([_WORKER_JOIN] if distributed else [])]
     roots = [registration.node, *(source.definition(*each) for each in setup)]
     names, methods = _with_methods_of_run(source, roots, registration.uses)
     return [

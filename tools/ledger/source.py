@@ -13,11 +13,12 @@ Global = tuple[str, str]
 """A module and a name in it."""
 
 PACKAGE = "knowngood_smoke"
-# It only files the checks. The settings that it gives them are hashed as values.
+# Not followed, since it only stores the checks. Their settings are hashed as values.
 _REGISTRY = f"{PACKAGE}.registry"
 # Its globals stand for torch's modules, so `torch.add(...)` does not change a container.
 _LAZY = f"{PACKAGE}.lazy"
-_LOOSE = "<statements>"
+# A pseudo-global for the statements of a module that are run only for their effect, such as bare calls.
+_EFFECTS = "<statements>"
 
 
 @dataclass(eq=False)
@@ -36,14 +37,14 @@ class Source:
         self._names: dict[str, set[str]] = {}
         self._uses: dict[ast.AST, set[Global]] = {}
         self.writers: dict[Global, list[Statement]] = defaultdict(list)
-        """The statements that make each global what it is, in the order of the source."""
+        """The statements that assign or change each global, in the order of the source."""
         for path in sorted(suite.rglob("*.py")):
             self._read(path, suite)
         everything = [each for module in self._statements.values() for each in module]
         for each in everything:
             each.uses = self.uses(each.module, each.node)
             changes = self._resolve_all(each.module, syntax.changed(each.node))
-            each.changes = {name for name in changes if name[0] != _LAZY and name[1] != _LOOSE}
+            each.changes = {name for name in changes if name[0] != _LAZY and name[1] != _EFFECTS}
             for name in syntax.bound(each.node):
                 self.writers[each.module, name].append(each)
         writes = [(each, self._side_effects(each)) for each in everything]
@@ -96,9 +97,8 @@ class Source:
                     top = alias.name.partition(".")[0]
                     self._imports[module, alias.asname or top].append(alias.name if alias.asname else top)
             elif isinstance(node, ast.ImportFrom):
-                base = importlib.util.resolve_name(
-                    "." * node.level + (node.module or ""), ".".join(parts[:-1])
-                )
+                relative = "." * node.level + (node.module or "")
+                base = importlib.util.resolve_name(relative, ".".join(parts[:-1]))
                 for alias in node.names:
                     if alias.name == "*":
                         raise ValueError(f"{path}: the ledger cannot follow `import *`")
@@ -121,7 +121,7 @@ class Source:
         if name == "globals":
             yield from self._whole(module)
         if name in self._names[module]:
-            yield from [(module, name), (module, _LOOSE)]
+            yield from [(module, name), (module, _EFFECTS)]
         if f"{module}.{name}" in self._names:
             yield from self._resolve(f"{module}.{name}", rest)
             return
@@ -133,7 +133,7 @@ class Source:
                 yield from self._resolve(PACKAGE, (*inside, *rest))
 
     def _whole(self, module: str) -> list[Global]:
-        return [(module, name) for name in (*self._names[module], _LOOSE)]
+        return [(module, name) for name in (*self._names[module], _EFFECTS)]
 
     def _side_effects(self, statement: Statement) -> set[Global]:
         """The globals that a statement may change, by itself or through the functions that it calls."""
@@ -142,15 +142,15 @@ class Source:
         run_on_import = node.decorator_list if isinstance(node, ast.FunctionDef) else [node]
         for name in self.reach(used for each in run_on_import for used in self.uses(module, each)):
             found.update(*(each.changes for each in self.writers.get(name, [])))
-        if not isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.Assign)) and not self._registers(
-            statement
-        ):
+        is_definition = isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.Assign))
+        if not is_definition and not self._registers(statement):
             # A bare call or a loop is there for its effect, which may be on anything that it is handed.
-            found.add((module, _LOOSE))
+            found.add((module, _EFFECTS))
             found.update(name for name in statement.uses if self._is_data(name))
         return found
 
     def _registers(self, statement: Statement) -> bool:
+        """Whether the statement calls ``check``, by itself or through a function."""
         reached = [each for name in self.reach(statement.uses) for each in self.writers.get(name, [])]
         return any(
             f"{_REGISTRY}.check" in self.origins((each.module, dotted[0]))

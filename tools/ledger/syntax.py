@@ -1,4 +1,4 @@
-"""Reads one syntax tree: its text without what cannot matter, the globals it uses, and those it changes."""
+"""Reads one syntax tree: its text without docstrings, the globals it uses, and those it changes."""
 
 import ast
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What some projects need and others never use.
+"""Features that only some projects need. They fail a cell only where the matrix requires them.
 
 They declare no ``needs``, so that requiring one rules out a torch that lacks it.
 """

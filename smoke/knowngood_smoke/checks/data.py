@@ -1,4 +1,4 @@
-"""Data on its way into training, and state on its way out and back."""
+"""Loading data with worker processes, and saving and resuming a checkpoint."""
 
 import gc
 import os

@@ -93,7 +93,7 @@ def _exchanges(run: Run) -> None:
 
 
 def _barrier(run: Run) -> None:
-    # The all_reduce starts every rank's clock before the last rank's nap begins, however busy the host is.
+    # The all_reduce starts every rank's clock before the last rank sleeps, however busy the host is.
     start = time.monotonic()
     dist.all_reduce(run.put([0]))
     run.synchronize()

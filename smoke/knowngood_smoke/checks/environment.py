@@ -1,4 +1,4 @@
-"""Is this the environment that was asked for?"""
+"""Checks that the environment has the expected packages, and that they import."""
 
 import importlib
 import os

@@ -6,15 +6,8 @@ from knowngood_smoke.context import Run, require
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
 from knowngood_smoke.registry import check
-from knowngood_smoke.sweep.inputs import (
-    Sizes,
-    case,
-    signed,
-)
-from knowngood_smoke.sweep.support import (
-    since,
-    uses_onednn,
-)
+from knowngood_smoke.sweep.inputs import Sizes, case, signed
+from knowngood_smoke.sweep.support import since, uses_onednn
 from knowngood_smoke.sweep.table import Op, sweep
 from knowngood_smoke.sweep.tolerance import EXACT, SEVERAL
 

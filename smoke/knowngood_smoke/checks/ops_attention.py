@@ -103,11 +103,13 @@ def _on(backend: str, where: Where) -> Op:
 
 
 def _has_flash(run: Run, dtype: str) -> bool:
-    return run.has("torch>=2.0") and dtype != "float32" if run.on_gpu else run.has("torch>=2.3")
+    if run.on_gpu:
+        return run.has("torch>=2.0") and dtype != "float32"
+    return run.has("torch>=2.3")
 
 
 def _has_efficient(run: Run, dtype: str) -> bool:
-    # Every torch 2 has it for these GPUs. On others torch is free to refuse, which float32 never may.
+    # A refusal fails float32, so that is asked only of the GPUs for which every torch 2 has this backend.
     return (
         run.on_gpu and run.has("torch>=2.0") and (dtype != "float32" or (5, 0) <= capability(run) <= (9, 0))
     )

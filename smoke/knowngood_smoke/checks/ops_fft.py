@@ -7,9 +7,7 @@ from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Sizes, case, signed
-from knowngood_smoke.sweep.support import (
-    capability,
-)
+from knowngood_smoke.sweep.support import capability
 from knowngood_smoke.sweep.table import Op, sweep
 from knowngood_smoke.sweep.tolerance import MANY
 

@@ -8,10 +8,7 @@ from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
 from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, indices, mask, signed
-from knowngood_smoke.sweep.support import (
-    cpu_halves_since,
-    since,
-)
+from knowngood_smoke.sweep.support import cpu_halves_since, since
 from knowngood_smoke.sweep.table import Op, sweep
 from knowngood_smoke.sweep.tolerance import EXACT, SEVERAL
 

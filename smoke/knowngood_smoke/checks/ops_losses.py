@@ -7,10 +7,7 @@ from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
 from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Input, Sizes, case, constant, indices, positive, signed
-from knowngood_smoke.sweep.support import (
-    only_float32,
-    since,
-)
+from knowngood_smoke.sweep.support import only_float32, since
 from knowngood_smoke.sweep.table import Op, sweep
 from knowngood_smoke.sweep.tolerance import EXACT, MAGNIFIED, SEVERAL
 

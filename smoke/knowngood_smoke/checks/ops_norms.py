@@ -84,7 +84,7 @@ def _by_root_mean_square(x: Tensor, weight: Tensor, _: Tensor) -> Tensor:
 
 
 def _total(x: Tensor) -> Tensor:
-    """The sum of each row, as a column. It is formed by a product, since ``sum`` is on trial here."""
+    """The sum of each row, as a column. It is formed by a product, since ``sum`` is under test here."""
     return product(x, torch.ones(x.shape[1], 1, dtype=torch.float64))
 
 

@@ -12,6 +12,7 @@ import time
 from typing import Dict, List, NamedTuple, Optional, Set
 
 from knowngood_smoke.imports import probe
+from knowngood_smoke.processes import describe_status
 
 IMPORT_LIMIT = 180.0
 """Seconds for one import."""
@@ -36,7 +37,7 @@ class Results(NamedTuple):
     loaded: Set[str]
     """The real paths of the binaries that loaded."""
     refused: Dict[str, Failure]
-    """By real path, the binaries that Python code asked for and did not get, whether it said so or not."""
+    """By real path, the binaries that failed to load, even where the package caught the error."""
     output: str
     """The end of what the process printed."""
 
@@ -77,12 +78,11 @@ def attempt(
                 elif path != event["target"]:
                     results.refused[path] = Failure(**error)
         elif "code" in event and running:
-            results.outcomes[running] = Failure([_ending(event["code"])])
+            results.outcomes[running] = Failure([describe_status(event["code"])])
         running = event.get("started")
     if running:
-        results.outcomes[running] = hang or Failure(
-            [_ending(process.returncode) + _last_words(results.output)]
-        )
+        crash = Failure([describe_status(process.returncode) + _last_line(results.output)])
+        results.outcomes[running] = hang or crash
     return results
 
 
@@ -97,9 +97,8 @@ def _wait(process: "subprocess.Popen[bytes]", events: str, deadline: float) -> O
         if now - since > IMPORT_LIMIT:
             return Failure([f"still running after {now - since:.0f} s"], hung=True)
         if now > deadline:
-            return Failure(
-                [f"still running after {now - since:.0f} s, when the check's time ran out"], hung=True
-            )
+            message = f"still running after {now - since:.0f} s, when the check's time ran out"
+            return Failure([message], hung=True)
     return None
 
 
@@ -112,12 +111,7 @@ def _environment(folder: str) -> Dict[str, str]:
     return env
 
 
-def _ending(code: int) -> str:
-    names = {-each.value: each.name for each in signal.Signals}
-    return f"killed by {names.get(code, f'signal {-code}')}" if code < 0 else f"exited with status {code}"
-
-
-def _last_words(output: str) -> str:
+def _last_line(output: str) -> str:
     """The last line before faulthandler's dump, such as the message of a C++ exception."""
     lines = output.partition("Fatal Python error: ")[0].strip().splitlines()
     return f" after printing: {lines[-1].strip()}" if lines else ""

@@ -7,7 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import List, Optional, Set
 
-from knowngood_smoke.imports import contents, excuses, metadata
+from knowngood_smoke import metadata
+from knowngood_smoke.imports import contents, excuses
 from knowngood_smoke.imports.attempts import Failure, Results, attempt
 
 _AT_ONCE = 4
@@ -30,7 +31,7 @@ def find_complaints(
         complaint = package.complaint(cpu_build)
         if complaint:  # The traceback of an excused failure would only mislead.
             print(package.last_output.encode("ascii", "replace").decode(), file=sys.stderr)
-        return complaint and f"{name}: {complaint}"
+        return f"{name}: {complaint}" if complaint else ""
 
     with ThreadPoolExecutor(min(_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
         return [complaint for complaint in pool.map(examine, names) if complaint]
@@ -71,7 +72,7 @@ class _Package:
         hidden = {path: results.refused[path] for path in sorted(self.asked_for - self.loaded - known)}
         outcomes = {**results.outcomes, **hidden}
         for target in dict.fromkeys([*then, *hidden]):
-            if target not in outcomes:  # One before it hung.
+            if target not in outcomes:  # An earlier target hung.
                 outcomes[target] = self.alone(first, target, None)
             failure = outcomes[target]
             if failure and not self.is_excused(target, failure):

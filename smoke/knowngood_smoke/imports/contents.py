@@ -6,8 +6,8 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
-from knowngood_smoke import elf
-from knowngood_smoke.imports.metadata import Distribution, spellings, squashed
+from knowngood_smoke import elf, metadata
+from knowngood_smoke.metadata import Distribution, alphanumeric, spellings
 
 # Careless packaging puts these beside the package. They are not for import, and some are scripts.
 _STRAY = re.compile(
@@ -15,7 +15,7 @@ _STRAY = re.compile(
     r"|bin|build|dist|ci|setup|versioneer|noxfile|hubconf|venv|share|etc|include",
     re.IGNORECASE,
 )
-# So it does these, but where there is no other code they are the package.
+# These are usually stray too, but count as the package where it has no other code.
 _USUALLY_STRAY = re.compile(
     r"bench(marks?|marking|es)?|scripts?|tools|configs?|projects|experiments|third_?party|src"
 )
@@ -53,7 +53,8 @@ def read(distribution: Distribution) -> Contents:
             compiled.setdefault(".".join(parts), os.path.realpath(path))
         elif suffix.endswith(".so"):
             if suffix not in EXTENSION_SUFFIXES:
-                for_other_pythons += [file] if re.match(r"\.cpython-3.*-linux", suffix) else []
+                if re.match(r"\.cpython-3.*-linux", suffix):
+                    for_other_pythons.append(file)
             elif os.access(path, os.R_OK) and any(map(_TORCH.match, elf.needs(path).libraries)):
                 operators.append(os.path.realpath(path))
             continue
@@ -69,7 +70,7 @@ def read(distribution: Distribution) -> Contents:
     main = _main(names, distribution.name)
     others = [name for name in names if name != main and name not in compiled]
     if main:
-        # Beside it, count neither loose files in folders of data nor what top_level.txt disowns.
+        # Leave out loose files in folders of data, and names that top_level.txt does not list.
         others = [name for name in others if "." not in name or tuple(name.split(".")) in packages]
         if main.partition(".")[0] in distribution.top_level:
             others = [name for name in others if name.partition(".")[0] in distribution.top_level]
@@ -90,7 +91,7 @@ def _split(file: str) -> Tuple[Tuple[str, ...], str]:
     is_code = suffix in (".py", ".pyc") or suffix.endswith(".so")
     # Not str.isidentifier: the name of mypyc's shared module may start with a digit.
     named = all(re.fullmatch(r"\w+", part) and not part.startswith("__") for part in parts)
-    return parts if is_code and named else (), suffix
+    return (parts if is_code and named else ()), suffix
 
 
 def _own_code(distribution: Distribution) -> List[str]:
@@ -100,7 +101,7 @@ def _own_code(distribution: Distribution) -> List[str]:
         parts = _split(file)[0]
         if not parts or any(map(_TESTS.fullmatch, parts[1:])):
             continue
-        if squashed(parts[0]) in spellings(distribution.name):
+        if alphanumeric(parts[0]) in spellings(distribution.name):
             own.append(file)
         elif _USUALLY_STRAY.fullmatch(parts[0]):
             doubtful.append(file)
@@ -122,11 +123,7 @@ def _packages(distribution: Distribution) -> Dict[Tuple[str, ...], str]:
 
 
 def _declares_namespace(path: str) -> bool:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as stream:
-            source = stream.read()
-    except OSError:
-        return False
+    source = metadata.read(path)
     return bool(_NAMESPACE.search(source)) and not _REAL_CODE.search(source)
 
 
@@ -148,11 +145,12 @@ def _behind_a_path_file(distribution: Distribution) -> List[str]:
 
 
 def _main(names: List[str], distribution: str) -> Optional[str]:
+    """The name that is most like the distribution's, or the only one."""
     likely = spellings(distribution)
     by_likelihood = [
-        *(name for spelling in likely for name in names if squashed(name) == spelling),
-        *(name for name in names if squashed(name.rpartition(".")[2]) in likely),
-        *(name for name in sorted(names, key=len, reverse=True) if squashed(name) in likely[0]),
+        *(name for spelling in likely for name in names if alphanumeric(name) == spelling),
+        *(name for name in names if alphanumeric(name.rpartition(".")[2]) in likely),
+        *(name for name in sorted(names, key=len, reverse=True) if alphanumeric(name) in likely[0]),
         *(names if len(names) == 1 else []),
     ]
     return by_likelihood[0] if by_likelihood else None

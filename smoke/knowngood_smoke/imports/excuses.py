@@ -6,7 +6,7 @@ from typing import Optional, Set
 
 from knowngood_smoke import elf
 from knowngood_smoke.imports.attempts import Failure
-from knowngood_smoke.imports.metadata import Distribution, spellings, squashed
+from knowngood_smoke.metadata import Distribution, alphanumeric, spellings
 
 LOADER_ERROR = re.compile(r"undefined symbol|cannot open shared object file|version `[^']+' not found")
 _MISSING_LIBRARY = re.compile(r"([^\s/:'\"]+): cannot open shared object file")
@@ -37,6 +37,7 @@ def needs_gpu(failure: Failure) -> bool:
 
 
 def is_for_another_torch(failure: Failure) -> bool:
+    """Whether the loader misses one of torch's own symbols."""
     return bool(_TORCH_SYMBOL.search(failure.messages[0]))
 
 
@@ -57,7 +58,7 @@ def optional(failure: Failure, path: Optional[str], owner: Distribution, loaded:
         return None
     if failure.absent and failure.messages[0].startswith(("ImportError", "ModuleNotFoundError")):
         own = {file.partition("/")[0].partition(".")[0] for file in owner.files}
-        required = any(squashed(failure.absent) in spellings(name) for name in owner.requires)
+        required = any(alphanumeric(failure.absent) in spellings(name) for name in owner.requires)
         if failure.absent not in own and not required:
             return f"it needs {failure.absent}, which the package does not require"
     if failure.unasked and loaded:

@@ -32,20 +32,20 @@ class Probe:
         loaded = {path for path, error in self.loads.items() if error is None}
         for target in then:
             if self.paths.get(target, target) in loaded:
-                self.tell(target=target, error=None, loads={})
+                self.send_event(target=target, error=None, loads={})
                 continue
             child = os.fork()
             if child == 0:
                 self.attempt(target)
                 os._exit(0)
             status = os.waitpid(child, 0)[1]
-            self.tell(code=-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+            self.send_event(code=-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
             # What a module has loaded on its way needs no fork of its own.
             for event in read_events(self.events)[-2:]:
                 loaded.update(path for path, error in event.get("loads", {}).items() if error is None)
 
     def attempt(self, target: str) -> bool:
-        self.tell(started=target)
+        self.send_event(started=target)
         before, error, unasked = dict(self.loads), None, False
         try:
             if target.startswith("/"):
@@ -64,7 +64,7 @@ class Probe:
             if error is None and getattr(sys.modules.get(name), "__file__", None) == path:
                 self.loads.setdefault(path, None)
         loads = {path: it for path, it in self.loads.items() if (path, it) not in before.items()}
-        self.tell(target=target, error=error, loads=loads)
+        self.send_event(target=target, error=error, loads=loads)
         return error is None
 
     def watch(self, owner: type, method: str, file_of: Callable[..., Any]) -> None:
@@ -82,7 +82,7 @@ class Probe:
 
         setattr(owner, method, watched)
 
-    def tell(self, **event: Any) -> None:
+    def send_event(self, **event: Any) -> None:
         with open(self.events, "a") as stream:
             stream.write(json.dumps(event) + "\n")
 
@@ -111,7 +111,7 @@ def main() -> None:
     with open(sys.argv[1]) as stream:
         plan = json.load(stream)
     probe = Probe(sys.argv[2], plan["paths"])
-    # A package must see neither this script's arguments nor its neighbours.
+    # A package must see neither this script's arguments nor the modules in its folder.
     sys.argv[:] = [""]
     sys.path[:] = [each for each in sys.path if each != os.path.dirname(os.path.realpath(__file__))]
     probe.run(plan["first"], plan["then"])

@@ -6,7 +6,7 @@ from typing import Callable, List, Tuple
 from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import torch
 
-# Whether a line of a table applies, given the name of a type.
+# Whether a row of a table applies, given the name of a type.
 Where = Callable[[Run, str], bool]
 
 _NAMES_IN_ERRORS = {"float16": "Half", "bfloat16": "BFloat16"}

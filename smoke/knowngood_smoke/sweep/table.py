@@ -1,4 +1,4 @@
-"""A line of a table, and the sweep over a table: every size and type, forward and backward."""
+"""A row of a table, and the sweep over a table: every size and type, forward and backward."""
 
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -21,7 +21,7 @@ class Op(NamedTuple):
     reference: Optional[Callable[..., Any]] = None
     rounding: Rounding = FEW
     where: support.Where = support.everywhere
-    # Equal outputs get equal gradients from above, so that the order of ties does not matter.
+    # Equal outputs get equal upstream gradients, so that the order of ties does not matter.
     ties: bool = False
     # A backend of attention, which torch may refuse on this GPU.
     optional_backend: bool = False
@@ -39,7 +39,7 @@ def sweep(run: Run, table: Sequence[Op]) -> None:
     for op in table:
         label = op.name
         try:
-            for case, bits, dtypes in _trials(run, op):
+            for case, bits, dtypes in _variants(run, op):
                 shapes = ", ".join(str(list(each.shape)) for each in case.inputs)
                 label = f"{op.name} in float64 on {shapes}"
                 expected = _expect(op, case, Source(run, bits))
@@ -53,7 +53,7 @@ def sweep(run: Run, table: Sequence[Op]) -> None:
     require(not complaints, "\n".join(complaints))
 
 
-def _trials(run: Run, op: Op) -> Iterator[Tuple[Case, int, List[str]]]:
+def _variants(run: Run, op: Op) -> Iterator[Tuple[Case, int, List[str]]]:
     """Each size, with the types that can share their inputs and the bits that those may have."""
     for case in (op.sizes.small, op.sizes.large, op.sizes.gpu_only if run.on_gpu else None):
         halves = support.half_types(run, small=case is op.sizes.small)
@@ -124,15 +124,15 @@ def _results(
     return results
 
 
-def compare(what: str, got: Tensor, expected: Tensor, share: float) -> None:
-    """Require every value to be within ``share`` of the largest expected one."""
+def compare(what: str, got: Tensor, expected: Tensor, relative: float) -> None:
+    """Require every value to be within ``relative`` times the largest expected one."""
     actual, wanted = got.cpu().reshape(-1), expected.reshape(-1)
     largest = max(wanted.max().item(), -wanted.min().item())
     require(0 < largest < float("inf"), f"the reference for {what} reaches {largest}")
-    allowed = share * largest
+    allowed = relative * largest
     within = actual.to(torch.float64, copy=True).sub_(wanted).abs_() <= allowed  # False for NaN too.
     wrong = [] if within.all() else (~within).nonzero().reshape(-1).tolist()
-    # Python could not compare millions of values in time, but a sample keeps torch from judging itself alone.
+    # Python could not compare millions of values in time, but it does a sample, in case torch miscompares.
     step = len(wanted) // 16 + 1
     sample = enumerate(zip(actual[::step].tolist(), wanted[::step].tolist()))
     wrong = wrong or [index * step for index, (one, other) in sample if not abs(one - other) <= allowed]

@@ -4,7 +4,7 @@ import csv
 import os
 import re
 import sys
-from typing import Iterator, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple, Optional
 
 
 class Distribution(NamedTuple):
@@ -20,30 +20,44 @@ class Distribution(NamedTuple):
     for_any_python: bool
 
 
-def squashed(name: str) -> str:
+def alphanumeric(name: str) -> str:
     """The letters and digits alone, so that ``ruamel.yaml`` and ``Ruamel_YAML`` compare equal."""
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
 def spellings(distribution: str) -> List[str]:
-    """The squashed names that a distribution's own package is most likely to have."""
-    name = squashed(distribution)
+    """In that form, the names that a distribution's own package is most likely to have."""
+    name = alphanumeric(distribution)
     return [name, re.sub(r"^(python|py)|(python|py)$", "", name)]
 
 
 def find(name: str) -> Optional[Distribution]:
     """The first distribution of that name on ``sys.path``."""
     for info in _infos():
-        text = _read(info, "METADATA") or _read(info, "PKG-INFO") or _read(info)
-        headers = text.partition("\n\n")[0]
+        headers = _text(info).partition("\n\n")[0]
         stated = re.search(r"^Name: *(\S+)", headers, re.MULTILINE)
         if stated and _canonical(stated.group(1)) == _canonical(name):
-            folder, top_level = os.path.dirname(info), _read(info, "top_level.txt").split()
+            folder, top_level = os.path.dirname(info), read(info, "top_level.txt").split()
             files = _listed(info) or list(_walk(folder, top_level or [name.replace("-", "_")]))
             requires = re.findall(r"^Requires-Dist: *([\w.-]+)[^;\n]*$", headers, re.MULTILINE)
-            for_any_python = bool(re.search(r"^Tag: .*-none-", _read(info, "WHEEL"), re.MULTILINE))
+            for_any_python = bool(re.search(r"^Tag: .*-none-", read(info, "WHEEL"), re.MULTILINE))
             return Distribution(name, folder, files, top_level, requires, for_any_python)
     return None
+
+
+def versions() -> Dict[str, str]:
+    """The version of the first distribution of each name on ``sys.path``."""
+    found: Dict[str, str] = {}
+    for text in map(_text, _infos()):
+        name = re.search(r"^Name: *(\S+)", text, re.MULTILINE)
+        version = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
+        if name and version:
+            found.setdefault(_canonical(name.group(1)), version.group(1))
+    return found
+
+
+def _text(info: str) -> str:
+    return read(info, "METADATA") or read(info, "PKG-INFO") or read(info)
 
 
 def _canonical(name: str) -> str:
@@ -64,8 +78,8 @@ def _infos() -> Iterator[str]:
 def _listed(info: str) -> List[str]:
     """The files that the installer recorded, without those outside its folder, such as commands."""
     folder = os.path.dirname(info)
-    paths = [os.path.join(folder, row[0]) for row in csv.reader(_read(info, "RECORD").splitlines()) if row]
-    paths += [os.path.join(info, line) for line in _read(info, "installed-files.txt").splitlines()]
+    paths = [os.path.join(folder, row[0]) for row in csv.reader(read(info, "RECORD").splitlines()) if row]
+    paths += [os.path.join(info, line) for line in read(info, "installed-files.txt").splitlines()]
     relative = (os.path.relpath(path, folder) for path in paths)
     return sorted({path for path in relative if not path.startswith("../")})
 
@@ -79,7 +93,8 @@ def _walk(folder: str, names: List[str]) -> Iterator[str]:
                 yield from (os.path.relpath(os.path.join(parent, each), folder) for each in sorted(files))
 
 
-def _read(*parts: str) -> str:
+def read(*parts: str) -> str:
+    """The text of the file at that path, or nothing if it cannot be read."""
     try:
         with open(os.path.join(*parts), encoding="utf-8", errors="replace") as stream:
             return stream.read()

@@ -1,7 +1,7 @@
-"""What the launcher starts as each rank: ``minder FOLDER CWD COMMAND...``.
+"""What the launcher starts as each rank: ``watchdog FOLDER CWD COMMAND...``.
 
-It runs the real process and tells the supervisor how that ended. The launcher never sees a failure, so it
-neither ends the other ranks before they have been heard nor names the wrong one as the cause.
+It runs the real process, reports its exit status to the supervisor, and itself exits with 0. If torchrun saw
+a failure, it would kill the other ranks before they had reported, and might name the wrong one as the cause.
 """
 
 import json
@@ -15,11 +15,11 @@ from knowngood_smoke.processes import die_with_parent
 
 
 def pipe(folder: str, kind: str, local_rank: int) -> str:
-    """The named pipe for a rank's ``events``, ``output`` or ``orders``."""
+    """The named pipe for a rank's ``events``, ``output`` or ``steps``."""
     return os.path.join(folder, f"{kind}-{local_rank}")
 
 
-def tell(folder: str, **event: Any) -> None:
+def send_event(folder: str, **event: Any) -> None:
     with open(pipe(folder, "events", int(os.environ.get("LOCAL_RANK", 0))), "w") as stream:
         stream.write(json.dumps(event) + "\n")
 
@@ -39,10 +39,10 @@ def main(folder: str, cwd: str, *command: str) -> None:
             )
         except OSError as error:
             output.write(f"cannot start {command[0]}: {error}\n".encode(errors="replace"))
-            tell(folder, code=127)
+            send_event(folder, code=127)
             return
-    tell(folder, pid=process.pid)
-    tell(folder, code=process.wait())
+    send_event(folder, pid=process.pid)
+    send_event(folder, code=process.wait())
 
 
 if __name__ == "__main__":
