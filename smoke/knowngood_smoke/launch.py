@@ -34,14 +34,9 @@ class Launcher:
             # many times over. torchrun guards only against several ranks on a node, but simulated nodes
             # share the cores too, and so do the suites on a host's several GPUs.
             env.setdefault("OMP_NUM_THREADS", "1")
-        worker = [
-            "knowngood_smoke.worker",
-            folder,
-            settings.level,
-            str(settings.nproc),
-            json.dumps(settings.versions),
-        ]
-        command = [*self._torchrun(folder), _WATCHDOG, folder, ".", sys.executable, "-m", *worker]
+        arguments = [folder, settings.level, str(settings.nproc), json.dumps(settings.versions)]
+        worker = [sys.executable, "-m", "knowngood_smoke.worker", *arguments]
+        command = [*self._torchrun(folder), _WATCHDOG, folder, ".", *worker]
         return Job(command, env, folder, settings.ranks, self._peers)
 
     def user_check(self, check: UserCheck) -> Job:

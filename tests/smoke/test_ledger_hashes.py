@@ -163,3 +163,10 @@ def test_in_the_real_suite_a_reference_flags_its_users_alone(tmp_path):
         "torchvision-deform-conv",
         "mmcv-deform-conv",
     }
+
+
+def test_in_the_real_suite_a_table_flags_its_family_and_a_tolerance_all_families(tmp_path):
+    real = SUITE, hashes(SUITE)
+    assert flagged(real, tmp_path / "a", "checks/ops_norms.py", "_GROUPS = 2", "_GROUPS = 1") == {"ops-norms"}
+    families = {name for name in real[1] if name.startswith("ops-")}
+    assert flagged(real, tmp_path / "b", "sweep/table.py", "<= allowed", "<= 2 * allowed") == families

@@ -11,7 +11,8 @@ from knowngood_smoke.sweep import support
 from knowngood_smoke.sweep.tolerance import EXACT, FEW, MANY, tolerance
 
 FAMILIES = [check for check in CHECKS if check.name.startswith("ops-")]
-OPS = [op for check in FAMILIES for op in importlib.import_module(check.body.__module__).TABLE]
+MODULES = [f"knowngood_smoke.checks.{check.name.replace('-', '_')}" for check in FAMILIES]
+OPS = [op for module in MODULES for op in importlib.import_module(module).TABLE]
 COMPLAINTS = {
     "ops-activations": "leaky_relu in bfloat16 on [7, 37]: output 0: ",
     "ops-norms": "layer_norm in float32 on [16, 2048], [2048], [2048]: output 0: 1 of 32768 values are wrong",

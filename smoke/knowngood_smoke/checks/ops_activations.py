@@ -2,13 +2,12 @@
 
 import math
 
-from knowngood_smoke.context import Run, require
+from knowngood_smoke.context import require
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Sizes, case, signed
 from knowngood_smoke.sweep.support import since, uses_onednn
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import EXACT, SEVERAL
 
 _DROPPED = 0.25
@@ -58,7 +57,4 @@ TABLE = [
     Op("dropout", VALUES, _dropout_refilled, lambda x: x / (1 - _DROPPED)),
 ]
 
-
-@check("ops-activations", timeout=120)
-def ops_activations(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-activations", TABLE)

@@ -6,11 +6,10 @@ from typing import Any
 from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, constant, signed, weights
 from knowngood_smoke.sweep.product import linear, product
 from knowngood_smoke.sweep.support import Where, both, capability, since, uses_onednn
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import MANY, SEVERAL
 from knowngood_smoke.versions import release
 
@@ -49,22 +48,9 @@ def _attend_as_layer(x: Tensor, in_weight: Tensor, in_bias: Tensor, weight: Tens
 
 
 def _multi_head(x: Tensor, in_weight: Tensor, in_bias: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return F.multi_head_attention_forward(
-        x,
-        x,
-        x,
-        x.shape[2],
-        _HEADS,
-        in_weight,
-        in_bias,
-        None,
-        None,
-        False,
-        0.0,
-        weight,
-        bias,
-        need_weights=False,
-    )[0]
+    extras = (None, None, False, 0.0)  # No bias for keys or values, no zero attention and no dropout.
+    arguments = (x.shape[2], _HEADS, in_weight, in_bias, *extras, weight, bias)
+    return F.multi_head_attention_forward(x, x, x, *arguments, need_weights=False)[0]
 
 
 def _sdpa(*inputs: Tensor) -> Tensor:
@@ -76,9 +62,8 @@ def _only(backend: str) -> Any:
     if release(torch.__version__) >= (2, 3):
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
-        return sdpa_kernel(
-            getattr(SDPBackend, "MATH" if backend == "math" else f"{backend.upper()}_ATTENTION")
-        )
+        name = "MATH" if backend == "math" else f"{backend.upper()}_ATTENTION"
+        return sdpa_kernel(getattr(SDPBackend, name))
     return torch.backends.cuda.sdp_kernel(
         enable_flash=backend == "flash",
         enable_math=backend == "math",
@@ -91,15 +76,8 @@ def _on(backend: str, where: Where) -> Op:
         with _only(backend):
             return F.scaled_dot_product_attention(query, key, value, is_causal=True)
 
-    return Op(
-        f"{SDPA} ({backend})",
-        HEADS,
-        call,
-        _attend_causally,
-        SEVERAL,
-        where,
-        optional_backend=backend != "math",
-    )
+    is_fused = backend != "math"
+    return Op(f"{SDPA} ({backend})", HEADS, call, _attend_causally, SEVERAL, where, optional_backend=is_fused)
 
 
 def _has_flash(run: Run, dtype: str) -> bool:
@@ -134,7 +112,4 @@ TABLE = [
     Op("multi_head_attention_forward", LAYER, _multi_head, _attend_as_layer, MANY, uses_onednn),
 ]
 
-
-@check("ops-attention", timeout=120)
-def ops_attention(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-attention", TABLE)

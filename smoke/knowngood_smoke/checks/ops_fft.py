@@ -5,10 +5,9 @@ from typing import Callable, Tuple
 
 from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Sizes, case, signed
 from knowngood_smoke.sweep.support import capability
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import MANY
 
 _WINDOW = 16
@@ -103,7 +102,4 @@ TABLE = [
     Op("ifft", COMPLEX, lambda z: torch.ifft(z, 1), _inverse, MANY, _has_old),
 ]
 
-
-@check("ops-fft", timeout=120)
-def ops_fft(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-fft", TABLE)

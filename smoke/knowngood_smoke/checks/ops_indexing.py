@@ -3,13 +3,11 @@
 import itertools
 from typing import Any
 
-from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, indices, mask, signed
 from knowngood_smoke.sweep.support import cpu_halves_since, since
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import EXACT, SEVERAL
 
 # No case has more than two indices for each row, so fewer than 16 values meet in any one place.
@@ -114,7 +112,4 @@ TABLE = [
     Op("cat", MASKED, lambda x, _, y: torch.cat([x, y], 1), _side_by_side, EXACT),
 ]
 
-
-@check("ops-indexing", timeout=120)
-def ops_indexing(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-indexing", TABLE)

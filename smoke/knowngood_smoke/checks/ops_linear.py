@@ -4,14 +4,12 @@ import functools
 import itertools
 from typing import Callable
 
-from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, signed
 from knowngood_smoke.sweep.product import linear, product
 from knowngood_smoke.sweep.support import both, since, uses_onednn
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import MAGNIFIED, SEVERAL
 
 
@@ -94,7 +92,4 @@ TABLE = [
     Op("conv_transpose2d", IMAGES, _conv_transpose2d, _transposed, MAGNIFIED, uses_onednn),
 ]
 
-
-@check("ops-linear", timeout=120)
-def ops_linear(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-linear", TABLE)

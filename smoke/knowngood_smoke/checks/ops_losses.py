@@ -2,13 +2,11 @@
 
 from typing import Any, Callable
 
-from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Input, Sizes, case, constant, indices, positive, signed
 from knowngood_smoke.sweep.support import only_float32, since
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import EXACT, MAGNIFIED, SEVERAL
 
 _SMOOTHING = 0.25
@@ -100,7 +98,4 @@ TABLE = [
     Op("ctc_loss", SPEECH, _ctc, None, MAGNIFIED, only_float32),
 ]
 
-
-@check("ops-losses", timeout=120)
-def ops_losses(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-losses", TABLE)

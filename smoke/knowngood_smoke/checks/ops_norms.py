@@ -2,14 +2,12 @@
 
 from typing import List
 
-from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, constant, float32, positive, signed
 from knowngood_smoke.sweep.product import product
 from knowngood_smoke.sweep.support import cpu_halves_since, since
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import SEVERAL
 
 _EPS = 1e-5
@@ -114,7 +112,4 @@ TABLE = [
     Op("var", ROWS, lambda x: torch.var(x, 1, False, True), lambda x: _variance(x, 1), SEVERAL),
 ]
 
-
-@check("ops-norms", timeout=120)
-def ops_norms(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-norms", TABLE)

@@ -4,9 +4,7 @@ import functools
 import math
 from typing import Any, Callable, Dict, List, Tuple
 
-from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, constant, signed
 from knowngood_smoke.sweep.support import (
     Where,
@@ -17,17 +15,17 @@ from knowngood_smoke.sweep.support import (
     since,
     since_on,
 )
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import MANY, SEVERAL
 
 _STEPS = 3
 # Far from the usual values, so that each of them moves the weights by more than a half type's tolerance.
-_RATE, _DECAY, _MOMENTUM, _MEMORY, _EPS = 0.25, 0.25, 0.75, 0.875, 0.0625
+_RATE, _DECAY, _MOMENTUM, _BETA2, _EPS = 0.25, 0.25, 0.75, 0.875, 0.0625
 _OPTIONS: Dict[str, Dict[str, Any]] = {
     "SGD": {"momentum": _MOMENTUM},
-    "Adam": {"betas": (_MOMENTUM, _MEMORY), "eps": _EPS},
-    "AdamW": {"betas": (_MOMENTUM, _MEMORY), "eps": _EPS},
-    "RMSprop": {"alpha": _MEMORY, "eps": _EPS},
+    "Adam": {"betas": (_MOMENTUM, _BETA2), "eps": _EPS},
+    "AdamW": {"betas": (_MOMENTUM, _BETA2), "eps": _EPS},
+    "RMSprop": {"alpha": _BETA2, "eps": _EPS},
     "Adagrad": {"eps": _EPS},
 }
 
@@ -44,9 +42,8 @@ def _split(values: Tensor) -> List[Tensor]:
 
 def _optimizer(name: str, start: Tensor, **form: bool) -> Tuple[Any, List[Tensor]]:
     parameters = [torch.nn.Parameter(part) for part in _split(start)]
-    return getattr(torch.optim, name)(
-        parameters, lr=_RATE, weight_decay=_DECAY, **_OPTIONS[name], **form
-    ), parameters
+    options = dict(_OPTIONS[name], lr=_RATE, weight_decay=_DECAY, **form)
+    return getattr(torch.optim, name)(parameters, **options), parameters
 
 
 def _stepped(name: str, weight: Tensor, gradients: Tensor) -> Tensor:
@@ -61,12 +58,12 @@ def _stepped(name: str, weight: Tensor, gradients: Tensor) -> Tensor:
         if name == "Adagrad":
             square = square + gradient * gradient
         else:
-            square = _MEMORY * square + (1 - _MEMORY) * gradient * gradient
+            square = _BETA2 * square + (1 - _BETA2) * gradient * gradient
         if name == "SGD":
             change = mean
         elif name in ("Adam", "AdamW"):
             unbiased = mean * (1 - _MOMENTUM) / (1 - _MOMENTUM**step)
-            change = unbiased / ((square / (1 - _MEMORY**step)).sqrt() + _EPS)
+            change = unbiased / ((square / (1 - _BETA2**step)).sqrt() + _EPS)
         else:
             change = gradient / (square.sqrt() + _EPS)
         weight = weight - _RATE * change
@@ -130,7 +127,7 @@ TABLE = [
     _steps("AdamW"),
     _steps("RMSprop"),
     _steps("Adagrad"),
-    # From torch 2.0 on, the lines above take the foreach form on a GPU, and the plain loop on a CPU.
+    # From torch 2.0 on, the rows above take the foreach form on a GPU, and the plain loop on a CPU.
     _steps("AdamW", since("2.0"), foreach=False),
     _steps("SGD", FOREACH, foreach=True),
     _steps("Adam", FOREACH, foreach=True),
@@ -144,7 +141,4 @@ TABLE = [
     Op("GradScaler (fused AdamW)", HISTORY, _scaled(fused=True), _skipped, MANY, FUSED_SCALER),
 ]
 
-
-@check("ops-optimizers", timeout=120)
-def ops_optimizers(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-optimizers", TABLE)

@@ -3,14 +3,12 @@
 import itertools
 from typing import Callable
 
-from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Input, Sizes, Source, case, signed
 from knowngood_smoke.sweep.product import product
 from knowngood_smoke.sweep.support import cpu_halves_since, no_cpu_halves
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import EXACT, MANY, SEVERAL
 
 
@@ -124,7 +122,4 @@ TABLE = [
     Op("pad (reflect)", IMAGES, lambda x: F.pad(x, [1] * 4, mode="reflect"), _reflected),
 ]
 
-
-@check("ops-resampling", timeout=120)
-def ops_resampling(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-resampling", TABLE)

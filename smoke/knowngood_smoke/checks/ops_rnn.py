@@ -2,16 +2,15 @@
 
 from typing import Callable, Tuple
 
-from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Sizes, case, signed, weights
 from knowngood_smoke.sweep.product import linear
 from knowngood_smoke.sweep.support import cpu_halves_since
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import MANY
 
-# From the input's share of the gates, the hidden state's share, the hidden state and the memory.
+# Takes the projections of the input and of the hidden state, then the hidden and cell states. Returns the
+# next two states.
 Cell = Callable[[Tensor, Tensor, Tensor, Tensor], Tuple[Tensor, Tensor]]
 
 
@@ -35,30 +34,30 @@ def _layer(name: str) -> Callable[..., Tensor]:
 
 def _unrolled(cell: Cell) -> Callable[..., Tensor]:
     def run(x: Tensor, in_weight: Tensor, own_weight: Tensor, in_bias: Tensor, own_bias: Tensor) -> Tensor:
-        hidden = memory = torch.zeros_like(x[0])
+        hidden = state = torch.zeros_like(x[0])
         outputs = []
         for given in linear(x.flatten(0, 1), in_weight, in_bias).chunk(len(x)):
-            hidden, memory = cell(given, linear(hidden, own_weight, own_bias), hidden, memory)
+            hidden, state = cell(given, linear(hidden, own_weight, own_bias), hidden, state)
             outputs.append(hidden)
         return torch.stack(outputs)
 
     return run
 
 
-def _lstm(given: Tensor, own: Tensor, hidden: Tensor, memory: Tensor) -> Tuple[Tensor, Tensor]:
-    admit, keep, new, show = (given + own).chunk(4, 1)
-    memory = keep.sigmoid() * memory + admit.sigmoid() * new.tanh()
-    return show.sigmoid() * memory.tanh(), memory
+def _lstm(given: Tensor, own: Tensor, hidden: Tensor, state: Tensor) -> Tuple[Tensor, Tensor]:
+    input_gate, forget_gate, new, output_gate = (given + own).chunk(4, 1)
+    state = forget_gate.sigmoid() * state + input_gate.sigmoid() * new.tanh()
+    return output_gate.sigmoid() * state.tanh(), state
 
 
-def _gru(given: Tensor, own: Tensor, hidden: Tensor, memory: Tensor) -> Tuple[Tensor, Tensor]:
-    reset, keep, _ = (given + own).sigmoid().chunk(3, 1)
+def _gru(given: Tensor, own: Tensor, hidden: Tensor, state: Tensor) -> Tuple[Tensor, Tensor]:
+    reset, update, _ = (given + own).sigmoid().chunk(3, 1)
     new = (given.chunk(3, 1)[2] + reset * own.chunk(3, 1)[2]).tanh()
-    return keep * hidden + (1 - keep) * new, memory
+    return update * hidden + (1 - update) * new, state
 
 
-def _plain(given: Tensor, own: Tensor, hidden: Tensor, memory: Tensor) -> Tuple[Tensor, Tensor]:
-    return (given + own).tanh(), memory
+def _plain(given: Tensor, own: Tensor, hidden: Tensor, state: Tensor) -> Tuple[Tensor, Tensor]:
+    return (given + own).tanh(), state
 
 
 TABLE = [
@@ -68,7 +67,4 @@ TABLE = [
     Op("RNN", _sizes(1), _layer("RNN"), _unrolled(_plain), MANY),
 ]
 
-
-@check("ops-rnn", timeout=120)
-def ops_rnn(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-rnn", TABLE)

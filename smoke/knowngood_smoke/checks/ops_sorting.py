@@ -3,12 +3,10 @@
 import heapq
 from typing import List
 
-from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
-from knowngood_smoke.registry import check
 from knowngood_smoke.sweep.inputs import Case, Input, Sizes, Source, case, signed
-from knowngood_smoke.sweep.table import Op, sweep
+from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import EXACT, MANY
 
 _TOP = 8
@@ -88,7 +86,4 @@ TABLE = [
     Op("cumsum", ROWS, lambda x: torch.cumsum(x, 1), _running_sum, MANY),
 ]
 
-
-@check("ops-sorting", timeout=120)
-def ops_sorting(run: Run) -> None:
-    sweep(run, TABLE)
+register_sweep("ops-sorting", TABLE)

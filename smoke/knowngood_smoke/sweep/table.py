@@ -4,6 +4,7 @@ from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Se
 
 from knowngood_smoke.context import Run, Wrong, require
 from knowngood_smoke.lazy import Tensor, torch
+from knowngood_smoke.registry import check
 from knowngood_smoke.sweep import support
 from knowngood_smoke.sweep.inputs import Case, Sizes, Source
 from knowngood_smoke.sweep.tolerance import FEW, Rounding, tolerance
@@ -33,7 +34,12 @@ class _Expected(NamedTuple):
     results: Dict[str, Tensor]
 
 
-def sweep(run: Run, table: Sequence[Op]) -> None:
+def register_sweep(name: str, table: Sequence[Op]) -> None:
+    """Registers a core check that runs every row of the table."""
+    check(name, timeout=120)(lambda run: _sweep(run, table))
+
+
+def _sweep(run: Run, table: Sequence[Op]) -> None:
     """Raises Wrong with the first wrong result of each operator. An error ends the sweep."""
     complaints = []
     for op in table:

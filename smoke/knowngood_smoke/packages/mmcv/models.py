@@ -5,6 +5,8 @@ from typing import Any, Callable, Dict, NamedTuple
 from knowngood_smoke.context import require
 from knowngood_smoke.lazy import Tensor, torch
 
+TINY_RESNET = {"depth": 18, "stem_channels": 8, "base_channels": 8}
+
 
 class Task(NamedTuple):
     """A model bound to one image. It hides how the calls differ between mmcv 1 and mmengine."""

@@ -7,7 +7,7 @@ from typing import Any, Dict, List
 from knowngood_smoke.context import Run
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.levels import EACH_DEVICE
-from knowngood_smoke.packages.mmcv.models import Task, check_training_step
+from knowngood_smoke.packages.mmcv.models import TINY_RESNET, Task, check_training_step
 from knowngood_smoke.references import boxes
 from knowngood_smoke.registry import check
 
@@ -48,13 +48,7 @@ def make_config(scope: str) -> Config:
     assigner = {"type": scope + "MaxIoUAssigner", "pos_iou_thr": 0.5, "neg_iou_thr": 0.4, "min_pos_iou": 0}
     return {
         "type": scope + "RetinaNet",
-        "backbone": {
-            "type": scope + "ResNet",
-            "depth": 18,
-            "stem_channels": 8,
-            "base_channels": 8,
-            "out_indices": (3,),
-        },
+        "backbone": {"type": scope + "ResNet", **TINY_RESNET, "out_indices": (3,)},
         "neck": {"type": scope + "FPN", "in_channels": [64], "out_channels": 16, "num_outs": 1},
         "bbox_head": {
             "type": scope + "RetinaHead",

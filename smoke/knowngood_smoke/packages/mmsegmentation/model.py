@@ -7,7 +7,7 @@ from knowngood_smoke import training
 from knowngood_smoke.context import Run, require
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.levels import EACH_DEVICE, MULTI
-from knowngood_smoke.packages.mmcv.models import Task, check_training_step
+from knowngood_smoke.packages.mmcv.models import TINY_RESNET, Task, check_training_step
 from knowngood_smoke.references import dense, images
 from knowngood_smoke.registry import check
 
@@ -16,26 +16,10 @@ SIZE = 32
 
 @check("mmseg-model", needs=["mmsegmentation"], levels=EACH_DEVICE, timeout=120)
 def mmseg_model(run: Run) -> None:
-    config = {
-        "type": "EncoderDecoder",
-        "backbone": {
-            "type": "ResNet",
-            "depth": 18,
-            "stem_channels": 8,
-            "base_channels": 8,
-            "num_stages": 2,
-            "strides": (1, 2),
-            "dilations": (1, 1),
-            "out_indices": (1,),
-        },
-        "decode_head": {
-            "type": "FCNHead",
-            "in_channels": 16,
-            "channels": 8,
-            "num_classes": 3,
-            "dropout_ratio": 0,
-        },
-    }
+    stages = {"num_stages": 2, "strides": (1, 2), "dilations": (1, 1), "out_indices": (1,)}
+    backbone = {"type": "ResNet", **TINY_RESNET, **stages}
+    head = {"type": "FCNHead", "in_channels": 16, "channels": 8, "num_classes": 3, "dropout_ratio": 0}
+    config = {"type": "EncoderDecoder", "backbone": backbone, "decode_head": head}
     image = run.put(run.uniform(1, 3, SIZE, SIZE))
     truth = torch.tensor([[(x // 8 + y // 16) % 3 for x in range(SIZE)] for y in range(SIZE)])
     build = _on_mmengine if run.has("mmsegmentation>=1") else _on_mmcv
