@@ -11,7 +11,7 @@ from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence import store
 from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Problem, Rank, Result
 from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.table import build_table
+from knowngood.evidence.table import load_table
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.stored import stored_recipe
@@ -139,6 +139,11 @@ class Lab:
 
     def table(self):
         return with_causes(build_table(self.plan, self.results))
+
+
+def build_table(plan, results):
+    """The table of these results, which need not be stored."""
+    return load_table(plan, lambda ids: store.Records([result for result in results if result.cell in ids]))
 
 
 def edited(result, name, **fields):

@@ -8,14 +8,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from evidence.lab import A100, CAPABILITY, CORE, H100, ONE_CELL, Lab
+from evidence.lab import A100, CAPABILITY, CORE, H100, ONE_CELL, Lab, build_table
 from knowngood.core.model import LEVELS, is_gpu_level
 from knowngood.evidence.choose import Want, choose
 from knowngood.evidence.history import History
 from knowngood.evidence.model import Table
 from knowngood.evidence.record import Problem
 from knowngood.evidence.store import Records
-from knowngood.evidence.table import build_table
 from knowngood.flow.pushes import needs_push, proven_contents
 from knowngood.publish.page_data import overview
 from knowngood.publish.table.formats import to_json

@@ -9,13 +9,12 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from evidence.lab import A100, H100, Lab, edited
+from evidence.lab import A100, H100, Lab, build_table, edited
 from knowngood.core.model import LEVELS, is_gpu_level
 from knowngood.evidence import store
 from knowngood.evidence.choose import Want, choose
 from knowngood.evidence.merge import merge
-from knowngood.evidence.record import Attempt, Problem, Rank, Result, Settings, Static
-from knowngood.evidence.table import build_table
+from knowngood.evidence.record import Attempt, Problem, Rank, Result, RunSettings, Static
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, phases=[Phase.generate])
 
@@ -50,7 +49,7 @@ FAULTS = {
     "revised": lambda result: edited(result, core(result).name, revision="older"),
     "empty": lambda result: replace(result, attempts=[]),
     "too small": too_small,
-    "settings": lambda result: replace(result, settings=Settings(env={"A": "1"})),
+    "settings": lambda result: replace(result, settings=RunSettings(env={"A": "1"})),
     "recipe": lambda result: replace(result, environment="other", image=replace(result.image, content="c0")),
     "future": lambda result: replace(result, time=result.time.replace("2026", "2999")),
     "no recipe": lambda result: replace(result, recipe=None),

@@ -5,10 +5,9 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from evidence.lab import A100, CAPABILITY, CORE, DIGEST, H100, ONE_CELL, V100, Lab, edited
+from evidence.lab import A100, CAPABILITY, CORE, DIGEST, H100, ONE_CELL, V100, Lab, build_table, edited
 from knowngood.core.model import LEVELS
-from knowngood.evidence.record import Problem, Settings
-from knowngood.evidence.table import build_table
+from knowngood.evidence.record import Problem, RunSettings
 
 ERROR = Problem("error", "the disk is full")
 NOT_RUN = Problem("not-run", "no GPU on this host")
@@ -181,7 +180,7 @@ def test_an_error_on_a_new_recipe_is_shown_over_stale_evidence(lab):
 
 
 def test_evidence_under_todays_settings_is_not_hidden_by_a_newer_experiment(lab):
-    experiment = lab.smoke(settings=Settings(env={"A": "1"}))
+    experiment = lab.smoke(settings=RunSettings(env={"A": "1"}))
     assert lab.add(experiment).status == "stale"
     assert lab.add(lab.smoke(), lab.smoke(settings=experiment.settings)).status == "cpu-only"
 

@@ -7,7 +7,7 @@ from evidence.lab import CAPABILITY, CORE, ONE_CELL, Lab, edited
 from knowngood.core.errors import InputError
 from knowngood.core.model import LEVELS, SmokeSettings, UserCheck
 from knowngood.evidence.levels import join, judge, judge_attempt
-from knowngood.evidence.record import Attempt, CheckRun, Problem, Rank, Settings, Static
+from knowngood.evidence.record import Attempt, CheckRun, Problem, Rank, RunSettings, Static
 from knowngood.evidence.requirements import Requirements
 from knowngood_smoke import catalogue
 
@@ -162,10 +162,10 @@ def test_a_fresh_attempt_is_never_stale(lab):
 @pytest.mark.parametrize(
     ("level", "settings", "expected"),
     [
-        ("cpu", Settings(env={"NCCL_P2P_DISABLE": "1"}), "stale"),
-        ("cpu", Settings(timeout=900), "stale"),
-        ("multi-gpu", Settings(gpu_count=2), "stale"),
-        ("multi-cpu", Settings(gpu_count=2), "passed"),
+        ("cpu", RunSettings(env={"NCCL_P2P_DISABLE": "1"}), "stale"),
+        ("cpu", RunSettings(timeout=900), "stale"),
+        ("multi-gpu", RunSettings(gpu_count=2), "stale"),
+        ("multi-cpu", RunSettings(gpu_count=2), "passed"),
     ],
 )
 def test_other_settings(lab, level, settings, expected):

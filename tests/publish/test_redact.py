@@ -7,7 +7,7 @@ import pytest
 from knowngood.core.model import Indexes, Plan
 from knowngood.core.redact.variables import WITHHELD
 from knowngood.evidence.model import Cause, Check, Table
-from knowngood.evidence.record import Settings
+from knowngood.evidence.record import RunSettings
 from knowngood.publish.redact import redact
 from publish.samples import row, run
 
@@ -88,7 +88,7 @@ def test_secrets_that_only_the_spec_or_the_environment_reveal(monkeypatch):
 def test_only_harmless_variables_keep_their_values():
     kept = {"NCCL_P2P_DISABLE": "1", "NCCL_CUMEM_HOST_ENABLE": "0", "NCCL_DEBUG": "INFO", "MY_SWITCH": "true"}
     private = {"DB": "zebra-quilt", "NCCL_COMM_ID": "dgx04:99", "TORCH_HOME": "/home/al/t", "PIN_KEY": "4711"}
-    evidence = run("cpu", settings=Settings(env=kept | private), reason="cannot open zebra-quilt")
+    evidence = run("cpu", settings=RunSettings(env=kept | private), reason="cannot open zebra-quilt")
     (result,) = redact(Table(cells=[row("failed", evidence)])).cells[0].evidence
     assert result.settings.env == kept | dict.fromkeys(private, WITHHELD)
     assert result.reason == "cannot open [redacted]"

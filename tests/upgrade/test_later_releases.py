@@ -174,7 +174,6 @@ def test_only_the_listed_builders_images_are_withdrawn(tmp_path, monkeypatch):
         ("<0.2", {"mmdet": ">=0"}, "passed"),
         (">=0.2", {}, "passed"),
     ]:
-        monkeypatch.setattr(
-            withdrawn, "withdrawals", lambda entry=(builder, "why", when): [Withdrawal(*entry)]
-        )
+        entry = Withdrawal(builder=builder, reason="why", when=when)
+        monkeypatch.setattr(withdrawn, "withdrawals", lambda entry=entry: [entry])
         assert lab.add().status == status

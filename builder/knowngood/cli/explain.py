@@ -1,6 +1,5 @@
 """``knowngood explain``."""
 
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,9 +10,9 @@ from click.core import ParameterSource
 
 from knowngood.cli.options import matrix_options, note
 from knowngood.core.errors import InputError
-from knowngood.diagnose.logs import Diagnosis
+from knowngood.core.text import wrap
+from knowngood.diagnose.logs import Diagnosis, Source
 from knowngood.diagnose.logs.first_error import Weight
-from knowngood.diagnose.logs.source import Source
 
 if TYPE_CHECKING:
     from knowngood.diagnose.logs.images import Suggestion
@@ -93,12 +92,5 @@ def _text(diagnosis: Diagnosis, image: "Suggestion | None") -> Iterator[str]:
 
 
 def _field(name: str, text: str) -> str:
-    first = f"  {name + ':' if name else '':<7} "
-    return textwrap.fill(
-        text,
-        100,
-        initial_indent=first,
-        subsequent_indent=" " * 10,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    label = f"{name}:" if name else ""
+    return "\n".join(wrap(f"  {label:<7} ", text, 100))

@@ -5,7 +5,7 @@ import msgspec
 
 from knowngood.cli.options import note
 from knowngood.core.errors import InputError
-from knowngood.diagnose.logs.source import Source
+from knowngood.diagnose.logs import Source
 from knowngood.diagnose.logs.text import label
 from knowngood.diagnose.reports.environment import read_environment
 from knowngood.diagnose.reports.matrix import write_matrix

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator
 from typing import cast
 
@@ -46,3 +47,13 @@ def counted(count: int, noun: str) -> str:
 
 def warn(message: str) -> None:
     print(one_line(f"warning: {message}"), file=sys.stderr, flush=True)
+
+
+def wrap(prefix: str, text: str, width: int) -> list[str]:
+    """The lines of the text after the prefix, each later one indented as far. Paths and URLs stay whole."""
+    line, indent = prefix + text, " " * len(prefix)
+    if len(line) <= width:
+        return [line]
+    return textwrap.wrap(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

@@ -195,17 +195,18 @@ def _because(what: str, reason: str | None) -> str:
     return f"{what}: {reason}" if reason else what
 
 
-def _described(item: Evidence) -> str:
+def status_and_place(item: Evidence) -> str:
+    """As ``failed at gpu on Tesla T4 (sm_75) with driver 535.104.05``."""
     where = f" on {gpu_name(item.gpu, item.sm)}" if is_gpu_level(item.level) else ""
     if where and item.driver and item.status in ("failed", "flaky"):
         where += f" with driver {item.driver}"
-    return _because(f"{item.status} at {item.level}{where}", item.reason)
+    return f"{item.status} at {item.level}{where}"
 
 
 def _why_not(row: Row, level: Level, sm: str | None, answer: Answer) -> str:
     """What the cell has in place of a pass at this level."""
     if answer.culprit:
-        return _described(answer.culprit)
+        return _because(status_and_place(answer.culprit), answer.culprit.reason)
     passed = [item for item in row.evidence if item.status == "passed"]
     tested_on = sm if is_gpu_level(level) else None
     has_passed_here = any(item.level == level and _is_on(item, tested_on) for item in passed)
@@ -215,7 +216,7 @@ def _why_not(row: Row, level: Level, sm: str | None, answer: Answer) -> str:
         return _because(row.status, row.reason)
     for item in row.evidence:
         if item.level == level and _is_on(item, sm) and item.status != "passed":
-            return _described(item)
+            return _because(status_and_place(item), item.reason)
     if not is_gpu_level(level):
         return _because(f"{row.levels.get(level, 'not-run')} at {level}", row.level_reasons.get(level))
     on_gpus = dict.fromkeys(

@@ -54,8 +54,9 @@ def of_problem(problem: Problem) -> Verdict:
 
 def outcome(run: CheckRun, world_size: int) -> Outcome:
     """The outcome over all ranks. It is a pass only if each rank reported one, exactly once."""
-    if _all_passed_in_order(run, world_size):
-        return PASSED
+    passed = [rank.rank for rank in run.ranks if rank.status == "passed"]
+    if 0 < world_size == len(run.ranks) and passed == [*range(world_size)]:
+        return PASSED  # A shortcut for the usual case, since a large table has millions of ranks.
     for status in ("failed", "victim"):
         for rank in run.ranks:
             if rank.status == status:
@@ -66,14 +67,6 @@ def outcome(run: CheckRun, world_size: int) -> Outcome:
         return Outcome("failed", f"ranks {numbers} reported, in a world of {counted(world_size, 'rank')}")
     skipped = next((rank for rank in run.ranks if rank.status == "skipped"), None)
     return Outcome("skipped", skipped.detail) if skipped else PASSED
-
-
-def _all_passed_in_order(run: CheckRun, world_size: int) -> bool:
-    """A shortcut for the usual case, since a large table reads millions of ranks."""
-    for number, rank in enumerate(run.ranks):
-        if rank.status != "passed" or rank.rank != number:
-            return False
-    return 0 < world_size == len(run.ranks)
 
 
 def read_attempt(attempt: Attempt, expected: Mapping[str, Expected], promised: Collection[str]) -> Findings:

@@ -107,14 +107,9 @@ class History:
 
     def tests_of(self, image: Image | None, level: str, host: Host) -> list[LevelResult]:
         """The tests of this image at this level on this host and GPU: one for each driver, oldest first."""
-        found = [
-            test
-            for test in self.tests
-            if (test.newest.level, test.newest.host.id, test.newest.host.gpu) == (level, host.id, host.gpu)
-            and image
-            and test.newest.image
-            and test.newest.image.content == image.content
-        ]
+        tests = [test for test in self.tests if image and test.newest.content == image.content]
+        tests = [test for test in tests if test.newest.level == level]
+        found = [test for test in tests if (test.newest.host.id, test.newest.host.gpu) == (host.id, host.gpu)]
         return sorted(found, key=lambda test: self._place(test.newest))
 
     @cached_property
@@ -134,7 +129,7 @@ class History:
             if result.stage == "smoke" and self._stands(result):
                 host = result.host
                 hardware = (host.gpu, host.sm, host.driver) if is_gpu_level(result.level or "") else None
-                groups[result.level, host.id, hardware, result.image and result.image.content].append(result)
+                groups[result.level, host.id, hardware, result.content].append(result)
         return [join(results, self.requirements, self._objection) for results in groups.values()]
 
     @cached_property
@@ -168,12 +163,12 @@ class History:
 
     def _for_table(self, test: LevelResult) -> LevelResult | None:
         """The test as the table shows it, or ``None`` if it is only noise at a level that is left out."""
-        level, image = test.result.level or "", test.result.image
+        level = test.result.level or ""
         if level not in self.requirements.smoke.levels and (
             test.in_doubt or test.verdict.status in ("error", "not-run")
         ):
             return None
-        verdict, is_pushed = None, image is not None and image.content in self.pushed
+        verdict, is_pushed = None, test.result.content in self.pushed
         if is_gpu_level(level) and (reason := why_no_gpu(self.cell)):
             verdict = None if test.verdict.status in ("error", "not-run") else Verdict("not-run", reason)
         elif test.verdict.status == "passed" and self.failed_stage and not is_pushed:

@@ -5,17 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from knowngood.evidence import findings
 from knowngood.evidence.conditions import changed_setting, shortfall
-from knowngood.evidence.findings import (
-    PASSED,
-    Findings,
-    Outcome,
-    Verdict,
-    describe_failures,
-    of_problem,
-    read_attempt,
-    read_result,
-)
+from knowngood.evidence.findings import PASSED, Findings, Outcome, Verdict, describe_failures, of_problem
 from knowngood.evidence.record import Attempt, Result
 from knowngood.evidence.requirements import Requirements
 
@@ -62,7 +54,7 @@ def judge_attempt(
 ) -> Verdict:
     """The verdict on an attempt that has just been made, so a missing or outdated check is a failure."""
     expected = requirements.expected(level, versions)
-    found = read_attempt(attempt, expected, expected if only is None else only)
+    found = findings.read_attempt(attempt, expected, expected if only is None else only)
     failures = {name: found.outcomes[name] for name in found.failed}
     for name in found.outdated:
         if expected[name].must_pass:
@@ -106,7 +98,7 @@ class _Joined:
 
     def add(self, result: Result, objection: Verdict | None) -> None:
         self.newest = result
-        tries = read_result(result, self.expected, self.requirements.suite)
+        tries = findings.read_result(result, self.expected, self.requirements.suite)
         setting = changed_setting(result, self.requirements)
         problem = result.last_problem
         if problem and problem.status != "failed":

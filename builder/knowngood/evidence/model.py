@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from knowngood.core.model import Extension, Level, OpsKind, Status
-from knowngood.evidence.record import BinaryKernels, Settings
+from knowngood.evidence.record import BinaryKernels, RunSettings
 
 FORMAT = 1
 GUARDED_FORMAT = 2
@@ -36,7 +36,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     content: str | None = None
     recipe: str | None
     time: str
-    settings: Settings | None = None
+    settings: RunSettings | None = None
     capabilities: list[str] = []
     """The checks beyond the core ones that passed in this very test."""
     in_doubt: bool = False

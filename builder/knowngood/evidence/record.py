@@ -20,6 +20,12 @@ def as_text(time: datetime) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
+class Versioned(Struct):
+    """The one field that every release can read, in a result and in a table."""
+
+    format: int
+
+
 class Image(Struct, frozen=True):
     tag: str
     """``knowngood:<cell id>-<start of the content hash>``."""
@@ -49,7 +55,7 @@ class Host(Struct, frozen=True):
     """Fewer machines than nodes: the nodes were simulated."""
 
 
-class Settings(Struct, frozen=True):
+class RunSettings(Struct, frozen=True):
     """The keys of ``[smoke]`` that can change an outcome, with a digest in place of each secret."""
 
     env: dict[str, str] = {}
@@ -130,7 +136,7 @@ class Result(Struct, frozen=True, kw_only=True):
     image: Image | None = None
     versions: dict[str, str] = {}
     """What the lock promises: ``python``, ``cuda``, and the packages that decide which checks apply."""
-    settings: Settings = field(default_factory=Settings)
+    settings: RunSettings = field(default_factory=RunSettings)
     suite: str | None = None
     """A hash of the suite's source."""
     static: Static | None = None
@@ -142,6 +148,10 @@ class Result(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     log: str | None = None
     """Relative to the results folder."""
+
+    @property
+    def content(self) -> str | None:
+        return self.image.content if self.image else None
 
     @property
     def last_problem(self) -> Problem | None:

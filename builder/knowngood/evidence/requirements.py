@@ -13,7 +13,7 @@ from msgspec import Struct
 from knowngood.core.errors import InputError
 from knowngood.core.model import LEVELS, Level, SmokeSettings, UserCheck, fingerprint, is_gpu_level
 from knowngood.core.redact import variables
-from knowngood.evidence.record import Settings
+from knowngood.evidence.record import RunSettings
 from knowngood_smoke import catalogue
 
 
@@ -29,11 +29,6 @@ class Expected(Struct, frozen=True, gc=False):
     built_in: catalogue.Check | None
     """The suite's check, or ``None`` for one of the user's."""
 
-    @classmethod
-    def of(cls, revision: str, required: bool, built_in: catalogue.Check | None) -> "Expected":
-        core = built_in is not None and built_in.core
-        return cls(revision, core, required, core or required, built_in)
-
     @property
     def user(self) -> bool:
         return self.built_in is None
@@ -48,7 +43,7 @@ class Expected(Struct, frozen=True, gc=False):
 @dataclass(frozen=True)
 class Requirements:
     smoke: SmokeSettings
-    settings: Settings
+    settings: RunSettings
     """As a result stores them, with a digest in place of each secret."""
     revisions: dict[str, str]
     """For each of the user's checks, a hash of the command and of the content of its files."""
@@ -65,7 +60,7 @@ class Requirements:
         for check in smoke.checks:
             if known.count(check.name) > 1:
                 raise InputError(f"two checks are named {check.name!r}", "Rename the [[smoke.check]].")
-        settings = Settings(
+        settings = RunSettings(
             env=variables.to_record(dict(smoke.env)), gpu_count=smoke.gpu_count, timeout=smoke.timeout
         )
         return cls(smoke, settings, {check.name: _revision(check, folder) for check in smoke.checks})
@@ -78,15 +73,14 @@ class Requirements:
         """The checks that apply to these versions at this level, in running order."""
         key = (level, *versions.items())
         if key not in self._expected:
-            require = self.smoke.require
-            checks = {
-                check.name: Expected.of(check.revision, check.name in require, check)
-                for check in catalogue.applicable(level, versions)
-            }
+            checks = {}
+            for check in catalogue.applicable(level, versions):
+                core, required = check.core, check.name in self.smoke.require
+                checks[check.name] = Expected(check.revision, core, required, core or required, check)
             for own in self.smoke.checks:
                 if level in own.levels:
-                    required = own.required or own.name in require
-                    checks[own.name] = Expected.of(self.revisions[own.name], required, None)
+                    required = own.required or own.name in self.smoke.require
+                    checks[own.name] = Expected(self.revisions[own.name], False, required, required, None)
             self._expected[key] = checks
         return self._expected[key]
 

@@ -1,20 +1,21 @@
-"""Fills a row with evidence, and with the statuses that follow from it."""
+"""Fills a row with evidence and checks, and with the statuses that follow from it."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
 from knowngood.core.model import LEVELS, Level, is_gpu_level
-from knowngood.evidence.checks import checks_of
-from knowngood.evidence.findings import Verdict
+from knowngood.evidence.findings import PASSED, Outcome, Verdict
 from knowngood.evidence.levels import LevelResult
-from knowngood.evidence.model import Evidence, Row
-from knowngood.evidence.record import Image, Settings
+from knowngood.evidence.model import Check, Evidence, Row
+from knowngood.evidence.record import Image, RunSettings
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.selection import is_decisive
 from knowngood.evidence.verdict import Ask, cannot_run, decisive_item, described, required_lack, verdict
 
-_NO_SETTINGS = Settings()
+_NO_SETTINGS = RunSettings()
+_NOT_EVERYWHERE = Outcome("skipped", "not run on every image, host and driver")
 
 
 def with_evidence(
@@ -58,7 +59,7 @@ def with_evidence(
         status=answer.status,
         reason=answer.reason,
         evidence=[_without_unproven_image(row, item) for item in evidence] if row.required else evidence,
-        checks=checks_of(filter(is_decisive, tests), requirements),
+        checks=_checks(filter(is_decisive, tests), requirements),
     )
     return row, next((test for item, test in entries.values() if item is answer.culprit), None)
 
@@ -86,13 +87,50 @@ def _evidence(test: LevelResult, requirements: Requirements, reference: Callable
         status=test.verdict.status,
         reason=test.verdict.reason,
         image=reference(result.image) if result.image else None,
-        content=result.image.content if result.image else None,
+        content=result.content,
         recipe=result.recipe,
         time=result.time,
         settings=None if result.settings == _NO_SETTINGS else result.settings,
         capabilities=[name for name in passed if name in expected and not expected[name].core],
         in_doubt=test.in_doubt,
     )
+
+
+def _checks(tests: Iterable[LevelResult], requirements: Requirements) -> list[Check]:
+    """The checks that these tests ran. One has passed only if it did on every image, host and driver."""
+    groups: dict[tuple[Level, str | None], list[LevelResult]] = defaultdict(list)
+    for test in tests:
+        if level := test.result.level:
+            groups[level, test.result.host.sm if is_gpu_level(level) else None].append(test)
+    checks = []
+    for (level, sm), group in groups.items():
+        versions = max((test.result.versions for test in group), key=len)
+        for name, check in requirements.expected(level, versions).items():
+            if (worst := _worst(name, group)) is None:
+                continue
+            checks.append(
+                Check(
+                    name=name,
+                    level=level,
+                    sm=sm,
+                    core=check.core,
+                    required=check.required,
+                    user=check.user,
+                    status=worst.status,
+                    detail=worst.detail or None,
+                )
+            )
+    return checks
+
+
+def _worst(name: str, tests: list[LevelResult]) -> Outcome | None:
+    """The worst outcome of the check in these tests, or ``None`` if none of them ran it."""
+    outcomes = [test.outcomes[name] for test in tests if name in test.outcomes]
+    if not_passed := [found for found in outcomes if found is not PASSED]:
+        return next((found for found in not_passed if found.status == "failed"), not_passed[0])
+    if not outcomes:
+        return None
+    return PASSED if len(outcomes) == len(tests) else _NOT_EVERYWHERE
 
 
 def misleads_first_release(row: Row) -> bool:

@@ -40,10 +40,6 @@ def _gpu(test: LevelResult) -> tuple[str | None, str | None] | None:
     return (host.gpu, host.sm) if is_gpu_level(test.result.level or "") else None
 
 
-def _content(test: LevelResult) -> str | None:
-    return test.result.image.content if test.result.image else None
-
-
 def _without_cleared(tests: list[LevelResult], place: Order) -> list[LevelResult]:
     passes = [test for test in tests if test.verdict.status == "passed"]
     kept, cleared = [], []
@@ -61,7 +57,7 @@ def _without_cleared(tests: list[LevelResult], place: Order) -> list[LevelResult
 
 def _discredits(failure: LevelResult, test: LevelResult) -> bool:
     """Whether a cleared failure takes this pass away. The image that failed keeps those on other GPUs."""
-    if test.verdict.status != "passed" or _content(test) != _content(failure):
+    if test.verdict.status != "passed" or test.result.content != failure.result.content:
         return False
     return _gpu(failure) is None or _gpu(test) in (None, _gpu(failure))
 

@@ -17,7 +17,7 @@ from knowngood.core.files import write_atomically
 from knowngood.core.model import LEVELS, Level
 from knowngood.core.release import VERSION, source_hash
 from knowngood.core.text import warn
-from knowngood.evidence.record import FORMAT, Result, as_text, now
+from knowngood.evidence.record import FORMAT, Result, Versioned, as_text, now
 
 LOGS = "logs"
 RECIPES = "recipes"
@@ -32,10 +32,6 @@ _DECODER = msgspec.json.Decoder(Result)
 
 class Unreadable(Exception):
     """Why a file is not a result that this version can use."""
-
-
-class _Header(msgspec.Struct):
-    format: int
 
 
 class Damaged(msgspec.Struct, frozen=True):
@@ -73,9 +69,8 @@ def path_of(results_dir: Path, result: Result, data: bytes) -> Path:
 
 def load(results_dir: Path, cells: Collection[str] | None = None) -> list[Result]:
     """The results of these cells, oldest first. Files that cannot be used are named on standard error."""
-    wanted = None if cells is None else frozenset(cells)
-    readable = (found for found, _ in scan(results_dir, wanted) if isinstance(found, Result))
-    results = [result for result in readable if wanted is None or result.cell in wanted]
+    readable = (found for found, _ in scan(results_dir, cells) if isinstance(found, Result))
+    results = [result for result in readable if cells is None or result.cell in cells]
     return sorted(results, key=lambda result: (result.time, result.id))
 
 
@@ -85,7 +80,7 @@ def reader(results_dir: Path) -> Callable[[Collection[str]], Records]:
     loose = [found for found, _ in scan(results_dir, ()) if isinstance(found, Result)]
 
     def read(ids: Collection[str]) -> Records:
-        filed = [found for name in ids for found, _ in _scan_cell(results_dir / name)]
+        filed = [found for name in ids for path in _entries(results_dir / name) for found, _ in _read(path)]
         return Records(
             [found for found in (*loose, *filed) if isinstance(found, Result) and found.cell in ids],
             [found for found in filed if isinstance(found, Damaged)],
@@ -100,12 +95,8 @@ def scan(results_dir: Path, cells: Collection[str] | None = None) -> Iterator[tu
         if not entry.is_dir():
             yield from _read(entry)
         elif entry.name not in (LOGS, RECIPES) and (cells is None or entry.name in cells):
-            yield from _scan_cell(entry)
-
-
-def _scan_cell(folder: Path) -> Iterator[tuple[Result | Damaged, bytes]]:
-    for entry in _entries(folder):
-        yield from _read(entry)
+            for path in _entries(entry):
+                yield from _read(path)
 
 
 def decode(data: bytes) -> Result:
@@ -165,7 +156,7 @@ def _as_damaged(path: Path, is_foreign: bool) -> Damaged | None:
 
 def _why_unreadable(data: bytes, error: Exception) -> str:
     try:
-        found = msgspec.json.decode(data, type=_Header).format
+        found = msgspec.json.decode(data, type=Versioned).format
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         if data.strip() and b'"format"' not in data:
             return _FOREIGN

@@ -1,7 +1,6 @@
 """From a plan and its results to the table."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
@@ -22,29 +21,17 @@ from knowngood.recipe.stored import stored_recipe
 from knowngood_smoke import catalogue
 
 
-def load_table(plan: Plan) -> Table:
-    """The table of the results that lie beside the matrix file."""
-    return _table(plan, reader(plan.results_dir))
-
-
-def build_table(plan: Plan, results: Sequence[Result]) -> Table:
-    """The table of these results, in any order. It reads the cells' recipes and the user's check files."""
-    by_cell: dict[str, list[Result]] = defaultdict(list)
-    for result in results:
-        by_cell[result.cell].append(result)
-    return _table(plan, lambda ids: Records([result for name in ids for result in by_cell[name]]))
-
-
-def _table(plan: Plan, records_of: Callable[[Collection[str]], Records]) -> Table:
+def load_table(plan: Plan, records_of: Callable[[Collection[str]], Records] | None = None) -> Table:
+    """The table of the results beside the matrix file, or of those that ``records_of`` gives for a cell."""
+    records_of = records_of or reader(plan.results_dir)
     requirements = Requirements.of(plan.smoke, plan.folder)
-    recipes_dir = plan.recipes_dir
     rows = []
     for cell in plan.cells:
         if cell.status == "impossible":
             rows.append(_bare_row(cell, "impossible"))
             continue
         records = records_of(cell.ids)
-        history = History(cell, stored_recipe(recipes_dir, cell), records, requirements)
+        history = History(cell, stored_recipe(plan.recipes_dir, cell), records, requirements)
         rows.append(_safe_to_show(row_of(plan, history), plan, records.results))
     return Table(format=GUARDED_FORMAT if any(map(misleads_first_release, rows)) else FORMAT, cells=rows)
 

@@ -6,16 +6,14 @@ from importlib import resources
 
 import msgspec
 import tomli
-from packaging.specifiers import SpecifierSet
 
 from knowngood.core.release import FIRST_VERSION
 from knowngood.evidence.record import Image
+from knowngood.facts.packages import Rule, is_in_range
 
 
-class Withdrawal(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Withdrawal(Rule, frozen=True, kw_only=True):
     builder: str
-    reason: str
-    when: dict[str, str] = {}
 
 
 @functools.cache
@@ -27,12 +25,6 @@ def withdrawals() -> list[Withdrawal]:
 def why_withdrawn(image: Image, versions: Mapping[str, str]) -> str | None:
     builder = image.builder or FIRST_VERSION
     for entry in withdrawals():
-        if _within(builder, entry.builder) and all(
-            name in versions and _within(versions[name], allowed) for name, allowed in entry.when.items()
-        ):
+        if is_in_range(builder, entry.builder) and entry.applies(versions):
             return f"images that knowngood {builder} built are withdrawn: {entry.reason}"
     return None
-
-
-def _within(version: str, allowed: str) -> bool:
-    return SpecifierSet(allowed).contains(version, prereleases=True)

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from knowngood.evidence.model import Table
+from knowngood.publish.page import TEMPLATES
 from knowngood.publish.table.summary import PARTIAL, shown_status
-from knowngood.publish.templates import render
 
 _GREY = "#5f6773"
 # The first status that any cell has gives the colour, so green means that every cell passed on all `gpus`.
@@ -28,8 +28,7 @@ def render_badge(table: Table) -> str:
     unproven = dict.fromkeys(name for row in table.cells for name in row.unproven_gpus)
     words = _WORDS | {PARTIAL: f"not proven on {' or '.join(unproven)}"}
     message = ", ".join(f"{counts[s]} {words.get(s, s)}" for s in reversed(present)) or "no possible cell"
-    return render(
-        "badge.svg",
+    return TEMPLATES.get_template("badge.svg").render(
         message=message,
         colour=_COLOURS[present[0]] if present else _GREY,
         width=round(len(message) * _PIXELS_PER_CHARACTER),

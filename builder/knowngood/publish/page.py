@@ -3,14 +3,22 @@
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+import jinja2
 import msgspec
 
 from knowngood.evidence.model import Table
 from knowngood.publish.page_data import details, overview
 from knowngood.publish.redact import redact
-from knowngood.publish.templates import asset, render
 
+_ASSETS = Path(__file__).with_name("assets")
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_ASSETS),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    keep_trailing_newline=True,
+)
 # Joined in this order into one module.
 _SCRIPTS = ("verdicts.js", "parts.js", "grid.js", "cell.js", "app.js")
 
@@ -22,10 +30,10 @@ def render_page(table: Table) -> str:
 
 def render_index(table: Table, files: Mapping[str, Sequence[str]] | None) -> str:
     """The page of a site, from a redacted table. ``files`` gives each cell's paths below ``cells/``."""
-    style, script = asset("page.css"), "\n".join(map(asset, _SCRIPTS))
+    style = (_ASSETS / "page.css").read_text(encoding="utf-8")
+    script = "\n".join((_ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     times = [e.time for row in table.cells for e in row.evidence if e.status != "not-run"]
-    return render(
-        "page.html",
+    return TEMPLATES.get_template("page.html").render(
         count=len(table.cells),
         newest=max(times, default="")[:10],
         is_site=files is not None,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from knowngood.core.model import is_gpu_level
 from knowngood.core.redact.variables import WITHHELD
 from knowngood.core.text import counted, headline
-from knowngood.evidence.choose import Choice, Miss, Want
+from knowngood.evidence.choose import Choice, Miss, Want, status_and_place
 from knowngood.evidence.hardware import cpu_ops_reason, gpu_name, kernels_for, oldest_driver
 from knowngood.evidence.model import Evidence
 
@@ -57,9 +57,7 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
         yield f"needs driver {needed} or later"
     for item in row.evidence:
         if item.status in ("failed", "flaky"):
-            where = f" on {gpu_name(item.gpu, item.sm)}" if is_gpu_level(item.level) else ""
-            where += f" with driver {item.driver}" if item.driver else ""
-            yield f"{item.status} at {item.level}{where}: {headline(item.reason or '')}"
+            yield f"{status_and_place(item)}: {headline(item.reason or '')}"
 
 
 def asked(want: Want) -> str:

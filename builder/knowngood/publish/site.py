@@ -1,7 +1,5 @@
 """The files of the static site."""
 
-from typing import Any
-
 import msgspec
 
 from knowngood.core.errors import InputError
@@ -20,6 +18,7 @@ from knowngood.recipe.lock.model import FILE_NAME, Lock
 from knowngood.recipe.render import render
 from knowngood.recipe.stored import location, read_lock, recipe_hash, stored_files
 
+_SCHEMA_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 MOST_RECIPES = 5_000
 """The site is put together in memory, where a fully tested cell takes about 0.5 MB."""
 
@@ -51,13 +50,9 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
     }
     return {
         **{name: text.encode() for name, text in texts.items()},
-        "table.schema.json": _json(table_schema()),
+        "table.schema.json": _json({"$schema": _SCHEMA_DIALECT, **msgspec.json.schema(Table)}),
         **{f"cells/{path}": data for files in cells.values() for path, data in files.items()},
     }
-
-
-def table_schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Table)}
 
 
 def _cell_files(plan: Plan, cell: Cell, row: Row) -> dict[str, bytes]:

@@ -13,7 +13,7 @@ from knowngood.backends.ray.tasks import PackedJob
 from knowngood.cli.table import FORMATS
 from knowngood.core.model import SmokeSettings
 from knowngood.evidence import store
-from knowngood.evidence.record import Settings
+from knowngood.evidence.record import RunSettings
 from knowngood.trials.job import make_job
 from publish.samples import Project, snapshot
 from trials.stand_ins import SUBJECT, trial_at
@@ -36,7 +36,7 @@ def write_as_released(project):
     for path in project.plan.results_dir.glob("*/*-cpu-*.json"):
         result = store.decode(path.read_bytes())
         path.unlink()
-        store.save(project.plan.results_dir, msgspec.structs.replace(result, settings=Settings(env=ENV)))
+        store.save(project.plan.results_dir, msgspec.structs.replace(result, settings=RunSettings(env=ENV)))
 
 
 @pytest.mark.parametrize("released", [False, True], ids=["digest", "plain"])

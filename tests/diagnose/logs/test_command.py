@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from evidence.lab import CAPABILITY, DIGEST, V100, Lab
-from knowngood.diagnose.logs import diagnose, scan, text
+from knowngood.diagnose.logs import Source, diagnose, scan, text
 from knowngood.diagnose.logs.images import nearest_image
-from knowngood.diagnose.logs.source import Source
 from knowngood.diagnose.reports.environment import read_environment
 
 LOGS = Path(__file__).parent.parent / "reports" / "samples" / "logs"

@@ -1,9 +1,14 @@
 """Name the cause of a failure from its log."""
 
-from knowngood.diagnose.logs.scan import Diagnosis, Finding, scan
-from knowngood.diagnose.logs.text import tidy
+from collections import deque
+from collections.abc import Iterator
 
-__all__ = ["Diagnosis", "Finding", "diagnose", "examine"]
+from knowngood.diagnose.logs.scan import Diagnosis, Finding, scan
+from knowngood.diagnose.logs.text import read, tidy
+
+__all__ = ["Diagnosis", "Finding", "Source", "diagnose", "examine"]
+
+_PIECES_KEPT = 4
 
 
 def examine(text: str) -> Diagnosis:
@@ -13,3 +18,24 @@ def examine(text: str) -> Diagnosis:
 def diagnose(text: str) -> list[Finding]:
     """The known causes that the text shows, likeliest first."""
     return list(examine(text).findings)
+
+
+class Source:
+    """A log or report that is read only once, since it may be standard input."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._head: list[bytes] = []
+        self._tail: deque[bytes] = deque(maxlen=_PIECES_KEPT)
+
+    def diagnose(self) -> Diagnosis:
+        return scan(self._pieces())
+
+    def kept(self) -> str:
+        """After ``diagnose``, about the first and the last megabyte: where an environment is printed."""
+        return b"".join([*self._head, *self._tail]).decode(errors="replace")
+
+    def _pieces(self) -> Iterator[bytes]:
+        for piece in read(self._name):
+            (self._head if len(self._head) < _PIECES_KEPT else self._tail).append(piece)
+            yield piece

@@ -30,10 +30,8 @@ class Suggestion(Struct, frozen=True):
     note: str
 
 
-def suggest(
-    file: Path, only: tuple[str, ...], finding: Finding, environment: Environment
-) -> Suggestion | None:
-    return nearest_image(load_table(load_plan(file, only)), finding, environment, LocalImages())
+def suggest(file: Path, only: tuple[str, ...], finding: Finding, found_in: Environment) -> Suggestion | None:
+    return nearest_image(load_table(load_plan(file, only)), finding, found_in, LocalImages())
 
 
 def nearest_image(

@@ -5,21 +5,19 @@ import functools
 from msgspec.structs import replace
 
 from knowngood.diagnose.logs import diagnose
-from knowngood.evidence.model import Cause, Row, Table
+from knowngood.evidence.model import Cause, Table
 
 
 def with_causes(table: Table) -> Table:
     """The table with ``cause`` set on each failed or flaky row whose error is a known one."""
-    return replace(table, cells=[_with_cause(row) for row in table.cells])
-
-
-def _with_cause(row: Row) -> Row:
-    if row.status not in ("failed", "flaky"):
-        return row
-    return replace(row, cause=_cause(f"{row.excerpt or ''}\n{row.reason}"))
+    rows = [
+        replace(row, cause=_cause(row.excerpt, row.reason)) if row.status in ("failed", "flaky") else row
+        for row in table.cells
+    ]
+    return replace(table, cells=rows)
 
 
 @functools.lru_cache(maxsize=1024)
-def _cause(text: str) -> Cause | None:
-    found = diagnose(text)
+def _cause(excerpt: str | None, reason: str | None) -> Cause | None:
+    found = diagnose(f"{excerpt or ''}\n{reason}")
     return Cause(cause=found[0].cause, blame=found[0].blame, fix=found[0].fix) if found else None

@@ -12,6 +12,7 @@ import msgspec
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.text import decode, one_line
 from knowngood.evidence.model import GUARDED_FORMAT, Table
+from knowngood.evidence.record import Versioned
 
 FILE_NAME = "table.json"
 
@@ -19,10 +20,6 @@ LARGEST = 1 << 30
 """Bytes, once decompressed. A cell that was tested at every level on four kinds of GPU takes 100 kB."""
 _BLOCK = 1 << 16
 _SOURCE = "It should be the output of `knowngood table --format json`, or a published site's table.json."
-
-
-class _Header(msgspec.Struct):
-    format: int
 
 
 def read_table(path_or_url: str | Path) -> Table:
@@ -38,7 +35,7 @@ def read_table(path_or_url: str | Path) -> Table:
     try:
         text = decode(data, "strict")
         del data  # It may be a gigabyte.
-        found = msgspec.json.decode(text, type=_Header).format
+        found = msgspec.json.decode(text, type=Versioned).format
         if found > GUARDED_FORMAT:
             raise InputError(
                 f"{name} has the newer table format {found}, and this knowngood reads up to {GUARDED_FORMAT}",

@@ -1,23 +1,15 @@
 """The table as plain text."""
 
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
 from knowngood.core.model import LEVELS, Level
-from knowngood.core.text import one_line, printable
+from knowngood.core.text import one_line, printable, wrap
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.verdict import TROUBLE
-from knowngood.publish.table.summary import (
-    PARTIAL,
-    SIMULATED,
-    Notes,
-    check_columns,
-    is_simulated,
-    shown_status,
-    tally,
-)
+from knowngood.publish.table import summary
+from knowngood.publish.table.summary import PARTIAL, SIMULATED, Notes, is_simulated, shown_status
 
 _WIDTH = 100
 _EXCERPT_LINES = 8
@@ -29,14 +21,6 @@ _COLOURS = {
     PARTIAL: _YELLOW,
     "flaky": _MAGENTA,
     "error": _MAGENTA,
-}
-_HEADERS: dict[Level, tuple[str, str]] = {
-    "cpu": ("", "cpu"),
-    "multi-cpu": ("multi-", "cpu"),
-    "multi-node-cpu": ("multi-", "node-cpu"),
-    "gpu": ("", "gpu"),
-    "multi-gpu": ("multi-", "gpu"),
-    "multi-node-gpu": ("multi-", "node-gpu"),
 }
 
 Paint = Callable[[str], str]
@@ -51,14 +35,15 @@ def to_text(table: Table, *, width: int | None = None, colour: bool = False, fol
         _legend(table.cells, notes, width),
         *_checks(table.cells, width, paint),
         *(_trouble(row, folder, width, paint) for row in table.cells if row.status in TROUBLE),
-        [tally(table.cells)],
+        [summary.tally(table.cells)],
     ]
     return "\n\n".join(text for section in sections if (text := "\n".join(section))) + "\n"
 
 
 def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) -> Iterator[str]:
     """The grid of statuses. The GPU levels share one column until some cell has a result at one."""
-    headers = dict(_HEADERS)
+    headers = {level: ("", level) for level in LEVELS}  # Each has an upper and a lower line.
+    headers |= {level: ("multi-", level.removeprefix("multi-")) for level in LEVELS if "multi-" in level}
     gpu_statuses = [{row.levels.get(level) for level in LEVELS[3:]} for row in rows]
     if all(statuses <= {"not-run", "impossible"} for statuses in gpu_statuses):
         del headers["multi-gpu"], headers["multi-node-gpu"]
@@ -78,11 +63,11 @@ def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) 
 
 def _ranges(numbers: list[int]) -> str:
     """As ``1,3-5``."""
-    runs = (list(run) for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
-    return ",".join(
-        f"{run[0][1]}-{run[-1][1]}" if len(run) > 2 else ",".join(str(number) for _, number in run)
-        for run in runs
-    )
+    parts = []
+    for _, pairs in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+    return ",".join(parts)
 
 
 def _status(row: Row, level: Level) -> str:
@@ -101,7 +86,7 @@ def _legend(rows: Sequence[Row], notes: Notes, width: int | None) -> Iterator[st
 
 def _checks(rows: Sequence[Row], width: int | None, paint: Paint) -> Iterator[Iterator[str]]:
     """As many grids as it takes to fit the columns in."""
-    names, outcomes = check_columns(rows)
+    names, outcomes = summary.check_columns(rows)
     if not names:
         return
     room = (width or _WIDTH) - max(len(row.id) for row, _ in outcomes)
@@ -158,13 +143,7 @@ def _grid(
 
 
 def _wrap(prefix: str, text: str, width: int | None) -> list[str]:
-    line, width = prefix + one_line(text), width or _WIDTH
-    if len(line) <= width:
-        return [line]
-    indent = " " * len(prefix)
-    return textwrap.wrap(
-        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
+    return wrap(prefix, one_line(text), width or _WIDTH)
 
 
 def _paint(text: str) -> str:
