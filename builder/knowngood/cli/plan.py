@@ -15,6 +15,10 @@ from knowngood.core.model import Cell
 from knowngood.matrix.plan import load_plan
 
 _WIDEST_ALIGNED_ID = 64
+_FIELDS = (
+    *("id", "python", "torch", "torchvision", "cuda", "mmcv", "packages"),
+    *("status", "reason", "nearest", "notes", "mmcv_ops", "needs_gpu"),
+)
 
 
 @click.command("plan")
@@ -33,21 +37,9 @@ def command(file: Path, only: tuple[str, ...], as_json: bool) -> None:
 
 
 def _as_json(cell: Cell) -> dict[str, object]:
-    return {
-        "id": cell.id,
-        "python": cell.python,
-        "torch": cell.torch,
-        "torchvision": None if cell.torchvision == "auto" else cell.torchvision,
-        "cuda": cell.cuda,
-        "mmcv": cell.mmcv,
-        "packages": dict(cell.packages),
-        "status": cell.status,
-        "reason": cell.reason,
-        "nearest": cell.nearest,
-        "notes": cell.notes,
-        "mmcv_ops": cell.mmcv_ops,
-        "needs_gpu": cell.needs_gpu,
-    }
+    fields = {name: getattr(cell, name) for name in _FIELDS}
+    torchvision = None if cell.torchvision == "auto" else cell.torchvision
+    return fields | {"torchvision": torchvision, "packages": dict(cell.packages)}
 
 
 def _lines(cells: Sequence[Cell]) -> Iterator[str]:

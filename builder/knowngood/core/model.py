@@ -1,4 +1,4 @@
-"""The frozen values that the stages hand on: a parsed matrix file, and the cells planned from it."""
+"""The frozen values that the stages share: a parsed matrix file, and the cells planned from it."""
 
 import hashlib
 from pathlib import Path
@@ -80,7 +80,7 @@ class Extension(Struct, frozen=True):
 
 
 class Cell(Struct, frozen=True):
-    """One combination of versions, with all that the spec says about how to build it."""
+    """One combination of versions, with all that the matrix file says about how to build it."""
 
     id: str
     python: str

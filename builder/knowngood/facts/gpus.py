@@ -1,5 +1,6 @@
 """GPUs by any of their names, and which compiled code runs on them."""
 
+import difflib
 import re
 from functools import cache
 from typing import Literal
@@ -47,9 +48,6 @@ def find_gpu(text: str) -> Gpu:
         return cards[found[0]]
     if found:
         raise InputError(f"{text[:80]!r} names more than one GPU", "Give each one separately.")
-
-    import difflib
-
     names = {" ".join(key): card.name for key, card in cards.items()}
     close = difflib.get_close_matches(" ".join(words)[:80], names, n=1, cutoff=0.4)
     guess = f"Did you mean {names[close[0]]}? " if close else ""

@@ -5,7 +5,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from knowngood.facts.cuda import variant
+from knowngood.facts.cuda import cuda_of, variant
 from knowngood.facts.tables import items, rows
 
 
@@ -24,6 +24,10 @@ class TorchRelease(Struct, frozen=True):
     pypi_variant: str | None
     index_path: str | None
     """For a release that PyPI lacks, the folder of PyTorch's index that holds its variants."""
+
+    @property
+    def cudas(self) -> list[str]:
+        return [cuda_of(each) for each in self.variants if each != "cpu"]
 
 
 class Kernels(Struct, frozen=True):
@@ -53,7 +57,6 @@ def _releases() -> dict[str, TorchRelease]:
     }
 
 
-@cache
 def torch_releases() -> tuple[TorchRelease, ...]:
     """Oldest first."""
     return tuple(_releases().values())
@@ -61,6 +64,11 @@ def torch_releases() -> tuple[TorchRelease, ...]:
 
 def torch_release(version: str) -> TorchRelease | None:
     return _releases().get(version)
+
+
+def pypi_cuda(torch: str) -> str | None:
+    release = torch_release(torch)
+    return cuda_of(release.pypi_variant) if release and release.pypi_variant else None
 
 
 @cache

@@ -14,12 +14,13 @@ from knowngood.core.errors import InputError
 from knowngood.diagnose.logs import Finding
 from knowngood.diagnose.reports.blocks import CellBlock, comment, gpus_line
 from knowngood.diagnose.reports.environment import Environment
-from knowngood.diagnose.reports.neighbours import Neighbourhood, cuda_limit, nearest_stack, ops_for, pypi_cuda
-from knowngood.facts import packages
+from knowngood.diagnose.reports.neighbours import Neighbourhood, cuda_limit, nearest_stack, ops_for
+from knowngood.facts import packages, pypi_cuda
 from knowngood.facts.gpus import find_gpu
 from knowngood.facts.packages.mmcv import pairing
 from knowngood.facts.tables import minor
 
+_HEADING = "Made by `knowngood import`. Next: knowngood run && knowngood pick"
 # The upper limit is taken as exclusive, as it often is whatever the message says.
 _ASSERTED = re.compile(r"install mmcv>=(\d\.\d+(?:\.\d+)?(?:rc\d)?)(?:, ?<=?(\d\.\d+(?:\.\d+)?))?", re.ASCII)
 
@@ -69,9 +70,7 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
             f"For the nearest cell with the fix: knowngood pick --only {fixed.id}"
         )
     sections = [
-        "\n".join(
-            map(comment, ["Made by `knowngood import`. Next: knowngood run && knowngood pick", *notes])
-        ),
+        "\n".join(map(comment, [_HEADING, *notes])),
         gpus_line(gpus),
         *(block.text() for block in blocks),
         f"[smoke]\nrequire = {json.dumps(checks)}" if checks else "",
@@ -122,9 +121,9 @@ def _released(name: str, reported: str, notes: list[str]) -> str:
 
 
 def _assumed_torch(torchvision: str | None, named: dict[str, str]) -> str:
-    releases = [each for each in facts.torch_releases() if each.released and each.pypi_variant]
-    if partners := [each.version for each in releases if each.torchvision == torchvision]:
-        return partners[0]
+    for release in facts.torch_releases():
+        if release.released and release.pypi_variant and release.torchvision == torchvision:
+            return release.version
     mmcv = named.get("mmcv") or (nearest_stack(named, "2.1.2", {}) or {}).get("mmcv")
     if mmcv is None:
         raise InputError(

@@ -30,9 +30,7 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
     def neighbours(self) -> list[CellBlock]:
         """The two nearest if torch has to change; else the same torch and the minor release each side."""
         torch, allowed = self.reported.torch, self._allowed_torch()
-        releases = tuple(
-            each.version for each in facts.torch_releases() if each.released and each.version in allowed
-        )
+        releases = list(allowed.filter(each.version for each in facts.torch_releases() if each.released))
         same = self._at(torch)
         if same and torch in allowed:
             newest = {minor(each): each for each in releases if minor(each) != minor(torch)}
@@ -50,8 +48,8 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
         return nearest_stack({**self.reported.packages, **base}, torch, self.wants)
 
     def _first(self, count: int, torches: list[str]) -> list[CellBlock]:
-        found = filter(None, map(self._at, torches))
-        return list(islice(found, count))
+        possible = filter(None, map(self._at, torches))
+        return list(islice(possible, count))
 
     def _at(self, torch: str) -> CellBlock | None:
         """The possible cell with this torch that keeps the most of the report."""
@@ -90,14 +88,15 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
     def _cudas(self, torch: str) -> list[str | None]:
         release, cuda = facts.torch_release(torch), self.reported.cuda
         if self.pypi_builds:
-            return [] if release and release.index_path else [pypi_cuda(torch)]
+            return [] if release and release.index_path else [facts.pypi_cuda(torch)]
         if cuda == "cpu" or not (release and release.variants):
             return [cuda]
-        offered = [facts.cuda_of(each) for each in release.variants if each != "cpu"]
-        return self._nearest("cuda", cuda or pypi_cuda(torch), filter(self._driver_runs, offered))
-
-    def _driver_runs(self, cuda: str) -> bool:
-        return not (self.driver and facts.is_driver_too_old(self.driver, facts.required_driver(cuda)))
+        usable = [
+            each
+            for each in release.cudas
+            if not (self.driver and facts.is_driver_too_old(self.driver, facts.required_driver(each)))
+        ]
+        return self._nearest("cuda", cuda or facts.pypi_cuda(torch), usable)
 
 
 def nearest_stack(reported: Mapping[str, str], torch: str, wants: Wants) -> dict[str, str] | None:
@@ -132,16 +131,11 @@ def _wanted(reported: Mapping[str, str], wants: Wants) -> dict[str, str | None]:
     for name in sorted(wants.keys() & oldest.keys()):
         wanted.setdefault(name, oldest[name])
     for name in list(wanted):
-        # As mmrotate needs mmdet, which has bounds of its own.
+        # A dependency with bounds of its own is pinned too, as mmdet is under mmrotate.
         for dependency in packages.get(name).bounded:
             if dependency in oldest:
                 wanted.setdefault(dependency, oldest[dependency] if dependency in reported else None)
     return wanted
-
-
-def pypi_cuda(torch: str) -> str | None:
-    release = facts.torch_release(torch)
-    return facts.cuda_of(release.pypi_variant) if release and release.pypi_variant else None
 
 
 def ops_for(mmcv: str | None, pypi_builds: bool) -> str | None:

@@ -124,11 +124,8 @@ def compiled() -> dict[str, Compiled]:
 
 def compiled_distributions() -> set[str]:
     """Every name that a compiled package has on PyPI."""
-    return {
-        distribution
-        for name, package in compiled().items()
-        for distribution in (name, *package.distributions, *package.without_ops)
-    }
+    others = ({*package.distributions, *package.without_ops} for package in compiled().values())
+    return set(compiled()).union(*others)
 
 
 def _load(file: Path) -> Package:
@@ -136,7 +133,5 @@ def _load(file: Path) -> Package:
     rows = read_csv(table) if table.exists() else []
     bounded = [name for name in rows[0] if name not in ("version", "notes", "source")] if rows else []
     releases = {row["version"]: {name: row[name] for name in bounded if row[name]} for row in rows}
-    fields = tomli.loads(file.read_text(encoding="utf-8"))
-    return msgspec.convert(
-        fields | {"name": file.parent.name, "releases": releases, "bounded": bounded}, Package
-    )
+    derived = {"name": file.parent.name, "releases": releases, "bounded": bounded}
+    return msgspec.convert(tomli.loads(file.read_text(encoding="utf-8")) | derived, Package)

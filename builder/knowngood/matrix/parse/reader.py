@@ -1,5 +1,6 @@
 """Walks a matrix file's tables, and gathers every mistake to report them together."""
 
+import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,8 +22,6 @@ def show(value: object) -> str:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    import difflib
-
     choices = list(choices)
     if close := difflib.get_close_matches(word[:80], choices, n=1, cutoff=0.6):
         return f"Did you mean {close[0]!r}?"

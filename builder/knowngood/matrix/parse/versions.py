@@ -1,5 +1,6 @@
 """Versions and package names, from the ways people write them to one strict form."""
 
+import difflib
 import re
 from collections.abc import Sequence
 
@@ -20,8 +21,6 @@ _OWN_KEY = {key.replace("_", "-") for key in AXES if key != "packages"}
 
 
 def _refuse(said: str, noun: str, example: str, known: Sequence[str] = ()) -> InputError:
-    import difflib
-
     if re.search(r"[<>~!^]", said):
         fix = f'A matrix lists exact versions, as ["{example}"], and no ranges.'
     elif re.search(r"\.\w+\s*[,; ]\s*\w+\.", said):

@@ -1,5 +1,6 @@
 """Plans a matrix file: which cells it holds, and which of them can exist. Needs no engine or network."""
 
+import difflib
 import re
 from collections.abc import Sequence
 from fnmatch import translate
@@ -40,8 +41,6 @@ def _select(cells: Sequence[Cell], globs: Sequence[str], file: Path) -> tuple[Ce
 
 
 def _advice(glob: str, ids: Sequence[str]) -> str:
-    import difflib
-
     part = glob.strip("* ")
     if part and any(part in each for each in ids):
         return f"A glob matches the whole id: try '*{part}*'."

@@ -84,12 +84,8 @@ def _cell(
     former = ids.former_runtime(lower)
     return Cell(
         id=ids.cell_id(lower, upper, settings, how),
-        python=lower.python,
-        torch=lower.torch,
-        torchvision=lower.torchvision,
-        cuda=lower.cuda,
-        mmcv=upper.mmcv,
-        packages=upper.packages,
+        **lower._asdict(),
+        **upper._asdict(),
         torch_source=runtime.torch_source(lower.torch, lower.cuda),
         mmcv_ops=how.kind,
         mmcv_fallback=how.fallback,

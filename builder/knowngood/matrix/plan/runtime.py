@@ -1,6 +1,6 @@
 """The lower half of a cell: Python, torch, torchvision and CUDA. Fills in what was left out."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -43,18 +43,16 @@ def resolve(request: Request, newest_python: str | None) -> Runtime:
     )
 
 
-@cache
-def _dated() -> list[tuple[Version, TorchRelease]]:
-    return [(Version(release.version), release) for release in facts.torch_releases() if release.released]
+def _on_pypi() -> list[TorchRelease]:
+    return [release for release in facts.torch_releases() if release.released]
 
 
+@lru_cache(maxsize=4096)
 def neighbour(torch: str) -> TorchRelease:
     """The release on PyPI that stands in for one that the data lacks: itself, or the one before it."""
-    release = facts.torch_release(torch)
-    if release and release.released:
-        return release
     version = Version(Version(torch).base_version)
-    return next((release for known, release in reversed(_dated()) if known <= version), _dated()[0][1])
+    earlier = (release for release in reversed(_on_pypi()) if Version(release.version) <= version)
+    return next(earlier, _on_pypi()[0])
 
 
 def pythons(release: TorchRelease, torchvision: str | None) -> list[str]:
@@ -78,9 +76,7 @@ def _default_python(torch: str, torchvision: str | None, newest: str | None) -> 
 
 def default_cuda(torch: str) -> str | None:
     release = facts.torch_release(torch)
-    if release and release.index_path:
-        release = neighbour(torch)
-    return facts.cuda_of(release.pypi_variant) if release and release.pypi_variant else None
+    return facts.pypi_cuda(neighbour(torch).version if release and release.index_path else torch)
 
 
 def _torchvision(torch: str, asked: str) -> str | None:
@@ -93,7 +89,7 @@ def _torchvision(torch: str, asked: str) -> str | None:
         return asked
     if release and minor(release.torchvision) == asked:
         return release.torchvision
-    patches = [each.torchvision for _, each in _dated() if minor(each.torchvision) == asked]
+    patches = [each.torchvision for each in _on_pypi() if minor(each.torchvision) == asked]
     return patches[-1] if patches else f"{asked}.0"
 
 

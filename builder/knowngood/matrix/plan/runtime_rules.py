@@ -48,7 +48,7 @@ def _label(gpu: Gpu) -> str:
 
 
 def _never_released(torch: str) -> str | None:
-    """The data lists every release of its span, but the last two minors may yet get a patch."""
+    """The data is complete from its first minor release up to its last two, which may yet get a patch."""
     if facts.torch_release(torch) or not torch.replace(".", "").isdigit():
         return None
     minors = sorted({numbers(minor(release.version)) for release in facts.torch_releases()})
@@ -73,8 +73,7 @@ def _wrong_python(python: str, torch: str, torchvision: str | None) -> str | Non
 def _wrong_cuda(torch: str, cuda: str | None, gpus: Gpus) -> str | None:
     release = facts.torch_release(torch)
     if cuda and release and release.variants and facts.variant(cuda) not in release.variants:
-        have = [facts.cuda_of(variant) for variant in release.variants if variant != "cpu"]
-        return f"torch {torch} has no wheel for CUDA {cuda}, only for {_listed([*have, 'cpu'])}"
+        return f"torch {torch} has no wheel for CUDA {cuda}, only for {_listed([*release.cudas, 'cpu'])}"
     kernels = facts.torch_kernels(torch, cuda)
     if gpus and kernels and not any(may_serve(kernels, gpu.sm) for gpu in gpus):
         return (
@@ -172,7 +171,7 @@ def _nearest_wheel(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, str |
 def _served(release: TorchRelease, gpus: Gpus) -> dict[str, tuple[int, int]]:
     """For each CUDA of the release that serves any of ``gpus``: how many it serves, and how many natively."""
     scores = {}
-    for cuda in (facts.cuda_of(variant) for variant in release.variants if variant != "cpu"):
+    for cuda in release.cudas:
         kernels = facts.torch_kernels(release.version, cuda)
         served = [how for gpu in gpus if kernels and (how := serves(kernels, gpu.sm))]
         if served or not gpus:

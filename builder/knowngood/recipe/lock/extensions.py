@@ -5,7 +5,6 @@ import re
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -55,13 +54,6 @@ def choose(
         return replace(_source(cell, extension, cuda, resolver), notes=(f"{reason}, so it is compiled",))
 
 
-def gcc(name: str, pins: Mapping[str, str], cuda: str | None) -> int:
-    """The major version of gcc that the package's rules ask for, or the newest that this nvcc accepts."""
-    version = next(rule.gcc for rule in packages.compiled()[name].compiler if rule.applies(pins))
-    toolkit = facts.toolkit(cuda)
-    return min(version, toolkit.max_gcc) if toolkit else version
-
-
 def _wanted_archs(cell: Cell, cuda: str | None) -> tuple[str, ...]:
     """The cell's, or all that torch has, or else those of the newest known torch with this CUDA."""
     if cell.archs or not cuda:
@@ -77,18 +69,14 @@ def _prebuilt(
 ) -> ExtensionFile:
     name, version = extension.name, extension.version
     if not cuda:
-        raise _Unfit(
-            f"the CUDA of torch {cell.torch} is unknown, and no prebuilt {name} can be matched to it"
-        )
+        raise _Unfit(f"the CUDA of torch {cell.torch} is unknown, so no prebuilt {name} can be matched to it")
     compiled = packages.compiled()[name]
-    where = compiled.wheels
-    page = where.page_for(cell.torch, cuda)
-    url = f"{where.root(indexes)}/{page}/index.html"
+    page = compiled.wheels.page_for(cell.torch, cuda)
+    url = f"{compiled.wheels.root(indexes)}/{page}/index.html"
     file = wheels.find_wheel(url, packages.get(name).distribution(version), version, None, resolver.target)
     if not file:
-        raise _Unfit(
-            f"{where.publisher} has no wheel of {name} {version} for Python {cell.python} under {page}"
-        )
+        publisher = compiled.wheels.publisher
+        raise _Unfit(f"{publisher} has no wheel of {name} {version} for Python {cell.python} under {page}")
     path, sha256 = wheels.fetch(file)
     held, cudart, needs = _read_wheel(path, compiled.extension)
     notes: tuple[str, ...] = ()
@@ -105,7 +93,7 @@ def _prebuilt(
     if cudart and cudart != _cudart_version(cuda):
         raise _Unfit(f"{file.filename} under {page} is linked to CUDA {cudart}")
     archs = tuple(f"{sm}+PTX" if sm in held.ptx else sm for sm in sorted({*held.sm, *held.ptx}, key=numbers))
-    source = f"{where.index}:{page}"
+    source = f"{compiled.wheels.index}:{page}"
     return ExtensionFile(replace(file, sha256=sha256), source, needs, "prebuilt", archs, bool(cudart), notes)
 
 

@@ -3,8 +3,6 @@
 import datetime
 from collections.abc import Callable, Iterable, Mapping
 
-from msgspec.structs import replace
-
 from knowngood import facts
 from knowngood.core.errors import CellFailure, HostError
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes
@@ -24,76 +22,65 @@ def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Loc
 
     Each is dated by its own pins alone, so that cells share all the layers that they can.
     """
-    python = conda.solve(conda.python_specs(cell.python), "python", indexes.conda)
-    target = Target(cell.python, 36 if cell.base_image == DEFAULT_BASE_IMAGE else 28)
-    resolver = Resolver(
-        target, conda.install_on_host(python, indexes.conda) / "bin/python", indexes.pypi, log
-    )
+    pins = list(conda.solve(conda.python_specs(cell.python), "python", indexes.conda))
+    interpreter = conda.install_on_host(pins, indexes.conda) / "bin/python"
+    target = Target(cell.python, glibc=36 if cell.base_image == DEFAULT_BASE_IMAGE else 28)
+    resolver = Resolver(target, interpreter, indexes.pypi, log)
     own = torch.choose(cell, resolver, indexes.torch)
     extra = {name: version for name, version in cell.packages if name not in own.versions}
     pinned = own.versions | extra | {each.name: each.version for each in cell.extensions}
     date = _dating(cell, pinned, own, resolver)
 
     roots = list(own.requirements.values())
-    overrides = [
-        f"{name}=={version}" for name, version in extra.items() if name.startswith(("nvidia-", "triton"))
-    ]
+    named = [f"{name}=={version}" for name, version in extra.items()]
+    overrides = [requirement for requirement in named if requirement.startswith(("nvidia-", "triton"))]
     first = resolver.resolve(roots + overrides, constraints.limits(own.versions), date(own.versions))
     heavy = {name: file for name, file in first.items() if _layer(file) != "packages"}
     fixed = [f"{name}=={file.version}" for name, file in heavy.items() if name not in own.versions]
     cuda = cell.cuda or torch.cuda_of(first)
-    pins = [*python]
     for name, file in heavy.items():
-        pins.append(
-            _pin(_layer(file), own.files.get(name, file), own.source if name in own.files else "pypi")
-        )
+        source = own.source if name in own.files else "pypi"
+        pins.append(_pin(_layer(file), own.files.get(name, file), source))
 
     def light(layer: Layer, files: Mapping[str, File]) -> list[Pin]:
         """The pins that belong to neither torch's layers nor the compiled package's."""
-        elsewhere = {*heavy, *(packages.compiled_distributions() if extension else ())}
+        elsewhere = {*heavy, *(packages.compiled_distributions() if cell.extensions else ())}
         return [_pin(layer, file, "pypi") for name, file in files.items() if name not in elsewhere]
 
     # A lock has room for one compiled package.
     extension = cell.extensions[0] if cell.extensions else None
     chosen = extensions.choose(cell, extension, cuda, resolver, indexes) if extension else None
-    wanted = [*roots, *_INSTALLERS, "numpy", *(f"{name}=={version}" for name, version in extra.items())]
-    wanted += [*constraints.additions(pinned), *(chosen.requirements if chosen else ())]
+    wanted = [*roots, *_INSTALLERS, "numpy", *named, *constraints.additions(pinned)]
+    wanted += chosen.requirements if chosen else ()
     files = resolver.resolve(wanted, [*fixed, *constraints.limits(pinned)], date(pinned))
     for name, package in packages.compiled().items():
         if name not in pinned and files.keys() & {name, *package.distributions}:
-            raise CellFailure(
-                f"one of the cell's packages needs {name}, and the cell has none", f"Set `{name}`."
-            )
+            cause = f"one of the cell's packages needs {name}, and the cell has none"
+            raise CellFailure(cause, f"Set `{name}`.")
     pins += light("packages", files)
-    lock = Lock(
+
+    devel_image = cell.devel_image if chosen and chosen.ops == "source" else None
+    if extension and chosen:
+        pins.append(_pin("mmcv", chosen.file, chosen.source))
+        if chosen.ops != "prebuilt":
+            inputs = own.versions | {extension.name: extension.version}
+            wanted = [own.requirements["torch"], *_INSTALLERS, *constraints.additions(inputs, build=True)]
+            limits = [*fixed, *constraints.limits(inputs, build=True)]
+            pins += light("build", resolver.resolve(wanted, limits, date(inputs)))
+            if not devel_image:
+                pins += _toolchain(extension.name, pinned, cuda if chosen.archs else None, indexes)
+        elif chosen.links_cudart and cuda and not any(n.startswith("nvidia-cuda-runtime") for n in heavy):
+            pins += _cudart(cuda, indexes)
+    return Lock(
         inputs=cell.inputs(),
         date=date(pinned),
         cuda=cuda,
+        mmcv_ops=chosen.ops if chosen else None,
+        archs=chosen.archs if chosen else (),
+        devel_image=devel_image,
         archs_asked=cell.archs,
         apt=system_packages(cell),
-        pins=(),
-    )
-    if not (extension and chosen):
-        return replace(lock, pins=tuple(sorted(pins)))
-
-    pins.append(_pin("mmcv", chosen.file, chosen.source))
-    devel_image = cell.devel_image if chosen.ops == "source" else None
-    if chosen.ops != "prebuilt":
-        inputs = own.versions | {extension.name: extension.version}
-        wanted = [own.requirements["torch"], *_INSTALLERS, *constraints.additions(inputs, build=True)]
-        limits = [*fixed, *constraints.limits(inputs, build=True)]
-        pins += light("build", resolver.resolve(wanted, limits, date(inputs)))
-        if not devel_image:
-            specs = _toolchain(extension.name, pinned, cuda if chosen.archs else None)
-            pins += conda.solve(specs, "toolchain", indexes.conda)
-    elif chosen.links_cudart and cuda and not any(name.startswith("nvidia-cuda-runtime") for name in heavy):
-        pins += _cudart(cuda, indexes)
-    return replace(
-        lock,
-        mmcv_ops=chosen.ops,
-        archs=chosen.archs,
-        devel_image=devel_image,
-        notes=chosen.notes,
+        notes=chosen.notes if chosen else (),
         pins=tuple(sorted(pins)),
     )
 
@@ -133,14 +120,15 @@ def _pin(layer: Layer, file: File, source: str) -> Pin:
     return Pin(layer, file.name, file.version, source, file.filename, file.sha256 or wheels.fetch(file)[1])
 
 
-def _toolchain(name: str, pinned: Mapping[str, str], cuda: str | None) -> tuple[str, ...]:
+def _toolchain(name: str, pinned: Mapping[str, str], cuda: str | None, indexes: Indexes) -> tuple[Pin, ...]:
+    """The gcc that the package's rules ask for, or the newest that nvcc accepts. With ``cuda``, nvcc too."""
+    gcc = next(rule.gcc for rule in packages.compiled()[name].compiler if rule.applies(pinned))
+    if toolkit := facts.toolkit(cuda):
+        gcc = min(gcc, toolkit.max_gcc)
     # The old C library makes a wheel that also loads outside the image. Python.h before 3.9 needs crypt.h.
-    gcc = (
-        f"gxx_impl_linux-64 {extensions.gcc(name, pinned, cuda)}.*",
-        "sysroot_linux-64 2.17.*",
-        "libxcrypt",
-    )
-    return (*gcc, "cuda-nvcc-impl", "cuda-cccl", f"cuda-version {cuda}.*") if cuda else gcc
+    specs = (f"gxx_impl_linux-64 {gcc}.*", "sysroot_linux-64 2.17.*", "libxcrypt")
+    nvcc = ("cuda-nvcc-impl", "cuda-cccl", f"cuda-version {cuda}.*") if cuda else ()
+    return conda.solve((*specs, *nvcc), "toolchain", indexes.conda)
 
 
 def _cudart(cuda: str, indexes: Indexes) -> list[Pin]:

@@ -5,13 +5,13 @@ from typing import Literal
 from msgspec import Struct
 
 from knowngood.core.model import Cell, Extension, OpsKind, fingerprint
+from knowngood_smoke.packages import PACKAGES
 
 FORMAT = 1
 FILE_NAME = "lock.json"
 
 Layer = Literal["python", "nvidia", "torch", "packages", "cudart", "mmcv", "toolchain", "build"]
 BUILD_ONLY: tuple[Layer, ...] = ("toolchain", "build")
-_WATCHED = ("torch", "torchvision", "numpy", "mmcv", "mmengine", "mmdet", "mmrotate", "mmsegmentation")
 
 
 class Pin(Struct, frozen=True, order=True):
@@ -45,7 +45,7 @@ class Lock(Struct, frozen=True, kw_only=True):
     """The image's Debian packages. Empty in a lock of the first release: use ``system_packages``."""
     notes: tuple[str, ...] = ()
     former_recipes: dict[str, str] = {}
-    """The environment of each recipe that the first release rendered here. Its results name only those."""
+    """The environment hash of each recipe of the first release, whose results hold only a recipe's hash."""
     pins: tuple[Pin, ...]
 
     @property
@@ -86,10 +86,8 @@ class Lock(Struct, frozen=True, kw_only=True):
 
     def versions(self, cell: Cell) -> dict[str, str]:
         """What the image must hold: the cell's own versions, and those that decide which checks apply."""
-        named = {*_WATCHED, *(name for name, _ in cell.packages)}
+        named = {*PACKAGES, *(name for name, _ in cell.packages)}
         versions = {"python": cell.python} | ({"cuda": self.cuda} if self.cuda else {})
-        for pin in self.layer("torch") + self.layer("packages") + self.layer("mmcv"):
-            name = "mmcv" if pin.layer == "mmcv" else pin.name
-            if name in named:
-                versions[name] = pin.version.partition("+")[0]
-        return versions
+        held = [(pin.name, pin.version) for pin in self.layer("torch") + self.layer("packages")]
+        held += [(each.name, each.version) for each in self.extensions]
+        return versions | {name: version.partition("+")[0] for name, version in held if name in named}

@@ -41,9 +41,8 @@ def probe_indexes(indexes: Indexes) -> dict[str, str | None]:
         "torch": lambda: _torch_problem(f"{(indexes.torch or TORCH_INDEX).rstrip('/')}/{SURE_PAGE}"),
     }
     for package in packages.compiled().values():
-        where = package.wheels
-        path = f"{where.page_for('2.1', 'cpu')}/index.html"
-        probes[where.index] = partial(page, where.root(indexes), path)
+        path = f"{package.wheels.page_for('2.1', 'cpu')}/index.html"
+        probes[package.wheels.index] = partial(page, package.wheels.root(indexes), path)
     with ThreadPoolExecutor(len(probes)) as pool:
         return dict(zip(probes, pool.map(problem, probes.values()), strict=True))
 

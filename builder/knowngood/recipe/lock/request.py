@@ -8,7 +8,7 @@ from knowngood.recipe.lock.model import Lock
 
 
 def satisfies(lock: Lock, cell: Cell) -> bool:
-    """The base image is not compared: it is part of the cell's id, and no pin depends on today's default."""
+    # The base image is not compared, because it is part of the cell's id.
     pythons = [pin.version for pin in lock.layer("python") if pin.name == "python"]
     return (
         any(version.startswith(f"{cell.python}.") for version in pythons)
@@ -42,15 +42,12 @@ def _same(name: str, wanted: str, found: str) -> bool:
 def _has_ops(lock: Lock, cell: Cell) -> bool:
     if "mmcv_ops" not in cell.derived and lock.mmcv_ops != cell.mmcv_ops:
         return False
-    if (
-        "devel_image" not in cell.derived
-        and lock.mmcv_ops == "source"
-        and lock.devel_image != cell.devel_image
-    ):
+    compiles_cuda = lock.mmcv_ops == "source"
+    if compiles_cuda and "devel_image" not in cell.derived and lock.devel_image != cell.devel_image:
         return False
     if not cell.archs:
         # With no `gpus`, the ops must be for every GPU, and not only for those that were once named.
-        return lock.mmcv_ops != "source" or lock.archs_asked == ()
+        return not compiles_cuda or lock.archs_asked == ()
     return all(_has_arch(lock.archs, arch) for arch in cell.archs)
 
 

@@ -58,9 +58,8 @@ class Resolver:
         self, requirements: Iterable[str], names: Iterable[str], sdist: bool = False
     ) -> dict[str, File]:
         """The files of these packages alone. No setup.py is run."""
-        return self._compile(
-            requirements, (), ["--no-deps", *(["--no-binary=:all:"] if sdist else [])], names
-        )
+        flags = ["--no-deps", "--no-binary=:all:"] if sdist else ["--no-deps"]
+        return self._compile(requirements, (), flags, names)
 
     def resolve(
         self, requirements: Iterable[str], limits: Iterable[str], date: str | None
@@ -118,20 +117,18 @@ class Resolver:
             )
 
     def _file(self, package: dict[str, Any]) -> File:
+        name = package["name"]
+
         def file(entry: dict[str, Any]) -> File:
             url = entry.get("url") or entry["path"]
             uploaded = entry["upload-time"].date().isoformat() if "upload-time" in entry else None
             sha256 = entry.get("hashes", {}).get("sha256")
-            return File(
-                package["name"], package["version"], net.with_login(url, self.index), sha256, uploaded
-            )
+            return File(name, package["version"], net.with_login(url, self.index), sha256, uploaded)
 
         wheel = best_wheel(map(file, package.get("wheels", ())), self.target)
         other = package.get("archive") or package.get("sdist")
         if not wheel and not other:
-            raise CellFailure(
-                f"{package['name']} has no file for Python {self.target.python} on Linux x86_64"
-            )
+            raise CellFailure(f"{name} has no file for Python {self.target.python} on Linux x86_64")
         return wheel or file(other or {})
 
 

@@ -7,6 +7,7 @@ from knowngood import facts
 from knowngood.core import net, redact
 from knowngood.core.errors import CellFailure
 from knowngood.core.model import Cell, Indexes
+from knowngood.facts.tables import minor
 from knowngood.recipe.lock import wheels
 from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.wheels import File, Target
@@ -32,7 +33,7 @@ def cuda_of(files: Mapping[str, File]) -> str | None:
     """The CUDA that a resolution's NVIDIA wheels belong to."""
     for name, file in sorted(files.items()):
         if name == "cuda-toolkit" or name.startswith("nvidia-cuda-runtime"):
-            return ".".join(file.version.split(".")[:2])
+            return minor(file.version)
     return None
 
 
@@ -49,13 +50,11 @@ def choose(cell: Cell, resolver: Resolver, index: str | None) -> TorchFiles:
         if cell.torchvision == "auto":
             versions["torchvision"] = on_pypi["torchvision"].version
         if source is None:
-            source = (
-                "pypi" if cell.cuda in (None, cuda_of(on_pypi)) else f"torch:{facts.variant(str(cell.cuda))}"
-            )
+            is_on_pypi = cell.cuda in (None, cuda_of(on_pypi))
+            source = "pypi" if is_on_pypi else f"torch:{facts.variant(str(cell.cuda))}"
     if source == "pypi":
-        return TorchFiles(
-            source, versions, {name: f"{name}=={version}" for name, version in versions.items()}, {}
-        )
+        pins = {name: f"{name}=={version}" for name, version in versions.items()}
+        return TorchFiles(source, versions, pins, files={})
 
     path = source.partition(":")[2]
     files, requirements = {}, {}
@@ -92,6 +91,6 @@ def _find(index: str | None, path: str, name: str, version: str, target: Target)
         if not any(".whl" in link for link in wheels.links(f"{root}/{SURE_PAGE}") or ()):
             raise
     try:
-        return look()  # The first refusal may have been one that has since ended.
+        return look()  # The first 403 may have come from an outage that has since ended.
     except net.Forbidden:
         return None
