@@ -42,8 +42,10 @@ def to_text(table: Table, *, width: int | None = None, colour: bool = False, fol
 
 def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) -> Iterator[str]:
     """The grid of statuses. The GPU levels share one column until some cell has a result at one."""
-    headers = {level: ("", level) for level in LEVELS}  # Each has an upper and a lower line.
-    headers |= {level: ("multi-", level.removeprefix("multi-")) for level in LEVELS if "multi-" in level}
+    # Each header has an upper and a lower line.
+    headers: dict[Level, tuple[str, str]] = {
+        level: ("multi-" if "multi-" in level else "", level.removeprefix("multi-")) for level in LEVELS
+    }
     gpu_statuses = [{row.levels.get(level) for level in LEVELS[3:]} for row in rows]
     if all(statuses <= {"not-run", "impossible"} for statuses in gpu_statuses):
         del headers["multi-gpu"], headers["multi-node-gpu"]
