@@ -199,14 +199,18 @@ def test_a_required_check_of_another_level_does_not_fail_this_one(lab):
     assert status(lab, lab.smoke()) == "passed"
 
 
-def test_unknown_or_clashing_names_and_missing_files_are_refused(tmp_path):
-    for smoke, words in [
-        (SmokeSettings(require=("index-reduce",)), "not a check"),
-        (SmokeSettings(checks=(UserCheck(CORE, command=("true",)),)), "two checks"),
-        (SmokeSettings(checks=(UserCheck("mine", script="gone.py"),)), "gone.py"),
+def test_unknown_or_clashing_names_are_refused_with_their_line(lab):
+    for table, words in [
+        ('[smoke]\nrequire = ["index-reduce"]', "unknown check 'index-reduce'"),
+        (f'[[smoke.check]]\nname = "{CORE}"\ncommand = "true"', "is the name of a built-in check"),
     ]:
-        with pytest.raises(InputError, match=words):
-            Requirements.of(smoke, tmp_path)
+        with pytest.raises(InputError, match=rf"matrix.toml:\d+: .*{words}"):
+            lab.write(f"{ONE_CELL}{table}\n")
+
+
+def test_a_check_whose_file_has_gone_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"gone\.py"):
+        Requirements.of(SmokeSettings(checks=(UserCheck("mine", script="gone.py"),)), tmp_path)
 
 
 @pytest.mark.parametrize("changed", ["mine.py", "data/config", "data/new"])

@@ -40,7 +40,7 @@ def test_the_tables_agree():
 def test_a_release():
     release = facts.torch_release("1.4.0")
     assert (release.released, release.torchvision) == (date(2020, 1, 15), "0.5.0")
-    assert (release.pypi_variant, release.unlabelled_variants) == ("cu101", ("cu101",))
+    assert release.pypi_variant == "cu101"
     assert facts.torch_release("9.9.9") is None
 
 

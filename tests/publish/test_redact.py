@@ -8,7 +8,7 @@ from knowngood.core.model import Indexes, Plan
 from knowngood.core.redact.variables import WITHHELD
 from knowngood.evidence.model import Cause, Check, Table
 from knowngood.evidence.record import RunSettings
-from knowngood.publish.redact import redact
+from knowngood.evidence.redaction import redact
 from publish.samples import row, run
 
 

@@ -5,8 +5,7 @@ import click
 
 from knowngood.backends.docker.backend import open_docker
 from knowngood.backends.docker.images.builder import REPOSITORY
-from knowngood.cli.shard_option import in_shard, shard_option
-from knowngood.cli.stage_options import rebuild_option, report_problems, stage_options
+from knowngood.cli.stage_options import in_shard, rebuild_option, report_problems, shard_option, stage_options
 from knowngood.flow import build_cell, work_on_cells
 from knowngood.flow.session import Options
 from knowngood.flow.shards import Shard

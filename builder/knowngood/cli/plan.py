@@ -12,6 +12,7 @@ import msgspec
 
 from knowngood.cli.options import matrix_options, note
 from knowngood.core.model import Cell
+from knowngood.core.text import counted
 from knowngood.matrix.plan import load_plan
 
 _WIDEST_ALIGNED_ID = 64
@@ -32,8 +33,7 @@ def command(file: Path, only: tuple[str, ...], as_json: bool) -> None:
         return
     click.echo("\n".join(_lines(cells)))
     impossible = sum(cell.status == "impossible" for cell in cells)
-    noun = "cell" if len(cells) == 1 else "cells"
-    note(f"\n{len(cells):,} {noun}: {len(cells) - impossible:,} possible, {impossible:,} impossible")
+    note(f"\n{counted(len(cells), 'cell')}: {len(cells) - impossible:,} possible, {impossible:,} impossible")
 
 
 def _as_json(cell: Cell) -> dict[str, object]:

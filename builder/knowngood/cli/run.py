@@ -8,8 +8,7 @@ import click
 from knowngood.backends.docker.backend import open_docker
 from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.options import note
-from knowngood.cli.shard_option import in_shard, shard_option
-from knowngood.cli.stage_options import rebuild_option, stage_options
+from knowngood.cli.stage_options import in_shard, rebuild_option, shard_option, stage_options
 from knowngood.cli.table import print_table
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import LEVELS, Level, Plan

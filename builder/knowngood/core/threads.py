@@ -1,5 +1,6 @@
 """Work on other threads, and the one flag that stops all of it."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -42,3 +43,34 @@ def each(function: Callable[[S], T], items: Sequence[S], workers: int) -> Iterat
         start(function, item).add_done_callback(ended.put)
     for _ in range(min(workers, len(items))):
         yield ended.get().result()
+
+
+def in_order(function: Callable[[S], T], items: Sequence[S], workers: int) -> list[T]:
+    """As ``each``, but in the order of the items."""
+    found = dict(each(lambda number: (number, function(items[number])), range(len(items)), workers))
+    return [found[number] for number in range(len(items))]
+
+
+class Activity:
+    """Counts the threads that are doing something which an interrupt must let them finish."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._count = 0
+
+    @contextlib.contextmanager
+    def going_on(self) -> Iterator[None]:
+        """Raises ``KeyboardInterrupt`` if the run has already been interrupted."""
+        with self._changed:
+            pause()
+            self._count += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._count -= 1
+                self._changed.notify_all()
+
+    def wait_for_end(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._count, seconds)

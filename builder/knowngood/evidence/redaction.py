@@ -1,11 +1,13 @@
-"""The parts of a row that come from logs and settings, and so may hold something private."""
+"""Taking what may be private out of the parts of a row that come from logs and settings."""
 
 from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from knowngood.core.model import Plan
 from knowngood.core.redact import Redactor, variables
-from knowngood.evidence.model import Evidence, Row
+from knowngood.core.redact.public import PublicRedactor
+from knowngood.evidence.model import Evidence, Row, Table
 
 
 def without_secrets(row: Row, known: Redactor) -> Row:
@@ -34,3 +36,16 @@ def cleaned(row: Row, text: Callable[[str], str], env: Callable[[Mapping[str, st
         evidence=[evidence(item) for item in row.evidence],
         checks=[replace(c, detail=text(c.detail)) if c.detail else c for c in row.checks],
     )
+
+
+def redact(table: Table, plan: Plan | None = None) -> Table:
+    """The table with its free text cleaned. Versions, verdicts and image references stay as they are."""
+    settings = (item.settings for row in table.cells for item in row.evidence if item.settings)
+    env = {pair for each in settings for pair in each.env.items()}
+    public = (
+        PublicRedactor(plan.indexes, env.union(plan.smoke.env), plan.folder)
+        if plan
+        else PublicRedactor(env=env)
+    )
+    rows = [replace(cleaned(row, public.hide, public.variables), log=None) for row in table.cells]
+    return replace(table, cells=rows)

@@ -1,6 +1,5 @@
 """What a pass needs today: the suite's checks at their revisions, the user's checks, and the settings."""
 
-import difflib
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
@@ -52,14 +51,6 @@ class Requirements:
     @classmethod
     def of(cls, smoke: SmokeSettings, folder: Path) -> "Requirements":
         """``folder`` holds the matrix file."""
-        known = [*(check.name for check in catalogue.CHECKS), *(check.name for check in smoke.checks)]
-        for name in smoke.require:
-            if name not in known:
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-                raise InputError(f"[smoke] requires {name!r}, which is not a check", f"Nearest: {nearest}")
-        for check in smoke.checks:
-            if known.count(check.name) > 1:
-                raise InputError(f"two checks are named {check.name!r}", "Rename the [[smoke.check]].")
         settings = RunSettings(
             env=variables.to_record(dict(smoke.env)), gpu_count=smoke.gpu_count, timeout=smoke.timeout
         )

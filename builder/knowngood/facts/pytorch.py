@@ -20,7 +20,6 @@ class TorchRelease(Struct, frozen=True):
     pythons: tuple[str, ...]
     torchvision_pythons: tuple[str, ...]
     variants: tuple[str, ...]
-    unlabelled_variants: tuple[str, ...]
     pypi_variant: str | None
     index_path: str | None
     """For a release that PyPI lacks, the folder of PyTorch's index that holds its variants."""
@@ -49,7 +48,6 @@ def _releases() -> dict[str, TorchRelease]:
             pythons=items(row["pythons"]),
             torchvision_pythons=items(row["torchvision_pythons"].replace("any", row["pythons"])),
             variants=items(row["variants"]),
-            unlabelled_variants=items(row["unlabelled_variants"]),
             pypi_variant=row["pypi_variant"] or None,
             index_path=row["index_path"] or None,
         )

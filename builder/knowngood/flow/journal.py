@@ -77,7 +77,7 @@ class Journal:
         )
 
     def record_image(
-        self, stage: Stage, origin: Result, image: Image, log: Path, seconds: float = 0.0
+        self, stage: Stage, origin: Result, image: Image, log: Path | None = None, seconds: float = 0.0
     ) -> Result:
         """Records a build, a pull or a push. ``origin`` says which recipe the image was built from."""
         result = self.result(stage, None, image=image, versions=origin.versions, seconds=seconds)

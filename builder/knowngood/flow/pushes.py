@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from knowngood.core.model import Plan
-from knowngood.evidence import store
 from knowngood.evidence.history import History
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.record import Image, Result
+from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import row_of
 from knowngood.evidence.verdict import Ask, verdict
 from knowngood.flow.journal import Journal
@@ -45,39 +45,24 @@ def proven_contents(row: Row) -> dict[str, bool]:
     }
 
 
-def push_passed(backend: Backend, plan: Plan, table: Table, repository: str, note: Say) -> list[Result]:
+def push_passed(backend: Backend, plan: Plan, table: Table, repository: str, note: Say) -> None:
     """Pushes every proven image of the table. Each new record is saved at once, so a repeat can resume."""
-    results_of = store.reader(plan.results_dir)
-    ids = {cell.id: cell.ids for cell in plan.cells}
-    records = []
-    for row in table.cells:
-        contents = proven_contents(row)
-        results = sorted(results_of(ids[row.id]).results, key=lambda r: (r.time, r.id)) if contents else []
-        for content, is_main in contents.items():
-            past = [r for r in results if r.image and r.image.content == content]
-            tested = next(r for r in reversed(past) if r.stage == "smoke" and r.recipe)
-            assert tested.image
-            pushes = [r.image.pushed for r in past if r.image and r.image.pushed]
-            known = pushes[-1] if pushes else None
+    requirements = Requirements.of(plan.smoke, plan.folder)
+    for cell, row in zip(plan.cells, table.cells, strict=True):
+        for content, is_best in proven_contents(row).items():
+            journal = Journal(cell, plan, requirements, "", note)
+            history = journal.history()
+            made, known = history.images[content], history.pushed.get(content)
+            assert made.image
             note(f"{row.id}: checking {repository}")
             try:
                 image = backend.push(
-                    replace(tested.image, pushed=known), repository, row.id, is_main, Progress()
+                    replace(made.image, pushed=known), repository, row.id, is_best, Progress()
                 )
             except ImageGone as gone:
                 note(f"{row.id}: not pushed: {gone.message}. `knowngood run --only {row.id}` makes it again.")
                 continue
             note(f"{row.id}: {image.pushed}")
-            if image.pushed != known or not any(r.stage == "push" for r in past):
-                record = Result(
-                    cell=row.id,
-                    inputs=tested.inputs,
-                    recipe=tested.recipe,
-                    environment=tested.environment,
-                    stage="push",
-                    image=image,
-                    versions=tested.versions,
-                )
-                store.save(plan.results_dir, store.stamped(record, results))
-                records.append(record)
-    return records
+            is_recorded = any(each.stage == "push" and each.content == content for each in journal.results)
+            if image.pushed != known or not is_recorded:
+                journal.record_image("push", made, image)

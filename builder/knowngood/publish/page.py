@@ -9,8 +9,8 @@ import jinja2
 import msgspec
 
 from knowngood.evidence.model import Table
+from knowngood.evidence.redaction import redact
 from knowngood.publish.page_data import details, overview
-from knowngood.publish.redact import redact
 
 _ASSETS = Path(__file__).with_name("assets")
 TEMPLATES = jinja2.Environment(

@@ -8,10 +8,10 @@ from knowngood.core.redact import redactor
 from knowngood.core.redact.shapes import CONDA_TOKEN, URL_LOGIN
 from knowngood.evidence.archive import kept_recipe
 from knowngood.evidence.model import Row, Table
+from knowngood.evidence.redaction import redact
 from knowngood.publish import sbom
 from knowngood.publish.badge import render_badge
 from knowngood.publish.page import render_index
-from knowngood.publish.redact import redact
 from knowngood.publish.table.formats import to_csv, to_json
 from knowngood.publish.table.markdown import to_markdown
 from knowngood.recipe.lock.model import FILE_NAME, Lock

@@ -5,6 +5,7 @@ from msgspec import Struct
 from knowngood import facts
 from knowngood.core.faults import NO_RUNTIME
 from knowngood.core.model import LEVELS, Level, SmokeSettings, is_gpu_level
+from knowngood.evidence.hardware import CPU_BUILD, CPU_OPS
 from knowngood.evidence.record import Host, Image, Problem, Result
 from knowngood.facts.gpus import may_serve, serves
 from knowngood.recipe.stored import Recipe
@@ -83,7 +84,7 @@ def plan_trials(subject: Subject, machine: Machine, smoke: SmokeSettings) -> lis
         if not is_gpu_level(level):
             trials.append(Trial(level, plain, nproc=nproc))
         elif subject.versions.get("cuda") == "cpu":
-            trials.append(Trial(level, plain, Problem("not-run", "its torch is a CPU build")))
+            trials.append(Trial(level, plain, Problem("not-run", CPU_BUILD)))
         elif not kinds:
             trials.append(Trial(level, plain, machine.no_gpu or Problem("not-run", "no GPU on this host")))
         else:
@@ -99,7 +100,7 @@ def _unfit(subject: Subject, machine: Machine, gpu: Gpu) -> str | None:
     """Why the image cannot run on this GPU, if that is known beforehand."""
     for name, archs in subject.extensions.items():
         if not archs:
-            return f"its {name} has CPU ops only"
+            return CPU_OPS.format(name)
     if not machine.runtime:
         return NO_RUNTIME
     torch, cuda = subject.versions.get("torch"), subject.versions.get("cuda")

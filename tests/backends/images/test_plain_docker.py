@@ -8,7 +8,7 @@ from pathlib import Path
 
 from containers import output_of
 from knowngood.backends.docker.images import buildx
-from knowngood.backends.docker.images.secrets import Secrets
+from knowngood.backends.docker.images.buildx import Secrets
 from knowngood.core.model import Indexes
 
 MANUAL = Path(__file__).parents[3] / "docs/images.md"

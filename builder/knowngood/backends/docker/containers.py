@@ -46,7 +46,7 @@ def container(
         # The engine keeps none of the output: `run` reads it as it comes.
         log_config=docker.types.LogConfig(type="none"),
     )
-    with leftovers.making(), engine_errors("create a container"):
+    with leftovers.MAKING.going_on(), engine_errors("create a container"):
         try:
             made: str = client.api.create_container(
                 image,
@@ -72,7 +72,7 @@ def container(
 def private_network(client: docker.DockerClient, lifetime: float) -> Iterator[str]:
     """The name of a new network with no way out."""
     name = f"knowngood-{uuid.uuid4().hex[:12]}"
-    with leftovers.making(), engine_errors("create a network"):
+    with leftovers.MAKING.going_on(), engine_errors("create a network"):
         client.api.create_network(name, internal=True, labels=leftovers.labels(lifetime))
     try:
         yield name

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
@@ -22,8 +21,8 @@ EXPIRES = f"{LABEL}.expires"
 
 _STOP_SECONDS = 7.0
 
-_changed = threading.Condition()
-_being_made = 0
+MAKING = threads.Activity()
+"""Goes around each call that makes something, so that ``stop_own`` does not miss it."""
 _unremoved: set[str] = set()
 
 
@@ -135,29 +134,13 @@ def removing(what: str) -> Iterator[None]:
         _unremoved.add(what)
 
 
-@contextlib.contextmanager
-def making() -> Iterator[None]:
-    """Goes around a call that makes something, so that ``stop_own`` does not miss it."""
-    global _being_made
-    with _changed:
-        threads.pause()
-        _being_made += 1
-    try:
-        yield
-    finally:
-        with _changed:
-            _being_made -= 1
-            _changed.notify_all()
-
-
 def stop_own(client: docker.DockerClient) -> None:
     """Removes all that this process owns and lets it make no more. It does not wait for a stuck engine."""
     threads.STOPPED.set()
 
     def clear() -> None:
         with contextlib.suppress(HostError):
-            with _changed:
-                _changed.wait_for(lambda: not _being_made, _STOP_SECONDS / 2)
+            MAKING.wait_for_end(_STOP_SECONDS / 2)
             _remove(client, f"{OWNER}={owner()}", lambda _: True)
 
     wait([threads.start(clear)], _STOP_SECONDS)

@@ -8,22 +8,23 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from knowngood.backends.ray import tasks
-from knowngood.backends.ray.placement import Member, Need, plan_placements, to_build
+from knowngood.backends.ray.placement import Member, Need, machines, plan_placements, to_build
 from knowngood.backends.ray.pool import Pool
 from knowngood.backends.ray.slot import Slot
-from knowngood.backends.ray.trial import run_on_slots
 from knowngood.backends.ray.worker import NodeLost
 from knowngood.core.errors import HostError
 from knowngood.core.model import Cell, SmokeSettings, fingerprint
 from knowngood.core.text import counted
+from knowngood.core.versions import numbers
 from knowngood.evidence.record import Image, Result
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import CORES_PER_TEST, Backend, Progress, Say
 from knowngood.trials.blame import as_problem
+from knowngood.trials.job import Job, Node
 from knowngood.trials.machine import Machine, machine_id
-from knowngood.trials.output import append
+from knowngood.trials.output import NodeOutput, append
 from knowngood.trials.plan import Subject, Trial
-from knowngood.trials.run import run_trial
+from knowngood.trials.run import MOST_TRIES, run_together, run_trial
 
 
 class RayBackend(Backend):
@@ -106,3 +107,45 @@ class RayBackend(Backend):
         with contextlib.suppress(HostError, NodeLost):
             return self._pool.ask(member, question, image)
         return False
+
+
+def run_on_slots(
+    slots: Sequence[Slot], subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path
+) -> Result:
+    """The containers run on the slots. The driver reads their reports, and retries."""
+    members = [slot.member for slot in slots]
+    oldest = min((member.machine.driver for member in members), key=lambda driver: numbers(driver or ""))
+    driver = oldest if trial.host.gpu else None
+    trial = replace(trial, host=replace(trial.host, driver=driver, machines=len(machines(members))))
+    prepared = False
+
+    def launch(job: Job) -> Sequence[tuple[Node, NodeOutput]]:
+        nonlocal prepared
+        if not prepared:
+            assert subject.image
+            count, share = trial.host.gpu_count // len(slots), smoke.share_gpus
+            # Every node has the image before any starts, or the first would give up on the last.
+            for each in [
+                slot.start(tasks.prepare, subject.image, trial.host, count, share, MOST_TRIES * job.limit)
+                for slot in slots
+            ]:
+                each.wait()
+            prepared = True
+        slots[0].progress.show(f"testing {trial.level} on {', '.join(member.address for member in members)}")
+        if len(slots) == 1:
+            return slots[0].start(tasks.run_whole, tasks.PackedJob.of(job)).wait()
+        return _across(slots, job)
+
+    return run_trial(subject, trial, smoke, folder, log, launch)
+
+
+def _across(slots: Sequence[Slot], job: Job) -> list[tuple[Node, NodeOutput]]:
+    """Runs one node in each slot, on the hosts' own networks: a bridge network ends at its engine."""
+    packed, port = tasks.PackedJob.of(job), slots[0].start(tasks.free_port).wait()
+    first = Node(network="host", master_addr=slots[0].member.address, master_port=port)
+
+    def run(node: Node, has_peer_ended: Callable[[], bool]) -> tuple[Node, NodeOutput]:
+        slot = slots[node.rank]
+        return slot.start(tasks.run_part, packed, node, slot.member.address).wait(has_peer_ended)
+
+    return run_together(job, [replace(first, rank=rank) for rank in range(len(slots))], run)

@@ -1,12 +1,8 @@
-"""What containers on the networks of different hosts need in placement to meet."""
+"""What containers on the networks of different hosts need in order to meet."""
 
-import fcntl
-import ipaddress
 import socket
-import struct
-from pathlib import Path
 
-_SIOCGIFADDR = 0x8915
+import psutil
 
 
 def free_port() -> int:
@@ -17,24 +13,10 @@ def free_port() -> int:
 
 def interface_of(address: str) -> str | None:
     """The name of the interface whose address this is."""
-    try:
-        wanted = ipaddress.ip_address(address)
-    except ValueError:
-        return None
-    if wanted.is_loopback:
+    if address.startswith("127."):
         return "lo"
-    if wanted.version == 6:
-        rows = (line.split() for line in Path("/proc/net/if_inet6").read_text().splitlines())
-        return next((row[-1] for row in rows if row[0] == wanted.packed.hex()), None)
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        for _, name in socket.if_nameindex():
-            try:
-                answer = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
-            except OSError:
-                continue  # It has no address.
-            if answer[20:24] == wanted.packed:
-                return name
-    return None
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, own in interfaces if any(each.address == address for each in own)), None)
 
 
 def environment(address: str) -> dict[str, str]:

@@ -37,12 +37,11 @@ class Pool:
         self._members: dict[str, Member] = {}
         self._out: set[str] = set()
         self._surveying = threading.Lock()
-        self._changed = threading.Condition()
-        self._users = 0
+        self._using_ray = threads.Activity()
 
     def live(self) -> list[Member]:
         """The members that can work now. A node with no CPUs, like many heads, is not among them."""
-        with self._surveying, self._using_ray():
+        with self._surveying, self._using_ray.going_on():
             listed = ray.nodes()  # type: ignore[no-untyped-call]
             nodes = {n["NodeID"]: n for n in listed if n["Alive"] and n["Resources"].get("CPU")}
             for id in self._members.keys() - nodes.keys():
@@ -67,7 +66,7 @@ class Pool:
 
     def ask(self, member: Member, function: Callable[..., T], *arguments: object) -> T:
         """Calls a function on that member, without reserving any of its resources."""
-        with self._using_ray():
+        with self._using_ray.going_on():
             answer: T = fetch(_on(member.id, function, *arguments), _ASK_SECONDS)
         return answer
 
@@ -97,8 +96,7 @@ class Pool:
 
     def wait_until_idle(self) -> None:
         """Waits for each thread to give up its slots, since Ray must not shut down under them."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._users, _STOP_SECONDS + 1)
+        self._using_ray.wait_for_end(_STOP_SECONDS + 1)
 
     def _leave_out(self, id: str, address: str, why: str) -> None:
         if id not in self._out:
@@ -107,7 +105,7 @@ class Pool:
 
     def _examine(self, member: Member) -> None:
         try:
-            with self._using_ray():
+            with self._using_ray.going_on():
                 fetch(_describe(member.id, 0), _ANSWER_SECONDS)
         except (HostError, NodeLost) as error:
             self._leave_out(member.id, member.address, str(error))
@@ -117,7 +115,7 @@ class Pool:
         """Fills ``slots``, or leaves it empty if a member that could have served is lost meanwhile."""
         ids = {member.id: member for member in need.among}
         bundle = {name: float(amount) for name, amount in (("CPU", need.cpus), ("GPU", need.gpus)) if amount}
-        with self._using_ray(), contextlib.ExitStack() as stack:
+        with self._using_ray.going_on(), contextlib.ExitStack() as stack:
             group = placement_group(
                 [bundle] * need.nodes,
                 strategy="STRICT_SPREAD",
@@ -137,18 +135,6 @@ class Pool:
                     ).remote(self._indexes)
                     slots.append(Slot(ids[place], actor, progress, self._say))
             yield
-
-    @contextlib.contextmanager
-    def _using_ray(self) -> Iterator[None]:
-        with self._changed:
-            threads.pause()
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._users -= 1
-                self._changed.notify_all()
 
 
 def _on(id: str, function: Callable[..., object], *arguments: object) -> Any:

@@ -1,14 +1,16 @@
-"""``[[exclude]]``: reads its patterns, and says what they match."""
+"""``[[exclude]]``: reads its patterns, and removes the cells that they match."""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from knowngood import facts
 from knowngood.core.errors import InputError
+from knowngood.core.model import Cell
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse import keys, values, versions
 from knowngood.matrix.parse.model import AUTO, NONE, Exclusion
@@ -79,3 +81,22 @@ def matches(pattern: str, value: str | None, cuda: str | None = None) -> bool:
     return (
         fnmatchcase(value, pattern) or fnmatchcase(value + ".0", pattern) or value.startswith(pattern + ".")
     )
+
+
+def not_excluded(cells: Iterable[Cell], exclusions: Sequence[Exclusion]) -> Iterator[Cell]:
+    named = {key for exclusion in exclusions for key in exclusion}
+
+    @cache
+    def matching(key: str, value: str | None, cuda: str | None) -> set[int]:
+        """The positions of the exclusions that match this value, or that do not name this key."""
+        return {
+            position
+            for position, exclusion in enumerate(exclusions)
+            if key not in exclusion or any(matches(pattern, value, cuda) for pattern in exclusion[key])
+        }
+
+    for cell in cells:
+        pins = dict(cell.packages)
+        values = {key: getattr(cell, key) if key in keys.AXES else pins.get(key) for key in named}
+        if not named or not set.intersection(*(matching(key, values[key], cell.cuda) for key in named)):
+            yield cell

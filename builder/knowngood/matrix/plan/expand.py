@@ -9,9 +9,9 @@ from knowngood.core.model import Cell
 from knowngood.facts.gpus import Gpu, find_gpu
 from knowngood.facts.packages.mmcv import ops
 from knowngood.facts.tables import minor
+from knowngood.matrix.parse.exclusions import not_excluded
 from knowngood.matrix.parse.model import AUTO, NONE, Block, Spec
 from knowngood.matrix.plan import ids, runtime, runtime_rules, stack
-from knowngood.matrix.plan.excluder import not_excluded
 from knowngood.matrix.plan.runtime import Runtime
 from knowngood.matrix.plan.stack import Stack
 

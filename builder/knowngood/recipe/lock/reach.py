@@ -2,12 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from knowngood.core import net, redact
+from knowngood.core import net, redact, threads
 from knowngood.core.errors import KnowngoodError
 from knowngood.core.model import Indexes
 from knowngood.facts import packages
@@ -43,8 +42,7 @@ def probe_indexes(indexes: Indexes) -> dict[str, str | None]:
     for package in packages.compiled().values():
         path = f"{package.wheels.page_for('2.1', 'cpu')}/index.html"
         probes[package.wheels.index] = partial(page, package.wheels.root(indexes), path)
-    with ThreadPoolExecutor(len(probes)) as pool:
-        return dict(zip(probes, pool.map(problem, probes.values()), strict=True))
+    return dict(zip(probes, threads.in_order(problem, list(probes.values()), len(probes)), strict=True))
 
 
 def _torch_problem(page: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 
@@ -13,9 +13,8 @@ from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import engine_errors, image_content, inspect_image
 from knowngood.backends.docker.images import base, buildx, cache, claims, steps
 from knowngood.backends.docker.images.output import BuildOutput
-from knowngood.backends.docker.images.secrets import Secrets
 from knowngood.backends.docker.images.steps import Base, StepImage
-from knowngood.core import net, processes, redact
+from knowngood.core import net, processes, redact, threads
 from knowngood.core.errors import HostError
 from knowngood.core.files import scratch_dir
 from knowngood.core.model import LABEL, Indexes
@@ -24,10 +23,9 @@ from knowngood.evidence.record import Image
 from knowngood.recipe.render import build_stages, render
 from knowngood.recipe.render.steps import SCRATCH, BaseImage, Configure, Run
 from knowngood.recipe.stored import Recipe
+from knowngood.trials.backend import Say
 
 REPOSITORY = "knowngood"
-
-Say = Callable[[str], object]
 
 
 class Builder:
@@ -37,7 +35,7 @@ class Builder:
         self._client = client
         self._indexes = indexes
         self._say = say
-        self._secrets = Secrets(indexes)
+        self._secrets = buildx.Secrets(indexes)
         self._bases: dict[str, str] = {}
         self._finding_base = threading.Lock()
 
@@ -80,26 +78,19 @@ class Builder:
 
     def make(self, wanted: Sequence[StepImage], show: Say, log: Say) -> None:
         """Puts these steps on the engine. A missing step starts as soon as those that it needs are done."""
-        started: dict[StepImage, Future[None]] = {}
+        started: dict[StepImage, Future[object]] = {}
 
-        def work(step: StepImage, needs: list[Future[None]], outcome: Future[None]) -> None:
-            try:
-                _finish(needs)
-                self._make_one(step, show, log)
-                outcome.set_result(None)
-            except BaseException as error:
-                outcome.set_exception(error)
+        def work(step: StepImage, needs: list[Future[object]]) -> None:
+            _finish(needs)
+            self._make_one(step, show, log)
 
-        def start(step: StepImage) -> Future[None]:
-            if step not in started:
-                started[step] = Future()
-                if inspect_image(self._client, step.tag):
-                    log(f"{step.tag} is on the engine\n")
-                    started[step].set_result(None)
-                else:
-                    needs = [start(each) for each in step.needs]
-                    # A daemon thread, so that an interrupt never waits for it.
-                    threading.Thread(target=work, args=[step, needs, started[step]], daemon=True).start()
+        def start(step: StepImage) -> Future[object]:
+            if step in started:
+                return started[step]
+            if inspect_image(self._client, step.tag):
+                started[step] = threads.start(log, f"{step.tag} is on the engine\n")
+            else:
+                started[step] = threads.start(work, step, [start(each) for each in step.needs])
             return started[step]
 
         _finish([start(step) for step in wanted])
@@ -177,7 +168,7 @@ class Builder:
         return Image(tag, attributes["Id"], content, attributes["Size"], base_digest, builder=VERSION)
 
 
-def _finish(outcomes: Sequence[Future[None]]) -> None:
+def _finish(outcomes: Sequence[Future[object]]) -> None:
     """Raises the first error, but only when all have ended: they write to the cell's log."""
     wait(outcomes)
     for outcome in outcomes:

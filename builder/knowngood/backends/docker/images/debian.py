@@ -10,11 +10,10 @@ import shutil
 import subprocess
 import tarfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from knowngood.core import net, redact
+from knowngood.core import net, redact, threads
 from knowngood.core.errors import HostError
 from knowngood.core.model import Indexes
 from knowngood.core.redact.known import tokens_in_path
@@ -137,8 +136,7 @@ def write_unconfigured_root(mirror: str, target: Path) -> None:
     mirror = mirror.rstrip("/")
     redact.learn(Indexes(debian=mirror))
     stanzas = _closure(_stanzas(mirror))
-    with ThreadPoolExecutor(4) as pool:
-        packages = list(pool.map(lambda s: _fetch(f"{mirror}/{s['Filename']}", s["SHA256"]), stanzas))
+    packages = threads.in_order(lambda it: _fetch(f"{mirror}/{it['Filename']}", it["SHA256"]), stanzas, 4)
     files = {name: text.encode() for name, text in _SETTINGS.items()}
     files["etc/apt/sources.list"] = sources_list(mirror).encode()
     with tarfile.open(target, "w") as root:
