@@ -37,4 +37,6 @@ def test_the_first_commands_of_the_readme(torch_matrix, tmp_path, missing):
     (row,) = json.loads((tmp_path / "site/table.json").read_text())["cells"]
     assert (row["mmcv"], row["levels"]["cpu"]) == ("2.0.1", "passed")
     assert row["id"] in (tmp_path / "site/index.html").read_text()
-    assert (tmp_path / "site/cells" / row["id"] / "sdist_download.py").is_file()
+    (script,) = (tmp_path / "site/cells").glob("_shared/*/sdist_download.py")
+    dockerfile = (tmp_path / "site/cells" / row["id"] / "Dockerfile").read_text()
+    assert str(script.relative_to(tmp_path / "site/cells")) in dockerfile
