@@ -41,8 +41,7 @@ def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) 
         check_folder(out, files)
         if not any(proven_contents(row) for row in table.cells):
             note("no cell has passed, so there is nothing to push")
-        else:
-            push_passed(DockerBackend(connect(), plan.indexes, note), plan, table, registry, note)
+        elif push_passed(DockerBackend(connect(), plan.indexes, note), plan, table, registry, note):
             del table, files  # So that a large site is not in memory twice.
             files = site_files(plan, with_causes(load_table(plan)))
     replace_site(out, files)

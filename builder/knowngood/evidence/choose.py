@@ -8,10 +8,11 @@ from msgspec import Struct
 from knowngood import facts
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.core.versions import distance
-from knowngood.evidence.hardware import gpu_name, kernels_for, oldest_driver, why_no_gpu
+from knowngood.evidence.hardware import kernels_for, oldest_driver, why_no_gpu
 from knowngood.evidence.model import EXTENSIONS, Evidence, Row, Table
 from knowngood.evidence.verdict import Answer, Ask, verdict
 from knowngood.evidence.versions import VersionRange, newness
+from knowngood.facts.gpus import gpu_name
 
 # The reference is pasted into a shell unquoted, and may come from a stranger's table.
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)

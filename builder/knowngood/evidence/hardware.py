@@ -7,7 +7,7 @@ from knowngood import facts
 from knowngood.core.model import Cell
 from knowngood.core.versions import numbers
 from knowngood.evidence.model import Row
-from knowngood.facts.gpus import serves
+from knowngood.facts.gpus import gpu_name, serves
 
 CPU_BUILD = "its torch is a CPU build"
 CPU_OPS = "its {} has CPU ops only"
@@ -23,12 +23,6 @@ def cpu_ops_reason(cell: Cell | Row) -> str | None:
 def why_no_gpu(cell: Cell | Row) -> str | None:
     """Why no GPU level can pass, whatever the host. ``None`` if one can."""
     return CPU_BUILD if cell.cuda == "cpu" else cpu_ops_reason(cell)
-
-
-def gpu_name(gpu: str | None, sm: str | None) -> str:
-    """As ``Tesla T4 (sm_75)``, or whichever part is known."""
-    code = f"sm_{sm.replace('.', '')}" if sm else None
-    return f"{gpu} ({code})" if gpu and code else gpu or code or "an unknown GPU"
 
 
 def kernels_for(row: Row, sm: str) -> tuple[Literal["native", "ptx"] | None, str]:

@@ -25,6 +25,12 @@ class Gpu(Struct, frozen=True):
     sm: str
 
 
+def gpu_name(gpu: str | None, sm: str | None) -> str:
+    """As ``Tesla T4 (sm_75)``, or whichever part is known."""
+    code = f"sm_{sm.replace('.', '')}" if sm else None
+    return f"{gpu} ({code})" if gpu and code else gpu or code or "an unknown GPU"
+
+
 def _words(text: str) -> tuple[str, ...]:
     spaced = re.sub(r"(rtx|gtx|tesla|titan|ti\b|super\b|(?<=\d{4})d\b)", r" \1 ", text.lower())
     words = [word for word in re.findall(r"[a-z0-9]+", spaced) if word not in _FILLER]

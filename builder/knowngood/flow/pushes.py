@@ -26,8 +26,11 @@ def needs_push(plan: Plan, history: History, image: Image, registry: str) -> boo
 def push_if_proven(
     session: Session, backend: Backend, journal: Journal, recipe: Recipe, made: Result
 ) -> None:
-    image, registry, history = made.image, session.options.registry, journal.history()
-    if image and registry and needs_push(session.plan, history, image, registry):
+    image, registry = made.image, session.options.registry
+    if not (image and registry):
+        return
+    history = journal.history()
+    if needs_push(session.plan, history, image, registry):
         # The tag <cell id> names the best image only. A rebuild must not take it from a GPU-proven one.
         is_best = row_of(session.plan, history).image == history.reference(image)
         with journal.stage("push", recipe) as (progress, log):
@@ -45,9 +48,10 @@ def proven_contents(row: Row) -> dict[str, bool]:
     }
 
 
-def push_passed(backend: Backend, plan: Plan, table: Table, repository: str, note: Say) -> None:
-    """Pushes every proven image of the table. Each new record is saved at once, so a repeat can resume."""
+def push_passed(backend: Backend, plan: Plan, table: Table, repository: str, note: Say) -> list[Result]:
+    """Pushes every proven image, and returns the new records. Each is saved at once, so a repeat resumes."""
     requirements = Requirements.of(plan.smoke, plan.folder)
+    added = []
     for cell, row in zip(plan.cells, table.cells, strict=True):
         for content, is_best in proven_contents(row).items():
             journal = Journal(cell, plan, requirements, "", note)
@@ -65,4 +69,5 @@ def push_passed(backend: Backend, plan: Plan, table: Table, repository: str, not
             note(f"{row.id}: {image.pushed}")
             is_recorded = any(each.stage == "push" and each.content == content for each in journal.results)
             if image.pushed != known or not is_recorded:
-                journal.record_image("push", made, image)
+                added.append(journal.record_image("push", made, image))
+    return added

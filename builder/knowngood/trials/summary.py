@@ -31,7 +31,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 def summarise(results: Sequence[Result], requirements: Requirements, machine: Machine) -> Summary:
     versions = max((result.versions for result in results), key=len, default={})
     cuda = versions.get("cuda")
-    cpu_ops = any(result.static and result.static.mmcv_ops == "cpu" for result in results)
+    cpu_ops = any(result.static and "cpu" in result.static.ops.values() for result in results)
     ran = {result.level for result in results if result.attempts}
     required = requirements.required(versions, cuda != "cpu" and not cpu_ops)
     row = Row(

@@ -10,7 +10,7 @@ from packaging.version import Version
 from knowngood import facts
 from knowngood.core.versions import nearest_first, numbers
 from knowngood.facts import TorchRelease
-from knowngood.facts.gpus import Gpu, may_serve, serves
+from knowngood.facts.gpus import Gpu, gpu_name, may_serve, serves
 from knowngood.facts.tables import minor
 from knowngood.matrix.plan.runtime import OLDEST_PYTHON, Runtime, default_cuda, neighbour, pythons
 
@@ -42,11 +42,6 @@ def _listed(words: Sequence[str], joint: str = "and") -> str:
     return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else words[0]
 
 
-def _label(gpu: Gpu) -> str:
-    sm = "sm_" + gpu.sm.replace(".", "")
-    return f"{gpu.name} ({sm})" if gpu.name else sm
-
-
 def _never_released(torch: str) -> str | None:
     """The data is complete from its first minor release up to its last two, which may yet get a patch."""
     if facts.torch_release(torch) or not torch.replace(".", "").isdigit():
@@ -76,8 +71,9 @@ def _wrong_cuda(torch: str, cuda: str | None, gpus: Gpus) -> str | None:
         return f"torch {torch} has no wheel for CUDA {cuda}, only for {_listed([*release.cudas, 'cpu'])}"
     kernels = facts.torch_kernels(torch, cuda)
     if gpus and kernels and not any(may_serve(kernels, gpu.sm) for gpu in gpus):
+        names = [gpu_name(gpu.name, gpu.sm) for gpu in gpus]
         return (
-            f"torch {torch} with CUDA {cuda} has no kernels for {_listed([*map(_label, gpus)], 'or')}, "
+            f"torch {torch} with CUDA {cuda} has no kernels for {_listed(names, 'or')}, "
             f"only for compute capability {_listed(kernels.sm)}"
         )
     return None
@@ -131,7 +127,7 @@ def _gpu_notes(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, ...]:
             note = "only PTX could serve {}, and whether this wheel has any is unknown"
         else:
             note = "no kernels for {}"
-        groups.setdefault(note, []).append(_label(gpu))
+        groups.setdefault(note, []).append(gpu_name(gpu.name, gpu.sm))
     return tuple(note.format(_listed(labels)) for note, labels in groups.items())
 
 

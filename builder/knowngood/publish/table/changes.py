@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.core.text import counted, headline, one_line
-from knowngood.evidence.hardware import gpu_name
 from knowngood.evidence.model import FORMAT, Row, Table
 from knowngood.evidence.verdict import WORKING, precedence
+from knowngood.facts.gpus import gpu_name
 from knowngood.publish.table.formats import csv_text
 from knowngood.publish.table.markdown import escape, grid
 

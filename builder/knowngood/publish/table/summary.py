@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from knowngood.core.model import LEVELS, Level
 from knowngood.core.text import counted, one_line
-from knowngood.evidence.hardware import cpu_ops_reason, gpu_name
+from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import EXTENSIONS, Check, Row
 from knowngood.evidence.verdict import TROUBLE, Ask, verdict
+from knowngood.facts.gpus import gpu_name
 
 SIMULATED = "The nodes were simulated: they shared one machine."
 PARTIAL = "partial"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from knowngood.core.model import DEFAULT_BASE_IMAGE, LABEL, Cell
+from knowngood.facts.tables import minor
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.render import installers
 from knowngood.recipe.render.compiled import compiled_packages
@@ -126,5 +127,4 @@ def _labels(cell: Cell, lock: Lock) -> dict[str, str]:
 
 
 def _site_packages(cell: Cell) -> str:
-    major, minor = cell.python.split(".")[:2]
-    return f"/opt/python/lib/python{major}.{minor}/site-packages"
+    return f"/opt/python/lib/python{minor(cell.python)}/site-packages"

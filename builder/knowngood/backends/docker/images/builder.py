@@ -88,7 +88,9 @@ class Builder:
             if step in started:
                 return started[step]
             if inspect_image(self._client, step.tag):
-                started[step] = threads.start(log, f"{step.tag} is on the engine\n")
+                log(f"{step.tag} is on the engine\n")
+                started[step] = Future()
+                started[step].set_result(None)
             else:
                 started[step] = threads.start(work, step, [start(each) for each in step.needs])
             return started[step]
