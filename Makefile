@@ -12,7 +12,7 @@ matrix: .venv/run.stamp
 	@$(BIN)/knowngood run $(ARGS)
 
 publish: .venv/run.stamp
-	@$(BIN)/knowngood publish --out site $(if $(REGISTRY),--registry '$(REGISTRY)') $(ARGS)
+	@$(BIN)/knowngood publish --out site --include contributed $(if $(REGISTRY),--registry '$(REGISTRY)') $(ARGS)
 
 verify-gpu: .venv/run.stamp
 	@$(BIN)/knowngood build --only '$(GPU_CELL)'

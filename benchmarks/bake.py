@@ -12,9 +12,10 @@ from pathlib import Path
 
 from disk import layer_bytes
 
+from knowngood.backends.building.base import ensure_base
 from knowngood.backends.docker.client import connect
-from knowngood.backends.docker.images.base import ensure_base
 from knowngood.backends.docker.images.buildx import ensure_buildx
+from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.core import net
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
 from knowngood.recipe.lock import conda
@@ -23,7 +24,7 @@ from knowngood.recipe.lock import conda
 def measure() -> dict[str, float]:
     client = connect()
     settings = {
-        "BASE": ensure_base(client, DEFAULT_BASE_IMAGE, Indexes(), print),
+        "BASE": ensure_base(DockerEngine(client, Indexes()), DEFAULT_BASE_IMAGE, Indexes(), print),
         "CA": str(net.ca_bundle()),
         "RUN_ID": uuid.uuid4().hex,
     }

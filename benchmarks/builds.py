@@ -10,10 +10,11 @@ from pathlib import Path
 
 from disk import layer_bytes
 
+from knowngood.backends.building.base import BOOTSTRAPPED, ensure_base
 from knowngood.backends.docker.client import connect, inspect_image
 from knowngood.backends.docker.images import cache
-from knowngood.backends.docker.images.base import BOOTSTRAPPED, ensure_base
 from knowngood.backends.docker.images.buildx import ensure_buildx
+from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
 
 FOUR = """
@@ -53,7 +54,7 @@ def measure() -> dict[str, float]:
     require_empty_caches()
     client = connect()
     # Neither side is charged for the base image or for buildx.
-    ensure_base(client, DEFAULT_BASE_IMAGE, Indexes(), print)
+    ensure_base(DockerEngine(client, Indexes()), DEFAULT_BASE_IMAGE, Indexes(), print)
     ensure_buildx(Indexes())
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "matrix.toml")

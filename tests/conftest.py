@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from knowngood.backends.building.base import ensure_base
+from knowngood.backends.building.builder import Builder
 from knowngood.backends.docker.client import connect
-from knowngood.backends.docker.images.base import ensure_base
-from knowngood.backends.docker.images.builder import Builder
+from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.core import threads
 from knowngood.core.errors import HostError
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
@@ -16,7 +17,7 @@ from knowngood.matrix.plan import load_plan
 from knowngood.recipe.render import render
 from knowngood.recipe.stored import Recipe, read_lock
 
-pytest_plugins = ["tiny", "engines"]
+pytest_plugins = ["tiny", "engines", "runtimes"]
 
 # No test pulls an image or reaches PyTorch's or OpenMMLab's index. Nothing listens on port 1.
 os.environ["KNOWNGOOD_PULL"] = "never"
@@ -65,7 +66,7 @@ def client(missing):
 
 @pytest.fixture(scope="session")
 def base_image(client):
-    return ensure_base(client, DEFAULT_BASE_IMAGE, Indexes(), print)
+    return ensure_base(DockerEngine(client, Indexes()), DEFAULT_BASE_IMAGE, Indexes(), print)
 
 
 @pytest.fixture(scope="session")
@@ -73,7 +74,7 @@ def installers(client):
     """Leaves uv on the engine, so that later builds can do with a loopback index as their only one."""
     plan = load_plan(Path(__file__).parents[1] / "matrix.toml")
     cell, lock = plan.cells[0], read_lock(plan.recipes_dir, plan.cells[0])
-    builder = Builder(client, plan.indexes, print)
+    builder = Builder(DockerEngine(client, plan.indexes), plan.indexes, print)
     builder.make([builder.steps(Recipe(cell, lock, render(cell, lock)), print)["tools"]], print, print)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from knowngood.backends.docker.images import debian
+from knowngood.backends.building import debian
 from knowngood.core.files import cache_dir
 from tiny import wait_for
 

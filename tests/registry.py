@@ -20,7 +20,7 @@ import pytest
 import requests
 from docker.errors import NotFound
 
-from knowngood.backends.docker.client import image_content
+from knowngood.backends.oci import image_content
 from knowngood.evidence.record import Image
 
 USER, PASSWORD = "tester", "correct-horse"

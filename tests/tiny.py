@@ -15,7 +15,8 @@ import time
 import pytest
 
 from indexes import Index, wheel
-from knowngood.backends.docker.images import cache, claims, housekeeping
+from knowngood.backends.building import claims
+from knowngood.backends.docker.images import cache, housekeeping
 from knowngood.evidence import store
 
 _TORCH = 'import os, time\ntime.sleep(float(os.environ.get("TINY_SLEEP", 0)))\n__version__ = "{}"\n'
@@ -28,13 +29,14 @@ class Tiny:
         for name in ("pip", "setuptools", "numpy"):
             self.index.add(f"pypi/{name}/", *wheel(name, "1.0"))
         self.env = {}
+        self.as_user = []
         self.versions = []
         self.started = []
 
-    def release(self, variant="cpu", requires=(), major=0, **listing):
+    def release(self, variant="cpu", requires=(), major=0, files=None, **listing):
         """Puts a torch that nothing has cached on the index, and returns its version."""
         version = f"{major}.999.{random.SystemRandom().randrange(10**9)}"
-        files = {"torch/__init__.py": _TORCH.format(version)}
+        files = {"torch/__init__.py": _TORCH.format(version)} | (files or {})
         self.index.add(
             f"torch/{variant}/torch/", *wheel("torch", f"{version}+{variant}", files, requires), **listing
         )
@@ -54,7 +56,7 @@ class Tiny:
 
     def start(self, *arguments):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        command = [sys.executable, "-m", "knowngood", *arguments]
+        command = [*self.as_user, sys.executable, "-m", "knowngood", *arguments]
         self.started.append(subprocess.Popen(command, cwd=self.folder, env=self.environment(), **pipes))
         return self.started[-1]
 

@@ -12,14 +12,14 @@ ARG BASE_IMAGE=debian:bookworm-slim
 # uv and a conda installer. The steps below mount them, so they never reach the image.
 FROM ${BASE_IMAGE} AS tools
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes ca-certificates python3-venv \
  && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/be79c57218a3/tools.txt,target=/knowngood/tools.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/be79c57218a3/tools.txt,target=/knowngood/tools.txt \
     . /knowngood/network.sh \
  && python3 -m venv /opt/venv \
  && /opt/venv/bin/pip install --no-deps --require-hashes -r /knowngood/tools.txt \
@@ -27,16 +27,16 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
 
 FROM tools AS python
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
-    --mount=source=py3.12-torch2.13.0-cu130/python.txt,target=/knowngood/python.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
+    --mount=type=bind,source=py3.12-torch2.13.0-cu130/python.txt,target=/knowngood/python.txt \
     . /knowngood/network.sh \
  && /opt/venv/bin/python /knowngood/conda_install.py /knowngood/python.txt /opt/python
 
 FROM ${BASE_IMAGE} AS system
 # OpenCV needs libGL and glib.
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes ca-certificates libgl1 libglib2.0-0 \
@@ -44,7 +44,7 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
  && useradd --create-home --non-unique --uid 1000 knowngood
 # torch.compile calls a C++ compiler at run time.
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes g++ \
@@ -53,18 +53,18 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
 # uv needs some Python. This one is the same in every cell, so that they all share NVIDIA's layer.
 FROM tools AS any-python
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
-    --mount=source=_shared/8720d83012d0/any-python.txt,target=/knowngood/any-python.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
+    --mount=type=bind,source=_shared/8720d83012d0/any-python.txt,target=/knowngood/any-python.txt \
     . /knowngood/network.sh \
  && /opt/venv/bin/python /knowngood/conda_install.py /knowngood/any-python.txt /opt/any-python
 
 FROM system AS nvidia
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=from=any-python,source=/opt/any-python,target=/opt/any-python \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=py3.12-torch2.13.0-cu130/nvidia.txt,target=/knowngood/nvidia.txt \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,from=any-python,source=/opt/any-python,target=/opt/any-python \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=py3.12-torch2.13.0-cu130/nvidia.txt,target=/knowngood/nvidia.txt \
     . /knowngood/network.sh \
  && uv pip install --no-deps --require-hashes -r /knowngood/nvidia.txt --python /opt/any-python/bin/python --target /opt/nvidia
 
@@ -72,18 +72,18 @@ FROM nvidia AS torch
 ENV PATH="/opt/python/bin:$PATH"
 COPY --from=python /opt/python /opt/python
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=py3.12-torch2.13.0-cu130/torch.txt,target=/knowngood/torch.txt \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=py3.12-torch2.13.0-cu130/torch.txt,target=/knowngood/torch.txt \
     . /knowngood/network.sh \
  && for path in /opt/nvidia/*; do case $path in *.dist-info) cp -r $path /opt/python/lib/python3.12/site-packages ;; *) ln -s $path /opt/python/lib/python3.12/site-packages ;; esac; done \
  && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt --compile-bytecode
 
 FROM torch AS image
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=py3.12-torch2.13.0-cu130/packages.txt,target=/knowngood/packages.txt \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=py3.12-torch2.13.0-cu130/packages.txt,target=/knowngood/packages.txt \
     . /knowngood/network.sh \
  && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt --compile-bytecode
 ENV LANG="C.UTF-8" \

@@ -12,14 +12,14 @@ ARG BASE_IMAGE=debian:bookworm-slim
 # uv and a conda installer. The steps below mount them, so they never reach the image.
 FROM ${BASE_IMAGE} AS tools
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes ca-certificates python3-venv \
  && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/be79c57218a3/tools.txt,target=/knowngood/tools.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/be79c57218a3/tools.txt,target=/knowngood/tools.txt \
     . /knowngood/network.sh \
  && python3 -m venv /opt/venv \
  && /opt/venv/bin/pip install --no-deps --require-hashes -r /knowngood/tools.txt \
@@ -27,16 +27,16 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
 
 FROM tools AS python
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
-    --mount=source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/python.txt,target=/knowngood/python.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
+    --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/python.txt,target=/knowngood/python.txt \
     . /knowngood/network.sh \
  && /opt/venv/bin/python /knowngood/conda_install.py /knowngood/python.txt /opt/python
 
 FROM ${BASE_IMAGE} AS system
 # OpenCV needs libGL and glib.
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes ca-certificates libgl1 libglib2.0-0 \
@@ -47,33 +47,33 @@ FROM system AS torch
 ENV PATH="/opt/python/bin:$PATH"
 COPY --from=python /opt/python /opt/python
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/torch.txt,target=/knowngood/torch.txt \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/torch.txt,target=/knowngood/torch.txt \
     . /knowngood/network.sh \
  && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt --compile-bytecode
 
 FROM tools AS toolchain
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
-    --mount=source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/toolchain.txt,target=/knowngood/toolchain.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
+    --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/toolchain.txt,target=/knowngood/toolchain.txt \
     . /knowngood/network.sh \
  && /opt/venv/bin/python /knowngood/conda_install.py /knowngood/toolchain.txt /opt/toolchain
 
 FROM tools AS mmcv-source
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/33821fc75931/sdist_download.py,target=/knowngood/sdist_download.py \
-    --mount=source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/mmcv.txt,target=/knowngood/mmcv.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/33821fc75931/sdist_download.py,target=/knowngood/sdist_download.py \
+    --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/mmcv.txt,target=/knowngood/mmcv.txt \
     . /knowngood/network.sh \
  && /opt/venv/bin/python /knowngood/sdist_download.py /knowngood/mmcv.txt /sdist.tar.gz
 
 FROM torch AS mmcv-build
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/build.txt,target=/knowngood/build.txt \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/build.txt,target=/knowngood/build.txt \
     . /knowngood/network.sh \
  && uv pip install --no-deps --require-hashes -r /knowngood/build.txt
 # CPU ops only.
@@ -81,11 +81,11 @@ ENV CC="/opt/toolchain/bin/x86_64-conda-linux-gnu-gcc" \
     CXX="/opt/toolchain/bin/x86_64-conda-linux-gnu-g++" \
     MMCV_WITH_OPS="1"
 RUN --mount=type=cache,id=knowngood-objects,sharing=locked,target=/knowngood/objects \
-    --mount=from=toolchain,source=/opt/toolchain,target=/opt/toolchain \
-    --mount=from=mmcv-source,source=/sdist.tar.gz,target=/knowngood/sdist.tar.gz \
-    --mount=source=_shared/776d5b0b2deb/mmcv_compile.py,target=/knowngood/mmcv_compile.py \
-    --mount=source=_shared/daf9e3fce336/mmcv_setup.py,target=/knowngood/mmcv_setup.py \
-    --mount=source=_shared/b50506617bbc/mmcv_units.py,target=/knowngood/mmcv_units.py \
+    --mount=type=bind,from=toolchain,source=/opt/toolchain,target=/opt/toolchain \
+    --mount=type=bind,from=mmcv-source,source=/sdist.tar.gz,target=/knowngood/sdist.tar.gz \
+    --mount=type=bind,source=_shared/34f81902424d/mmcv_compile.py,target=/knowngood/mmcv_compile.py \
+    --mount=type=bind,source=_shared/a01aec92dfc8/mmcv_setup.py,target=/knowngood/mmcv_setup.py \
+    --mount=type=bind,source=_shared/b50506617bbc/mmcv_units.py,target=/knowngood/mmcv_units.py \
     python /knowngood/mmcv_setup.py /knowngood/sdist.tar.gz /wheel /knowngood/objects
 
 # Add `--target mmcv-wheel --output DIR` to the command above to export the wheel.
@@ -94,15 +94,15 @@ COPY --from=mmcv-build /wheel /
 
 FROM torch AS image
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/packages.txt,target=/knowngood/packages.txt \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/packages.txt,target=/knowngood/packages.txt \
     . /knowngood/network.sh \
  && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt --compile-bytecode
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=from=mmcv-build,source=/wheel,target=/knowngood/wheel \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,from=mmcv-build,source=/wheel,target=/knowngood/wheel \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && uv pip install --no-deps --no-index --compile-bytecode /knowngood/wheel/*.whl
 RUN python -c "import torch, mmcv._ext"

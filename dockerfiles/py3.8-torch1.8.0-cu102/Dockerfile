@@ -12,14 +12,14 @@ ARG BASE_IMAGE=debian:bookworm-slim
 # uv and a conda installer. The steps below mount them, so they never reach the image.
 FROM ${BASE_IMAGE} AS tools
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes ca-certificates python3-venv \
  && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/be79c57218a3/tools.txt,target=/knowngood/tools.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/be79c57218a3/tools.txt,target=/knowngood/tools.txt \
     . /knowngood/network.sh \
  && python3 -m venv /opt/venv \
  && /opt/venv/bin/pip install --no-deps --require-hashes -r /knowngood/tools.txt \
@@ -27,16 +27,16 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
 
 FROM tools AS python
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
-    --mount=source=py3.8-torch1.8.0-cu102/python.txt,target=/knowngood/python.txt \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/b2132082e697/conda_install.py,target=/knowngood/conda_install.py \
+    --mount=type=bind,source=py3.8-torch1.8.0-cu102/python.txt,target=/knowngood/python.txt \
     . /knowngood/network.sh \
  && /opt/venv/bin/python /knowngood/conda_install.py /knowngood/python.txt /opt/python
 
 FROM ${BASE_IMAGE} AS system
 # OpenCV needs libGL and glib.
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     . /knowngood/network.sh \
  && apt-get update \
  && apt-get install --yes ca-certificates libgl1 libglib2.0-0 \
@@ -47,17 +47,17 @@ FROM system AS torch
 ENV PATH="/opt/python/bin:$PATH"
 COPY --from=python /opt/python /opt/python
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=py3.8-torch1.8.0-cu102/torch.txt,target=/knowngood/torch.txt \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=py3.8-torch1.8.0-cu102/torch.txt,target=/knowngood/torch.txt \
     . /knowngood/network.sh \
  && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt --compile-bytecode
 
 FROM torch AS image
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
-    --mount=from=tools,source=/opt/tools,target=/opt/tools \
-    --mount=source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=source=py3.8-torch1.8.0-cu102/packages.txt,target=/knowngood/packages.txt \
+    --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=py3.8-torch1.8.0-cu102/packages.txt,target=/knowngood/packages.txt \
     . /knowngood/network.sh \
  && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt --compile-bytecode
 ENV LANG="C.UTF-8" \

@@ -13,7 +13,7 @@ Condition = Callable[[Mapping[str, str]], object]
 
 LEDGER = Path(__file__).with_name("ledger.json")
 _ENTRIES = json.loads(LEDGER.read_text(encoding="utf-8"))
-_FIRST = {"revision": 1, "passes_since": 1, "failures_since": 1}
+_FIRST = {"added_in": "0", "revision": 1, "passes_since": 1, "failures_since": 1}
 
 
 class Check(NamedTuple):
@@ -31,6 +31,8 @@ class Check(NamedTuple):
     failures_since: int = 1
     """The oldest revision whose failures count."""
     when: Optional[Condition] = None
+    added_in: str = "0"
+    """The first version of knowngood that had it."""
 
     def pass_counts(self, revision: str) -> bool:
         """Whether a pass at that revision still counts. One at an unknown revision does not."""
@@ -88,6 +90,7 @@ def check(
             entry["passes_since"],
             entry["failures_since"],
             when,
+            entry["added_in"],
         )
         return body
 

@@ -6,7 +6,7 @@ It never imports torch, so no check can crash it. Every node runs this same code
 import os
 from typing import Any, Dict, List, Optional
 
-from knowngood_smoke import jit, static, versions
+from knowngood_smoke import jit, metadata, static, versions
 from knowngood_smoke.catalogue import Check, applicable, suite_hash
 from knowngood_smoke.job import Job
 from knowngood_smoke.launch import Launcher
@@ -72,6 +72,7 @@ class _Supervisor:
             "level": settings.level,
             "world_size": settings.world_size,
             "versions": self.installed,
+            "installed": metadata.versions(),
             "devices": [{"rank": rank, "name": gpu["name"], "sm": gpu["sm"]} for rank, gpu in gpus.items()],
             "static": static.facts(facts[settings.ranks[0]].get("arch_flags")),
             "checks": self.runs,

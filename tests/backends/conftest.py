@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from knowngood.backends.docker import containers
-from knowngood.backends.docker.client import image_content
-from knowngood.backends.docker.leftovers import OWNER, owner
+from knowngood.backends.oci import image_content
+from knowngood.backends.owners import OWNER, owner
 from knowngood.evidence.record import Image
 
 NVIDIA_SMI = """#!/bin/sh

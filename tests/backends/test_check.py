@@ -21,6 +21,7 @@ CAPABILITY = next(check.name for check in applicable("cpu", VERSIONS) if not che
 
 def answers(versions=VERSIONS, **reports):
     sound = {"cpu": report("cpu"), "multi-cpu": report("multi-cpu", [0, 1]), "gpu": report("gpu")}
+    sound |= {f"multi-node-gpu '*'--node-rank {n}": report("multi-node-gpu", [n], 2) for n in (0, 1)}
     cases = [
         f"*'--level {level} '*) printf '%s\\n' '{json.dumps(document | {'versions': versions})}' ;;"
         for level, document in (sound | reports).items()
@@ -167,3 +168,36 @@ def test_an_image_whose_entry_point_sets_it_up(knowngood, client, shell_image, t
         client.api.remove_image(image, noprune=True)
     assert done.returncode == 0 and "torch 2.1.2" in done.stdout, done.stderr
     assert json.loads((tmp_path / "report.json").read_text())["results"][0]["image"]["id"] == image
+
+
+def test_one_gpu_also_runs_two_ranks_which_count_for_no_other_level(check, nvidia_smi, tmp_path):
+    nvidia_smi(ONE_GPU)
+    script = f'echo "$NCCL_HOSTID $CUDA_VISIBLE_DEVICES $NCCL_SOCKET_IFNAME" >> {tmp_path}/seen; {answers()}'
+    status, found = check(script)
+    assert (status, found["levels"]["shared-gpu"]) == (0, "passed")
+    assert found["levels"]["multi-gpu"] == found["levels"]["multi-node-gpu"] == "not-run"
+    assert {"node0 0 =lo", "node1 0 =lo"} < set((tmp_path / "seen").read_text().splitlines())
+    assert check(answers(), "--level", "multi-gpu")[0] == 1
+
+
+def test_a_gpu_that_takes_one_process_is_no_failure_of_two_ranks(check, nvidia_smi):
+    nvidia_smi(ONE_GPU)
+    busy = {"status": "error", "reason": "the GPU is busy or unavailable"}
+    refused = {"multi-node-gpu '*'--node-rank 1": report("multi-node-gpu", [1], 2, problem=busy)}
+    status, found = check(answers(**refused))
+    assert (status, found["status"], found["levels"]["shared-gpu"]) == (0, "passed", "not-run")
+
+
+def test_a_recorded_check_and_its_report_give_one_found_row(check, knowngood, tmp_path):
+    installed = {"torch": "2.1.2+cu121", "einops": "0.7.0"}
+    check(answers(cpu=report("cpu", installed=installed)), "--level=cpu", "--record", "--report=report.json")
+    (row,) = json.loads(knowngood("table", "--format=json").stdout)["cells"]
+    assert (row["status"], row["subject"], row["image"]) == ("cpu-only", "found", None)
+    assert row["installed"] == installed
+    assert {(item["subject"], item["backend"]) for item in row["evidence"]} == {("found", "process")}
+
+    (tmp_path / "matrix.toml").write_text('[[matrix]]\ntorch = "2.1.2"\n')
+    assert knowngood("merge", "report.json").returncode == 0
+    cell, same = json.loads(knowngood("table", "--format=json").stdout)["cells"]
+    assert (cell["status"], same["id"]) == ("not-run", row["id"])
+    assert knowngood("pick").returncode == knowngood("pick", "--install").returncode == 1

@@ -6,7 +6,7 @@ import pytest
 from msgspec import structs
 
 from knowngood.backends.docker import jit_cache, sandbox
-from knowngood.backends.docker.client import image_content
+from knowngood.backends.oci import image_content
 from knowngood.core.model import SmokeSettings
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Host, Image

@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from knowngood.backends import leases as host_leases
 from knowngood.backends.docker import leases
-from knowngood.backends.docker.leftovers import EXPIRES, OWNER, is_abandoned, owner, sweep
+from knowngood.backends.docker.leftovers import sweep
+from knowngood.backends.owners import EXPIRES, OWNER, is_abandoned, owner
 from knowngood.core.errors import HostError
 from knowngood.trials.nvidia import Gpu
 
@@ -101,7 +103,7 @@ def test_a_live_run_is_left_alone_and_a_killed_one_cleared(
     sweep(client)
     assert len(owned(name)) == len(before) == 6 and len(volumes) == 2
     with monkeypatch.context() as patch:
-        patch.setattr(leases, "WAIT_FOR_TESTS", 0)
+        patch.setattr(host_leases, "WAIT_FOR_TESTS", 0)
         with pytest.raises(HostError, match="busy"), leases.lease(client, shell_image.id, [gpu], 1, 60):
             pass
 
@@ -137,7 +139,7 @@ def test_threads_never_hold_one_gpu_together(client, shell_image, owned, nvidia_
 
 
 def test_a_gpu_with_other_work_on_it_is_passed_over(client, shell_image, owned, nvidia_smi, monkeypatch):
-    monkeypatch.setattr(leases, "WAIT_FOR_OTHER_WORK", 0)
+    monkeypatch.setattr(host_leases, "WAIT_FOR_OTHER_WORK", 0)
     busy, free = gpus = new_gpus(2)
     nvidia_smi(f"{busy.uuid}, 535, any, 8.0, 70000, 81920", f"{free.uuid}, 535, any, 8.0, 900, 81920")
     with leases.lease(client, shell_image.id, gpus, 1, 60) as taken:
@@ -147,3 +149,17 @@ def test_a_gpu_with_other_work_on_it_is_passed_over(client, shell_image, owned, 
         leases.lease(client, shell_image.id, gpus, 2, 60),
     ):
         pass
+
+
+def test_a_lease_holds_across_backends_in_both_directions(
+    client, shell_image, owned, nvidia_smi, monkeypatch
+):
+    nvidia_smi()
+    monkeypatch.setattr(host_leases, "WAIT_FOR_TESTS", 0)
+    gpus = new_gpus(1)
+    kinds = [lambda: leases.lease(client, shell_image.id, gpus, 1, 60), lambda: host_leases.lease(gpus, 1)]
+    for first, second in (kinds, kinds[::-1]):
+        with first(), pytest.raises(HostError, match="did not give them up"), second():
+            pass
+        with second() as taken:
+            assert taken == tuple(gpus)

@@ -30,7 +30,7 @@ else:
 
 
 def record(name):
-    (raw,) = json.loads((SAMPLES / name).read_text())["results"]
+    (raw,) = json.loads((SAMPLES.parents[2] / "contributed" / name).read_text())["results"]
     return store.decode(json.dumps(raw).encode())
 
 

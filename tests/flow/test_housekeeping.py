@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from knowngood.backends.docker.images import buildx, cache, claims, housekeeping
+from knowngood.backends.building import claims
+from knowngood.backends.docker.images import buildx, cache, housekeeping
 from knowngood.core.model import Indexes
 from tiny import copies_python
 

@@ -3,8 +3,9 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from knowngood.backends.docker.client import connect, image_content, inspect_image
+from knowngood.backends.docker.client import connect, inspect_image
 from knowngood.backends.docker.registry import check_repository, pull_image, push_image
+from knowngood.backends.oci import image_content
 from knowngood.core.errors import HostError, InputError
 from knowngood.trials.backend import ImageGone
 from publish.samples import Project, snapshot

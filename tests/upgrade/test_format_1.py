@@ -85,7 +85,7 @@ def test_only_the_checks_that_are_new_or_stricter_are_left_to_run(knowngood, tmp
         journal = Journal(cell, plan, session.requirements, session.machine.id, print)
         recipe, history = session.recipe(journal), journal.history()
         (made,) = history.images.values()
-        assert not must_build(Options(), history) and made.recipe == results[0].recipe != recipe.hash
+        assert not must_build(Options(), history, "image") and made.recipe == results[0].recipe != recipe.hash
 
         left = {
             trial.level: trial.only

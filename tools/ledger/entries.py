@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from knowngood.core.release import VERSION
 from tools.ledger.hashes import hashes
 
 COMMAND = ".venv/bin/python -m tools.ledger"
@@ -52,7 +53,9 @@ def declare(suite: Path, change: str, names: list[str], reason: str) -> None:
             raise Refused(f"{name} is already in the ledger, so choose one of {', '.join(CHANGES)}")
         if change != "new" and name not in entries:
             raise Refused(f"{name} is not in the ledger, so enter it as new")
-        entry = entries.setdefault(name, {"revision": 1, "passes_since": 1, "failures_since": 1})
+        entry = entries.setdefault(
+            name, {"added_in": VERSION, "revision": 1, "passes_since": 1, "failures_since": 1}
+        )
         if change == "same" and entry["hash"] == current[name]:
             raise Refused(f"{name} has not changed")
         if change not in ("new", "same"):

@@ -3,8 +3,9 @@ from typing import Any
 
 import click
 
-from knowngood.backends.docker.backend import open_docker
-from knowngood.backends.docker.images.builder import REPOSITORY
+from knowngood.backends.building.builder import REPOSITORY
+from knowngood.cli.backends import opener
+from knowngood.cli.options import backend_option, host_option
 from knowngood.cli.stage_options import in_shard, rebuild_option, report_problems, shard_option, stage_options
 from knowngood.flow import build_cell, work_on_cells
 from knowngood.flow.session import Options
@@ -14,12 +15,16 @@ from knowngood.matrix.plan import load_plan
 
 @click.command("build")
 @stage_options
+@backend_option("The engine that builds.", ("docker", "podman"))
+@host_option
 @rebuild_option
 @shard_option
-def command(file: Path, only: tuple[str, ...], shard: Shard | None, **flags: Any) -> int:
+def command(
+    file: Path, only: tuple[str, ...], shard: Shard | None, backend: str, host: str | None, **flags: Any
+) -> int:
     """Build the images without testing them. Prints their tags."""
     plan = in_shard(load_plan(file, only), shard)
-    journals = work_on_cells(plan, Options(named=bool(only), **flags), open_docker, build_cell)
+    journals = work_on_cells(plan, Options(named=bool(only), **flags), opener(backend, host), build_cell)
     for cell in sorted(journal.cell.id for journal in journals if not journal.problem):
         click.echo(f"{REPOSITORY}:{cell}")
     return report_problems(journals)

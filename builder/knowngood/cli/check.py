@@ -13,15 +13,19 @@ from msgspec import structs
 
 from knowngood.backends.docker.backend import open_docker
 from knowngood.backends.docker.found import of_image
-from knowngood.backends.process import ProcessRunner, of_environment
-from knowngood.cli.options import note
+from knowngood.backends.local.found import FoundRunner, of_environment
+from knowngood.backends.local.runner import tidy_on_interrupt
+from knowngood.cli.options import host_option, note
 from knowngood.core.errors import CellFailure, InputError
 from knowngood.core.files import write_atomically
-from knowngood.core.model import LEVELS, Indexes, Level, SmokeSettings
+from knowngood.core.model import ALL_LEVELS, LEVELS, Indexes, Level, Plan
 from knowngood.core.text import headline
+from knowngood.evidence import merge, store
+from knowngood.evidence.found import as_found
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import Requirements
+from knowngood.matrix.plan import load_plan
 from knowngood.trials.backend import Runner
 from knowngood.trials.plan import Subject
 from knowngood.trials.summary import Summary, shareable, shortfall, summarise
@@ -37,7 +41,7 @@ _COLOURS = {"passed": "green", "failed": "red", "error": "red", "flaky": "yellow
     "--level",
     "levels",
     multiple=True,
-    type=click.Choice(LEVELS, case_sensitive=False),
+    type=click.Choice(ALL_LEVELS, case_sensitive=False),
     help="Only this level, which must then pass. May be repeated.",
 )
 @click.option(
@@ -50,7 +54,18 @@ _COLOURS = {"passed": "green", "failed": "red", "error": "red", "flaky": "yellow
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Also write every outcome to a file that is fit to send to others.",
 )
+@click.option(
+    "-f",
+    "--file",
+    type=click.Path(path_type=Path),
+    help="Use this matrix file's [smoke] settings and checks.  [default: with --record, matrix.toml]",
+)
+@click.option("--record", is_flag=True, help="Add the outcome to results/, as a `found` row of the table.")
+@host_option
 def command(
+    file: Path | None,
+    record: bool,
+    host: str | None,
     image: str | None,
     python: str | None,
     levels: tuple[Level, ...],
@@ -60,20 +75,30 @@ def command(
     report: Path | None,
 ) -> int:
     """Run the smoke suite on an image, or on the current Python environment."""
-    _refuse_mistakes(require, report)
-    smoke = SmokeSettings(require=require, levels=levels or LEVELS, share_gpus=share_gpus)
-    requirements = Requirements.of(smoke, Path())
+    default = Path("matrix.toml")
+    plan = (
+        load_plan(file or default) if file or (record and default.exists()) else Plan(default.absolute(), ())
+    )
+    _refuse_mistakes(require, report, plan)
+    smoke = structs.replace(
+        plan.smoke,
+        require=(*plan.smoke.require, *require),
+        levels=levels or plan.smoke.levels,
+        share_gpus=share_gpus or plan.smoke.share_gpus,
+    )
+    requirements = Requirements.of(smoke, plan.folder)
     results: list[Result] = []
     try:
         with contextlib.ExitStack() as stack:
-            runner: Runner = ProcessRunner()
+            stack.enter_context(tidy_on_interrupt())
+            runner: Runner = FoundRunner(host, levels)
             if image is None:
                 subject = of_environment(python)
             else:
-                runner = backend = stack.enter_context(open_docker(Indexes(), note))
+                runner = backend = stack.enter_context(open_docker(Indexes(), note, host))
                 subject = of_image(backend.client, image, python)
             note(f"testing {image or subject.python[0]}")
-            results += _run_levels(runner, subject, requirements)
+            results += _run_levels(runner, subject, requirements, plan.folder)
         summary = summarise(results, requirements, runner.machine)
     except CellFailure as error:
         note(f"{error.excerpt}\n{error.fix}")
@@ -85,6 +110,10 @@ def command(
         )
 
     click.echo(msgspec.json.format(msgspec.json.encode(summary)) if as_json else "\n".join(_lines(summary)))
+    if record and results:
+        found = [store.stamped(result, ()) for result in as_found(results)]
+        merge.add(found, plan.results_dir)
+        note(f"recorded as {found[0].cell}")
     if report:
         write_atomically(report, shareable(summary, results))
         note(f"wrote {report}")
@@ -95,8 +124,8 @@ def command(
     return 1 if reason else 0
 
 
-def _refuse_mistakes(require: tuple[str, ...], report: Path | None) -> None:
-    known = [check.name for check in CHECKS]
+def _refuse_mistakes(require: tuple[str, ...], report: Path | None, plan: Plan) -> None:
+    known = [*(check.name for check in CHECKS), *(check.name for check in plan.smoke.checks)]
     for name in require:
         if name not in known:
             nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
@@ -109,17 +138,20 @@ def _refuse_mistakes(require: tuple[str, ...], report: Path | None) -> None:
             raise InputError(f"--report {report}: not a plain file")
 
 
-def _run_levels(runner: Runner, subject: Subject, requirements: Requirements) -> Iterator[Result]:
+def _run_levels(
+    runner: Runner, subject: Subject, requirements: Requirements, folder: Path
+) -> Iterator[Result]:
     handle, name = tempfile.mkstemp(prefix="knowngood-check-", suffix=".log")
     os.close(handle)
     log, keep_log = Path(name), False
     try:
-        for level in (each for each in LEVELS if each in requirements.smoke.levels):
-            smoke = structs.replace(requirements.smoke, levels=(level,))
-            for trial in runner.plan(subject, smoke):
+        for level in (each for each in ALL_LEVELS if each in requirements.smoke.levels):
+            # Planned anew for each level, since an earlier one may have shown that the ops are for a CPU.
+            smoke = requirements.smoke
+            for trial in (each for each in runner.plan(subject, smoke) if each.level == level):
                 if not trial.blocked:
                     note(f"running {level}" + (f" on {trial.host.gpu}" if trial.host.gpu else ""))
-                result = runner.test(subject, trial, smoke, Path(), log, lambda _: None)
+                result = runner.test(subject, trial, smoke, folder, log, lambda _: None)
                 if (verdict := judge(result, requirements)).status not in ("passed", "not-run"):
                     keep_log = log.stat().st_size > 0
                     note(f"{level}: {verdict.status}: {verdict.reason}\n{verdict.excerpt}".rstrip())

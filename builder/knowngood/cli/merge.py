@@ -5,24 +5,31 @@ from pathlib import Path
 import click
 
 from knowngood.cli.options import matrix_options, note
+from knowngood.core.model import FOUND
 from knowngood.core.text import counted
 from knowngood.evidence import store
-from knowngood.evidence.merge import merge, results_folder
+from knowngood.evidence.found import read_report
+from knowngood.evidence.merge import add, merge, results_folder
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.stored import stored_recipe
 
 
 @click.command("merge")
-@click.argument("folders", nargs=-1, required=True, metavar="DIR...", type=click.Path(path_type=Path))
+@click.argument("folders", nargs=-1, required=True, metavar="PATH...", type=click.Path(path_type=Path))
 @matrix_options
 def command(folders: tuple[Path, ...], file: Path, only: tuple[str, ...]) -> None:
     """Add other hosts' results, and their logs, to this matrix's.
 
-    Each DIR is a results folder, or a folder that holds one. Any order and any number of repeats give the
-    same table. Nothing is changed or removed.
+    Each PATH is a results folder, a folder that holds one, or a file that `check --report` wrote. Any
+    order and any number of repeats give the same table. Nothing is changed or removed.
     """
     plan = load_plan(file, only)
-    sources = [results_folder(folder) for folder in folders]
+    reports = {path: read_report(path) for path in folders if path.is_file()}
+    sources = [results_folder(folder) for folder in folders if folder not in reports]
+    for path, results in reports.items():
+        added = add(results, plan.results_dir)
+        new = counted(added.added, "result")
+        note(f"{path}: added {new} to {results[0].cell}; {added.present} already here")
     ids = frozenset(name for cell in plan.cells for name in cell.ids)
     cells: set[str] = set()
     for source in sources:
@@ -32,7 +39,7 @@ def command(folders: tuple[Path, ...], file: Path, only: tuple[str, ...]) -> Non
             note(f"{source}: added {counted(merged.added, 'result')}; {merged.present:,} already here")
         else:
             note(f"warning: {source} holds no results{' for these cells' if only else ''}")
-    if strangers := cells - ids:
+    if strangers := {name for name in cells - ids if not name.startswith(FOUND)}:
         note(f"{file} lacks {counted(len(strangers), 'cell')} of these results, such as {min(strangers)}")
     bare = [
         cell.id

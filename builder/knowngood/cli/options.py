@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+BACKENDS = ("docker", "podman", "apptainer", "folder")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -22,6 +23,31 @@ def matrix_options(function: F) -> F:
         show_default=True,
         help="The matrix file.",
     )(function)
+
+
+def backend_option(
+    help: str, choices: tuple[str, ...] = BACKENDS, default: str | None = "docker"
+) -> Callable[[F], F]:
+    kind = click.Choice(choices, case_sensitive=False)
+    return click.option("--backend", type=kind, default=default, show_default=True, help=help)
+
+
+def _host(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not name.strip():
+        raise click.BadParameter("the name is empty")
+    return name and name.strip()
+
+
+host_option = click.option(
+    "--host", metavar="NAME", callback=_host, help="One name for a host that is new each time, such as a pod."
+)
+include_option = click.option(
+    "--include",
+    multiple=True,
+    metavar="PATH",
+    type=click.Path(path_type=Path),
+    help="Also show a file of `check --report`, or a folder of them. May be repeated.",
+)
 
 
 def note(message: str) -> None:

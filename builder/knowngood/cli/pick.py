@@ -1,20 +1,22 @@
 """``knowngood pick``."""
 
 import difflib
+import functools
 import re
 import shlex
+import shutil
+import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 import click
 import msgspec
 from click.core import ParameterSource
 
-from knowngood.backends.docker.tested import LocalImages
-from knowngood.cli.options import matrix_options, note
+from knowngood.backends.held import LocalImages, reference
+from knowngood.cli.options import backend_option, matrix_options, note
 from knowngood.core.errors import InputError, NegativeAnswer
-from knowngood.core.model import LEVELS, Indexes, Level, is_gpu_level
+from knowngood.core.model import ALL_LEVELS, Indexes, Level, Plan, is_gpu_level
 from knowngood.core.redact import redactor
 from knowngood.core.text import one_line
 from knowngood.evidence.choose import Choice, Miss, Want, choose
@@ -23,9 +25,10 @@ from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.table import load_table
 from knowngood.evidence.versions import parse_ranges
 from knowngood.facts.gpus import find_gpu
+from knowngood.matrix.parse import indexes_from_env
 from knowngood.matrix.plan import load_plan
 from knowngood.publish import pick as report
-from knowngood.publish.table.files import read_table
+from knowngood.publish.table.files import read_table, site_of
 from knowngood.trials.machine import own_driver, own_gpus
 from knowngood_smoke import catalogue
 
@@ -46,13 +49,15 @@ _DRIVER = re.compile(r"\d{3,4}(\.\d{1,4}){0,2}", re.ASCII)
 @click.option("--driver", metavar="VERSION", help="As 535.104.05.  [default: this host's, if it has the GPU]")
 @click.option(
     "--level",
-    type=click.Choice(LEVELS, case_sensitive=False),
+    type=click.Choice(ALL_LEVELS, case_sensitive=False),
     help="The level that it must have passed.  [default: gpu, or cpu with no GPU]",
 )
 @click.option(
     "--needs", multiple=True, metavar="CHECK", help="A check that must have passed. May be repeated."
 )
 @click.option("--from", "source", metavar="TABLE", help="Pick from this table.json (a path or URL).")
+@backend_option("What will run the image.  [default: what it was tested under]", default=None)
+@click.option("--install", is_flag=True, help="Print the command that installs a proven lock, and no image.")
 @click.option("--json", "as_json", is_flag=True, help="Print the image with its versions and evidence.")
 def command(
     file: Path,
@@ -62,6 +67,8 @@ def command(
     level: Level | None,
     needs: tuple[str, ...],
     source: str | None,
+    backend: str | None,
+    install: bool,
     as_json: bool,
     **specs: str | None,
 ) -> None:
@@ -74,33 +81,62 @@ def command(
     if source is not None and context.get_parameter_source("file") is ParameterSource.COMMANDLINE:
         raise InputError("--from and --file name two different tables", "Give only one.")
 
+    if install and backend not in (None, "folder"):
+        raise InputError(f"--install gives a folder, and --backend {backend} an image", "Give only one.")
+
     want = _want(specs, gpu, driver, level, needs)
-    if source is None:
-        plan = load_plan(file, only)
-        table = load_table(plan)
-        _check_names(needs, table, [check.name for check in plan.smoke.checks])
-        choices, misses = choose(table, want)
-        choice, gone = _first_available(choices, file)
+    if install := install or backend == "folder":
+        want = msgspec.structs.replace(want, subject="folder")
+    plan = load_plan(file, only) if source is None else None
+    table = load_table(plan) if plan else _published(str(source), only)
+    _check_names(needs, table, [check.name for check in plan.smoke.checks] if plan else [])
+    choices, misses = choose(table, want)
+    gone: list[Miss] = []
+    if plan and not install:
+        choice, backend_here, gone = _first_available(choices, file, backend)
     else:
-        table = _published(source, only)
-        _check_names(needs, table, [])
-        choices, misses = choose(table, want)
-        choice, gone = min(choices, key=lambda each: not each.pushed, default=None), []
+        choice = min(choices, key=lambda each: not each.pushed, default=None)
+        backend_here = backend or "docker"
 
     if choice is None:
         lines = [*report.nearest([*gone, *misses])]
         raise NegativeAnswer(
-            one_line(f"no image is proven for {report.asked(want)}"),
+            one_line(f"no {'lock' if install else 'image'} is proven for {report.asked(want)}"),
             _hint(table, want, source),
             "\n".join(["The nearest, and what each lacks:", *map(_line, lines)]) if lines else "",
         )
+    if install:
+        words = _install_command(choice, plan, source)
+        answer = shlex.join(words)
+    else:
+        words = report.run_command(choice, want, backend_here, reference(choice, backend_here))
+        # Without --backend it is always the name that `docker run` takes.
+        answer = reference(choice, backend or "docker")
     for line in report.nearest(gone):
         note(_line(f"passed over {line.lstrip()}"))
-    for line in report.describe(choice, want):
+    for line in report.describe(choice, want, words):
         note(_line(line))
-    if source is not None and not choice.pushed:
+    if source is not None and not install and not choice.pushed:
         note("  note:     the image was never pushed, so it is only on the host that built it")
-    click.echo(msgspec.json.encode(_answer(choice, want)) if as_json else choice.image)
+    if as_json:
+        document = {
+            "image": None if install else answer,
+            **{name: getattr(choice.row, name) for name in _JSON_FIELDS},
+        }
+        commands = {"run": None, "install": words} if install else {"run": words}
+        click.echo(msgspec.json.encode(document | {"evidence": choice.evidence} | commands))
+    else:
+        click.echo(answer)
+
+
+def _install_command(choice: Choice, plan: Plan | None, source: str | None) -> list[str]:
+    cell = choice.row.id
+    if not re.fullmatch(r"\w[\w.+-]*", cell, re.ASCII):
+        raise InputError(one_line(f"the table's {cell!r} is not the id of a cell"))
+    words = ["knowngood"] if shutil.which("knowngood") else [sys.executable, "-m", "knowngood"]
+    recipe = str(plan.recipes_dir / cell) if plan else f"{site_of(str(source))}/cells/{cell}"
+    words += ["install", recipe, "--expect", choice.image[:16], "--into", f"venv-{cell}"]
+    return [*words, "--file", str(plan.file)] if plan and plan.indexes != indexes_from_env() else words
 
 
 def _line(text: str) -> str:
@@ -159,18 +195,28 @@ def _check_names(needs: tuple[str, ...], table: Table, own: list[str]) -> None:
             raise InputError(f"--needs {name!r} is not a check", one_line(f"Did you mean {close}?"))
 
 
-def _first_available(choices: list[Choice], file: Path) -> tuple[Choice | None, list[Miss]]:
-    """The first image that a registry or this host still holds, and the cells passed over on the way."""
-    images = LocalImages()
+def _first_available(
+    choices: list[Choice], file: Path, backend: str | None
+) -> tuple[Choice | None, str, list[Miss]]:
+    """The first image that a registry or this host holds, what runs it here, and the cells passed over."""
+    stores = functools.cache(LocalImages)
     gone: dict[str, Miss] = {}
     for choice in choices:
-        if choice.pushed or (lack := images.lack(choice)) is None:
-            gone.pop(choice.row.id, None)
-            return choice, list(gone.values())
-        matrix = [] if file == Path("matrix.toml") else ["-f", str(file)]
-        redo = shlex.join(["knowngood", "run", *matrix, "--only", choice.row.id])
-        gone[choice.row.id] = Miss(choice.row, [lack, f"`{redo}` rebuilds and retests it"], 0)
-    return None, list(gone.values())
+        tested_under = choice.evidence[0].backend
+        # Evidence from a cluster may have been merged on a host that has only Docker.
+        usable = [tested_under] if tested_under != "docker" and shutil.which(tested_under) else []
+        lack = None
+        for name in [backend] if backend else [*usable, "docker"]:
+            if name == "docker" and usable and not shutil.which("docker"):
+                break
+            if choice.pushed or (lack := stores(name).lack(choice)) is None:
+                gone.pop(choice.row.id, None)
+                return choice, name, list(gone.values())
+        options = [] if file == Path("matrix.toml") else ["-f", str(file)]
+        options += ["--backend", backend] if backend else []
+        redo = shlex.join(["knowngood", "run", *options, "--only", choice.row.id])
+        gone[choice.row.id] = Miss(choice.row, [str(lack), f"`{redo}` rebuilds and retests it"], 0)
+    return None, "docker", list(gone.values())
 
 
 def _hint(table: Table, want: Want, source: str | None) -> str | None:
@@ -178,16 +224,10 @@ def _hint(table: Table, want: Want, source: str | None) -> str | None:
         return (
             "--level cpu accepts an image that has the kernels, passed on CPU and has not failed on this GPU."
         )
+    if want.subject == "image" and choose(table, msgspec.structs.replace(want, subject="folder"))[0]:
+        return "A lock is proven for this, in a folder: --install prints the command that installs it."
+    if source is None and want.subject == "folder":
+        return "`knowngood run --backend folder` installs and tests the locks."
     if source is None and not any(row.evidence for row in table.cells):
         return "`knowngood run` builds and tests the matrix."
     return None
-
-
-def _answer(choice: Choice, want: Want) -> dict[str, Any]:
-    row = choice.row
-    return {
-        "image": choice.image,
-        **{name: getattr(row, name) for name in _JSON_FIELDS},
-        "evidence": choice.evidence,
-        "run": report.run_command(choice, want),
-    }

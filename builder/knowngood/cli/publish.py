@@ -4,20 +4,22 @@ from pathlib import Path
 
 import click
 
-from knowngood.backends.docker.backend import DockerBackend
-from knowngood.backends.docker.client import connect
 from knowngood.backends.docker.registry import check_repository
-from knowngood.cli.options import matrix_options, note
+from knowngood.cli.backends import opener
+from knowngood.cli.options import backend_option, include_option, matrix_options, note
 from knowngood.diagnose.logs.table import with_causes
+from knowngood.evidence.found import read_reports
 from knowngood.evidence.table import load_table
 from knowngood.flow.pushes import proven_contents, push_passed
-from knowngood.matrix.plan import load_plan
+from knowngood.matrix.plan import load_plan_or_found
 from knowngood.publish.folder import check_folder, replace_site
 from knowngood.publish.site import check_size, site_files
 
 
 @click.command()
 @matrix_options
+@include_option
+@backend_option("The engine that pushes.", ("docker", "podman"))
 @click.option(
     "--out",
     required=True,
@@ -28,21 +30,32 @@ from knowngood.publish.site import check_size, site_files
 @click.option(
     "--registry", metavar="REPO", help="First push the images that passed, as to ghcr.io/team/images."
 )
-def command(file: Path, only: tuple[str, ...], out: Path, registry: str | None) -> None:
+def command(
+    file: Path,
+    only: tuple[str, ...],
+    include: tuple[Path, ...],
+    backend: str,
+    out: Path,
+    registry: str | None,
+) -> None:
     """Write the table as a static site, and push the verified images."""
     if registry is not None:
         check_repository(registry)
-    plan = load_plan(file, only)
+    plan, included = load_plan_or_found(file, only), list(read_reports(include))
     check_size(plan)
-    table = with_causes(load_table(plan))
+    table = with_causes(load_table(plan, included=included))
     files = site_files(plan, table)
     if registry is not None:
         # Whatever would stop the site is found before gigabytes are sent.
         check_folder(out, files)
+        pushed = []
         if not any(proven_contents(row) for row in table.cells):
             note("no cell has passed, so there is nothing to push")
-        elif push_passed(DockerBackend(connect(), plan.indexes, note), plan, table, registry, note):
+        else:
+            with opener(backend)(plan.indexes, note) as engine:
+                pushed = push_passed(engine, plan, table, registry, note)
+        if pushed:
             del table, files  # So that a large site is not in memory twice.
-            files = site_files(plan, with_causes(load_table(plan)))
+            files = site_files(plan, with_causes(load_table(plan, included=included)))
     replace_site(out, files)
     click.echo(out / "index.html")

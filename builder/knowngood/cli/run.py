@@ -5,18 +5,18 @@ from typing import Any
 
 import click
 
-from knowngood.backends.docker.backend import open_docker
 from knowngood.backends.docker.registry import check_repository
-from knowngood.cli.options import note
+from knowngood.cli.backends import opener
+from knowngood.cli.options import backend_option, host_option, note
 from knowngood.cli.stage_options import in_shard, rebuild_option, shard_option, stage_options
 from knowngood.cli.table import print_table
 from knowngood.core.errors import HostError, InputError
-from knowngood.core.model import LEVELS, Level, Plan
+from knowngood.core.model import ALL_LEVELS, Level, Plan, SubjectKind
 from knowngood.evidence.levels import judge
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import load_table
 from knowngood.evidence.verdict import Ask, verdict
-from knowngood.flow import run_cell, work_on_cells
+from knowngood.flow import exported, run_cell, work_on_cells
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Options
 from knowngood.flow.shards import Shard
@@ -25,10 +25,19 @@ from knowngood.matrix.plan import load_plan
 
 @click.command("run")
 @stage_options
+@backend_option("Where cells are provided and tested.")
+@click.option("--slurm", metavar="OPTIONS", help="Submit each test as a job, with these options of sbatch.")
+@click.option(
+    "--images",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="Take the images from a folder that `export` wrote, and build none.",
+)
+@host_option
 @rebuild_option
 @click.option(
     "--require-level",
-    type=click.Choice(LEVELS, case_sensitive=False),
+    type=click.Choice(ALL_LEVELS, case_sensitive=False),
     multiple=True,
     help="Exit 1 unless every possible cell has passed at this level. May be repeated.",
 )
@@ -46,15 +55,19 @@ def command(
     require_level: tuple[Level, ...],
     shard: Shard | None,
     ray: str | None,
+    backend: str,
+    slurm: str | None,
+    host: str | None,
     **flags: Any,
 ) -> int:
     """Plan, lock, render, build and test, redoing only what changed, and print the table."""
-    whole, options = load_plan(file, only), Options(named=bool(only), **flags)
-    if options.registry is not None:
-        check_repository(options.registry)
-    plan = in_shard(whole, shard)
+    whole, options = load_plan(file, only), Options(named=bool(only) or slurm is not None, **flags)
+    _refuse_contradictions(options, backend, ray, slurm, host)
+    plan, open_backend = in_shard(whole, shard), opener(backend, host, slurm, whole.folder, options.jobs)
+    if options.images:
+        exported.take_over(options.images, plan)
     if ray is None:
-        journals = work_on_cells(plan, options, open_docker, run_cell)
+        journals = work_on_cells(plan, options, open_backend, run_cell)
     else:
         journals = _run_on_cluster(plan, options, ray)
     table = load_table(plan)
@@ -70,17 +83,32 @@ def command(
     }
     for error in sorted(errors):
         note(f"error: {error}")
+    subject: SubjectKind = "folder" if backend == "folder" else "image"
     lacking = [
         f"{row.id} has no pass at {level}: it is {answer.status}"
-        for row in table.cells
+        for row in table.cells[: len(plan.cells)]
         for level in require_level
-        if row.status != "impossible" and not (answer := verdict(row, Ask(level=level))).works
+        if row.status != "impossible"
+        and not (answer := verdict(row, Ask(level=level, subject=subject))).works
     ]
     if require_level and not any(cell.status == "possible" for cell in whole.cells):
         lacking.append("no cell is possible, so none has passed")
     for line in lacking:
         note(line)
     return 3 if errors else 1 if lacking else 0
+
+
+def _refuse_contradictions(
+    options: Options, backend: str, ray: str | None, slurm: str | None, host: str | None
+) -> None:
+    if options.registry is not None:
+        check_repository(options.registry)
+    if backend == "folder" and (options.registry or options.images):
+        raise InputError("--registry and --images are for images, and --backend folder makes none")
+    if ray is not None and (backend != "docker" or options.images or slurm is not None or host):
+        raise InputError("--ray cannot be used with --backend, --slurm, --images or --host")
+    if options.images and (options.relock or options.rebuild):
+        raise InputError("--images takes finished images, so it cannot be used with --relock or --rebuild")
 
 
 def _run_on_cluster(plan: Plan, options: Options, address: str) -> list[Journal]:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import click
 
-from knowngood.cli.options import matrix_options, note
+from knowngood.cli.options import include_option, matrix_options, note
 from knowngood.core.errors import InputError
 from knowngood.core.text import counted
 from knowngood.diagnose.logs.table import with_causes
+from knowngood.evidence.found import read_reports
 from knowngood.evidence.model import Table
 from knowngood.evidence.table import load_table
-from knowngood.matrix.plan import load_plan
+from knowngood.matrix.plan import load_plan_or_found
 from knowngood.publish.table.changes import compare, format_changes
 from knowngood.publish.table.files import read_table
 from knowngood.publish.table.formats import to_csv, to_json
@@ -25,21 +26,25 @@ FORMATS = ("text", "markdown", "json", "csv", "html")
 
 @click.command("table")
 @matrix_options
+@include_option
 @click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
 @click.option(
     "--since",
     metavar="TABLE",
     help="List regressions and fixes since this table.json (a path or URL), and exit 1 on a regression.",
 )
-def command(file: Path, only: tuple[str, ...], format: str, since: str | None) -> int:
+def command(
+    file: Path, only: tuple[str, ...], include: tuple[Path, ...], format: str, since: str | None
+) -> int:
     """Print the compatibility table."""
     if since is not None and format == "html":
         raise InputError("--since has no html format", "Use text, markdown, json or csv.")
-    plan = load_plan(file, only)
+    plan = load_plan_or_found(file, only)
+    after = load_table(plan, included=read_reports(include))
     if since is None:
-        print_table(load_table(plan), format, plan.folder)
+        print_table(after, format, plan.folder)
         return 0
-    before, after = read_table(since), load_table(plan)
+    before = read_table(since)
     if not only and (gone := {row.id for row in before.cells} - {row.id for row in after.cells}):
         note(f"not compared: {counted(len(gone), 'cell')} that {file} no longer has, such as {min(gone)!r}")
     changes = compare(before, after)

@@ -1,9 +1,10 @@
 """Telling from a text that the host or the network failed, and the cell did not."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from knowngood.core.errors import HostError, KnowngoodError, NotRunnable
+from knowngood.core.errors import CellFailure, HostError, KnowngoodError, NotRunnable
 from knowngood.core.net import LOGIN_FIX, NETWORK_FIX, NO_NAME_SERVER, Transient
 
 Source = Literal["tool", "check", "error"]
@@ -18,6 +19,7 @@ NO_RUNTIME = "Docker has no NVIDIA runtime on this host: install the NVIDIA Cont
 _NO_SPACE = "no space left on device|disk quota exceeded"
 # The redactor puts the index's role in place of its URL, as "[conda index]".
 _INDEX_ROLE = re.compile(r"\[(\w+ index)\]")
+_DECISIVE = re.compile(r"\berror\b|Error\b|undefined|fatal", re.IGNORECASE)
 
 
 class _Fault(NamedTuple):
@@ -56,7 +58,7 @@ _FAULTS = (
     ),
     _Fault(
         "unresolvable CDI devices",
-        "Docker's CDI specification does not list this GPU: "
+        "the CDI specification does not list this GPU: "
         "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
         kind=NotRunnable,
         sources=("error",),
@@ -122,3 +124,18 @@ def host_fault(text: str, excerpt: str, source: Source = "tool") -> KnowngoodErr
                 message = message.replace("an index", f"the {roles.pop()}")
             return fault.kind(message, fault.fix, excerpt)
     return None
+
+
+def blame_step(lines: Sequence[str], failure: str | None, whole: str = "") -> KnowngoodError:
+    """The error for a build step that printed these lines and failed. ``whole`` adds the engine's own.
+
+    ``failure`` is what to say of the cell. It is ``None`` if the cell cannot be at fault.
+    """
+    own = [line.rstrip()[:400] for line in lines if line.strip()]
+    decisive = [line for line in own if _DECISIVE.search(line) and not line.startswith("ERROR: process")]
+    excerpt = "\n".join(dict.fromkeys([*decisive[:6], *own[-8:]]))
+    if fault := host_fault(whole or "\n".join(lines), excerpt):
+        return fault
+    if failure:
+        return CellFailure(f"{failure}: {decisive[0]}" if decisive else failure, None, excerpt)
+    return HostError("the build broke off at a step that does not depend on the cell", None, excerpt)

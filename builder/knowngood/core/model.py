@@ -7,19 +7,31 @@ from typing import Literal, get_args
 import msgspec
 from msgspec import Struct
 
-Level = Literal["cpu", "multi-cpu", "multi-node-cpu", "gpu", "multi-gpu", "multi-node-gpu"]
-LEVELS: tuple[Level, ...] = get_args(Level)
+Level = Literal["cpu", "multi-cpu", "multi-node-cpu", "gpu", "multi-gpu", "multi-node-gpu", "shared-gpu"]
+ALL_LEVELS: tuple[Level, ...] = get_args(Level)
+SHARED_GPU: Level = "shared-gpu"
+"""Two ranks on one GPU. It stands in for no other level, and a table lists it only once it has run."""
+LEVELS = tuple(level for level in ALL_LEVELS if level != SHARED_GPU)
+SubjectKind = Literal["image", "folder", "found"]
+"""What was tested: a cell's image, its lock in a folder, or an environment that knowngood did not make."""
 Status = Literal["passed", "failed", "cpu-only", "flaky", "impossible", "error", "not-run", "stale"]
 OpsKind = Literal["prebuilt", "source", "cpu"]
 Pairs = tuple[tuple[str, str], ...]
 
 DEFAULT_BASE_IMAGE = "debian:bookworm-slim"
+FOUND = "found-"
+"""Starts the id of a row for an environment that knowngood did not make."""
 LABEL = "dev.knowngood"
 """The prefix of every label, and by itself the mark on all that knowngood makes."""
 
 
 def is_gpu_level(level: str) -> bool:
     return level.endswith("gpu")
+
+
+def suite_level(level: str) -> str:
+    """The level that the suite is asked for. Ranks that share a GPU pose as two nodes."""
+    return "multi-node-gpu" if level == SHARED_GPU else level
 
 
 def fingerprint(value: object) -> str:
@@ -61,7 +73,7 @@ class SmokeSettings(Struct, frozen=True):
     gpu_count: int | None = None
     timeout: int | None = None
     """Seconds for each check, in place of the check's own limit."""
-    levels: tuple[Level, ...] = LEVELS
+    levels: tuple[Level, ...] = ALL_LEVELS
     share_gpus: bool = False
     checks: tuple[UserCheck, ...] = ()
 
@@ -151,6 +163,8 @@ class Plan(Struct, frozen=True):
     gpus: tuple[str, ...] = ()
     smoke: SmokeSettings = SmokeSettings()
     indexes: Indexes = Indexes()
+    found: tuple[str, ...] = ("*",)
+    """Globs on the ids of the ``found`` rows that its table shows."""
 
     @property
     def folder(self) -> Path:

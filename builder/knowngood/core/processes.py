@@ -13,12 +13,17 @@ _RUNNING: set[subprocess.Popen[str]] = set()
 _GUARD = 'exec 3<&0 </dev/null; (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
 
 
+def guarded(command: Sequence[str]) -> list[str]:
+    """The command, made to end with this process. Start it in a new session, with a pipe for its input."""
+    return ["/bin/sh", "-c", _GUARD, "sh", *command]
+
+
 def run(
     command: Sequence[str], on_line: Callable[[str], object], env: Mapping[str, str] | None = None
 ) -> int:
     """Run a command, hand on each line that it prints, and return its exit status."""
     with subprocess.Popen(
-        ["sh", "-c", _GUARD, "sh", *command],
+        guarded(command),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -39,6 +44,21 @@ def run(
             _kill(process)
     pause()
     return process.returncode
+
+
+def output_of(command: Sequence[str], seconds: float = 120) -> subprocess.CompletedProcess[str]:
+    """Runs a short command. One that cannot start or does not end gets the status 127, with the reason."""
+    try:
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=seconds,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 127, "", str(error))
 
 
 def _kill(process: subprocess.Popen[str]) -> None:

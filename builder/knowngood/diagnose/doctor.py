@@ -16,6 +16,7 @@ from knowngood.core.errors import HostError
 from knowngood.core.files import cache_dir
 from knowngood.core.model import Cell, Indexes
 from knowngood.core.versions import numbers
+from knowngood.diagnose import backends
 from knowngood.recipe.lock.reach import probe_indexes
 from knowngood.trials.machine import Machine, detect
 
@@ -29,13 +30,40 @@ _OPTIONAL_INDEXES = {
 
 class Diagnosis(Struct, frozen=True):
     topic: str
-    status: Literal["ok", "warning", "problem"]
+    status: Literal["ok", "absent", "warning", "problem"]
     """A warning keeps some cells or levels from running, and a problem all of them."""
     detail: str
     fix: str | None = None
 
 
-def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Diagnosis]:
+def examine(indexes: Indexes, cells: Sequence[Cell], backend: str = "docker") -> Iterator[Diagnosis]:
+    """Only what keeps ``backend`` from working is a problem. Any other backend is ``ok`` or ``absent``."""
+    if backend == "docker":
+        yield from _docker(cells)
+    else:
+        yield driver(detect(), cells)
+    for name, look in backends.LOOKS.items():
+        if name != "docker" or backend != "docker":
+            try:
+                yield Diagnosis(name, "ok", look())
+            except HostError as error:
+                yield Diagnosis(
+                    name,
+                    "problem" if name == backend else "absent",
+                    error.message,
+                    error.fix if name == backend else None,
+                )
+    try:
+        yield disk("cache disk", cache_dir())
+    except OSError as error:
+        yield Diagnosis("cache disk", "problem", str(error), "Set KNOWNGOOD_CACHE_DIR to a writable folder.")
+    if backend == "folder":
+        yield from (Diagnosis("system", "warning", *lack) for lack in backends.system_lacks())
+    for name, problem in probe_indexes(indexes).items():
+        yield _index(name, problem, is_needed=backend != "apptainer")
+
+
+def _docker(cells: Sequence[Cell]) -> Iterator[Diagnosis]:
     try:
         client = connect()
         with engine_errors("describe itself"):
@@ -44,7 +72,11 @@ def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Diagnosis]:
     except HostError as error:
         client = None
         denied = "permission denied" in error.excerpt.lower()
-        fix = "Join the docker group (`sudo usermod -aG docker $USER`) and log in again." if denied else None
+        fix = (
+            "Join the docker group (`sudo usermod -aG docker $USER`) and log in, or use --backend folder."
+            if denied
+            else None
+        )
         yield Diagnosis("engine", "problem", error.message, fix or error.fix)
     yield _buildkit()
     machine = engine_machine(client) if client else detect()
@@ -52,12 +84,6 @@ def examine(indexes: Indexes, cells: Sequence[Cell]) -> Iterator[Diagnosis]:
     if client:
         yield runtime(machine)
         yield disk("image disk", storage.folder(client))
-    try:
-        yield disk("cache disk", cache_dir())
-    except OSError as error:
-        yield Diagnosis("cache disk", "problem", str(error), "Set KNOWNGOOD_CACHE_DIR to a writable folder.")
-    for name, problem in probe_indexes(indexes).items():
-        yield _index(name, problem)
 
 
 def _engine(version: dict[str, Any]) -> Diagnosis:
@@ -129,7 +155,7 @@ def disk(topic: str, path: Path | None) -> Diagnosis:
     return Diagnosis(topic, "problem" if free < _TOO_LITTLE_GB else "warning", detail, fix)
 
 
-def _index(name: str, problem: str | None) -> Diagnosis:
+def _index(name: str, problem: str | None, is_needed: bool = True) -> Diagnosis:
     if problem is None:
         return Diagnosis(f"{name} index", "ok", "answers")
     fix = (
@@ -138,4 +164,6 @@ def _index(name: str, problem: str | None) -> Diagnosis:
     )
     if name in _OPTIONAL_INDEXES:
         return Diagnosis(f"{name} index", "warning", problem, f"{_OPTIONAL_INDEXES[name]} {fix}")
+    if not is_needed:
+        return Diagnosis(f"{name} index", "warning", problem, f"`run --images` needs no index. {fix}")
     return Diagnosis(f"{name} index", "problem", problem, fix)

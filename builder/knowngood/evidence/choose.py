@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from knowngood import facts
-from knowngood.core.model import Level, is_gpu_level
+from knowngood.core.model import Level, SubjectKind, is_gpu_level
 from knowngood.core.versions import distance
 from knowngood.evidence.hardware import kernels_for, oldest_driver, why_no_gpu
 from knowngood.evidence.model import EXTENSIONS, Evidence, Row, Table
-from knowngood.evidence.verdict import Answer, Ask, verdict
+from knowngood.evidence.verdict import OF_ANOTHER_SUBJECT, Answer, Ask, about, verdict
 from knowngood.evidence.versions import VersionRange, newness
 from knowngood.facts.gpus import gpu_name
 
@@ -29,6 +29,7 @@ class Want(Struct, frozen=True, kw_only=True):
     """With ``None``, trouble at any level of that hardware bars the image."""
     needs: tuple[str, ...] = ()
     """Checks that must have passed."""
+    subject: SubjectKind = "image"
 
     @property
     def proof_level(self) -> Level:
@@ -38,6 +39,7 @@ class Want(Struct, frozen=True, kw_only=True):
 class Choice(Struct, frozen=True):
     row: Row
     image: str
+    """Its reference or, for a folder, its content."""
     evidence: list[Evidence]
     """The passes of this very image, one for each compute capability asked for."""
 
@@ -58,7 +60,8 @@ def choose(table: Table, want: Want) -> tuple[list[Choice], list[Miss]]:
     """The proven images, newest first, and the other cells, nearest first."""
     choices: list[Choice] = []
     misses: list[Miss] = []
-    for row in sorted(table.cells, key=newness, reverse=True):
+    rows = (about(row, want.subject) for row in table.cells if row.subject != "found")
+    for row in sorted(rows, key=newness, reverse=True):
         unmet = [
             f"{each.name} is {row.version_of(each.name) or 'absent'}, not {each.text}"
             for each in want.versions
@@ -109,7 +112,7 @@ def _on_cpu_evidence(row: Row, want: Want) -> tuple[list[Choice], list[str]]:
         lacks += filter(None, (_driver_lack(row, want.driver, sm, None) for sm in sms))
     if lacks:
         return [], list(dict.fromkeys(lacks))
-    return [Choice(row, item.image or "", [item]) for item in passes[0]], []
+    return [Choice(row, _name(item), [item]) for item in passes[0]], []
 
 
 def _on_gpu_evidence(row: Row, want: Want) -> tuple[list[Choice], list[str]]:
@@ -119,11 +122,11 @@ def _on_gpu_evidence(row: Row, want: Want) -> tuple[list[Choice], list[str]]:
     tested = dict.fromkeys(item.sm for item in row.evidence if item.level == want.proof_level and item.sm)
     passes, lacks = _passes_on_each(row, want, want.sms or tested or (None,))
     if not want.sms:
-        choices = [Choice(row, item.image or "", [item]) for on_one_gpu in passes for item in on_one_gpu]
+        choices = [Choice(row, _name(item), [item]) for on_one_gpu in passes for item in on_one_gpu]
         return choices, [] if choices else lacks
     choices = []
-    for image in dict.fromkeys(item.image or "" for item in passes[0]):
-        of_image = [[item for item in on_one_gpu if item.image == image] for on_one_gpu in passes]
+    for image in dict.fromkeys(map(_name, passes[0])):
+        of_image = [[item for item in on_one_gpu if _name(item) == image] for on_one_gpu in passes]
         if all(of_image):
             choices.append(Choice(row, image, [items[0] for items in of_image]))
     return choices, [] if choices else lacks or ["no one image of it passed on all these GPUs"]
@@ -146,6 +149,10 @@ def _passes_on_each(
     return passes, list(dict.fromkeys(lacks))
 
 
+def _name(item: Evidence) -> str:
+    return (item.content if item.subject == "folder" else item.image) or ""
+
+
 def _is_on(item: Evidence, sm: str | None) -> bool:
     return item.sm == sm and is_gpu_level(item.level) if sm else not is_gpu_level(item.level)
 
@@ -155,7 +162,7 @@ def _pass_lacks(row: Row, want: Want, item: Evidence) -> list[str]:
     lacks = [_check_lack(row, name, item) for name in want.needs]
     if want.driver and is_gpu_level(item.level):
         lacks.append(_driver_lack(row, want.driver, item.sm, item.driver))
-    if not _REFERENCE.fullmatch(item.image or ""):
+    if not _REFERENCE.fullmatch(_name(item)):
         lacks.append("its evidence names no valid image")
     return [lack for lack in lacks if lack]
 
@@ -201,7 +208,7 @@ def status_and_place(item: Evidence) -> str:
     where = f" on {gpu_name(item.gpu, item.sm)}" if is_gpu_level(item.level) else ""
     if where and item.driver and item.status in ("failed", "flaky"):
         where += f" with driver {item.driver}"
-    return f"{item.status} at {item.level}{where}"
+    return f"{item.status} at {item.level}{where}{' in a folder' if item.subject == 'folder' else ''}"
 
 
 def _why_not(row: Row, level: Level, sm: str | None, answer: Answer) -> str:
@@ -224,4 +231,6 @@ def _why_not(row: Row, level: Level, sm: str | None, answer: Answer) -> str:
         f"at {item.level} on {gpu_name(None, item.sm)}" for item in passed if is_gpu_level(item.level)
     )
     proof = f"passed {', '.join(on_gpus) or 'on CPU'} only" if passed else "passed nowhere"
+    if row.level_reasons.get(level) in OF_ANOTHER_SUBJECT.values():
+        proof += f"; at {level} it was {row.level_reasons[level]}"
     return f"{kernels_for(row, sm)[1]}; {proof}" if sm else proof

@@ -1,6 +1,6 @@
 """Whether a test ran under the settings, and on the hardware, that its level calls for."""
 
-from knowngood.core.model import is_gpu_level
+from knowngood.core.model import SHARED_GPU, is_gpu_level, suite_level
 from knowngood.core.redact import variables
 from knowngood.core.text import counted
 from knowngood.evidence.findings import Verdict
@@ -25,7 +25,7 @@ def shortfall(result: Result, requirements: Requirements) -> Verdict | None:
     """Why the result's passes prove nothing, as when it had too few ranks, nodes or GPUs for its level."""
     level, host = result.level or "", result.host
     ranks = result.attempts[-1].world_size if result.attempts else 0
-    if level.startswith("multi") and ranks < 2:
+    if suite_level(level).startswith("multi") and ranks < 2:
         return Verdict("error", f"{level} needs 2 ranks or more, and the test had {ranks}")
     if "torch" not in result.versions:
         return Verdict("error", "the result does not say which versions it tested")
@@ -37,7 +37,7 @@ def shortfall(result: Result, requirements: Requirements) -> Verdict | None:
         return Verdict("not-run", CPU_BUILD)
     if host.sm is None:
         return Verdict("error", "the result does not say which GPU it ran on")
-    needed = max(host.gpu_count, 1 if level == "gpu" else 2)
+    needed = max(host.gpu_count, 1 if level in ("gpu", SHARED_GPU) else 2)
     if level == "multi-gpu":
         needed = max(needed, requirements.settings.gpu_count or 0)
     if (used := min(host.gpu_count, ranks)) < needed:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from knowngood.core.model import Cell, is_gpu_level
+from knowngood.core.model import FOUND, Cell, is_gpu_level
 from knowngood.evidence import selection
 from knowngood.evidence.findings import Verdict
 from knowngood.evidence.hardware import why_no_gpu
@@ -53,6 +53,8 @@ class History:
         return judge(result, self.requirements).status in ("passed", "stale")
 
     def _is_current(self, result: Result) -> bool:
+        if result.subject == "found" or self.cell.id.startswith(FOUND):
+            return result.subject == "found" and self.cell.id.startswith(FOUND)
         if result.recipe is None:
             return result.inputs == self._inputs
         if self.recipe is None:
@@ -86,11 +88,12 @@ class History:
 
     @cached_property
     def failed_stage(self) -> Result | None:
-        """The lock or build that failed, if none has succeeded since."""
+        """The lock or build that failed, if none has succeeded since for the same subject."""
+        succeeded = set()
         for result in self.stages:
             if result.problem is None:
-                return None
-            if result.problem.status == "failed":
+                succeeded.add(result.subject)
+            elif result.problem.status == "failed" and result.subject not in succeeded:
                 return result
         return None
 
@@ -115,7 +118,7 @@ class History:
     @cached_property
     def obstacle(self) -> Result | None:
         """The lock or build whose problem is the reason why there is no image to test, if any."""
-        if self.failed_stage and not self.has_pushed_image:
+        if self.failed_stage and not (self.has_pushed_image and self.failed_stage.subject == "image"):
             return self.failed_stage
         if not self.stages or self.stages[0].problem is None:
             return None
@@ -148,7 +151,7 @@ class History:
 
     def _objection(self, result: Result) -> Verdict | None:
         """Why the passes in this result must be withheld, if they must."""
-        if result.image is None or result.recipe is None:
+        if result.subject != "found" and (result.image is None or result.recipe is None):
             return Verdict("error", "the result does not say which image it tested")
         if is_in_future(result):
             dated = result.time[:16]

@@ -1,6 +1,7 @@
 """Joining results folders. A record is named after its bytes, so copying it twice changes nothing."""
 
 import filecmp
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, field
@@ -10,7 +11,7 @@ from knowngood.core.files import write_atomically
 from knowngood.core.text import warn
 from knowngood.evidence.archive import keep_recipe, kept_recipe
 from knowngood.evidence.record import Result
-from knowngood.evidence.store import LOGS, Damaged, path_of, scan
+from knowngood.evidence.store import LOGS, Damaged, encode, path_of, scan
 
 
 class Merged(Struct):
@@ -22,8 +23,15 @@ class Merged(Struct):
 def results_folder(given: Path) -> Path:
     """A results folder, or the folder that holds one."""
     if not given.is_dir():
-        raise InputError(f"{given} is not a folder", "Name another host's results folder.")
+        raise InputError(f"{given} is not a folder or a file", "Name another host's results folder.")
     return given / "results" if (given / "results").is_dir() else given
+
+
+def add(results: Iterable[Result], results_dir: Path) -> Merged:
+    merged = Merged()
+    for result in results:
+        _copy(result, encode(result), results_dir, merged)
+    return merged
 
 
 def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) -> Merged:
@@ -36,19 +44,23 @@ def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) 
             continue
         if cells is not None and result.cell not in cells:
             continue
-        merged.cells.add(result.cell)
         _copy_log(result, source, results_dir)
         if result.recipe not in recipes:
             recipes.add(result.recipe)
             if files := kept_recipe(source, result.recipe):
                 keep_recipe(results_dir, files)
-        path = path_of(results_dir, result, data)
-        if path.is_file() and path.read_bytes() == data:
-            merged.present += 1
-        else:
-            write_atomically(path, data)
-            merged.added += 1
+        _copy(result, data, results_dir, merged)
     return merged
+
+
+def _copy(result: Result, data: bytes, results_dir: Path, merged: Merged) -> None:
+    merged.cells.add(result.cell)
+    path = path_of(results_dir, result, data)
+    if path.is_file() and path.read_bytes() == data:
+        merged.present += 1
+    else:
+        write_atomically(path, data)
+        merged.added += 1
 
 
 def _copy_damaged(damaged: Damaged, data: bytes, source: Path, results_dir: Path) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from knowngood.core.model import Extension, Level, OpsKind, Status
+from knowngood.core.model import Extension, Level, OpsKind, Status, SubjectKind
 from knowngood.evidence.record import BinaryKernels, RunSettings
 
 FORMAT = 1
@@ -17,6 +17,8 @@ EXTENSIONS = ("mmcv",)
 class Evidence(Struct, frozen=True, kw_only=True):
     """The result that counts for one level of one image, on one kind of GPU and driver."""
 
+    subject: SubjectKind = "image"
+    backend: str = "docker"
     level: Level
     gpu: str | None
     sm: str | None
@@ -24,14 +26,15 @@ class Evidence(Struct, frozen=True, kw_only=True):
     hosts: int
     """How many machines took part."""
     simulated: bool = False
-    """Its nodes shared one machine."""
+    """Its nodes shared one machine or, at ``shared-gpu``, its ranks one GPU."""
     driver: str | None
     status: Status
     reason: str | None
     image: str | None
     """The image that was tested: by digest once pushed, and until then by its local tag.
 
-    ``None`` for a pass whose image lacks a required check, so that no reader, however old, hands it out.
+    ``None`` for any other subject, and for a pass whose image lacks a required check, so that no reader,
+    however old, hands it out.
     """
     content: str | None = None
     recipe: str | None
@@ -81,6 +84,10 @@ class Row(Struct, frozen=True, kw_only=True):
     levels: dict[Level, Status]
     evidence: list[Evidence]
     checks: list[Check]
+    subject: SubjectKind = "image"
+    """What the statuses are about. ``folder``: some pass is of the lock alone, so there is no ``image``."""
+    installed: dict[str, str] = {}
+    """For the subject ``found``, every package that the environment held."""
     level_reasons: dict[Level, str] = {}
     """Why each level that has not passed has its status."""
     required: dict[str, list[Level]] = {}

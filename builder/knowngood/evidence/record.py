@@ -6,9 +6,11 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from knowngood.core.model import Level
+from knowngood.core.model import SHARED_GPU, Level, SubjectKind
 
 FORMAT = 1
+GUARDED_FORMAT = 2
+"""The same fields. Version 0.1 refuses it, so it marks what 0.1 would mistake for a test of an image."""
 
 
 def now() -> str:
@@ -27,11 +29,13 @@ class Versioned(Struct):
 
 
 class Image(Struct, frozen=True):
+    """What was built: an image or, for the subject ``folder``, an installed lock."""
+
     tag: str
-    """``knowngood:<cell id>-<start of the content hash>``."""
+    """``knowngood:<cell id>-<start of the content hash>``. It starts with ``folder:`` for a folder."""
     id: str
     content: str
-    """A hash of the layer digests and the run configuration. Proof belongs to this."""
+    """A hash of the layer digests and the run configuration, or ``Lock.content()``. Proof belongs to this."""
     size: int = 0
     base: str | None = None
     """The digest of the base image, or its id where it has none."""
@@ -53,6 +57,8 @@ class Host(Struct, frozen=True):
     nodes: int = 1
     machines: int = 1
     """Fewer machines than nodes: the nodes were simulated."""
+    request: str | None = None
+    """Under a scheduler, a hash of the options that chose the nodes and GPUs."""
 
 
 class RunSettings(Struct, frozen=True):
@@ -131,11 +137,15 @@ class Result(Struct, frozen=True, kw_only=True):
     environment: str | None = None
     """``Lock.environment()``: the hash of what the image installs."""
     stage: Literal["lock", "build", "smoke", "push"]
+    subject: SubjectKind = "image"
+    backend: str = "docker"
     level: Level | None = None
     host: Host = Host()
     image: Image | None = None
     versions: dict[str, str] = {}
     """What the lock promises: ``python``, ``cuda``, and the packages that decide which checks apply."""
+    installed: dict[str, str] = {}
+    """For the subject ``found``, the version of every package that it holds."""
     settings: RunSettings = field(default_factory=RunSettings)
     suite: str | None = None
     """A hash of the suite's source."""
@@ -148,6 +158,10 @@ class Result(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     log: str | None = None
     """Relative to the results folder."""
+
+    @property
+    def lowest_format(self) -> int:
+        return FORMAT if self.subject == "image" and self.level != SHARED_GPU else GUARDED_FORMAT
 
     @property
     def content(self) -> str | None:

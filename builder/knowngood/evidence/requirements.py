@@ -10,8 +10,17 @@ from pathlib import Path
 from msgspec import Struct
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import LEVELS, Level, SmokeSettings, UserCheck, fingerprint, is_gpu_level
+from knowngood.core.model import (
+    LEVELS,
+    Level,
+    SmokeSettings,
+    UserCheck,
+    fingerprint,
+    is_gpu_level,
+    suite_level,
+)
 from knowngood.core.redact import variables
+from knowngood.core.versions import numbers
 from knowngood.evidence.record import RunSettings
 from knowngood_smoke import catalogue
 
@@ -46,7 +55,11 @@ class Requirements:
     """As a result stores them, with a digest in place of each secret."""
     revisions: dict[str, str]
     """For each of the user's checks, a hash of the command and of the content of its files."""
-    _expected: dict[object, dict[str, Expected]] = field(default_factory=dict, repr=False, compare=False)
+    release: str | None = None
+    """If set, only the checks that this version of knowngood had are asked for."""
+    _expected: dict[object, dict[str, Expected]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def of(cls, smoke: SmokeSettings, folder: Path) -> "Requirements":
@@ -65,7 +78,9 @@ class Requirements:
         key = (level, *versions.items())
         if key not in self._expected:
             checks = {}
-            for check in catalogue.applicable(level, versions):
+            for check in catalogue.applicable(suite_level(level), versions):
+                if self.release and numbers(check.added_in) > numbers(self.release):
+                    continue
                 core, required = check.core, check.name in self.smoke.require
                 checks[check.name] = Expected(check.revision, core, required, core or required, check)
             for own in self.smoke.checks:

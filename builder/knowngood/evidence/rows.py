@@ -5,14 +5,20 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from knowngood.core.model import LEVELS, Level, is_gpu_level
+from knowngood.core.model import ALL_LEVELS, SHARED_GPU, Level, is_gpu_level
 from knowngood.evidence.findings import PASSED, Outcome, Verdict
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.model import Check, Evidence, Row
 from knowngood.evidence.record import Image, RunSettings
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.selection import is_decisive
-from knowngood.evidence.verdict import Ask, cannot_run, decisive_item, described, required_lack, verdict
+from knowngood.evidence.verdict import (
+    Ask,
+    cannot_run,
+    required_lack,
+    verdict,
+    with_levels,
+)
 
 _NO_SETTINGS = RunSettings()
 _NOT_EVERYWHERE = Outcome("skipped", "not run on every image, host and driver")
@@ -43,16 +49,10 @@ def with_evidence(
             reasons[item.level] = item.reason or ""
         else:
             hardware = (item.gpu, item.sm, item.gpu_count, item.hosts, item.driver)
-            entries[item.level, hardware, item.status, item.in_doubt, item.content] = item, test
+            entries[item.level, hardware, item.status, item.in_doubt, item.content, item.backend] = item, test
     evidence = [item for item, _ in entries.values()]
 
-    levels, level_reasons = {}, {}
-    for level in LEVELS:
-        decisive = decisive_item(item for item in evidence if item.level == level)
-        levels[level] = decisive.status if decisive else "not-run"
-        if reason := described(decisive) if decisive else reasons[level]:
-            level_reasons[level] = reason
-    row = replace(row, status="not-run", levels=levels, level_reasons=level_reasons, evidence=evidence)
+    row = with_levels(replace(row, status="not-run", evidence=evidence), reasons)
     answer = verdict(row, Ask())
     row = replace(
         row,
@@ -66,7 +66,7 @@ def with_evidence(
 
 def _display_order(test: LevelResult) -> tuple[int, str, str, str, str]:
     result = test.result
-    level = LEVELS.index(result.level or "cpu")
+    level = ALL_LEVELS.index(result.level or "cpu")
     return level, (result.host.sm or "").zfill(4), result.host.gpu or "", result.time, result.id
 
 
@@ -77,6 +77,8 @@ def _evidence(test: LevelResult, requirements: Requirements, reference: Callable
     expected = requirements.expected(level, result.versions)
     passed = (name for name, outcome in test.outcomes.items() if outcome.status == "passed")
     return Evidence(
+        subject=result.subject,
+        backend=result.backend,
         level=level,
         gpu=host.gpu if gpu else None,
         sm=host.sm if gpu else None,
@@ -86,7 +88,7 @@ def _evidence(test: LevelResult, requirements: Requirements, reference: Callable
         driver=host.driver if gpu else None,
         status=test.verdict.status,
         reason=test.verdict.reason,
-        image=reference(result.image) if result.image else None,
+        image=reference(result.image) if result.image and result.subject == "image" else None,
         content=result.content,
         recipe=result.recipe,
         time=result.time,
@@ -133,8 +135,17 @@ def _worst(name: str, tests: list[LevelResult]) -> Outcome | None:
     return PASSED if len(outcomes) == len(tests) else _NOT_EVERYWHERE
 
 
+def passes_of_lock_alone(row: Row) -> list[Evidence]:
+    """The passes in a folder at whose level and GPU no image has passed."""
+    passes = [item for item in row.evidence if item.status == "passed"]
+    of_images = {(item.level, item.sm) for item in passes if item.subject == "image"}
+    return [item for item in passes if item.subject == "folder" and (item.level, item.sm) not in of_images]
+
+
 def misleads_first_release(row: Row) -> bool:
-    """Whether ``pick --from`` of version 0.1 would take a pass that ``verdict`` withholds."""
+    """Whether version 0.1 could not read the row, or would pick on a pass that ``verdict`` withholds."""
+    if SHARED_GPU in row.levels:
+        return True
     if row.status in ("stale", "not-run"):
         return False
     for item in row.evidence:

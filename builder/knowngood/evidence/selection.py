@@ -67,6 +67,8 @@ def _clears(passed: LevelResult, open_test: LevelResult, place: Order) -> bool:
     new, old = passed.result, open_test.result
     if (new.level, _gpu(passed)) != (old.level, _gpu(open_test)):
         return False
+    if new.subject != old.subject and old.id:  # A damaged record has no id, and may be of any subject.
+        return False
     if _gpu(passed) and old.host.driver not in (None, new.host.driver):
         return False
     is_later = place(passed.passed_since or new) > place(open_test.newest)

@@ -14,10 +14,10 @@ from pathlib import Path
 import msgspec
 
 from knowngood.core.files import write_atomically
-from knowngood.core.model import LEVELS, Level
+from knowngood.core.model import ALL_LEVELS, Level
 from knowngood.core.release import VERSION, source_hash
 from knowngood.core.text import warn
-from knowngood.evidence.record import FORMAT, Result, Versioned, as_text, now
+from knowngood.evidence.record import FORMAT, GUARDED_FORMAT, Result, Versioned, as_text, now
 
 LOGS = "logs"
 RECIPES = "recipes"
@@ -54,8 +54,13 @@ def stamped(result: Result, known: Iterable[Result]) -> Result:
     return msgspec.structs.replace(result, after=later, knowngood=VERSION, source=source_hash())
 
 
+def encode(result: Result) -> bytes:
+    marked = msgspec.structs.replace(result, format=max(result.format, result.lowest_format))
+    return msgspec.json.encode(marked) + b"\n"
+
+
 def save(results_dir: Path, result: Result) -> Path:
-    data = msgspec.json.encode(result) + b"\n"
+    data = encode(result)
     path = path_of(results_dir, result, data)
     write_atomically(path, data)
     return path
@@ -104,7 +109,7 @@ def decode(data: bytes) -> Result:
         result = _DECODER.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise Unreadable(_why_unreadable(data, error)) from None
-    if result.format != FORMAT:
+    if result.format not in (FORMAT, GUARDED_FORMAT):
         raise Unreadable(_other_format(result.format))
     # Decoding fills in a missing time with the present, which would make an undated record the newest.
     if b'"format"' not in data or result.time.encode() not in data or b'"id"' not in data:
@@ -150,7 +155,7 @@ def _as_damaged(path: Path, is_foreign: bool) -> Damaged | None:
         time = "{}-{}-{}T{}:{}:{}.{}Z".format(*clock)
         if time > now():
             time = written  # A date in the future would put it after every retest.
-        return next((Damaged(path, time, level) for level in LEVELS if level == kind), None)
+        return next((Damaged(path, time, level) for level in ALL_LEVELS if level == kind), None)
     return None if is_foreign or path.suffix != ".json" else Damaged(path, written, None)
 
 
@@ -161,13 +166,17 @@ def _why_unreadable(data: bytes, error: Exception) -> str:
         if data.strip() and b'"format"' not in data:
             return _FOREIGN
         return f"truncated or damaged ({error})"
-    return _other_format(found) if found != FORMAT else f"damaged, or not a knowngood result ({error})"
+    if found not in (FORMAT, GUARDED_FORMAT):
+        return _other_format(found)
+    if b'"results"' in data and b'"level_reasons"' in data:
+        return f"{_FOREIGN}, but a report: name the file itself to `knowngood merge`"
+    return f"damaged, or not a knowngood result ({error})"
 
 
 def _other_format(found: int) -> str:
     if found < FORMAT:
         return f"{_FOREIGN}: there is no format {found}"
     return (
-        f"it has the newer result format {found}, and this knowngood reads up to {FORMAT}. "
+        f"it has the newer result format {found}, and this knowngood reads up to {GUARDED_FORMAT}. "
         "Upgrade knowngood: until then, earlier passes of that level do not count"
     )

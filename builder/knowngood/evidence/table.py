@@ -1,19 +1,24 @@
 """From a plan and its results to the table."""
 
-from collections.abc import Callable, Collection
+import dataclasses
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from knowngood.core.model import LEVELS, Cell, Level, Plan, Status, is_gpu_level
+from knowngood.core.model import FOUND, LEVELS, Cell, Level, Plan, Status, is_gpu_level
 from knowngood.core.redact import redactor
+from knowngood.core.release import FIRST_VERSION
 from knowngood.core.text import printable
+from knowngood.core.versions import numbers
+from knowngood.evidence.found import cell_of
 from knowngood.evidence.hardware import why_no_gpu
 from knowngood.evidence.history import History
 from knowngood.evidence.model import FORMAT, GUARDED_FORMAT, Row, Table
 from knowngood.evidence.record import Result
 from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.rows import misleads_first_release, with_evidence
+from knowngood.evidence.rows import misleads_first_release, passes_of_lock_alone, with_evidence
 from knowngood.evidence.store import Records, reader
 from knowngood.evidence.verdict import WORKING, Ask, verdict
 from knowngood.facts.gpus import find_gpu
@@ -21,8 +26,15 @@ from knowngood.recipe.stored import stored_recipe
 from knowngood_smoke import catalogue
 
 
-def load_table(plan: Plan, records_of: Callable[[Collection[str]], Records] | None = None) -> Table:
-    """The table of the results beside the matrix file, or of those that ``records_of`` gives for a cell."""
+def load_table(
+    plan: Plan,
+    records_of: Callable[[Collection[str]], Records] | None = None,
+    included: Iterable[Result] = (),
+) -> Table:
+    """The table of the results beside the matrix file, or of those that ``records_of`` gives for a cell.
+
+    The ``found`` rows come last. ``included`` holds further results for those.
+    """
     records_of = records_of or reader(plan.results_dir)
     requirements = Requirements.of(plan.smoke, plan.folder)
     rows = []
@@ -33,7 +45,31 @@ def load_table(plan: Plan, records_of: Callable[[Collection[str]], Records] | No
         records = records_of(cell.ids)
         history = History(cell, stored_recipe(plan.recipes_dir, cell), records, requirements)
         rows.append(_safe_to_show(row_of(plan, history), plan, records.results))
+
+    further: dict[str, list[Result]] = {path.name: [] for path in plan.results_dir.glob(f"{FOUND}*")}
+    for result in included:
+        further.setdefault(result.cell, []).append(result)
+    for name in sorted(name for name in further if any(fnmatchcase(name, glob) for glob in plan.found)):
+        stored = records_of([name])
+        if results := [*stored.results, *further[name]]:
+            row = _found_row(plan, name, Records(results, stored.damaged), requirements)
+            rows.append(_safe_to_show(row, plan, results))
     return Table(format=GUARDED_FORMAT if any(map(misleads_first_release, rows)) else FORMAT, cells=rows)
+
+
+def _found_row(plan: Plan, name: str, records: Records, requirements: Requirements) -> Row:
+    """Whoever has the table may be unable to test it again, so it owes only the checks of its own release."""
+    release = max((result.knowngood or FIRST_VERSION for result in records.results), key=numbers)
+    cell, first = cell_of(name, records.results), records.results[0]
+    then = dataclasses.replace(requirements, release=release)
+    row = row_of(replace(plan, gpus=()), History(cell, None, records, then))
+    levels = {item.level for item in row.evidence if item.status == "passed"}
+    later = {check for level in levels for check in requirements.expected(level, first.versions)}
+    later -= {check for level in levels for check in then.expected(level, first.versions)}
+    notes = [*row.notes, *([f"found in the image {first.image.tag}"] if first.image else [])]
+    if later:
+        notes.append(f"tested by knowngood {release}, which lacked these checks: {', '.join(sorted(later))}")
+    return replace(row, subject="found", installed=first.installed, notes=notes)
 
 
 def _safe_to_show(row: Row, plan: Plan, results: list[Result]) -> Row:
@@ -115,13 +151,26 @@ def _untested(plan: Plan, history: History, level: Level) -> str:
     return "no image was built" if history.obstacle else "not tested yet"
 
 
+def best_content(row: Row) -> str | None:
+    """The content of the image that is best proven: on a GPU if any is, and else the newest."""
+    passes = verdict(row, Ask(subject="image")).proof or [
+        item for item in row.evidence if item.status == "passed" and item.subject == "image"
+    ]
+    best = max(passes, key=lambda item: (is_gpu_level(item.level), item.time), default=None)
+    return best.content if best else None
+
+
 def _with_image(row: Row, history: History) -> Row:
-    """The row with the image that is best proven or, if none has passed, the one last built."""
+    """The row with the image that is best proven or, if none has passed, the one last built.
+
+    If a status rests on a folder alone, the row names no image, since that has not earned the status.
+    """
+    if passes_of_lock_alone(row) or {item.subject for item in row.evidence} == {"folder"}:
+        return replace(row, subject="folder")
     if row.status == "failed" and history.obstacle:
         return row
-    passes = verdict(row, Ask()).proof or [item for item in row.evidence if item.status == "passed"]
-    best = max(passes, key=lambda item: (is_gpu_level(item.level), item.time), default=None)
-    made = history.images.get(best.content or "") if best else next(iter(history.images.values()), None)
+    built = (content for content, made in history.images.items() if made.subject == "image")
+    made = history.images.get(best_content(row) or next(built, ""))
     if made is None or made.image is None:
         return row
     return replace(row, image=history.reference(made.image), size=made.image.size or None, recipe=made.recipe)
@@ -141,7 +190,7 @@ def _with_limits(row: Row, plan: Plan) -> Row:
 def _failed_builds(history: History) -> list[str]:
     """A note on a failed build that does not decide the status, since an image exists elsewhere."""
     failed = history.failed_stage
-    if failed and failed.problem and history.has_pushed_image:
+    if failed and failed.problem and history.obstacle is not failed:
         return [f"the pushed image stands, but a build failed on {failed.time[:10]}: {failed.problem.reason}"]
     newest_by_host: dict[str, Result] = {}
     for result in history.stages:

@@ -3,11 +3,12 @@
 It reads only a row of the table, so a published table gives the same answers as the results behind it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from knowngood.core.model import LEVELS, Level, Status, is_gpu_level
+from knowngood.core.model import ALL_LEVELS, LEVELS, Level, Status, SubjectKind, is_gpu_level
 from knowngood.core.versions import numbers
 from knowngood.evidence.hardware import CPU_BUILD, is_same_driver
 from knowngood.evidence.model import Evidence, Row
@@ -15,6 +16,11 @@ from knowngood.evidence.model import Evidence, Row
 TROUBLE: tuple[Status, ...] = ("failed", "flaky", "error")
 WORKING: tuple[Status, ...] = ("passed", "cpu-only")
 _ORDER: tuple[Status, ...] = (*TROUBLE, "passed", "cpu-only", "stale", "not-run", "impossible")
+OF_ANOTHER_SUBJECT = {
+    "image": "tested only as an image, which proves nothing about a folder",
+    "folder": "tested only in a folder, which proves the lock and no image",
+    "found": "tested as found, which proves neither an image nor a lock",
+}
 _NEEDING_MORE_HARDWARE = ("multi-node-cpu", "multi-gpu", "multi-node-gpu")
 """A host may be unable to run these, so a required check's pass at another level can stand in."""
 
@@ -30,6 +36,8 @@ class Ask(Struct, frozen=True, kw_only=True):
     driver: str | None = None
     content: str | None = None
     """Only this image's passes count. Trouble counts from any image of the cell."""
+    subject: SubjectKind | None = None
+    """Only this subject's passes count. See ``about``."""
 
 
 class Answer(Struct, frozen=True):
@@ -47,6 +55,8 @@ class Answer(Struct, frozen=True):
 
 def verdict(row: Row, ask: Ask) -> Answer:
     """The cell's status for what is asked. Trouble is looked for first, and only then a pass."""
+    if ask.subject:
+        row = about(row, ask.subject)
     if row.status == "impossible" or (row.status in TROUBLE and not _has(row.evidence, row.status)):
         return Answer(row.status, row.reason)  # There is no image: the plan, the lock or the build says why.
     if ask.sm and row.cuda == "cpu":
@@ -77,6 +87,42 @@ def verdict(row: Row, ask: Ask) -> Answer:
         # What a host with a GPU reported says more than that the CPU was never tried.
         return on_gpu if answers or on_gpu.status != "not-run" else on_cpu
     return on_cpu
+
+
+def about(row: Row, subject: SubjectKind) -> Row:
+    """The row without the passes and host errors of other subjects.
+
+    Their failures and doubts stay: an image and a folder hold the same wheels, so a failure in one is a
+    reason to hand out neither.
+    """
+    kept = [
+        item
+        for item in row.evidence
+        if item.subject == subject or item.status in ("failed", "flaky") or item.in_doubt
+    ]
+    if len(kept) == len(row.evidence):
+        return row
+    others = {
+        item.level: OF_ANOTHER_SUBJECT[item.subject] for item in row.evidence if item.subject != subject
+    }
+    narrowed = with_levels(replace(row, evidence=kept), row.level_reasons | others)
+    if row.status in TROUBLE and not _has(row.evidence, row.status):
+        return narrowed  # The lock or a build has decided the status.
+    answer = verdict(replace(narrowed, status="not-run"), Ask())
+    return replace(narrowed, status=answer.status, reason=answer.reason)
+
+
+def with_levels(row: Row, untested: Mapping[Level, str]) -> Row:
+    """The row with each level's status, from its evidence. ``untested`` says why a level has none."""
+    levels: dict[Level, Status] = {}
+    reasons = {}
+    for level in ALL_LEVELS:
+        decisive = decisive_item(item for item in row.evidence if item.level == level)
+        if decisive or level in LEVELS:
+            levels[level] = decisive.status if decisive else "not-run"
+            if reason := described(decisive) if decisive else untested.get(level):
+                reasons[level] = reason
+    return replace(row, levels=levels, level_reasons=reasons)
 
 
 def precedence(item: Evidence) -> tuple[int, bool]:

@@ -39,7 +39,7 @@ def work_on_cells(
     if not (cells := _possible(plan)):
         return []
     with Display(len(cells)) as display, open_backend(plan.indexes, display.say) as backend:
-        session = Session(plan, options, backend.machine, backend.capacity())
+        session = Session(plan, options, backend.machine, backend)
         backend.announce([cell for cell in cells if not session.lacks_gpu_for(cell)], options.drop)
         return session.work_through(cells, display, partial(work, session, backend))
 

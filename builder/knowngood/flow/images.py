@@ -1,26 +1,31 @@
 """When a cell needs a new image, and when its image is dropped."""
 
+from pathlib import Path
+
 from msgspec.structs import replace
 
+from knowngood.core.model import SubjectKind
 from knowngood.core.release import source_hash
 from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Result
+from knowngood.flow import exported
 from knowngood.flow.journal import Journal
 from knowngood.flow.pushes import needs_push
-from knowngood.flow.session import Options, Session
+from knowngood.flow.session import NOT_EXPORTED, Options, Session
 from knowngood.flow.testing import open_trials
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Backend
 from knowngood.trials.plan import Subject
 
 
-def must_build(options: Options, history: History) -> bool:
+def must_build(options: Options, history: History, subject: SubjectKind) -> bool:
     """Whether to build although an image may stand: on request, or to retry a build that failed."""
     failed = history.failed_stage
-    is_worth_a_retry = failed is not None and (options.retest or failed.source != source_hash())
-    return options.rebuild or is_worth_a_retry
+    if failed is None or failed.subject != subject:
+        return options.rebuild
+    return options.rebuild or options.retest or failed.source != source_hash()
 
 
 def provide(session: Session, backend: Backend, journal: Journal, recipe: Recipe) -> Result | None:
@@ -29,18 +34,22 @@ def provide(session: Session, backend: Backend, journal: Journal, recipe: Recipe
     Gives ``None`` if the image was dropped on purpose and nothing is left to do with it.
     """
     options, history = session.options, journal.history()
-    if not (options.retest or options.rebuild or history.has_pushed_image):
+    if options.images:
+        return _from_export(session, backend, journal, recipe, options.images)
+    own = {content: made for content, made in history.images.items() if made.subject == backend.subject}
+    can_pull = backend.subject == "image" and history.has_pushed_image
+    if not (options.retest or options.rebuild or can_pull):
         journal.halt_if_failed_before("build")
     pushed = None
-    if not must_build(options, history):
-        for content, made in history.images.items():
+    if not must_build(options, history, backend.subject):
+        for content, made in own.items():
             assert made.image
             if image := backend.find(recipe, replace(made.image, pushed=history.pushed.get(content))):
                 return replace(made, image=image)
         if options.drop and _is_finished(session, backend, history, recipe):
             return None
         # Evidence adds up only on one content, so an image that was pushed is better than a new build.
-        pushed = history.newest_pushed()
+        pushed = history.newest_pushed() if can_pull else None
     journal.show("waiting to build")
     with session.building, journal.stage("build", recipe) as (progress, log):
         image, seconds = backend.provide(recipe, pushed.image if pushed else None, progress)
@@ -52,6 +61,24 @@ def provide(session: Session, backend: Backend, journal: Journal, recipe: Recipe
     return journal.record_image("build", origin, image, log, round(seconds, 1))
 
 
+def _from_export(
+    session: Session, backend: Backend, journal: Journal, recipe: Recipe, folder: Path
+) -> Result | None:
+    """The record of an image that the exported folder holds. The backend may have it from an earlier run."""
+    history = journal.history()
+    for content in exported.contents(folder, journal.cell):
+        if (made := history.images.get(content)) and made.image:
+            if image := backend.find(recipe, made.image):
+                return replace(made, image=image)
+            if session.options.drop and _is_finished(session, backend, history, recipe):
+                return None
+            with session.building, journal.stage("build", recipe) as (progress, log):
+                image = backend.load(exported.layout(folder), made.image, progress)
+            if image:
+                return journal.record_image("build", made, image, log)
+    return journal.halt_at_every_level(session.plan.smoke.levels, NOT_EXPORTED)
+
+
 def _is_finished(session: Session, backend: Backend, history: History, recipe: Recipe) -> bool:
     """Whether the image that this host last worked on has had all its tests and its push."""
     contents = (it.image.content for it in history.current if it.image and it.host.id == session.machine.id)
@@ -60,7 +87,7 @@ def _is_finished(session: Session, backend: Backend, history: History, recipe: R
         return False
     if session.options.registry and needs_push(session.plan, history, made.image, session.options.registry):
         return False
-    return not open_trials(session, backend, history, Subject.of(recipe, made))
+    return not open_trials(session, backend, history, Subject.of(recipe, made, backend.name))
 
 
 def drop_if_asked(session: Session, backend: Backend, journal: Journal, made: Result) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from knowngood.core import redact
 from knowngood.core.errors import InputError
-from knowngood.core.model import Cell, Level, Plan
+from knowngood.core.model import Cell, Level, Plan, SubjectKind
 from knowngood.core.release import source_hash
 from knowngood.evidence import store
 from knowngood.evidence.history import History
@@ -28,7 +28,17 @@ class Halt(Exception):
 
 
 class Journal:
-    def __init__(self, cell: Cell, plan: Plan, requirements: Requirements, host: str, show: Say) -> None:
+    def __init__(
+        self,
+        cell: Cell,
+        plan: Plan,
+        requirements: Requirements,
+        host: str,
+        show: Say,
+        backend: str = "docker",
+        subject: SubjectKind = "image",
+    ) -> None:
+        self._backend, self._subject = backend, subject
         self.cell = cell
         self.show = show
         self._records = store.reader(plan.results_dir)(cell.ids)
@@ -72,6 +82,8 @@ class Journal:
             recipe=recipe.hash if recipe else None,
             environment=recipe.environment if recipe else None,
             stage=stage,
+            subject=self._subject,
+            backend=self._backend,
             host=Host(self._host),
             **fields,
         )

@@ -7,7 +7,7 @@ from knowngood.evidence.history import History
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.record import Image, Result
 from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.table import row_of
+from knowngood.evidence.table import best_content, row_of
 from knowngood.evidence.verdict import Ask, verdict
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Session
@@ -20,7 +20,7 @@ def needs_push(plan: Plan, history: History, image: Image, registry: str) -> boo
     pushed = (result.image for result in history.current if result.stage == "push" and result.image)
     if any(it.content == image.content and str(it.pushed).startswith(f"{registry}@") for it in pushed):
         return False
-    return verdict(row_of(plan, history), Ask(content=image.content)).works
+    return verdict(row_of(plan, history), Ask(content=image.content, subject="image")).works
 
 
 def push_if_proven(
@@ -32,19 +32,19 @@ def push_if_proven(
     history = journal.history()
     if needs_push(session.plan, history, image, registry):
         # The tag <cell id> names the best image only. A rebuild must not take it from a GPU-proven one.
-        is_best = row_of(session.plan, history).image == history.reference(image)
+        is_best = best_content(row_of(session.plan, history)) == image.content
         with journal.stage("push", recipe) as (progress, log):
             pushed = backend.push(image, registry, recipe.cell.id, is_best, progress)
         journal.record_image("push", made, pushed, log)
 
 
 def proven_contents(row: Row) -> dict[str, bool]:
-    """Each content of the cell that passed, and whether it is the one that the table names for the cell."""
-    passed = {item.content: item.image for item in row.evidence if item.status == "passed" and item.content}
+    """Each content of the cell that passed, and whether it is the cell's best."""
+    passed = (item.content for item in row.evidence if item.status == "passed" and item.subject == "image")
     return {
-        content: image == row.image
-        for content, image in passed.items()
-        if verdict(row, Ask(content=content)).works
+        content: content == best_content(row)
+        for content in dict.fromkeys(passed)
+        if content and verdict(row, Ask(content=content, subject="image")).works
     }
 
 
@@ -52,9 +52,10 @@ def push_passed(backend: Backend, plan: Plan, table: Table, repository: str, not
     """Pushes every proven image, and returns the new records. Each is saved at once, so a repeat resumes."""
     requirements = Requirements.of(plan.smoke, plan.folder)
     added = []
-    for cell, row in zip(plan.cells, table.cells, strict=True):
+    # The table also has rows of found environments, after the plan's cells.
+    for cell, row in zip(plan.cells, table.cells, strict=False):
         for content, is_best in proven_contents(row).items():
-            journal = Journal(cell, plan, requirements, "", note)
+            journal = Journal(cell, plan, requirements, "", note, backend.name)
             history = journal.history()
             made, known = history.images[content], history.pushed.get(content)
             assert made.image

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -19,10 +20,11 @@ from knowngood.flow.journal import Halt, Journal
 from knowngood.recipe.lock.make import make_lock
 from knowngood.recipe.render import render, write_recipe
 from knowngood.recipe.stored import Recipe, brought_up_to_date, read_lock, recipe_hash, stored_files
-from knowngood.trials.backend import CORES_PER_TEST
+from knowngood.trials.backend import CORES_PER_TEST, Backend
 from knowngood.trials.machine import Machine
 
 _NEEDS_GPU = Problem("not-run", "needs_gpu is set, and this host has no GPU")
+NOT_EXPORTED = Problem("not-run", "the folder of --images has no image for its lock: export it too")
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,21 @@ class Options:
     retest: bool = False
     rebuild: bool = False
     named: bool = False
-    """The user chose the cells with --only, which overrides needs_gpu."""
+    """needs_gpu is overridden: the user chose the cells with --only, or they are meant for other hosts."""
     registry: str | None = None
     drop: bool = False
+    images: Path | None = None
+    """A folder that ``export`` wrote. With one, nothing is locked or built."""
 
 
 class Session:
-    """``capacity`` is the backend's. Without one, builds and tests take turns on this host's cores."""
+    """Unless the backend has a capacity of its own, builds and tests take turns on this host's cores."""
 
-    def __init__(self, plan: Plan, options: Options, machine: Machine, capacity: int | None = None) -> None:
+    def __init__(
+        self, plan: Plan, options: Options, machine: Machine, backend: Backend | None = None
+    ) -> None:
+        capacity = backend.capacity() if backend else None
+        self._place = (backend.name, backend.subject) if backend else ()
         self.plan, self.options, self.machine = plan, options, machine
         self.requirements = Requirements.of(plan.smoke, plan.folder)
         self.is_scheduled = capacity is not None
@@ -58,7 +66,7 @@ class Session:
                 display.show(cell.id, doing)
 
             with self._claim(cell, show):
-                journal = Journal(cell, self.plan, self.requirements, self.machine.id, show)
+                journal = Journal(cell, self.plan, self.requirements, self.machine.id, show, *self._place)
                 # The journal has recorded why it halts. One cell never stops the others.
                 with contextlib.suppress(Halt):
                     work(journal)
@@ -96,6 +104,8 @@ class Session:
         if self.lacks_gpu_for(cell):
             journal.halt_at_every_level(self.plan.smoke.levels, _NEEDS_GPU)
         lock = None if self.options.relock else read_lock(recipes_dir, cell)
+        if lock is None and self.options.images:
+            journal.halt_at_every_level(self.plan.smoke.levels, NOT_EXPORTED)
         if lock is None:
             if not (self.options.relock or self.options.retest):
                 journal.halt_if_failed_before("lock")

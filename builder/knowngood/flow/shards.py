@@ -36,7 +36,7 @@ def take(plan: Plan, shard: Shard) -> Plan:
     own = {cell.id for cell in shards[shard.number - 1]} if shard.number <= len(shards) else set()
     if shard.number == 1:
         own |= {cell.id for cell in plan.cells if cell.status != "possible"}
-    return replace(plan, cells=tuple(cell for cell in plan.cells if cell.id in own))
+    return replace(plan, cells=tuple(cell for cell in plan.cells if cell.id in own), found=())
 
 
 def split(cells: Sequence[Cell], count: int) -> list[list[Cell]]:

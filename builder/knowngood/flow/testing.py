@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from knowngood.core import threads
+from knowngood.core.model import is_gpu_level
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.record import Result
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Session
 from knowngood.recipe.stored import Recipe
-from knowngood.trials.backend import Runner
+from knowngood.trials.backend import Backend, Runner
 from knowngood.trials.plan import Subject, Trial
 
 
@@ -24,6 +25,8 @@ def open_trials(session: Session, runner: Runner, history: History, subject: Sub
 
 def _last_test(history: History, subject: Subject, trial: Trial) -> LevelResult | None:
     """The latest test that answers for this trial: on a driver that it could get, and on as many machines."""
+    if trial.host.request:
+        return _last_job(history, subject, trial)
     drivers = (trial.host.driver, *trial.other_drivers)
     for known in reversed(history.tests_of(subject.image, trial.level, trial.host)):
         if known.newest.host.driver in drivers and known.newest.host.machines >= trial.host.machines:
@@ -31,18 +34,36 @@ def _last_test(history: History, subject: Subject, trial: Trial) -> LevelResult 
     return None
 
 
+def _last_job(history: History, subject: Subject, trial: Trial) -> LevelResult | None:
+    """The latest test that a scheduler ran for the same request. Only the job learns its GPU and driver."""
+    key = (subject.image and subject.image.content, trial.level, trial.host.id)
+    tests = [
+        test
+        for test in history.tests
+        if (test.newest.content, test.newest.level, test.newest.host.id) == key
+        and (test.newest.host.request == trial.host.request or not is_gpu_level(trial.level))
+    ]
+    return max(tests, key=lambda test: test.newest.time, default=None)
+
+
 def _what_is_left(trial: Trial, known: LevelResult | None, retest: bool) -> Trial | None:
     if known is None:
         return trial
     if trial.blocked:
         return None if known.newest.problem == trial.blocked else trial
+    if trial.host.request and not retest:
+        problem = known.newest.last_problem
+        if problem and problem.status == "not-run" and known.newest.host.request == trial.host.request:
+            return None  # Hours in a queue would only give the same reason again.
+        # The job runs only the missing checks if it gets the same GPU and driver again.
+        trial = replace(trial, host=replace(known.newest.host, request=trial.host.request))
     if retest or known.to_run is None:
         return trial
     return replace(trial, only=tuple(known.to_run)) if known.to_run else None
 
 
-def test(session: Session, runner: Runner, journal: Journal, recipe: Recipe, made: Result) -> None:
-    plan, subject = session.plan, Subject.of(recipe, made)
+def test(session: Session, runner: Backend, journal: Journal, recipe: Recipe, made: Result) -> None:
+    plan, subject = session.plan, Subject.of(recipe, made, runner.name)
 
     def in_turn(trials: list[Trial]) -> None:
         for trial in trials:
@@ -50,9 +71,11 @@ def test(session: Session, runner: Runner, journal: Journal, recipe: Recipe, mad
             journal.add(runner.test(subject, trial, plan.smoke, plan.folder, log, journal.show), log)
 
     # A scheduler gets each kind of GPU at once, so that waiting for one kind leaves no other idle.
+    # Jobs that wait in its queue all wait at the same time.
     queues: dict[object, list[Trial]] = {}
     for trial in open_trials(session, runner, journal.history(), subject):
-        queues.setdefault((trial.host.gpu, trial.host.sm) if session.is_scheduled else None, []).append(trial)
+        kind = trial.level if trial.host.request else (trial.host.gpu, trial.host.sm)
+        queues.setdefault(kind if session.is_scheduled else None, []).append(trial)
     if queues:
         journal.show("waiting to test")
         with session.testing:

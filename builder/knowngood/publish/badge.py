@@ -23,11 +23,14 @@ _PIXELS_PER_CHARACTER = 6.2
 
 
 def render_badge(table: Table) -> str:
-    counts = Counter(shown_status(row) for row in table.cells)
+    rows = [row for row in table.cells if row.subject != "found"]  # Those are no cells of the matrix.
+    counts = Counter(shown_status(row) for row in rows)
     present = [status for status in _COLOURS if counts[status]]
     unproven = dict.fromkeys(name for row in table.cells for name in row.unproven_gpus)
     words = _WORDS | {PARTIAL: f"not proven on {' or '.join(unproven)}"}
     message = ", ".join(f"{counts[s]} {words.get(s, s)}" for s in reversed(present)) or "no possible cell"
+    if locks := sum(row.subject == "folder" for row in rows):
+        message += f" ({locks} as a lock)" if locks == 1 else f" ({locks} as locks)"
     return TEMPLATES.get_template("badge.svg").render(
         message=message,
         colour=_COLOURS[present[0]] if present else _GREY,

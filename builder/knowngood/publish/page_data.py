@@ -7,20 +7,19 @@ from typing import Any
 
 import msgspec
 
-from knowngood.core.model import LEVELS
 from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import Check, Evidence, Row, Table
 from knowngood.evidence.verdict import WORKING, Ask, level_status, verdict
 from knowngood.facts.tables import rows
 from knowngood.publish.neighbours import find_neighbours
-from knowngood.publish.table.summary import shown_status
+from knowngood.publish.table.summary import levels_of, shown_status, subject_note
 
 _LONGEST_SUMMARY = 200
 _OTHER_GPU = "other"
 """The key for every GPU on which the cell was never tested."""
 _DETAILS = (
     *("torchvision", "reason", "level_reasons", "image", "size", "recipe"),
-    *("evidence", "kernels", "nearest", "notes", "cause", "excerpt"),
+    *("evidence", "kernels", "nearest", "notes", "cause", "excerpt", "installed"),
 )
 
 
@@ -33,7 +32,7 @@ def overview(table: Table) -> dict[str, Any]:
         for row in cells
     ]
     return {
-        "levels": LEVELS,
+        "levels": levels_of(cells),
         "torch": _in_order(row.torch for row in cells)[::-1],
         "cuda": _in_order(row.cuda or "default" for row in cells),
         "python": _in_order(row.python for row in cells),
@@ -54,6 +53,7 @@ def details(table: Table, files: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         numbers = tuple(checks.setdefault(check, len(checks)) for check in row.checks)
         cells[row.id] = {
             **{name: value for name in _DETAILS if (value := getattr(row, name))},
+            "scope": subject_note(row),
             "checks": lists.setdefault(numbers, len(lists)),
             "neighbours": neighbours.get(row.id, []),
             "files": files.get(row.id, []),
@@ -73,6 +73,7 @@ def _summary(row: Row) -> dict[str, Any]:
         "mmcv": row.mmcv or "none",
         "packages": row.packages,
         "cpuOps": cpu_ops_reason(row) is not None,
+        "subject": row.subject,
         "status": shown_status(row),
         "why": why if len(why) <= _LONGEST_SUMMARY else why[:_LONGEST_SUMMARY] + "…",
     }
@@ -86,21 +87,21 @@ def _verdicts(row: Row) -> dict[str, dict[str, Any]]:
     tested = dict.fromkeys(item.sm for item in row.evidence if item.sm)
     verdicts = {}
     for name, sm in {"": None, _OTHER_GPU: "0.0", **{sm: sm for sm in tested}}.items():
-        answers = {level or "": verdict(row, Ask(level=level, sm=sm)) for level in (None, *LEVELS)}
+        answers = {level or "": verdict(row, Ask(level=level, sm=sm)) for level in (None, *row.levels)}
         statuses: dict[str, str] = {level: answer.status for level, answer in answers.items()}
         simulated = (e.level for e in row.evidence if e.simulated and (sm is None or e.sm in (None, sm)))
         verdicts[name] = {
             "status": statuses if sm else statuses | {"": shown_status(row)},
             "proof": {level: _best(row, answer.proof) for level, answer in answers.items() if answer.proof},
-            "levels": {level: level_status(row, level, sm).status for level in LEVELS},
+            "levels": {level: level_status(row, level, sm).status for level in row.levels},
             "simulated": list(dict.fromkeys(simulated)),
         }
     return verdicts
 
 
 def _best(row: Row, proof: list[Evidence]) -> int:
-    """The index of the pass to show: one of the row's own image, or else the newest."""
-    return row.evidence.index(next((item for item in proof if item.image == row.image), proof[0]))
+    """The index of the pass to show: one of the row's own image, or of any image, or else the newest."""
+    return row.evidence.index(min(proof, key=lambda item: (not item.image, item.image != row.image)))
 
 
 def _gpus(cells: Sequence[Row]) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from knowngood.core.model import is_gpu_level
+from knowngood.core.model import SHARED_GPU, is_gpu_level
 from knowngood.core.redact.variables import WITHHELD
 from knowngood.core.text import counted, headline
 from knowngood.evidence.choose import Choice, Miss, Want, status_and_place
@@ -14,21 +14,44 @@ from knowngood.facts.gpus import gpu_name
 NEAREST = 5
 
 
-def run_command(choice: Choice, want: Want) -> list[str]:
-    """A ``docker run`` command with the memory, the GPUs and the variables that the tests had."""
+def run_command(choice: Choice, want: Want, backend: str, reference: str) -> list[str]:
+    """The backend's command that starts the image with the memory, GPUs and variables that the tests had."""
     proof = choice.evidence[0]
-    settings = proof.settings
-    words = ["docker", "run", "--rm", "-it"]
-    if is_gpu_level(proof.level) or want.sms:
-        is_limited = settings and settings.gpu_count and proof.level == "multi-gpu"
+    settings, on_gpu = proof.settings, is_gpu_level(proof.level) or bool(want.sms)
+    env = sorted(settings.env.items()) if settings else []
+    if backend == "apptainer":
+        # --cleanenv drops the shell's variables, so a withheld one is passed as APPTAINERENV_<name>.
+        words = [
+            "apptainer",
+            "exec",
+            "--cleanenv",
+            *(["--nv"] if on_gpu else []),
+            "--env",
+            "PYTHONNOUSERSITE=1",
+        ]
+        for name, value in env:
+            words += [] if value == WITHHELD else ["--env", _csv_field(f"{name}={value}")]
+        return [*words, reference, "python"]
+    words = [backend, "run", "--rm", "-it"]
+    is_limited = settings and settings.gpu_count and proof.level == "multi-gpu"
+    if on_gpu and backend == "podman":
+        for gpu in range(proof.gpu_count) if is_limited else ["all"]:
+            words += ["--device", f"nvidia.com/gpu={gpu}"]
+        words += ["--security-opt", "label=disable"]
+    elif on_gpu:
         words += ["--gpus", str(proof.gpu_count) if is_limited else "all", "--ulimit", "memlock=-1"]
     words += ["--shm-size", "8g"]
-    for name, value in sorted(settings.env.items()) if settings else ():
+    for name, value in env:
         words += ["-e", name if value == WITHHELD else f"{name}={value}"]
-    return [*words, choice.image]
+    return [*words, reference]
 
 
-def describe(choice: Choice, want: Want) -> Iterator[str]:
+def _csv_field(text: str) -> str:
+    """Apptainer reads the value of --env as CSV if it holds a second equals sign."""
+    return '"{}"'.format(text.replace('"', '""')) if text.count("=") > 1 else text
+
+
+def describe(choice: Choice, want: Want, command: Sequence[str]) -> Iterator[str]:
     row = choice.row
     yield row.id
     for item in choice.evidence:
@@ -41,12 +64,17 @@ def describe(choice: Choice, want: Want) -> Iterator[str]:
         if said := [text for text in (gpus, timeout) if text]:
             yield f"  settings: {', '.join(said)}"
     yield from (f"  note:     {caveat}" for caveat in caveats(choice, want))
-    yield f"  run:      {shlex.join(run_command(choice, want))}"
+    if want.subject == "image":
+        yield f"  run:      {shlex.join(command)}"
+    elif settings and settings.env:
+        yield f"  env:      {shlex.join(f'{name}={value}' for name, value in sorted(settings.env.items()))}"
 
 
 def caveats(choice: Choice, want: Want) -> Iterator[str]:
     row, proof = choice.row, choice.evidence[0]
     on_gpu = is_gpu_level(proof.level)
+    if proof.subject == "folder":
+        yield "the lock was proven in a folder, on that host's own system libraries"
     if not on_gpu and row.cuda != "cpu":
         static = "".join(f"; it {kernels_for(row, sm)[1]}" for sm in want.sms)
         yield f"picked on CPU evidence, which proves nothing about a GPU{static}"
@@ -85,6 +113,10 @@ def _evidence(item: Evidence) -> str:
     if is_gpu_level(item.level):
         parts[0] += f" on {item.gpu_count} x {gpu_name(item.gpu, item.sm)}"
         parts.append(f"driver {item.driver or 'unknown'}")
+    if item.level == SHARED_GPU:
+        parts.append("two ranks simulated on one GPU")
+    if item.backend != "docker":
+        parts.append("in a folder" if item.subject == "folder" else f"under {item.backend}")
     if item.level.startswith("multi-node"):
         simulated = item.simulated or item.hosts < 2
         parts.append("nodes simulated on one machine" if simulated else counted(item.hosts, "machine"))

@@ -143,23 +143,26 @@ def read_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
     """The cell's lock, or ``None`` if there is none that serves the cell as it now stands."""
     path = _folder(recipes_dir, cell) / FILE_NAME
     try:
-        data = path.read_bytes()
-        header = msgspec.json.decode(data, type=_Header)
-        if header.format > FORMAT:
-            raise InputError(
-                f"{path} has lock format {header.format}, and this knowngood reads up to {FORMAT}",
-                "Upgrade knowngood.",
-            )
-        lock = msgspec.json.decode(data, type=Lock)
+        lock = decode_lock(path.read_bytes(), path)
     except FileNotFoundError:
         return None
-    except _UNREADABLE as error:
-        raise _damaged(path, "it is nested too deeply" if type(error) is RecursionError else error) from None
     if lock.inputs != cell.inputs() and not satisfies(lock, cell):
         return None
     if lacking := _lacking(lock, cell):
         raise _damaged(path, f"it has no pin for {', '.join(lacking)}")
     return lock
+
+
+def decode_lock(data: bytes, name: object) -> Lock:
+    try:
+        if (found := msgspec.json.decode(data, type=_Header).format) > FORMAT:
+            raise InputError(
+                f"{name} has lock format {found}, and this knowngood reads up to {FORMAT}",
+                "Upgrade knowngood.",
+            )
+        return msgspec.json.decode(data, type=Lock)
+    except _UNREADABLE as error:
+        raise _damaged(name, "it is nested too deeply" if type(error) is RecursionError else error) from None
 
 
 def brought_up_to_date(lock: Lock, cell: Cell, recipes_dir: Path) -> Lock:
@@ -201,5 +204,5 @@ def _lacking(lock: Lock, cell: Cell) -> list[str]:
     return [*lacking, "mmcv"] if cell.mmcv and not lock.layer("mmcv") else lacking
 
 
-def _damaged(path: Path, why: object) -> InputError:
+def _damaged(path: object, why: object) -> InputError:
     return InputError(f"{path} is damaged: {why}", "Restore it from version control, or pass --relock.")

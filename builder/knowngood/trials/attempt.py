@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct, structs
 
-from knowngood.core.model import is_gpu_level
+from knowngood.core.model import is_gpu_level, suite_level
 from knowngood.core.redact import hide
 from knowngood.evidence.record import Attempt, CheckRun, Problem, Static
 from knowngood.trials.job import Job, Node
@@ -31,6 +31,7 @@ class Report(Struct, frozen=True, kw_only=True):
     level: str
     world_size: int
     versions: dict[str, str]
+    installed: dict[str, str] = {}
     devices: list[Device]
     static: Static | None = None
     checks: list[CheckRun]
@@ -43,6 +44,7 @@ class Joined(Struct, frozen=True):
     versions: dict[str, str] = {}
     static: Static | None = None
     sm: str | None = None
+    installed: dict[str, str] = {}
 
 
 def read_report(job: Job, node: Node, output: NodeOutput) -> Report | Problem:
@@ -78,7 +80,7 @@ def _flaw(report: Report, job: Job, node: Node, code: int) -> str | None:
     """What is wrong with the report, as the end of a sentence."""
     if report.format != FORMAT:
         return f"has format {report.format}, not {FORMAT}"
-    if report.level != job.level:
+    if report.level != suite_level(job.level):
         return f"is for the level {report.level[:40]!r}, not {job.level}"
     if report.world_size != job.world_size:
         return f"is for {report.world_size} ranks, not {job.world_size}"
@@ -153,7 +155,8 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
     if not reports:
         return Joined(attempt)
     first = reports[0]
-    return Joined(attempt, first.versions, first.static, first.devices[0].sm if first.devices else None)
+    sm = first.devices[0].sm if first.devices else None
+    return Joined(attempt, first.versions, first.static, sm, first.installed)
 
 
 def _disagreement(reports: Sequence[Report]) -> Problem | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from knowngood.core.errors import HostError
-from knowngood.core.model import Cell, SmokeSettings
+from knowngood.core.model import Cell, SmokeSettings, SubjectKind
 from knowngood.evidence.record import Image, Result
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.machine import Machine
@@ -57,6 +57,10 @@ class Runner(Protocol):
 class Backend(Runner, Protocol):
     """Its methods are called from several threads, one for each cell."""
 
+    name: str = "docker"
+    """As ``--backend`` and the results have it."""
+    subject: SubjectKind = "image"
+
     def capacity(self) -> int | None:
         """How many cells keep it busy, if it queues work by itself. ``None`` if it works on this host."""
         return None
@@ -69,6 +73,10 @@ class Backend(Runner, Protocol):
 
     def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
         """Pulls ``pushed`` if it can, and builds if not. Gives the image, and the seconds of work."""
+
+    def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
+        """Takes the image from a folder in the OCI layout. ``None`` if it is not in there."""
+        return None
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         """The image with its digest. The cell's best image also gets the tag ``<cell id>``."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from knowngood.core.errors import HostError, KnowngoodError
 from knowngood.core.faults import host_fault
+from knowngood.core.model import SHARED_GPU
 from knowngood.core.redact import hide
 from knowngood.evidence.record import Attempt, Problem
 
@@ -24,6 +25,13 @@ def host_problem(attempt: Attempt) -> Problem | None:
     for name, text in complaints(attempt):
         if fault := host_fault(text, text, "check"):
             return Problem("error", fault.message.replace("the suite", name or "the suite"), text)
+    return None
+
+
+def exclusive_gpu(level: str, attempt: Attempt) -> Problem | None:
+    """A GPU in exclusive mode, as on many clusters, refuses a second process. That is nobody's fault."""
+    if level == SHARED_GPU and any("busy or unavailable" in text for _, text in complaints(attempt)):
+        return Problem("not-run", "the GPU takes one process at a time")
     return None
 
 

@@ -34,7 +34,7 @@ def first_with_torch(
     fix: str,
 ) -> Subject:
     """The subject for the first of these interpreters that has torch. ``run`` runs a command in it."""
-    answers = []
+    answers, backend = [], "docker" if image else "process"
     for python in candidates:
         output = run([*python, "-c", _PROBE])
         try:
@@ -42,7 +42,7 @@ def first_with_torch(
         except (msgspec.DecodeError, UnicodeDecodeError):
             versions = {}
         if "python" in versions:
-            return Subject("check", "", None, image, versions, is_found=True, python=python)
+            return Subject("check", "", None, image, versions, kind="found", backend=backend, python=python)
         said = output.exit.stopped or output.excerpt.rpartition("\n")[2] or f"exit status {output.exit.code}"
         answers.append(f"{' '.join(python)}: {said}")
     raise CellFailure("found no Python with torch", fix, "\n".join(answers))

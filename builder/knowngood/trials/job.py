@@ -6,12 +6,13 @@ import posixpath
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 import knowngood_smoke
 from knowngood.core import redact
-from knowngood.core.model import Level, SmokeSettings, UserCheck
+from knowngood.core.model import SHARED_GPU, Level, SmokeSettings, UserCheck, suite_level
 from knowngood.evidence.requirements import files_of
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.plan import Subject, Trial, compiles_ptx
@@ -52,13 +53,33 @@ class Job(Struct, frozen=True):
     """Seconds. Each check has its own limit; this one is for a suite that fails to enforce them."""
     compiles_ptx: bool = False
     """The driver must first compile the image's PTX, which is slow and worth a cache."""
+    user_checks: tuple[dict[str, Any], ...] = ()
+    """As the suite takes them, but with ``script`` and ``cwd`` relative to ``files``."""
 
     @property
     def world_size(self) -> int:
         return self.nodes * self.nproc
 
-    def command(self, node: Node) -> list[str]:
-        words = [*self.python, "-m", "knowngood_smoke", "--level", self.level, "--nproc", str(self.nproc)]
+    def share_out(self, gpus: Sequence[Gpu]) -> list[tuple[Gpu, ...]]:
+        """The GPUs of each node, where all nodes are on one machine."""
+        if self.level == SHARED_GPU:
+            return [tuple(gpus)] * self.nodes
+        return [tuple(gpus[rank * self.nproc : (rank + 1) * self.nproc]) for rank in range(self.nodes)]
+
+    def environment(self, node: Node) -> dict[str, str]:
+        # NCCL refuses two ranks on one GPU unless it takes them for two hosts.
+        return self.env | {"NCCL_HOSTID": f"node{node.rank}"} if self.level == SHARED_GPU else self.env
+
+    def command(self, node: Node, root: str = MOUNT) -> list[str]:
+        """``root`` is where the command finds ``files``."""
+        words = [*self.python, "-m", "knowngood_smoke", "--level", suite_level(self.level)]
+        words += ["--nproc", str(self.nproc)]
+        if self.user_checks:
+            placed = [
+                check | {key: f"{root}/{check[key]}" for key in ("script", "cwd") if key in check}
+                for check in self.user_checks
+            ]
+            words += ["--user-checks", json.dumps(placed)]
         if self.nodes > 1:
             words += ["--nnodes", str(self.nodes), "--node-rank", str(node.rank)]
             words += ["--master-addr", node.master_addr, "--master-port", str(node.master_port)]
@@ -87,9 +108,8 @@ def make_job(
         options += ["--timeout", str(smoke.timeout)]
     for name in trial.only or ():
         options.append(f"--only={name}")
-    if own:
-        options += ["--user-checks", json.dumps(described)]
-    limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if trial.level in check.levels]
+    level = suite_level(trial.level)
+    limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if level in check.levels]
     limits += [check.timeout or smoke.timeout or _USERS_CHECK_SECONDS for check in own]
     start = _GPU_START_SECONDS if trial.host.gpu_count else _START_SECONDS
     limit = start + sum(seconds + _RESTART_SECONDS for seconds in limits)
@@ -104,6 +124,7 @@ def make_job(
         {**suite_snapshot()[1], **files},
         limit * ALLOWANCE if is_slow else limit,
         is_slow,
+        tuple(described),
     )
 
 
@@ -123,14 +144,14 @@ def _user_checks(
 
         files[f"{inside(folder)}/.knowngood"] = b""  # The working folder exists even with no file in it.
         files |= {inside(path): path for name in names for path in files_of(folder, name) if path.is_file()}
-        what = {"script": f"{MOUNT}/{inside(folder / check.script)}"} if check.script else {}
+        what = {"script": inside(folder / check.script)} if check.script else {}
         described.append(
             {
                 "name": check.name,
                 "revision": revisions[check.name],
                 **(what or {"command": check.command}),
                 "args": check.args,
-                "cwd": f"{MOUNT}/{inside(folder)}",
+                "cwd": inside(folder),
                 "timeout": check.timeout,
             }
         )

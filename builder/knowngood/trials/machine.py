@@ -32,6 +32,11 @@ def machine_id() -> str:
     return fingerprint([installed, socket.gethostname()])[:12]
 
 
+def host_id(backend: str, name: str | None) -> str:
+    """The id of this machine, or of the host that the user has named, under one backend."""
+    return fingerprint([backend, "named" if name else "machine", name or machine_id()])[:12]
+
+
 def detect(identity: str | None = None, runtime: bool = True) -> Machine:
     """This machine. A backend that runs containers supplies its engine's identity and GPU runtime."""
     identity = identity or machine_id()

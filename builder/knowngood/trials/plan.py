@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from knowngood import facts
 from knowngood.core.faults import NO_RUNTIME
-from knowngood.core.model import LEVELS, Level, SmokeSettings, is_gpu_level
+from knowngood.core.model import LEVELS, SHARED_GPU, Level, SmokeSettings, SubjectKind, is_gpu_level
+from knowngood.core.versions import numbers
 from knowngood.evidence.hardware import CPU_BUILD, CPU_OPS
 from knowngood.evidence.record import Host, Image, Problem, Result
 from knowngood.facts.gpus import may_serve, serves
@@ -23,14 +24,19 @@ class Subject(Struct, frozen=True):
     versions: dict[str, str]
     extensions: dict[str, tuple[str, ...]] = {}
     """Its packages with compiled ops, and their architectures as ``8.0`` or ``8.6+PTX``. Empty: CPU only."""
-    is_found: bool = False
-    """knowngood did not build it, so no lock describes it, and our data on wheels may not either."""
+    kind: SubjectKind = "image"
+    backend: str = "docker"
     python: tuple[str, ...] = ("python",)
     environment: str | None = None
 
+    @property
+    def is_found(self) -> bool:
+        """knowngood did not build it, so no lock describes it, and our data on wheels may not either."""
+        return self.kind == "found"
+
     @classmethod
-    def of(cls, recipe: Recipe, made: Result) -> "Subject":
-        """A cell's image. ``made`` is the record of its build, which may have used an earlier recipe."""
+    def of(cls, recipe: Recipe, made: Result, backend: str = "docker") -> "Subject":
+        """A cell's image or folder. ``made`` records its build, which may have used an earlier recipe."""
         cell, lock = recipe.cell, recipe.lock
         return cls(
             cell.id,
@@ -39,6 +45,8 @@ class Subject(Struct, frozen=True):
             made.image,
             lock.versions(cell),
             {each.name: each.archs for each in lock.extensions if each.ops},
+            made.subject,
+            backend,
             environment=recipe.environment,
         )
 
@@ -66,6 +74,8 @@ class Trial(Struct, frozen=True):
 
 def shape(level: Level, smoke: SmokeSettings) -> tuple[int, int]:
     """The number of nodes, and of ranks on each."""
+    if level == SHARED_GPU:
+        return 2, 1
     several = max(2, smoke.gpu_count or 2) if is_gpu_level(level) else 2
     if level.startswith("multi-node"):
         return 2, several // 2
@@ -93,14 +103,42 @@ def plan_trials(subject: Subject, machine: Machine, smoke: SmokeSettings) -> lis
                 host = Host(machine.id, name, sm, 0 if reason else nodes * nproc, machine.driver, nodes)
                 blocked = Problem("not-run", reason) if reason else None
                 trials.append(Trial(level, host, blocked, nproc, tuple(gpus)))
+    for gpus in kinds.values():
+        if wants_shared_gpu(subject, smoke, len(gpus)):
+            reason = _unfit(subject, machine, gpus[0]) or _cannot_share(subject, gpus[0])
+            host = Host(machine.id, gpus[0].name, gpus[0].sm, 0 if reason else 1, machine.driver, nodes=2)
+            blocked = Problem("not-run", reason) if reason else None
+            trials.append(Trial(SHARED_GPU, host, blocked, 1, tuple(gpus)))
     return trials
+
+
+def without_gpu(subject: Subject) -> Problem | None:
+    """Why no GPU level can run, whatever the machine."""
+    if subject.versions.get("cuda") == "cpu":
+        return Problem("not-run", CPU_BUILD)
+    name = next((name for name, archs in subject.extensions.items() if not archs), None)
+    return Problem("not-run", CPU_OPS.format(name)) if name else None
+
+
+def wants_shared_gpu(subject: Subject, smoke: SmokeSettings, gpu_count: int) -> bool:
+    """Whether to run two ranks on one GPU: where no test on several GPUs will do better."""
+    has_better = gpu_count > 1 and "multi-gpu" in smoke.levels
+    return SHARED_GPU in smoke.levels and not has_better and not without_gpu(subject)
+
+
+def _cannot_share(subject: Subject, gpu: Gpu) -> str | None:
+    if numbers(subject.versions.get("torch", "")) < (1, 8):
+        return "two ranks share a GPU only from torch 1.8 on, whose NCCL reads NCCL_HOSTID"
+    if gpu.is_slice:
+        return "NCCL cannot join MIG instances"
+    # Each rank's NCCL kernel waits for the other's, so the GPU must be able to interrupt a kernel.
+    return "two ranks can share a GPU only from Pascal on" if numbers(gpu.sm or "") < (6,) else None
 
 
 def _unfit(subject: Subject, machine: Machine, gpu: Gpu) -> str | None:
     """Why the image cannot run on this GPU, if that is known beforehand."""
-    for name, archs in subject.extensions.items():
-        if not archs:
-            return CPU_OPS.format(name)
+    if problem := without_gpu(subject):
+        return problem.reason
     if not machine.runtime:
         return NO_RUNTIME
     torch, cuda = subject.versions.get("torch"), subject.versions.get("cuda")

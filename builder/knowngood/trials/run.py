@@ -14,7 +14,7 @@ from knowngood.core.release import VERSION
 from knowngood.evidence.levels import judge_attempt
 from knowngood.evidence.record import Attempt, Problem, Result, now
 from knowngood.evidence.requirements import Requirements
-from knowngood.trials import blame, remedies
+from knowngood.trials import blame, remedies, system
 from knowngood.trials.attempt import Joined, Report, join, read_report
 from knowngood.trials.job import Job, Node, make_job, suite_snapshot
 from knowngood.trials.output import NodeOutput, append
@@ -41,7 +41,10 @@ def run_trial(
     def attempt(job: Job, title: str) -> tuple[Joined, str]:
         append(log, f"== {job.level}: {title}, {now()}\n".encode())
         joined = join(job, launch(job))
-        if fault := blame.host_problem(joined.attempt):
+        if subject.kind == "folder":
+            expected = requirements.expected(job.level, subject.versions)
+            joined = structs.replace(joined, attempt=system.excuse(joined.attempt, expected))
+        if fault := blame.exclusive_gpu(job.level, joined.attempt) or blame.host_problem(joined.attempt):
             joined = structs.replace(joined, attempt=structs.replace(joined.attempt, problem=fault))
         versions = joined.versions if subject.is_found else subject.versions
         return joined, judge_attempt(joined.attempt, job.level, versions, requirements, trial.only).status
@@ -81,10 +84,13 @@ def run_trial(
         environment=subject.environment,
         knowngood=VERSION,
         stage="smoke",
+        subject=subject.kind,
+        backend=subject.backend,
         level=trial.level,
         host=structs.replace(trial.host, sm=trial.host.sm or seen.sm) if trial.host.gpu else trial.host,
         image=subject.image,
         versions=(seen.versions if subject.is_found else None) or subject.versions,
+        installed=seen.installed if subject.is_found else {},
         settings=requirements.settings,
         suite=suite_snapshot()[0],
         static=seen.static,

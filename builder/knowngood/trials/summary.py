@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from knowngood.core.model import LEVELS, Level, Status, is_gpu_level
+from knowngood.core.model import ALL_LEVELS, Level, Status, is_gpu_level
 from knowngood.core.redact.public import HOST, PublicRedactor
 from knowngood.core.release import VERSION
+from knowngood.evidence.found import REPORT_FORMAT
 from knowngood.evidence.levels import join
 from knowngood.evidence.model import Check, Row
 from knowngood.evidence.record import Result
@@ -54,7 +55,7 @@ def summarise(results: Sequence[Result], requirements: Requirements, machine: Ma
     )
     tests = [join([result], requirements, lambda _: None) for result in results]
     row, _ = with_evidence(
-        row, tests, requirements, dict.fromkeys(LEVELS, "not asked for"), lambda it: it.tag
+        row, tests, requirements, dict.fromkeys(ALL_LEVELS, "not asked for"), lambda it: it.tag
     )
     return Summary(
         status=row.status,
@@ -69,8 +70,8 @@ def summarise(results: Sequence[Result], requirements: Requirements, machine: Ma
 def shortfall(summary: Summary, machine: Machine, named: Sequence[Level]) -> str | None:
     """Why the answer is no although nothing failed. ``named`` are the levels that the user asked for."""
     for level in named:
-        if summary.levels[level] == "not-run":
-            return f"{level} did not run: {summary.level_reasons.get(level)}"
+        if summary.levels.get(level, "not-run") == "not-run":
+            return f"{level} did not run: {summary.level_reasons.get(level, 'it has no GPU to use')}"
     if not named and machine.gpus and summary.levels["gpu"] == "not-run":
         return f"torch cannot use this host's {machine.gpus[0].name}: {summary.level_reasons.get('gpu')}"
     return None
@@ -78,7 +79,7 @@ def shortfall(summary: Summary, machine: Machine, named: Sequence[Level]) -> str
 
 def shareable(summary: Summary, results: Sequence[Result]) -> bytes:
     """The verdicts and the raw records, without secrets or the names of machines, users and registries."""
-    document = {"format": 1, "knowngood": VERSION}
+    document = {"format": REPORT_FORMAT, "knowngood": VERSION}
     document |= msgspec.to_builtins(summary) | {"results": msgspec.to_builtins(results)}
     public = PublicRedactor(env={pair for result in results for pair in result.settings.env.items()})
 

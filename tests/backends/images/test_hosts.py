@@ -11,9 +11,11 @@ import pytest
 
 from containers import output_of
 from indexes import wheel
+from knowngood.backends.building import base
 from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import connect
-from knowngood.backends.docker.images import base, buildx
+from knowngood.backends.docker.images import buildx
+from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.core.model import Indexes
 from registry import forget
 
@@ -25,13 +27,15 @@ def test_a_base_that_could_not_be_pulled_is_asked_for_again(
     monkeypatch.setattr(base, "DEFAULT_BASE_IMAGE", named)
     monkeypatch.setenv("KNOWNGOOD_PULL", "")  # From the registry on loopback alone.
     monkeypatch.delenv("KNOWNGOOD_BASE_IMAGE", raising=False)
-    assert base.ensure_base(client, named, Indexes(), said.append) == base.BOOTSTRAPPED
+    assert (
+        base.ensure_base(DockerEngine(client, Indexes()), named, Indexes(), said.append) == base.BOOTSTRAPPED
+    )
     assert "manifest unknown" in said[0]
 
     client.api.tag(tiny_image().id, registry.repository("debian"), "slim")
     client.api.push(named)
     forget(client, named)
-    assert base.ensure_base(client, named, Indexes(), said.append) == named
+    assert base.ensure_base(DockerEngine(client, Indexes()), named, Indexes(), said.append) == named
 
 
 @pytest.mark.parametrize(("program", "used"), [("docker.real", True), ("snap", False)])

@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 from containers import output_of
+from knowngood.backends.building.engine import Secrets
 from knowngood.backends.docker.images import buildx
-from knowngood.backends.docker.images.buildx import Secrets
 from knowngood.core.model import Indexes
 
 MANUAL = Path(__file__).parents[3] / "docs/images.md"
@@ -37,7 +37,7 @@ def test_the_documented_command_builds_a_recipe_of_a_checkout_and_of_a_site(tiny
     # The options that the manual names for a host behind mirrors, and one to learn the image's id.
     options = [
         *("--network=host", f"--build-arg=BASE_IMAGE={base_image}", f"--iidfile={tiny.folder / 'id'}"),
-        *Secrets(Indexes(torch=tiny.index.url("torch"))).flags(tiny.folder),
+        *(f"--secret={each}" for each in Secrets(Indexes(torch=tiny.index.url("torch"))).write(tiny.folder)),
     ]
     env = os.environ | with_buildx(tiny.folder / "docker")
     for context in ("dockerfiles", "site/cells"):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from knowngood.backends.docker.client import image_content
-from knowngood.backends.docker.images import steps
+from knowngood.backends.building import steps
+from knowngood.backends.oci import image_content
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.render import build_stages
 from knowngood.recipe.render.steps import Run

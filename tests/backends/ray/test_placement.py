@@ -1,6 +1,6 @@
 """What is asked of Ray, for clusters that this machine cannot be. None of it is evidence about a GPU."""
 
-from knowngood.backends.ray import network
+from knowngood.backends import network
 from knowngood.backends.ray.placement import Member, machines, plan_placements, to_build
 from knowngood.core.model import SmokeSettings
 from knowngood.trials.machine import Machine

@@ -91,7 +91,7 @@ class Driver:
 
     def write(self, *levels, smoke=""):
         """Writes the matrix and locks it, which takes a network that the cluster lacks."""
-        suite = Path(__file__).with_name("stand_in_suite.py").read_text()
+        suite = (Path(__file__).parents[1] / "stand_in_suite.py").read_text()
         files = {"torch/__init__.py": "", "sitecustomize.py": suite}
         self.project.index.add("torch/cu113/torch/", *wheel("torch", "1.11.0+cu113", files))
         (self.project.folder / "matrix.toml").write_text(f"{MATRIX}[smoke]\nlevels = {list(levels)}\n{smoke}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from knowngood.backends.docker.images import debian
+from knowngood.backends.building import debian
 from knowngood.core.errors import InputError
 from knowngood.core.model import Indexes
 from knowngood.core.redact import redactor

@@ -9,7 +9,7 @@ import pytest
 
 from containers import output_of
 from indexes import Index
-from knowngood.backends.docker.images import debian
+from knowngood.backends.building import debian
 from knowngood.core import net, redact
 from knowngood.core.errors import HostError
 from knowngood.core.faults import host_fault

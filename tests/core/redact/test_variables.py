@@ -83,11 +83,11 @@ def test_a_node_of_a_cluster_learns_the_secrets_from_the_job(tmp_path):
     job = make_job(SUBJECT, trial_at("cpu"), SmokeSettings(env=tuple(ENV.items())), tmp_path, {})
     node = """
 import pathlib, pickle, sys
-from knowngood.backends.process import run_process
+from knowngood.backends.local.process import run_process
 from knowngood.trials.output import Capture
 job = pickle.load(sys.stdin.buffer).unpack(pathlib.Path())
-command = ["sh", "-c", "echo $GREETING $API_TOKEN"]
-print(run_process(command, job.env, 60, Capture(pathlib.Path("log"))).excerpt)
+command = ["/bin/sh", "-c", "echo $GREETING $API_TOKEN"]
+print(run_process(command, job.env, pathlib.Path(), 60, Capture(pathlib.Path("log"))).excerpt)
 """
     said = subprocess.check_output(
         [sys.executable, "-c", node], input=pickle.dumps(PackedJob.of(job)), cwd=tmp_path

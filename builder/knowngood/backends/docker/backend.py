@@ -5,17 +5,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import IO, cast
 
 import docker
 from msgspec.structs import replace
 
+from knowngood.backends.building.builder import REPOSITORY, Builder
 from knowngood.backends.docker import containers, leases, leftovers, space
-from knowngood.backends.docker.client import connect, engine_errors, image_content, inspect_image
-from knowngood.backends.docker.images.builder import REPOSITORY, Builder
+from knowngood.backends.docker.client import connect, engine_errors, inspect_image
+from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.backends.docker.images.housekeeping import Dropper
 from knowngood.backends.docker.machine import engine_machine
 from knowngood.backends.docker.registry import pull_image, push_image
 from knowngood.backends.docker.sandbox import run_node
+from knowngood.backends.oci import Layout, image_content
 from knowngood.core import processes
 from knowngood.core.errors import HostError
 from knowngood.core.model import Cell, Indexes, SmokeSettings
@@ -23,7 +26,7 @@ from knowngood.evidence.record import Image, Result
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Backend, Progress, Say
 from knowngood.trials.job import Job, Node
-from knowngood.trials.machine import Machine
+from knowngood.trials.machine import Machine, host_id
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import NodeOutput
 from knowngood.trials.plan import Subject, Trial
@@ -31,9 +34,9 @@ from knowngood.trials.run import MOST_TRIES, run_together, run_trial
 
 
 @contextlib.contextmanager
-def open_docker(indexes: Indexes, say: Say) -> Iterator["DockerBackend"]:
+def open_docker(indexes: Indexes, say: Say, host: str | None = None) -> Iterator["DockerBackend"]:
     """Clears what a killed run left behind, and leaves nothing behind itself."""
-    backend = DockerBackend(connect(), indexes, say)
+    backend = DockerBackend(connect(), indexes, say, host)
     if count := leftovers.sweep(backend.client):
         say(f"removed {count} containers and networks that an earlier run left")
     try:
@@ -45,18 +48,22 @@ def open_docker(indexes: Indexes, say: Say) -> Iterator["DockerBackend"]:
 
 
 class DockerBackend(Backend):
-    """``say`` gets the notes that concern the whole run."""
+    """``say`` gets the notes that concern the whole run. ``host`` is the user's name for this host."""
 
-    def __init__(self, client: docker.DockerClient, indexes: Indexes, say: Say) -> None:
+    def __init__(
+        self, client: docker.DockerClient, indexes: Indexes, say: Say, host: str | None = None
+    ) -> None:
+        self._host = host
         self.client = client
-        self.builder = Builder(client, indexes, say)
+        self.builder = Builder(DockerEngine(client, indexes), indexes, say)
         self.dropper = Dropper(client)
         self._say = say
         self._last_discarded: Cell | None = None
 
     @cached_property
     def machine(self) -> Machine:
-        return engine_machine(self.client)
+        machine = engine_machine(self.client)
+        return replace(machine, id=host_id(self.name, self._host)) if self._host else machine
 
     def stop(self) -> None:
         """Ends this process's builds, and removes its containers and its leases on GPUs."""
@@ -93,6 +100,28 @@ class DockerBackend(Backend):
             except HostError as error:
                 progress.log(f"{error.message}; building it instead\n")
         return self.builder.build(recipe, progress.show, progress.log), time.monotonic() - began
+
+    def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
+        if not Layout(layout).holds(image.content):
+            return None
+        progress.show("loading")
+        Layout(layout).verify(image)
+        with engine_errors(f"load {image.tag}"):
+            for event in self.client.api.load_image(Layout(layout).archive(image)):  # type: ignore[no-untyped-call]
+                if "error" in event:
+                    raise HostError(f"the Docker engine refused to load {image.tag}: {event['error']}")
+        return pull_image(self.client, replace(image, pushed=None))
+
+    def save(self, image: Image, layout: Path) -> None:
+        """Adds the image to a folder in the OCI layout."""
+        url = f"{self.client.api.base_url}/v{self.client.api.api_version}/images/{image.id}/get"
+        # The engine sends nothing until it has gathered every layer.
+        with (
+            engine_errors(f"save {image.tag}"),
+            self.client.api.get(url, stream=True, timeout=None) as answer,
+        ):
+            answer.raise_for_status()
+            Layout(layout).add(image, cast(IO[bytes], answer.raw))
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         progress.show("pushing")
@@ -141,8 +170,8 @@ class DockerBackend(Backend):
         if job.nodes == 1:
             return [run(Node(gpus=tuple(gpus)))]
         with containers.private_network(self.client, job.limit) as network:
-            shares = [tuple(gpus[rank * job.nproc : (rank + 1) * job.nproc]) for rank in range(job.nodes)]
-            return run_together(job, [Node(rank, share, network) for rank, share in enumerate(shares)], run)
+            nodes = [Node(rank, share, network) for rank, share in enumerate(job.share_out(gpus))]
+            return run_together(job, nodes, run)
 
 
 def _torch_build(cell: Cell) -> tuple[str | None, ...]:

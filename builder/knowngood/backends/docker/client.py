@@ -1,4 +1,4 @@
-"""The connection to the engine, and what identifies an image."""
+"""The connection to the engine."""
 
 import contextlib
 import platform
@@ -12,11 +12,11 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import version_lt
 
 from knowngood.core.errors import HostError
-from knowngood.core.model import fingerprint
+
+Client = docker.DockerClient
 
 # Later versions of the API drop the fields in which the engine lists its build cache.
 _NEWEST_API = "1.51"
-_RUN_CONFIGURATION = ("Env", "Entrypoint", "Cmd", "User", "WorkingDir", "Volumes")
 
 
 @contextlib.contextmanager
@@ -29,7 +29,8 @@ def engine_errors(doing: str) -> Iterator[None]:
     except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise HostError(
             f"the Docker engine did not answer when asked to {doing}",
-            "Start Docker, and check that `docker info` works for this user.",
+            "Start Docker, and check that `docker info` works for this user. "
+            "With no Docker, `knowngood run --backend folder` needs no engine and no root.",
             str(error),
         ) from error
 
@@ -62,11 +63,3 @@ def inspect_image(client: docker.DockerClient, reference: str) -> dict[str, Any]
         except NotFound:
             return None
     return attributes
-
-
-def image_content(attributes: dict[str, Any]) -> str:
-    """A hash of the layers and the run configuration. Unlike the id, it survives a push or a re-export."""
-    config = attributes.get("Config") or {}
-    return fingerprint(
-        [attributes["RootFS"].get("Layers", []), [config.get(key) or None for key in _RUN_CONFIGURATION]]
-    )

@@ -14,6 +14,7 @@ from typing import Any
 import docker
 from docker.errors import APIError, NotFound
 
+from knowngood.backends import owners
 from knowngood.backends.docker import leftovers
 from knowngood.backends.docker.client import engine_errors
 from knowngood.core import threads
@@ -51,7 +52,7 @@ def container(
             made: str = client.api.create_container(
                 image,
                 name=name or f"knowngood-{uuid.uuid4().hex[:12]}",
-                labels=leftovers.labels(lifetime),
+                labels=owners.labels(lifetime),
                 host_config=host_config,
                 healthcheck={"test": ["NONE"]},
                 use_config_proxy=False,
@@ -73,7 +74,7 @@ def private_network(client: docker.DockerClient, lifetime: float) -> Iterator[st
     """The name of a new network with no way out."""
     name = f"knowngood-{uuid.uuid4().hex[:12]}"
     with leftovers.MAKING.going_on(), engine_errors("create a network"):
-        client.api.create_network(name, internal=True, labels=leftovers.labels(lifetime))
+        client.api.create_network(name, internal=True, labels=owners.labels(lifetime))
     try:
         yield name
     finally:

@@ -4,8 +4,9 @@ import re
 
 import docker
 
-from knowngood.backends.docker.client import image_content, inspect_image
+from knowngood.backends.docker.client import inspect_image
 from knowngood.backends.docker.sandbox import run_sandboxed
+from knowngood.backends.oci import image_content
 from knowngood.core.errors import HostError, InputError
 from knowngood.evidence.record import Image
 from knowngood.trials.found import PROBE_SECONDS, first_with_torch

@@ -12,7 +12,8 @@ from docker.errors import APIError, DockerException
 from msgspec.structs import replace
 from requests import RequestException
 
-from knowngood.backends.docker.client import engine_errors, image_content, inspect_image
+from knowngood.backends.docker.client import engine_errors, inspect_image
+from knowngood.backends.oci import image_content
 from knowngood.core.errors import HostError, InputError
 from knowngood.evidence.record import Image
 from knowngood.trials.backend import ImageGone
@@ -39,6 +40,11 @@ def check_repository(repository: str) -> None:
         )
 
 
+def tags_for(image: Image, cell_id: str, is_best: bool) -> list[str]:
+    suffix = f"-{image.content[:12]}"
+    return [cell_id[: _LONGEST_TAG - len(suffix)] + suffix, *([cell_id] if is_best else [])]
+
+
 def push_image(
     client: docker.DockerClient, image: Image, repository: str, cell_id: str, *, verified: bool = False
 ) -> Image:
@@ -48,8 +54,7 @@ def push_image(
     ``<cell id>``. Nothing is sent if those tags already name ``image.pushed``.
     """
     check_repository(repository)
-    suffix = f"-{image.content[:12]}"
-    tags = [cell_id[: _LONGEST_TAG - len(suffix)] + suffix, *([cell_id] if verified else [])]
+    tags = tags_for(image, cell_id, verified)
     if image.pushed and all(_in_registry(client, repository, tag) == image.pushed for tag in tags):
         return image
 

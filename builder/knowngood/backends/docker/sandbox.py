@@ -102,7 +102,7 @@ def run_node(
 ) -> NodeOutput:
     """Runs one node of a job on this engine. ``attempt.join`` takes what it returns."""
     capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "")
-    env = jit_cache.ENV | job.env if job.compiles_ptx else job.env
+    env = (jit_cache.ENV if job.compiles_ptx else {}) | job.environment(node)
     return run_sandboxed(
         client, image, job.command(node), node, env, job.files, job.limit, capture, has_peer_ended
     )

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import docker
 from packaging.version import Version
 
+from knowngood.backends.building.builder import REPOSITORY
 from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import inspect_image
-from knowngood.backends.docker.images.builder import REPOSITORY
 from knowngood.core.model import Cell
 
 GB = 10**9

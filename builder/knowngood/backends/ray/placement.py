@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from knowngood.core.model import SmokeSettings
+from knowngood.core.model import SHARED_GPU, SmokeSettings
 from knowngood.evidence.record import Problem
 from knowngood.trials.backend import CORES_PER_TEST
 from knowngood.trials.machine import Machine
@@ -68,13 +68,19 @@ def plan_placements(
     placements = {}
     for key, offers in whole.items():
         level, gpu, _ = key
-        if gpu or level not in with_gpus:
+        if level == SHARED_GPU:
+            placements[key] = _place(offers, 1) or Placement(offers[0][1])
+        elif gpu or level not in with_gpus:
             trials = [trial for _, trial in offers]
             spread = _place(half[key], trials[0].host.nodes) if trials[0].host.nodes > 1 else None
             drivers = tuple(trial.host.driver for trial in trials)
             blocked = Placement(replace(min(trials, key=_why_not), other_drivers=drivers))
             placements[key] = spread or _place(offers, 1) or blocked
-    return placements
+    # Ranks that share a GPU add nothing where the cluster can give them one each.
+    several = {
+        key[1:] for key, it in placements.items() if it.need and key[0] in ("multi-gpu", "multi-node-gpu")
+    }
+    return {key: it for key, it in placements.items() if key[0] != SHARED_GPU or key[1:] not in several}
 
 
 def _offers(

@@ -10,13 +10,13 @@ from filelock import FileLock
 from msgspec import Struct
 from msgspec.structs import replace
 
+from knowngood.backends import network
 from knowngood.backends.docker import leases, leftovers
 from knowngood.backends.docker.client import connect, inspect_image
 from knowngood.backends.docker.images.housekeeping import Dropper, untag
 from knowngood.backends.docker.machine import engine_machine
 from knowngood.backends.docker.registry import is_in_registry, pull_image, push_image
 from knowngood.backends.docker.sandbox import run_node
-from knowngood.backends.ray import network
 from knowngood.backends.ray.worker import Worker
 from knowngood.core import redact
 from knowngood.core.errors import HostError
@@ -71,8 +71,7 @@ def describe(version: str, gpu_count: int) -> tuple[Machine, str]:
     machine = engine_machine(client)
     if machine.gpus and not gpu_count:
         machine = replace(machine, no_gpu=Problem("not-run", "no GPU: Ray was started with none"))
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return replace(machine, gpus=machine.gpus[:gpu_count]), boot
+    return replace(machine, gpus=machine.gpus[:gpu_count]), network.boot_id()
 
 
 def in_registry(image: Image) -> bool:

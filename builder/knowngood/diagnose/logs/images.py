@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
-from knowngood.backends.docker.tested import LocalImages
+from knowngood.backends.held import LocalImages
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.versions import parsed
 from knowngood.diagnose.logs.scan import Finding

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import LEVELS, Level, SmokeSettings, UserCheck
+from knowngood.core.model import ALL_LEVELS, LEVELS, Level, SmokeSettings, UserCheck
 from knowngood.matrix.parse import keys, values
 from knowngood.matrix.parse.reader import TomlTable, show
 
@@ -16,7 +16,7 @@ _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 
 def read_smoke(table: TomlTable, folder: Path) -> SmokeSettings:
     table.expect(keys.SMOKE, {**keys.ADVICE, "checks": "Did you mean [[smoke.check]]?"})
-    levels = _levels(table)
+    levels = _levels(table, ALL_LEVELS)
     names = _built_in() if "require" in table or "check" in table else []
     checks = []
     for entry in table.tables("check"):
@@ -59,15 +59,15 @@ def _read_check(table: TomlTable, folder: Path) -> UserCheck:
         command=table.one("command", _command, ()),
         args=table.one("args", _arguments, ()),
         files=table.many("files", partial(_path, folder)),
-        levels=_levels(table),
+        levels=_levels(table, LEVELS),
         required=table.one("required", values.boolean, True),
         timeout=table.one("timeout", values.count, None),
     )
 
 
-def _levels(table: TomlTable) -> tuple[Level, ...]:
-    named = table.many("levels", values.choice("level", LEVELS), LEVELS)
-    return tuple(level for level in LEVELS if level in named)
+def _levels(table: TomlTable, default: tuple[Level, ...]) -> tuple[Level, ...]:
+    named = table.many("levels", values.choice("level", ALL_LEVELS), default)
+    return tuple(level for level in ALL_LEVELS if level in named)
 
 
 def _variable(name: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Cell, Plan
+from knowngood.core.model import FOUND, Cell, Plan
 from knowngood.matrix.parse import indexes_from_env, parse_spec, read_text
 from knowngood.matrix.parse.reader import show
 from knowngood.matrix.plan.expand import expand
@@ -18,7 +18,19 @@ from knowngood.matrix.plan.expand import expand
 def load_plan(file: Path, only: Sequence[str] = ()) -> Plan:
     """``only`` holds globs on cell ids, and each must match a cell."""
     plan = plan_text(read_text(file), file)
-    return replace(plan, cells=_select(plan.cells, only, file)) if only else plan
+    if not only:
+        return plan
+    globs = [glob.strip().lower() for glob in only]
+    of_cells = [typed for typed, glob in zip(only, globs, strict=True) if not glob.startswith(FOUND)]
+    found = tuple(glob for glob in globs if glob.startswith(FOUND))
+    return replace(plan, cells=_select(plan.cells, of_cells, file), found=found)
+
+
+def load_plan_or_found(file: Path, only: Sequence[str] = ()) -> Plan:
+    """As ``load_plan``, but a folder in which ``check --record`` has run needs no matrix file."""
+    if not file.exists() and not only and any(file.parent.glob(f"results/{FOUND}*")):
+        return Plan(file.absolute(), (), indexes=indexes_from_env())
+    return load_plan(file, only)
 
 
 def plan_text(text: str, file: Path) -> Plan:

@@ -20,6 +20,7 @@ function cellBody(cell, details, data, state) {
     more.excerpt && section("Log excerpt", h("pre", { tabindex: 0 }, more.excerpt)),
     checks.length > 0 && section("Checks", checkGroups(checks)),
     kernels(more.kernels),
+    more.installed && packageList(more.installed),
     recipe(cell, more),
   ];
 }
@@ -37,6 +38,7 @@ function headline(cell, more, status, { gpu, level }) {
       pill(cell.status, label(cell.status) + (scope && " overall")),
     ),
     remarks.map((text) => h("p", {}, text)),
+    more.scope && h("p", { class: "notice" }, `Note: ${more.scope}.`),
     cell.cpuOps && h("p", { class: "notice" }, "This image's mmcv has CPU ops only. It cannot pass a GPU level."),
   );
 }
@@ -66,13 +68,26 @@ function nearest(id, details, state) {
 
 function image(cell, more, { gpu, level }) {
   // Hosts may have tested different builds of one recipe: offer the image that this verdict rests on.
-  const reference = more.evidence[onGpu(cell, gpu).proof[level || ""]].image;
+  const { image: reference, subject, content } = more.evidence[onGpu(cell, gpu).proof[level || ""]];
+  if (subject === "found") return null;
+  if (subject === "folder") return section("Install the lock that passed", command(installation(cell, more, content)));
   if (BY_DIGEST.test(reference)) return section("Pull the image that passed", command(`docker pull ${reference}`));
   return section(
     "Image",
     h("p", {}, "It is in no registry. To build and test it from the matrix file:"),
     command(`knowngood run --only ${cell.id}`),
   );
+}
+
+function installation({ id }, { files }, content) {
+  const isServed = files.length > 0 && location.protocol.startsWith("http");
+  const recipe = isServed ? new URL(`cells/${id}`, location.href).href : `${files.length ? "cells" : "dockerfiles"}/${id}`;
+  return `knowngood install '${recipe.replaceAll("'", "%27")}' --expect ${content.slice(0, 16)} --into venv-${id}`;
+}
+
+function packageList(installed) {
+  const lines = Object.entries(installed).map(([name, version]) => `${name}==${version}`);
+  return section("Packages", h("pre", { tabindex: 0 }, lines.sort().join("\n")));
 }
 
 function command(text) {
@@ -114,7 +129,9 @@ function evidence(cell, more, data) {
     [
       run.sm && `${run.gpu_count} × ${gpuName(run)}`,
       run.driver && `driver ${run.driver}`,
-      run.simulated ? "nodes simulated on one machine" : run.hosts > 1 && `${run.hosts} machines`,
+      { image: `image under ${run.backend}`, folder: "lock in a folder", found: "as found" }[run.subject],
+      run.simulated && (run.level === "shared-gpu" ? simulation(run.level) : "nodes simulated on one machine"),
+      run.hosts > 1 && `${run.hosts} machines`,
       ...Object.entries(run.settings?.env ?? {}).map(([name, value]) => `${name}=${value}`),
       `${run.time.slice(0, 16).replace("T", " ")} UTC`,
     ].filter(Boolean);

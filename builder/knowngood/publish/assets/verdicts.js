@@ -14,6 +14,7 @@ const STATUSES = {
 const WORST_FIRST = ["failed", "flaky", "error", "stale", "not-run", "cpu-only", "partial", "passed", "impossible"];
 
 const isGpuLevel = (level) => level.endsWith("gpu");
+const simulation = (level) => (level === "shared-gpu" ? "ranks simulated on one GPU" : "simulated nodes");
 const works = (status) => ["passed", "partial", "cpu-only"].includes(status);
 
 // The keys come from the URL and can be any text, such as "constructor", so only own properties count.
@@ -40,9 +41,15 @@ function tally(views) {
 function caveats(views, { gpu, level }) {
   const working = views.filter((view) => works(view.status)).map((view) => view.cell);
   const cpuOps = views.filter((view) => view.cell.cpuOps).length;
+  const share = (subject, text) => {
+    const count = views.filter((view) => view.cell.subject === subject).length;
+    return count && (count < views.length ? `${count} ${text}` : text);
+  };
   return [
     cpuOps && (cpuOps < views.length ? `${cpuOps} with CPU ops only` : "mmcv: CPU ops only"),
-    level && working.some((cell) => isSimulated(cell, level, gpu)) && "simulated nodes",
+    share("folder", "lock only, no image"),
+    share("found", "as found"),
+    level && working.some((cell) => isSimulated(cell, level, gpu)) && simulation(level),
     working.some((cell) => cell.status === "failed" || cell.status === "flaky") && "fails elsewhere",
   ].filter(Boolean);
 }

@@ -80,7 +80,7 @@ def _of_cell(before: Row, after: Row) -> list[Change]:
         return Change(kind, after.id, None, None, None, before.status, after.status, after.reason)
 
     then, now = _states(before), _states(after)
-    no_image = after.status in ("failed", "impossible") and after.image is None
+    no_image = after.status in ("failed", "impossible") and after.image is None and after.subject == "image"
     if no_image and (before.status in WORKING or any(was == "passed" for was, _ in then.values())):
         return [whole("regression")]
     changes = []

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import unquote, urlsplit, urlunsplit
 
 import msgspec
 
@@ -46,6 +46,14 @@ def read_table(path_or_url: str | Path) -> Table:
         raise InputError(f"{name} is not a knowngood table: it is nested too deeply", _SOURCE) from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(one_line(f"{name} is not a knowngood table: {error}"), _SOURCE) from None
+
+
+def site_of(source: str) -> str:
+    """The URL or absolute path of the folder that holds the table."""
+    if re.match("https?://", source, re.IGNORECASE):
+        return re.sub(r"/([^/]*\.json|index\.html)?$", "", re.split("[?#]", source)[0])
+    path = Path(unquote(urlsplit(source).path) if source.startswith("file://") else source).absolute()
+    return str(path if path.is_dir() else path.parent)
 
 
 def _within_limit(name: str, declared: int, blocks: Iterable[bytes]) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from knowngood.core.model import LEVELS
+from knowngood.core.model import LEVELS, SHARED_GPU
 from knowngood.core.text import one_line
 from knowngood.evidence.model import Table
 from knowngood.publish.table.summary import gpus_passed, is_simulated
@@ -26,14 +26,15 @@ def to_csv(table: Table) -> str:
             " ".join(f"{name}=={version}" for name, version in row.packages.items()),
             row.status,
             *(row.levels.get(level) for level in LEVELS),
-            " ".join(level for level in LEVELS if is_simulated(row, level)),
+            " ".join(level for level in row.levels if is_simulated(row, level)),
             "; ".join(gpus_passed(row)),
             "; ".join(sorted({check.name for check in row.checks if check.status == "failed"})),
-            *(row.reason, row.image),
+            *(row.reason, row.image, row.subject, row.levels.get(SHARED_GPU)),
         )
         for row in table.cells
     )
-    return csv_text([(*header, *LEVELS, "simulated", "gpus", "failed_checks", "reason", "image"), *rows])
+    after = ("simulated", "gpus", "failed_checks", "reason", "image", "subject", SHARED_GPU)
+    return csv_text([(*header, *LEVELS, *after), *rows])
 
 
 def csv_text(rows: Iterable[Sequence[str | None]]) -> str:

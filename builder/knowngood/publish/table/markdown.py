@@ -3,11 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from knowngood.core.model import LEVELS
 from knowngood.core.text import one_line, printable
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.verdict import TROUBLE
-from knowngood.publish.table.summary import SIMULATED, Notes, check_columns, is_simulated, shown_status, tally
+from knowngood.publish.table.summary import (
+    SIMULATED,
+    Notes,
+    check_columns,
+    is_simulated,
+    levels_of,
+    marked_status,
+    tally,
+)
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # Markup anywhere; what makes a bare link or a mention; and what opens a block at the start of a line.
@@ -17,21 +24,21 @@ _MARKUP = re.compile(
 
 
 def to_markdown(table: Table) -> str:
-    notes = Notes()
+    notes, levels = Notes(), levels_of(table.cells)
     body = [
         [
             escape(row.id),
-            f"**{shown_status(row)}**",
-            *(row.levels.get(level, "") + (r"\*" if is_simulated(row, level) else "") for level in LEVELS),
+            f"**{marked_status(row)}**",
+            *(row.levels.get(level, "") + (r"\*" if is_simulated(row, level) else "") for level in levels),
             ", ".join(map(str, notes.of(row))),
         ]
         for row in table.cells
     ]
     sections = [
-        grid(["cell", "status", *LEVELS, "notes"], body),
+        grid(["cell", "status", *levels, "notes"], body),
         "\n".join(f"{number}. {escape(text)}" for text, number in notes.numbers.items()),
     ]
-    if any(is_simulated(row, level) for row in table.cells for level in LEVELS):
+    if any(is_simulated(row, level) for row in table.cells for level in levels):
         sections.append(rf"\* {SIMULATED}")
     names, outcomes = check_columns(table.cells)
     if names:

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from knowngood.core.model import LEVELS, Level
+from knowngood.core.model import ALL_LEVELS, LEVELS, SHARED_GPU, Level, suite_level
 from knowngood.core.text import counted, one_line
 from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import EXTENSIONS, Check, Row
+from knowngood.evidence.rows import passes_of_lock_alone
 from knowngood.evidence.verdict import TROUBLE, Ask, verdict
 from knowngood.facts.gpus import gpu_name
 
 SIMULATED = "The nodes were simulated: they shared one machine."
+_SHARED = "two ranks were simulated on one GPU, which says nothing about several"
+_MARKS = {"image": "", "folder": " (lock)", "found": " (found)"}
 PARTIAL = "partial"
 """How a cell is shown that has passed, but not on every GPU that the matrix names."""
 
@@ -32,8 +35,29 @@ def shown_status(row: Row) -> str:
     return PARTIAL if row.unproven_gpus else row.status
 
 
+def marked_status(row: Row) -> str:
+    """The status, and what it is about if that is not an image."""
+    return shown_status(row) + _MARKS[row.subject]
+
+
+def levels_of(rows: Iterable[Row]) -> tuple[Level, ...]:
+    """The levels that get a column."""
+    return ALL_LEVELS if any(SHARED_GPU in row.levels for row in rows) else LEVELS
+
+
+def subject_note(row: Row) -> str | None:
+    """What the row's statuses prove, if that is not an image."""
+    if row.subject == "found":
+        return "an environment as found: it proves that list of packages, and is never picked"
+    levels = [item.level for item in passes_of_lock_alone(row)]
+    where = f"{_named(levels)}: " if levels and any(item.subject == "image" for item in row.evidence) else ""
+    return (
+        f"{where}tested in a folder, which proves the lock and no image" if row.subject == "folder" else None
+    )
+
+
 def is_simulated(row: Row, level: Level) -> bool:
-    if not level.startswith("multi-node"):
+    if not suite_level(level).startswith("multi-node"):
         return False
     status = row.levels.get(level)
     return any(item.simulated for item in row.evidence if item.level == level and item.status == status)
@@ -47,8 +71,9 @@ def gpus_passed(row: Row) -> list[str]:
 
 
 def tally(rows: Sequence[Row]) -> str:
-    statuses = [shown_status(row) for row in rows]
-    parts = (f"{statuses.count(status):,} {status}" for status in _TALLY_ORDER if status in statuses)
+    statuses = [marked_status(row) for row in rows]
+    order = (status + mark for status in _TALLY_ORDER for mark in _MARKS.values())
+    parts = (f"{statuses.count(status):,} {status}" for status in order if status in statuses)
     return f"{counted(len(rows), 'cell')}: {', '.join(parts)}" if rows else "0 cells"
 
 
@@ -89,7 +114,10 @@ def _remarks(row: Row) -> Iterable[str]:
         yield f"{why}; nearest: {row.nearest}" if row.nearest and row.nearest not in why else why
         return
     shared: dict[str, list[Level]] = defaultdict(list)
-    for level in LEVELS:
+    yield from filter(None, [subject_note(row)])
+    if row.levels.get(SHARED_GPU) == "passed":
+        yield f"{SHARED_GPU}: {_SHARED}"
+    for level in ALL_LEVELS:
         status, reason = row.levels.get(level), row.level_reasons.get(level)
         on_gpus = [item for item in row.evidence if item.level == level and item.sm]
         for item in on_gpus:
@@ -103,7 +131,7 @@ def _remarks(row: Row) -> Iterable[str]:
         yield f"{cpu_ops}, so no GPU level can pass"
     # The levels do not say that a required check or one of the matrix's GPUs is what the cell lacks.
     beyond_levels = row.unproven_gpus or any(
-        item.status == "passed" and not item.image for item in row.evidence
+        item.status == "passed" and item.subject == "image" and not item.image for item in row.evidence
     )
     is_new = row.status not in TROUBLE and row.reason not in row.level_reasons.values()
     if row.reason and is_new and (beyond_levels or row.status == "not-run"):

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from knowngood.core.model import LEVELS, Level
+from knowngood.core.model import LEVELS, SHARED_GPU, Level
 from knowngood.core.text import one_line, printable, wrap
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.verdict import TROUBLE
 from knowngood.publish.table import summary
-from knowngood.publish.table.summary import PARTIAL, SIMULATED, Notes, is_simulated, shown_status
+from knowngood.publish.table.summary import PARTIAL, SIMULATED, Notes, is_simulated, levels_of, marked_status
 
 _WIDTH = 100
 _EXCERPT_LINES = 8
@@ -46,6 +46,8 @@ def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) 
     headers: dict[Level, tuple[str, str]] = {
         level: ("multi-" if "multi-" in level else "", level.removeprefix("multi-")) for level in LEVELS
     }
+    if SHARED_GPU in levels_of(rows):
+        headers[SHARED_GPU] = ("shared-", "gpu")
     gpu_statuses = [{row.levels.get(level) for level in LEVELS[3:]} for row in rows]
     if all(statuses <= {"not-run", "impossible"} for statuses in gpu_statuses):
         del headers["multi-gpu"], headers["multi-node-gpu"]
@@ -54,7 +56,7 @@ def _levels(rows: Sequence[Row], notes: Notes, width: int | None, paint: Paint) 
     body = [
         [
             one_line(row.id),
-            shown_status(row),
+            marked_status(row),
             *(_status(row, level) for level in headers),
             _ranges(notes.of(row)),
         ]
@@ -82,7 +84,7 @@ def _legend(rows: Sequence[Row], notes: Notes, width: int | None) -> Iterator[st
     digits = len(str(len(notes.numbers)))
     for text, number in notes.numbers.items():
         yield from _wrap(f"{number:>{digits}}  ", text, width)
-    if any(is_simulated(row, level) for row in rows for level in LEVELS):
+    if any(is_simulated(row, level) for row in rows for level in row.levels):
         yield f"{'*':>{digits}}  {SIMULATED}"
 
 
@@ -111,7 +113,7 @@ def _checks(rows: Sequence[Row], width: int | None, paint: Paint) -> Iterator[It
 
 
 def _trouble(row: Row, folder: Path, width: int | None, paint: Paint) -> Iterator[str]:
-    yield f"{paint(row.status)}: {one_line(row.id)}"
+    yield f"{paint(marked_status(row))}: {one_line(row.id)}"
     yield from _wrap("  ", row.reason or "", width)
     lines = printable(row.excerpt or "").splitlines()
     if len(lines) > _EXCERPT_LINES:

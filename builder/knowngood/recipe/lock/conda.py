@@ -92,10 +92,10 @@ def host_prefix(pins: Sequence[Pin]) -> Path:
     return cache_dir("conda", "prefixes") / fingerprint(listing(pins))[:16]
 
 
-def install_on_host(pins: Sequence[Pin], index: str | None) -> Path:
-    """A prefix in the user's cache that holds these packages."""
+def install_on_host(pins: Sequence[Pin], index: str | None, prefix: Path | None = None) -> Path:
+    """A prefix that holds these packages. By default it is in the user's cache."""
     redact.learn(Indexes(conda=index))
-    prefix = host_prefix(pins)
+    prefix = prefix or host_prefix(pins)
     done = prefix / ".complete"
     script = resources.files("knowngood.recipe.render") / "scripts" / "conda_install.py"
 

@@ -84,6 +84,11 @@ class Lock(Struct, frozen=True, kw_only=True):
         }
         return fingerprint({name: part for name, part in parts.items() if part})
 
+    def content(self) -> str:
+        """A hash of what a folder holds. Unlike ``environment``, it leaves out the system around it."""
+        pins = sorted((pin.name, pin.version, pin.sha256) for pin in self.installed())
+        return fingerprint(["folder", pins, self.mmcv_ops, sorted(self.archs)])
+
     def versions(self, cell: Cell) -> dict[str, str]:
         """What the image must hold: the cell's own versions, and those that decide which checks apply."""
         named = {*PACKAGES, *(name for name, _ in cell.packages)}

@@ -21,7 +21,7 @@ from knowngood.facts.packages import compiled_distributions
 from knowngood.recipe.lock.wheels import File, Target, best_wheel
 
 # Found once, at import: this reads sysconfig, whose first use is not thread-safe before Python 3.12.
-_UV = uv.find_uv_bin()
+UV = uv.find_uv_bin()
 NO_DATES = (
     "the package index gives no upload dates, so no dated lock can be made",
     'Use a mirror that passes them on, or set resolve_as_of = "latest".',
@@ -91,7 +91,7 @@ class Resolver:
                 (folder / "limits.txt").write_text("\n".join(limits))
                 flags = [*flags, "--constraints=limits.txt"]
             command = [
-                *(_UV, "pip", "compile", "in.txt", f"--directory={folder}", *flags),
+                *(UV, "pip", "compile", "in.txt", f"--directory={folder}", *flags),
                 *("--config-file=uv.toml", "--output-file=pylock.toml", f"--python={self.interpreter}"),
                 f"--python-platform=x86_64-manylinux_2_{self.target.glibc}",
             ]

@@ -12,7 +12,7 @@ from knowngood.recipe.render.stages import build_stages
 from knowngood.recipe.render.steps import File, Run
 from knowngood.recipe.stored import location, shared_name, write_recipe
 
-__all__ = ["build_stages", "render", "write_recipe"]
+__all__ = ["build_stages", "refuse_syntax", "render", "write_recipe"]
 
 # Nothing that a shell, a Dockerfile or a requirements file gives a meaning to.
 _WORD = re.compile(r"\w[\w.+!@:/-]*", re.ASCII)
@@ -20,7 +20,7 @@ _WORD = re.compile(r"\w[\w.+!@:/-]*", re.ASCII)
 
 def render(cell: Cell, lock: Lock) -> dict[str, bytes]:
     """The recipe's files by name, with the shared ones that it uses."""
-    _refuse_syntax(cell, lock)
+    refuse_syntax(lock, cell.id, cell.base_image)
     stages = list(build_stages(cell, lock))
     runs = [step for stage in stages for step in stage.steps if isinstance(step, Run)]
     files = {_name(file): file.data for run in runs for file in run.files}
@@ -39,12 +39,12 @@ def _lock_json(lock: Lock) -> bytes:
     return head.replace(b'"pins": []', b'"pins": [\n' + pins + b"\n  ]") + b"\n"
 
 
-def _refuse_syntax(cell: Cell, lock: Lock) -> None:
+def refuse_syntax(lock: Lock, name: str, *further: str) -> None:
     """The matrix is checked where it is read, but a lock is a file that anyone may have edited."""
-    words = [cell.id, cell.base_image, lock.devel_image, lock.date, lock.cuda, *lock.archs, *lock.apt]
+    words = [name, *further, lock.devel_image, lock.date, lock.cuda, *lock.archs, *lock.apt]
     words += [word for pin in lock.pins for word in msgspec.structs.astuple(pin)]
     for word in words:
         if word is not None and not _WORD.fullmatch(word):
             raise InputError(
-                f"the lock of {cell.id} holds {word!r}, which is no name or version", "Pass --relock."
+                f"the lock of {name} holds {word!r}, which is no name or version", "Pass --relock."
             )

@@ -1,6 +1,7 @@
 """The steps for a package with compiled ops, which has a hook in ``facts/packages/<name>/compile/``."""
 
 import functools
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -13,6 +14,8 @@ from knowngood.recipe.render import installers
 from knowngood.recipe.render.installers import conda_listing, conda_stage, online, requirements, uv
 from knowngood.recipe.render.steps import INPUTS, SCRATCH, BaseImage, BuildStage, Copy, File, Mount, Run, Step
 
+COMPILED = re.compile(r"\bcompiled (\d+/\d+)")
+"""How a hook says how many of its files are done."""
 _TOOLCHAIN = Mount("toolchain", "/opt/toolchain", "/opt/toolchain")
 
 
@@ -27,10 +30,25 @@ class CompileHook(msgspec.Struct, frozen=True):
 
 
 @functools.cache
-def _hook(package: str) -> CompileHook:
+def compile_hook(package: str) -> CompileHook:
     folder = packages.get(package).folder / "compile"
     files = tuple(File(path.name, path.read_bytes(), is_shared=True) for path in sorted(folder.glob("*.py")))
     return CompileHook(files=files, **tomli.loads((folder / "hook.toml").read_text(encoding="utf-8")))
+
+
+def compilers(toolchain: str | None) -> dict[str, str]:
+    """The variables that name the compilers in a prefix from conda-forge or, with none, the system's."""
+    prefix = f"{toolchain}/bin/x86_64-conda-linux-gnu-" if toolchain else ""
+    return {"CC": f"{prefix}gcc", "CXX": f"{prefix}g++"}
+
+
+def compile_environment(package: str, archs: tuple[str, ...], toolchain: str | None) -> dict[str, str]:
+    """The variables for the package's hook."""
+    env = compilers(toolchain) | compile_hook(package).env
+    if archs:
+        cuda_home = toolchain or "/usr/local/cuda"
+        env |= {"FORCE_CUDA": "1", "CUDA_HOME": cuda_home, "TORCH_CUDA_ARCH_LIST": ";".join(archs)}
+    return env
 
 
 def compiled_packages(lock: Lock) -> list["CompiledPackage"]:
@@ -78,14 +96,11 @@ class CompiledPackage:
         yield uv(requirements("build", self._lock.layer("build")))
 
     def _compile(self) -> Run:
-        hook = _hook(self.name)
+        hook = compile_hook(self.name)
         archs, has_toolchain = self._lock.archs, bool(self._lock.layer("toolchain"))
-        prefix = f"{_TOOLCHAIN.target}/bin/x86_64-conda-linux-gnu-" if has_toolchain else ""
-        env = {"CC": f"{prefix}gcc", "CXX": f"{prefix}g++", **hook.env}
+        env = compile_environment(self.name, archs, _TOOLCHAIN.target if has_toolchain else None)
         comment = "CPU ops only." if self.ops else "This release has no ops."
         if archs:
-            cuda_home = _TOOLCHAIN.target if has_toolchain else "/usr/local/cuda"
-            env |= {"FORCE_CUDA": "1", "CUDA_HOME": cuda_home, "TORCH_CUDA_ARCH_LIST": ";".join(archs)}
             comment = f"CUDA ops for {', '.join(archs)}. Compiling them needs no GPU."
         sdist = Mount(f"{self.name}-source", "/sdist.tar.gz", f"{INPUTS}/sdist.tar.gz")
         objects = f"{INPUTS}/objects"

@@ -65,6 +65,6 @@ def _mounts(step: Run, locate: Locate) -> Iterator[str]:
     if step.object_cache:
         yield f"--mount=type=cache,id=knowngood-objects,sharing=locked,target={step.object_cache}"
     for mount in step.mounts:
-        yield f"--mount=from={mount.stage},source={mount.source},target={mount.target}"
+        yield f"--mount=type=bind,from={mount.stage},source={mount.source},target={mount.target}"
     for file in step.files:
-        yield f"--mount=source={locate(file)},target={file.path}"
+        yield f"--mount=type=bind,source={locate(file)},target={file.path}"

@@ -1,1 +1,1 @@
-"""Turning a recipe into an image with BuildKit."""
+"""Docker's part in a build: BuildKit, its cache, and the removal of images."""

@@ -1,15 +1,11 @@
-"""The buildx command, the host's own or one from conda-forge, and the settings and secrets that it gets."""
+"""The buildx command, the host's own or one from conda-forge."""
 
 import functools
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
-import msgspec
-
-from knowngood.core import net, redact
 from knowngood.core.files import cache_dir
 from knowngood.core.model import Indexes
 from knowngood.recipe.lock import conda
@@ -56,24 +52,3 @@ def environment() -> dict[str, str]:
         "BUILDX_GIT_INFO": "false",
         "BUILDX_NO_DEFAULT_ATTESTATIONS": "1",
     }
-
-
-class Secrets:
-    """What a build needs to reach its indexes. As BuildKit secrets, they reach no layer and no log."""
-
-    def __init__(self, indexes: Indexes) -> None:
-        urls = msgspec.structs.asdict(indexes)
-        self._variables = {f"{name.upper()}_INDEX": url.rstrip("/") for name, url in urls.items() if url}
-        for name in (*redact.PROXIES, "no_proxy"):
-            if value := os.environ.get(name) or os.environ.get(name.upper()):
-                self._variables |= {name: value, name.upper(): value}
-        redact.learn(indexes)  # A node of a cluster reads no matrix file.
-
-    def flags(self, folder: Path) -> list[str]:
-        """Writes the secrets into a private folder and names them for buildx."""
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self._variables.items())
-        bundle = net.ca_bundle()
-        secrets = {"network": exports.encode(), "ca": bundle.read_bytes() if bundle else b""}
-        for name, data in secrets.items():
-            (folder / name).write_bytes(data)
-        return [f'--secret=id={name},"src={folder / name}"' for name, data in secrets.items() if data]

@@ -10,9 +10,9 @@ from typing import Any
 import docker
 from docker.errors import APIError
 
+from knowngood.backends.building import steps
 from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import engine_errors
-from knowngood.backends.docker.images import steps
 
 # Records have no labels, so they are known by their description, where steps.py puts its repository's name.
 # The two paths are in the commands of earlier releases, whose records are knowngood's to remove too.

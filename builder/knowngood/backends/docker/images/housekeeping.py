@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable
 import docker
 from docker.errors import APIError
 
+from knowngood.backends.building import claims, steps
+from knowngood.backends.building.base import BOOTSTRAPPED
+from knowngood.backends.building.builder import REPOSITORY
 from knowngood.backends.docker.client import engine_errors, inspect_image
-from knowngood.backends.docker.images import cache, claims, steps
-from knowngood.backends.docker.images.base import BOOTSTRAPPED
-from knowngood.backends.docker.images.builder import REPOSITORY
+from knowngood.backends.docker.images import cache
 from knowngood.core.model import LABEL
 from knowngood.evidence.record import Image
 

@@ -6,21 +6,20 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 
-import docker
 from msgspec.structs import replace
 
-from knowngood.backends.docker import storage
-from knowngood.backends.docker.client import engine_errors, image_content, inspect_image
-from knowngood.backends.docker.images import base, buildx, cache, claims, steps
-from knowngood.backends.docker.images.output import BuildOutput
-from knowngood.backends.docker.images.steps import Base, StepImage
-from knowngood.core import net, processes, redact, threads
+from knowngood.backends.building import base, claims, steps
+from knowngood.backends.building.engine import Engine, Secrets
+from knowngood.backends.building.steps import Base, StepImage
+from knowngood.backends.oci import image_content
+from knowngood.core import net, threads
 from knowngood.core.errors import HostError
 from knowngood.core.files import scratch_dir
 from knowngood.core.model import LABEL, Indexes
 from knowngood.core.release import VERSION
 from knowngood.evidence.record import Image
 from knowngood.recipe.render import build_stages, render
+from knowngood.recipe.render.compiled import COMPILED
 from knowngood.recipe.render.steps import SCRATCH, BaseImage, Configure, Run
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Say
@@ -31,16 +30,16 @@ REPOSITORY = "knowngood"
 class Builder:
     """Thread-safe. ``say`` gets the notes that concern the whole run."""
 
-    def __init__(self, client: docker.DockerClient, indexes: Indexes, say: Say) -> None:
-        self._client = client
+    def __init__(self, engine: Engine, indexes: Indexes, say: Say) -> None:
+        self._engine = engine
         self._indexes = indexes
         self._say = say
-        self._secrets = buildx.Secrets(indexes)
+        self._secrets = Secrets(indexes)
         self._bases: dict[str, str] = {}
         self._finding_base = threading.Lock()
 
     def base_digest(self, recipe: Recipe) -> str:
-        return base.digest_of(self._client, self._base(recipe.cell.base_image))
+        return base.digest_of(self._engine, self._base(recipe.cell.base_image))
 
     def build(self, recipe: Recipe, show: Say, log: Say) -> Image:
         last = self.steps(recipe, show)["image"]
@@ -65,7 +64,7 @@ class Builder:
             if wheel.stage.parent == SCRATCH:
                 with claims.using(step.tag for step in wheel.with_all_needs()):
                     self.make(wheel.needs, show, log)
-                    self._buildx(wheel, f'type=local,"dest={target}"', show, log)
+                    self._build(wheel, target, show, log)
 
     def steps(self, recipe: Recipe, show: Say) -> dict[str, StepImage]:
         """The last step of each stage of the recipe, once the images that they start from are here."""
@@ -73,7 +72,7 @@ class Builder:
             raise HostError("another knowngood rendered the recipe", "Install the same one on every node.")
         if recipe.lock.devel_image:
             show(f"fetching {recipe.lock.devel_image}")
-            base.ensure_image(self._client, recipe.lock.devel_image)
+            base.ensure_image(self._engine, recipe.lock.devel_image)
         return steps.link(build_stages(recipe.cell, recipe.lock), self._find_base)
 
     def make(self, wanted: Sequence[StepImage], show: Say, log: Say) -> None:
@@ -87,7 +86,7 @@ class Builder:
         def start(step: StepImage) -> Future[object]:
             if step in started:
                 return started[step]
-            if inspect_image(self._client, step.tag):
+            if self._engine.inspect(step.tag):
                 log(f"{step.tag} is on the engine\n")
                 started[step] = Future()
                 started[step].set_result(None)
@@ -101,71 +100,49 @@ class Builder:
         if step.stage.activity:
             show(step.stage.activity)
         with claims.making(step.tag):
-            if inspect_image(self._client, step.tag):
+            if self._engine.inspect(step.tag):
                 log(f"{step.tag} was built for another cell\n")
                 return
-            output = f"type=docker,name={step.tag}"
-            if not storage.is_containerd(self._client):
-                self._buildx(step, output, show, log)
-                return
-            # This store compresses each layer, which at the usual level takes longer than making it.
-            self._buildx(step, f"{output},compression=gzip,compression-level=1", show, log)
-            # It also unpacks a copy of its own, so BuildKit's would double the disk.
-            cache.prune(self._client, (each for each in cache.own_records(self._client) if each.is_layer))
+            self._build(step, step.tag, show, log)
 
     def _find_base(self, image: BaseImage) -> Base:
         if image == SCRATCH:
             return Base(image.reference, image.reference)
         tag = self._base(image.reference)
-        return Base(tag, base.digest_of(self._client, tag))
+        return Base(tag, base.digest_of(self._engine, tag))
 
     def _base(self, named: str) -> str:
         with self._finding_base:
             if named not in self._bases:
-                self._bases[named] = base.ensure_base(self._client, named, self._indexes, self._say)
+                self._bases[named] = base.ensure_base(self._engine, named, self._indexes, self._say)
             return self._bases[named]
 
-    def _buildx(self, step: StepImage, output: str, show: Say, log: Say) -> None:
+    def _build(self, step: StepImage, output: str | Path, show: Say, log: Say) -> None:
         for need in step.needs:
-            # As by `docker image prune --all`. BuildKit would look for it on Docker Hub.
-            if not inspect_image(self._client, need.tag):
+            # As by `docker image prune --all`. The engine would look for it on Docker Hub.
+            if not self._engine.inspect(need.tag):
                 raise HostError(f"the step {need.tag} was removed during the build", "Run again.")
-        with tempfile.TemporaryDirectory(dir=scratch_dir()) as name:
-            folder = Path(name)
-            command = [
-                *(*buildx.ensure_buildx(self._indexes), "build", "--progress=plain", f"--output={output}"),
-                # Proxies and mirrors are reached as the host reaches them.
-                *("--network=host", "--allow=network.host"),
-                *self._secrets.flags(folder),
-                str(_write_context(folder / step.stage.name, step.context())),
-            ]
-            net.with_retries(lambda: self._run(command, step, show, log))
-
-    def _run(self, command: list[str], step: StepImage, show: Say, log: Say) -> None:
-        output = BuildOutput()
 
         def take(line: str) -> None:
-            line = redact.hide(line)
             # Steps run side by side and share the log, so each line says which one it is from.
             log(f"{step.stage.name} | {line}")
-            if progress := output.read(line):
-                show(f"{step.stage.activity}, {progress} files")
+            if progress := COMPILED.search(line):
+                show(f"{step.stage.activity}, {progress[1]} files")
 
-        # After the export BuildKit only writes its history, which fails if the cache is pruned meanwhile.
-        if processes.run(command, take, buildx.environment()) and not output.is_exported:
-            with engine_errors("go on with a build"):
-                self._client.ping()
-            raise output.blame(step.step.failure if isinstance(step.step, Run) else None)
+        failure = step.step.failure if isinstance(step.step, Run) else None
+        with tempfile.TemporaryDirectory(dir=scratch_dir()) as name:
+            secrets = self._secrets.write(Path(name))
+            context = _write_context(Path(name, step.stage.name), step.context())
+            net.with_retries(lambda: self._engine.build(context, output, secrets, take, failure))
 
     def _tag(self, built: str, cell_id: str, base_digest: str) -> Image:
-        attributes = inspect_image(self._client, built)
+        attributes = self._engine.inspect(built)
         if attributes is None:
             raise HostError("the image was removed as soon as it was built")
         content = image_content(attributes)
         exact = f"{cell_id}-{content[:12]}"
-        with engine_errors("tag the image"):
-            for tag in (exact, cell_id):
-                self._client.api.tag(built, REPOSITORY, tag)
+        for name in (exact, cell_id):
+            self._engine.tag(built, f"{REPOSITORY}:{name}")
         tag = f"{REPOSITORY}:{exact}"
         return Image(tag, attributes["Id"], content, attributes["Size"], base_digest, builder=VERSION)
 

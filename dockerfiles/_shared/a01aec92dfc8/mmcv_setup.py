@@ -9,7 +9,9 @@ import os
 import re
 import runpy
 import sys
+import sysconfig
 import tarfile
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any, List
@@ -17,7 +19,7 @@ from typing import Any, List
 import setuptools
 from mmcv_compile import compile_all
 
-WORK = Path("/tmp/mmcv")
+WORK = Path(tempfile.gettempdir(), "mmcv")
 # From Python 3.13 on, exec() no longer writes to a function's locals.
 SETUP_PATCHES = [
     ("exec(compile(f.read(), version_file, 'exec'))", "exec(f.read(), globals())"),
@@ -48,6 +50,10 @@ def let_torch_choose_the_standard() -> None:
             if isinstance(extension.extra_compile_args, dict):
                 for flags in extension.extra_compile_args.values():
                     flags[:] = [flag for flag in flags if not flag.startswith("-std=")]
+        # torch hands its commands to ninja whenever it finds one, and then none would be collected.
+        for name in ("is_ninja_available", "_is_ninja_available"):
+            if hasattr(sys.modules.get("torch.utils.cpp_extension"), name):
+                setattr(sys.modules["torch.utils.cpp_extension"], name, lambda: False)
         return original(**options)
 
     setuptools.setup = setup
@@ -60,20 +66,26 @@ def cuda_paths() -> List[str]:
         return []
     os.environ["LIBRARY_PATH"] = target + "/lib"
     own = [target + "/include", *glob.glob(target + "/include/cccl")]
-    return ["-I" + path for path in own + sorted(glob.glob("/opt/nvidia/nvidia/*/include"))]
+    wheels = glob.glob(glob.escape(sysconfig.get_paths()["platlib"]) + "/nvidia/*/include")
+    return ["-I" + path for path in own + sorted(wheels)]
 
 
 def collect_commands(cache: Path) -> None:
     compilers = __import__("distutils.ccompiler").ccompiler
     original = compilers.CCompiler.spawn
     commands: List[List[str]] = []
-    includes = cuda_paths() + ["-I" + path for path in glob.glob("/opt/toolchain/include")]
+    compiler = Path(os.environ["CXX"])
+    includes = cuda_paths() + (
+        ["-I" + str(compiler.parents[1] / "include")] if compiler.is_absolute() else []
+    )
 
     def spawn(self: Any, command: List[str], **options: Any) -> None:
         if "-c" in command:
             # torch before 1.5 asks for C++11, and mmcv needs 14.
             commands.append([re.sub(r"^-std=c\+\+11$", "-std=c++14", word) for word in command] + includes)
             return
+        if not commands:
+            sys.exit("error: no compiler command was collected, so the extension would be empty")
         objects = compile_all(commands, cache)
         commands.clear()
         flags = [word for word in command[1:] if not word.endswith(".o")]

@@ -1,6 +1,7 @@
-"""What containers on the networks of different hosts need in order to meet."""
+"""What the nodes of a job on different hosts need in order to meet."""
 
 import socket
+from pathlib import Path
 
 import psutil
 
@@ -9,6 +10,18 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("", 0))
         return int(probe.getsockname()[1])
+
+
+def address_towards(host: str) -> str:
+    """This machine's own address on the route to that host. Nothing is sent."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((host, 1))
+        return str(probe.getsockname()[0])
+
+
+def boot_id() -> str:
+    """Nodes that share it are one machine, whatever they are called."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def interface_of(address: str) -> str | None:

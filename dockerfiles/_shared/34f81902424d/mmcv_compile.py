@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +21,7 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from mmcv_units import group
 
-BUILD = Path("/tmp/objects")
+BUILD = Path(tempfile.gettempdir(), "objects")
 GIB_PER_JOB = 2.5
 PYTHON_HEADERS = str(BUILD / "python-headers")
 # Paths that name the Python version, and the links that stand for them on every command line.

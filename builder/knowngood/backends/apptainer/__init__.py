@@ -1,0 +1,1 @@
+"""The very image that was built, converted once and run under Apptainer."""

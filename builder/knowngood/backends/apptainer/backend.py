@@ -1,0 +1,142 @@
+"""The ``Backend`` for Apptainer. It cannot build a Dockerfile, so it takes its images from elsewhere."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from knowngood.backends.apptainer import sif
+from knowngood.backends.docker.backend import DockerBackend
+from knowngood.backends.docker.client import connect
+from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
+from knowngood.backends.local.sandbox import Command, Sandbox, Scratch, by_index, jit_variables
+from knowngood.backends.oci import Layout
+from knowngood.core.errors import HostError
+from knowngood.core.model import Cell, Indexes
+from knowngood.evidence.record import Image
+from knowngood.recipe.stored import Recipe
+from knowngood.trials.backend import Progress, Say
+from knowngood.trials.job import MOUNT, SUITE, Job, Node
+from knowngood.trials.output import NodeOutput
+from knowngood.trials.plan import Subject
+
+_HOME = "/home/knowngood"
+_JIT = "/run/knowngood-jit"
+# These would add mounts, variables or overlays to the container, as a site's module file often does.
+_OPTIONS_BY_VARIABLE = ("APPTAINER", "SINGULARITY")
+_HARMLESS = ("APPTAINER_CONFIGDIR", "APPTAINER_CONFIG_FILE", "APPTAINER_TMPDIR", "APPTAINER_UNSQUASH")
+
+
+@contextlib.contextmanager
+def open_apptainer(indexes: Indexes, say: Say, host: str | None = None) -> Iterator["ApptainerBackend"]:
+    sif.program()
+    with tidy_on_interrupt():
+        yield ApptainerBackend(indexes, say, host)
+
+
+@dataclass(frozen=True)
+class InApptainer(Sandbox):
+    program: str
+    image: Path
+
+    @contextlib.contextmanager
+    def command(self, job: Job, node: Node, env: dict[str, str], scratch: Scratch) -> Iterator[Command]:
+        # --contain would hide as much, but leaves /dev/shm and /tmp too small for torch.
+        words = [self.program, "exec", "--cleanenv", "--no-eval", "--pid", "--no-umask"]
+        words += ["--no-mount=hostfs,cwd,tmp,bind-paths", f"--home={scratch.home}:{_HOME}", "--pwd=/tmp"]
+        binds = [f"{scratch.files}:{MOUNT}:ro", f"{scratch.tmp}:/tmp", "/etc/hosts:/etc/hosts:ro"]
+        if scratch.jit_cache:
+            binds.append(f"{scratch.jit_cache}:{_JIT}")
+            env = jit_variables(_JIT) | env
+        words += [f"--bind={bind}" for bind in binds]
+        words += ["--nv"] if node.gpus else []
+        words += ["--no-privs"] if os.geteuid() == 0 else []
+        env = {"USER": "knowngood", "PYTHONNOUSERSITE": "1"} | env | by_index(node.gpus)
+        env["PYTHONPATH"] = ":".join(filter(None, [f"{MOUNT}/{SUITE}", env.get("PYTHONPATH")]))
+        outside = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _HARMLESS or not name.startswith(_OPTIONS_BY_VARIABLE)
+        }
+        inside = {f"APPTAINERENV_{name}": value for name, value in env.items()}
+        yield [*words, str(self.image), *job.command(node)], outside | inside
+
+    def did_not_start(self, output: NodeOutput) -> bool:
+        return output.exit.code in (126, 127) or (output.exit.code == 255 and "FATAL" in output.excerpt)
+
+
+class ApptainerBackend(LocalBackend):
+    name = "apptainer"
+
+    def __init__(self, indexes: Indexes, say: Say, host: str | None = None) -> None:
+        super().__init__(host)
+        self._indexes, self._say = indexes, say
+
+    @cached_property
+    def _docker(self) -> DockerBackend | None:
+        try:
+            return DockerBackend(connect(), self._indexes, self._say)
+        except HostError:
+            return None
+
+    def _builder(self) -> DockerBackend:
+        if self._docker is None:
+            raise HostError(
+                "Apptainer has no image for the cell, and there is no Docker engine here to build one",
+                "Where there is one, run `knowngood export --out DIR`, and pass --images DIR here.",
+            )
+        return self._docker
+
+    def announce(self, cells: Sequence[Cell], drop: bool) -> None:
+        self._say(f"converted images go in {sif.path_of('').parent}")
+
+    def find(self, recipe: Recipe, image: Image) -> Image | None:
+        """An image on the engine is converted only when a test needs it."""
+        if sif.path_of(image.content).exists():
+            return image
+        return self._docker.find(recipe, image) if self._docker else None
+
+    def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
+        if pushed:
+            began = time.monotonic()
+            try:
+                # Apptainer checks each layer against the digest, which the push tied to this content.
+                sif.convert(pushed, lambda _: f"docker://{pushed.pushed}", progress)
+                return replace(pushed, pushed=None), time.monotonic() - began
+            except HostError as error:
+                if self._docker is None:
+                    raise
+                progress.log(f"{error.message}; asking the engine instead\n")
+        return self._builder().provide(recipe, pushed, progress)
+
+    def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
+        if not Layout(layout).holds(image.content):
+            return None
+        sif.convert(image, lambda work: sif.from_layout(Layout(layout), image, work), progress)
+        return replace(image, pushed=None)
+
+    def sandbox(self, subject: Subject, progress: Progress) -> Sandbox:
+        image = subject.image
+        assert image
+
+        def from_engine(work: Path) -> str:
+            self._builder().save(image, work / "saved")
+            return sif.from_layout(Layout(work / "saved"), image, work)
+
+        return InApptainer(sif.program(), sif.convert(image, from_engine, progress))
+
+    def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
+        if self._docker is None:
+            raise HostError("Apptainer cannot push the image", "Run `knowngood publish` where Docker has it.")
+        return self._docker.push(image, registry, cell_id, is_best, progress)
+
+    def discard(self, cell: Cell, image: Image) -> None:
+        sif.path_of(image.content).unlink(missing_ok=True)
+        if self._docker:
+            self._docker.discard(cell, image)
+            self._docker.dropper.free_layers()

@@ -1,0 +1,74 @@
+"""Converting an image into Apptainer's format, SIF. The files are kept by the image's content."""
+
+import functools
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from knowngood.backends.oci import Layout
+from knowngood.core import processes, redact
+from knowngood.core.errors import HostError
+from knowngood.core.faults import host_fault
+from knowngood.core.files import cache_dir, scratch_dir
+from knowngood.evidence.record import Image
+from knowngood.trials.backend import Progress
+
+# About as small as the default, gzip at its highest level, in a thirtieth of the time.
+_SQUASHFS = "-comp zstd -Xcompression-level 3"
+
+Source = Callable[[Path], str]
+"""Given an empty folder to work in, says where ``apptainer build`` finds the image."""
+
+
+def program() -> str:
+    if found := shutil.which("apptainer"):
+        return found
+    raise HostError(
+        "apptainer is not on PATH",
+        "Load it, as with `module load apptainer`, or install conda-forge's, which needs no root.",
+    )
+
+
+def path_of(content: str) -> Path:
+    return cache_dir("sif") / f"{content[:24]}.sif"
+
+
+def from_layout(layout: Layout, image: Image, work: Path) -> str:
+    layout.verify(image)
+    layout.with_only(image, work / "single")
+    return f"oci:{work / 'single'}"
+
+
+@functools.cache
+def _takes_squashfs_arguments() -> bool:
+    return "--mksquashfs-args" in processes.output_of([program(), "build", "--help"]).stdout
+
+
+def convert(image: Image, source: Source, progress: Progress) -> Path:
+    """The image's SIF file, which is made unless the cache has it."""
+    target = path_of(image.content)
+    with FileLock(cache_dir("locks") / f"sif-{target.stem}.lock"):
+        if target.exists():
+            return target
+        progress.show("converting for Apptainer")
+        with tempfile.TemporaryDirectory(dir=scratch_dir(), ignore_cleanup_errors=True) as name:
+            work, lines = Path(name), list[str]()
+            command = [program(), "build", "--disable-cache"]
+            if arguments := os.environ.get("KNOWNGOOD_SQUASHFS_ARGS", _SQUASHFS):
+                command += [f"--mksquashfs-args={arguments}"] if _takes_squashfs_arguments() else []
+            command += [str(work / "draft.sif"), source(work)]
+            progress.log(f"{shlex.join(command)}\n")
+            # It unpacks the whole image, which /tmp is often too small for.
+            status = processes.run(command, lines.append, {"APPTAINER_TMPDIR": name, **os.environ})
+            said = redact.hide("".join(lines[-15:]))
+            progress.log(said)
+            if status:
+                raise host_fault(said, said) or HostError(f"apptainer cannot convert {image.tag}", None, said)
+            (work / "draft.sif").chmod(0o444)
+            (work / "draft.sif").rename(target)
+    return target

@@ -1,0 +1,1 @@
+"""Turning a recipe into an image, step by step, on any engine."""

@@ -1,0 +1,71 @@
+"""``knowngood install``."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import click
+
+from knowngood.backends.folder.install import install
+from knowngood.backends.folder.tools import Tools
+from knowngood.cli.options import note
+from knowngood.core import net, processes
+from knowngood.core.errors import InputError
+from knowngood.core.redact import hide
+from knowngood.matrix.parse import indexes_from_env
+from knowngood.matrix.plan import load_plan
+from knowngood.recipe.lock.model import FILE_NAME, Lock
+from knowngood.recipe.render import refuse_syntax
+from knowngood.recipe.stored import decode_lock
+from knowngood.trials.backend import Progress
+
+
+@click.command("install")
+@click.argument("recipe", metavar="RECIPE")
+@click.option("--into", required=True, metavar="DIR", type=click.Path(path_type=Path), help="A new folder.")
+@click.option("--expect", metavar="HASH", help="Refuse a lock whose content hash does not start so.")
+@click.option("-f", "--file", type=click.Path(path_type=Path), help="A matrix file whose [indexes] to use.")
+def command(recipe: str, into: Path, expect: str | None, file: Path | None) -> None:
+    """Install a cell's lock as a virtual environment, with no root and no engine. Prints its Python.
+
+    RECIPE is a cell's folder in dockerfiles/, or its URL on a published site. `pick --install` prints this
+    command for a lock that is proven.
+    """
+    indexes = load_plan(file).indexes if file else indexes_from_env()
+    lock, venv = _read(recipe), into.absolute()
+    if expect is not None and not re.fullmatch(r"[0-9a-f]{8,64}", expect):
+        raise InputError("--expect takes at least 8 hexadecimal digits of a hash")
+    if expect and not lock.content().startswith(expect):
+        raise InputError(
+            f"the lock in {hide(recipe)} is no longer the one that was proven", "Ask `pick --install` again."
+        )
+    if venv.exists() and (not venv.is_dir() or any(venv.iterdir())):
+        raise InputError(f"{into} exists", "Remove it, or name a new folder with --into.")
+    try:
+        # It has its own Python and files, so changing it changes no test, and `clean` leaves it whole.
+        venv.mkdir(parents=True, exist_ok=True)
+        install(Tools(indexes, Progress(show=note), "copy"), lock, venv, venv / "python")
+    except BaseException:
+        processes.stop_all()
+        shutil.rmtree(venv, ignore_errors=True)
+        raise
+    note(f"To use it: source {shlex.quote(str(into / 'bin/activate'))}")
+    click.echo(venv / "bin/python")
+
+
+def _read(recipe: str) -> Lock:
+    source = recipe if recipe.endswith(FILE_NAME) else f"{recipe.rstrip('/')}/{FILE_NAME}"
+    if re.match("https?://", source, re.IGNORECASE):
+        data = net.get(source)
+    else:
+        data = Path(source).read_bytes() if Path(source).is_file() else None
+    if data is None:
+        raise InputError(
+            f"there is no {hide(source)}", "Name a cell's folder in dockerfiles/, or in a site's cells/."
+        )
+    lock = decode_lock(data, hide(source))
+    refuse_syntax(lock, "RECIPE")
+    if not lock.layer("python") or not lock.layer("torch"):
+        raise InputError(f"{hide(source)} is damaged: it has no pin for Python or torch")
+    return lock

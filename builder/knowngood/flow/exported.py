@@ -1,0 +1,64 @@
+"""The folder that ``export`` writes and ``run --images`` reads: all that a host with no network needs.
+
+It is a project of its own, with the matrix file, the checks' files, ``dockerfiles/``, the records of the
+builds in ``results/``, and the images in ``images/``.
+"""
+
+import shutil
+from pathlib import Path
+
+from knowngood.core.errors import InputError
+from knowngood.core.model import Cell, Plan
+from knowngood.evidence import merge, store
+from knowngood.evidence.archive import keep_recipe, kept_recipe
+from knowngood.evidence.record import Result
+from knowngood.evidence.requirements import files_of
+from knowngood.recipe.stored import Recipe, read_lock, stored_files, write_recipe
+
+
+def layout(folder: Path) -> Path:
+    return folder / "images"
+
+
+def write_project(plan: Plan, folder: Path) -> None:
+    """Copies the matrix file and the files that its checks name."""
+    if folder.resolve() == plan.folder.resolve():
+        raise InputError(f"--out {folder} is the matrix file's own folder", "Name a folder of its own.")
+    if folder.is_dir() and any(folder.iterdir()) and not layout(folder).joinpath("blobs").is_dir():
+        raise InputError(f"{folder} holds other files", "Name a new folder, or that of an earlier export.")
+    names = [name for check in plan.smoke.checks for name in (check.script, *check.files) if name]
+    files = {path for name in names for path in files_of(plan.folder, name) if path.is_file()}
+    layout(folder).joinpath("blobs").mkdir(parents=True, exist_ok=True)
+    for path in (path for path in files if not path.resolve().is_relative_to(folder.resolve())):
+        target = folder / path.relative_to(plan.folder)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        shutil.copy(path, target)
+    shutil.copyfile(plan.file, folder / "matrix.toml")
+
+
+def write_cell(plan: Plan, recipe: Recipe, made: Result, stored: list[Result], folder: Path) -> None:
+    """Writes the recipe, and the records that say which image was built from it and where that is pushed."""
+    write_recipe(folder / "dockerfiles" / recipe.cell.id, recipe.files)
+    records = [each for each in stored if each.content == made.content and each.stage != "smoke"]
+    merge.add(records or [each for each in stored if each.id == made.id], folder / "results")
+    if files := kept_recipe(plan.results_dir, made.recipe):
+        keep_recipe(folder / "results", files)
+
+
+def take_over(folder: Path, plan: Plan) -> None:
+    """Gives the project the folder's records, and its recipe for each cell that has none here."""
+    if not (layout(folder) / "index.json").is_file():
+        raise InputError(f"--images {folder} holds no images", "Name a folder that `knowngood export` wrote.")
+    if folder.resolve() == plan.folder.resolve():
+        return
+    for cell in (cell for cell in plan.cells if cell.status == "possible"):
+        if not read_lock(plan.recipes_dir, cell) and read_lock(folder / "dockerfiles", cell):
+            write_recipe(plan.recipes_dir / cell.id, stored_files(folder / "dockerfiles", cell))
+    merge.merge(folder / "results", plan.results_dir, frozenset(id for cell in plan.cells for id in cell.ids))
+
+
+def contents(folder: Path, cell: Cell) -> list[str]:
+    """The cell's images that the folder has records of, newest first."""
+    results = reversed(store.load(folder / "results", cell.ids))
+    return list(dict.fromkeys(each.content for each in results if each.content and each.subject == "image"))

@@ -1,0 +1,62 @@
+"""A project on each backend. Its cell has a stand-in for torch and for the suite, so it proves nothing."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from indexes import wheel
+from runtimes import NO_ENGINE, ROOTLESS_USER, on_path
+
+SUITE = {"sitecustomize.py": Path(__file__).with_name("stand_in_suite.py").read_text()}
+GPU_JOB = "--slurm=--partition=gpu --gres=gpu:a100:2"
+PLACES = {
+    "docker": (),
+    "podman": ("--backend=podman",),
+    "rootless podman": ("--backend=podman",),
+    "apptainer": ("--backend=apptainer",),
+    "folder": ("--backend=folder",),
+    "apptainer under Slurm": ("--backend=apptainer", GPU_JOB),
+    "folder under Slurm": ("--backend=folder", GPU_JOB),
+}
+
+
+class Place:
+    def __init__(self, tiny, name, request):
+        self.tiny, self.name, self.options = tiny, name, PLACES[name]
+        self.backend = name.removeprefix("rootless ").split()[0]
+        self.subject = "folder" if self.backend == "folder" else "image"
+        programs = [request.getfixturevalue("apptainer")] if self.backend == "apptainer" else []
+        programs += [request.getfixturevalue("slurm").programs] if "Slurm" in name else []
+        self.programs = programs
+        tiny.env |= on_path(*programs) | (NO_ENGINE if self.backend in ("folder", "podman") else {})
+        if name == "podman":
+            tiny.env |= request.getfixturevalue("podman")
+        if name == "rootless podman":
+            tiny.as_user, env = request.getfixturevalue("rootless")
+            tiny.env |= env
+            tiny.folder = Path(tempfile.mkdtemp(dir=env["HOME"]))
+            shutil.chown(tiny.folder, ROOTLESS_USER)
+        self.version = tiny.release(variant="cu113", files=SUITE)
+        # A torch that the data lacks is looked for on PyPI first.
+        tiny.index.add("pypi/torch/", *wheel("torch", self.version))
+
+    def write(self, levels=("cpu",), smoke=""):
+        (self.tiny.folder / "matrix.toml").write_text(
+            f'[matrix]\npython = "3.10"\ntorch = "{self.version}"\ntorchvision = "none"\ncuda = "11.3"\n'
+            f"[smoke]\nlevels = {list(levels)}\n{smoke}\n"
+        )
+
+    def run(self, *more, status=0):
+        return self.tiny.run("run", *self.options, *more, status=status)
+
+    def row(self):
+        (row,) = self.tiny.rows()
+        return row
+
+
+@pytest.fixture
+def place(tiny, request):
+    """Call with a name in PLACES."""
+    return lambda name: Place(tiny, name, request)

@@ -1,0 +1,100 @@
+"""What is particular to folders, with the engine out of reach."""
+
+import functools
+import http.server
+import json
+import shlex
+import subprocess
+import threading
+
+import pytest
+
+from backends.images.test_mmcv import mirror, offer_mmcv  # noqa: F401 (a fixture)
+from backends.places import SUITE, place  # noqa: F401 (a fixture)
+from indexes import wheel
+from knowngood.backends.folder.install import check_host
+from knowngood.core.errors import NotRunnable
+from knowngood.core.files import cache_dir
+from knowngood.recipe.lock.model import Lock, Pin
+from runtimes import NO_ENGINE
+
+
+def torch_file(result):
+    return next((cache_dir("folders") / result.content[:24]).glob("lib/*/site-packages/torch/__init__.py"))
+
+
+def test_cells_share_files_and_an_edited_folder_is_made_again(tiny):
+    tiny.env |= NO_ENGINE
+    for version in ("1.0", "2.0"):
+        tiny.index.add("pypi/small/", *wheel("small", version, {"small.py": ""}))
+    tiny.matrix(tiny.release(files=SUITE), more='packages = { small = ["1.0", "2.0"] }')
+    tiny.run("run", "--backend=folder")
+    one, two = map(torch_file, tiny.results("build"))
+    assert one != two and one.samefile(two)
+
+    original = one.read_text()
+    with one.open("a") as file:
+        file.write("edited = True\n")
+    tiny.run("run", "--backend=folder", "--jobs=1")
+    assert one.read_text() == two.read_text() == original
+
+
+def test_mmcv_is_compiled_with_no_program_of_the_system(mirror, tmp_path):  # noqa: F811
+    mirror.matrix(mirror.release(files=SUITE), more='mmcv = "2.1.0"\nmmcv_ops = "cpu"')
+    offer_mmcv(mirror)
+    mirror.env |= NO_ENGINE | {"PATH": str(tmp_path / "nothing")}
+    mirror.run("run", "--backend=folder", "--require-level=cpu")
+    python = cache_dir("folders") / mirror.results("build")[0].content[:24] / "bin/python"
+    assert subprocess.check_output([python, "-c", "import mmcv._ext as e; print(e.value)"]) == b"10021\n"
+
+    offer_mmcv(mirror, two="long two() { return nonesuch; }")
+    mirror.run("run", "--backend=folder", "--relock")
+    (row,) = mirror.rows()
+    assert row["status"] == "failed" and "nonesuch" in row["reason"]
+
+
+def test_a_published_site_gives_the_command_that_installs_the_proven_lock(place):  # noqa: F811
+    here = place("folder")
+    tiny = here.tiny
+    here.write()
+    here.run()
+    tiny.run("publish", "--out=site")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tiny.folder / "site")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        site = f"http://127.0.0.1:{server.server_port}/"
+        assert "--install" in tiny.run("pick", "--from", site, status=1).stderr
+        words = shlex.split(tiny.run("pick", "--install", "--from", site).stdout)
+        arguments = words[words.index("install") :]
+        python = tiny.run(*arguments).stdout.strip()
+        assert (
+            subprocess.check_output(
+                [python, "-c", "import torch; print(torch.__version__)"], text=True
+            ).strip()
+            == here.version
+        )
+        assert "exists" in tiny.run(*arguments, status=2).stderr
+
+        (file,) = (tiny.folder / "site/cells").glob("*/lock.json")
+        lock = json.loads(file.read_text())
+        lock["pins"][-1]["sha256"] = "0" * 64
+        file.write_text(json.dumps(lock))
+        assert "no longer the one that was proven" in tiny.run(*arguments, status=2).stderr
+        server.shutdown()
+
+
+def test_a_named_host_keeps_its_identity(place):  # noqa: F811
+    here = place("folder")
+    here.write()
+    for hostname in ("pod-1", "pod-2"):
+        here.tiny.as_user = ["unshare", "--uts", "sh", "-c", f'hostname {hostname} && exec "$@"', "sh"]
+        here.run("--host=my-pod")
+    assert len(here.tiny.results("smoke")) == 1
+    here.run()
+    assert len({result.host.id for result in here.tiny.results("smoke")}) == 2
+
+
+def test_a_wheel_for_a_newer_glibc_is_named():
+    pin = Pin("packages", "new", "1", "pypi", "new-1-cp310-cp310-manylinux_2_99_x86_64.whl", "0")
+    with pytest.raises(NotRunnable, match=r"needs glibc 2\.99"):
+        check_host(Lock(inputs="", date=None, cuda=None, pins=(pin,)))
