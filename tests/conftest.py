@@ -2,20 +2,16 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from installers import build_installers
 from knowngood.backends.building.base import ensure_base
-from knowngood.backends.building.builder import Builder
 from knowngood.backends.docker.client import connect
 from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.core import threads
 from knowngood.core.errors import HostError
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
-from knowngood.matrix.plan import load_plan
-from knowngood.recipe.render import render
-from knowngood.recipe.stored import Recipe, read_lock
 
 pytest_plugins = ["tiny", "engines", "runtimes"]
 
@@ -72,10 +68,7 @@ def base_image(client):
 @pytest.fixture(scope="session")
 def installers(client):
     """Leaves uv on the engine, so that later builds can do with a loopback index as their only one."""
-    plan = load_plan(Path(__file__).parents[1] / "matrix.toml")
-    cell, lock = plan.cells[0], read_lock(plan.recipes_dir, plan.cells[0])
-    builder = Builder(DockerEngine(client, plan.indexes), plan.indexes, print)
-    builder.make([builder.steps(Recipe(cell, lock, render(cell, lock)), print)["tools"]], print, print)
+    build_installers(DockerEngine(client, Indexes()))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,9 @@
 """Real Apptainer, Podman and Slurm for the tests. Each fixture gives the variables that a command needs."""
 
+import contextlib
 import os
 import pwd
+import re
 import shlex
 import shutil
 import socket
@@ -14,17 +16,30 @@ from pathlib import Path
 
 import pytest
 
+from installers import build_installers
+from knowngood.backends.podman.backend import own_tags
+from knowngood.backends.podman.engine import PodmanEngine
 from knowngood.core.files import cache_dir
 from knowngood.recipe.lock import conda
 
-NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 ROOTLESS_USER = "knowngood-test"
 """Made by .ci/run."""
 
 # runc, because crun refuses hybrid cgroups. The limits are ones that an unprivileged root may set.
-_CONTAINERS = (
-    '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n[engine]\nruntime = "runc"\n'
-)
+_CONTAINERS = """\
+[containers]
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+netns = "none"
+[engine]
+runtime = "runc"
+"""
+_STORAGE = """\
+[storage]
+driver = "overlay"
+graphroot = "{folder}/graph"
+runroot = "{folder}/run"
+options.overlay.skip_mount_home = "true"
+"""
 _SLURM = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -43,9 +58,9 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 KillWait=5
 GresTypes=gpu
-NodeName=DEFAULT NodeHostname={host} NodeAddr=127.0.0.1 CPUs=1 Gres=gpu:a100:2
-NodeName=n1 Port=17001
-NodeName=n2 Port=17002
+NodeName=DEFAULT CPUs=1 Gres=gpu:a100:2
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002
 PartitionName=gpu Nodes=n1,n2 Default=YES
 PartitionName=single Nodes=n1,n2 MaxNodes=1
 """
@@ -58,33 +73,38 @@ def apptainer():
     return conda.install_on_host(pins, None) / "bin"
 
 
-def _podman_store(folder, client, base_image, as_user=()):
-    """A store of its own that holds the base image, so that nothing is pulled or bootstrapped."""
+def _configured(folder):
+    """The variables that make Podman keep everything in this folder."""
     (folder / "containers.conf").write_text(_CONTAINERS)
-    env = {"CONTAINERS_CONF": str(folder / "containers.conf")}
-    if as_user:
-        env |= {"HOME": str(folder), "XDG_RUNTIME_DIR": str(folder), "KNOWNGOOD_CACHE_DIR": f"{folder}/cache"}
-    else:
-        storage = f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"\n'
-        (folder / "storage.conf").write_text(storage)
-        env["CONTAINERS_STORAGE_CONF"] = str(folder / "storage.conf")
-    archive = b"".join(client.images.get(base_image).save(named=True))
-    subprocess.run(
-        [*as_user, "podman", "load", "--quiet"], input=archive, env=os.environ | env, check=True, cwd="/"
-    )
-    return env | {"KNOWNGOOD_BASE_IMAGE": base_image}
+    (folder / "storage.conf").write_text(_STORAGE.format(folder=folder))
+    return {
+        "CONTAINERS_CONF": f"{folder}/containers.conf",
+        "CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf",
+    }
+
+
+@contextlib.contextmanager
+def _with_variables(env):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in env.items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture(scope="session")
-def podman(client, base_image, missing):
+def podman(missing):
+    """The variables for a store of the tests' own. It is kept between runs, as Docker's steps are."""
     if os.geteuid() or not shutil.which("podman"):
         missing("Podman's tests need root and podman (apt-get install podman runc)")
-    # Kept between runs, as the engine's steps are. Its path must be short.
-    return _podman_store(cache_dir("tests", "podman"), client, base_image)
+    folder = cache_dir("tests", "podman")  # Podman refuses a long path.
+    env = _configured(folder)
+    with _with_variables(env):
+        build_installers(PodmanEngine())
+    return env
 
 
 @pytest.fixture(scope="session")
-def rootless(client, base_image, missing):
+def rootless(podman, missing):
     """The words that run a command as an ordinary user, and the variables for that user's Podman."""
     if (
         os.geteuid()
@@ -97,7 +117,15 @@ def rootless(client, base_image, missing):
     as_user = ["setpriv", f"--reuid={ROOTLESS_USER}", f"--regid={ROOTLESS_USER}", "--init-groups", *reading]
     folder = Path(tempfile.mkdtemp(prefix="kg-"))
     shutil.chown(folder, ROOTLESS_USER, ROOTLESS_USER)
-    env = _podman_store(folder, client, base_image, as_user)
+    env = _configured(folder) | {"KNOWNGOOD_CACHE_DIR": f"{folder}/cache"}
+    env |= {"HOME": str(folder), "XDG_RUNTIME_DIR": str(folder)}
+    # The steps that every cell starts from are copied from root's store, which is quicker than building them.
+    with _with_variables(podman):
+        tags = [tag for tag in own_tags() if re.search(":(bookworm|tools-|system-|python-)", tag)]
+        subprocess.run(["podman", "save", "--quiet", "-m", f"--output={folder}/steps", *tags], check=True)
+    (folder / "steps").chmod(0o644)
+    load = [*as_user, "podman", "load", "--quiet", f"--input={folder}/steps"]
+    subprocess.run(load, env=os.environ | env, check=True, cwd="/")
     yield as_user, env
     # This ends the process in which Podman keeps the user's namespace.
     subprocess.run([*as_user, "podman", "system", "migrate"], env=os.environ | env, check=True, cwd="/")

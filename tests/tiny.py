@@ -4,6 +4,7 @@ They lock and build in seconds, and truly fail the smoke suite. With TINY_SLEEP 
 their torch takes that many seconds.
 """
 
+import contextlib
 import json
 import os
 import random
@@ -19,6 +20,7 @@ from knowngood.backends.building import claims
 from knowngood.backends.docker.images import cache, housekeeping
 from knowngood.evidence import store
 
+NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 _TORCH = 'import os, time\ntime.sleep(float(os.environ.get("TINY_SLEEP", 0)))\n__version__ = "{}"\n'
 
 
@@ -90,17 +92,32 @@ def copies_python(client, step):
     return client.api.history(step)[0]["CreatedBy"].startswith("COPY /opt/python ")
 
 
+@contextlib.contextmanager
+def tiny_project(folder):
+    made = Tiny(folder)
+    try:
+        yield made
+    finally:
+        for process in made.started:
+            process.kill()
+            process.communicate()
+        made.index.close()
+
+
 @pytest.fixture
 def tiny(client, installers, tmp_path):
-    made = Tiny(tmp_path)
     steps = set(housekeeping.own_steps(client))
-    yield made
-    for process in made.started:
-        process.kill()
-        process.communicate()
-    made.index.close()
+    with tiny_project(tmp_path) as made:
+        yield made
     with cache.releasing_layers(client):
         remove_builds(client, made.versions, steps)
+
+
+@pytest.fixture
+def tiny_without_docker(tmp_path):
+    with tiny_project(tmp_path) as made:
+        made.env |= NO_ENGINE
+        yield made
 
 
 def remove_builds(client, versions, earlier_steps):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from indexes import wheel
-from runtimes import NO_ENGINE, ROOTLESS_USER, on_path
+from runtimes import ROOTLESS_USER, on_path
 
 SUITE = {"sitecustomize.py": Path(__file__).with_name("stand_in_suite.py").read_text()}
 GPU_JOB = "--slurm=--partition=gpu --gres=gpu:a100:2"
@@ -22,6 +22,12 @@ PLACES = {
 }
 
 
+def each_of(*names):
+    """Runs a test on each place. Apptainer's take their images from Docker, so those need the engine too."""
+    marks = {name: [pytest.mark.engine] if name.startswith(("docker", "apptainer")) else [] for name in names}
+    return pytest.mark.parametrize("name", [pytest.param(name, marks=marks[name]) for name in names])
+
+
 class Place:
     def __init__(self, tiny, name, request):
         self.tiny, self.name, self.options = tiny, name, PLACES[name]
@@ -30,7 +36,7 @@ class Place:
         programs = [request.getfixturevalue("apptainer")] if self.backend == "apptainer" else []
         programs += [request.getfixturevalue("slurm").programs] if "Slurm" in name else []
         self.programs = programs
-        tiny.env |= on_path(*programs) | (NO_ENGINE if self.backend in ("folder", "podman") else {})
+        tiny.env |= on_path(*programs)
         if name == "podman":
             tiny.env |= request.getfixturevalue("podman")
         if name == "rootless podman":
@@ -57,6 +63,7 @@ class Place:
 
 
 @pytest.fixture
-def place(tiny, request):
-    """Call with a name in PLACES."""
+def place(request):
+    """Call with a name in PLACES. Only a test that is marked ``engine`` can reach Docker."""
+    tiny = request.getfixturevalue("tiny" if "engine" in request.keywords else "tiny_without_docker")
     return lambda name: Place(tiny, name, request)

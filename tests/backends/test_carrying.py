@@ -7,9 +7,11 @@ import pytest
 
 from backends.places import place  # noqa: F401 (a fixture)
 from registry import registry, start_registry  # noqa: F401 (fixtures)
-from runtimes import NO_ENGINE
+from tiny import NO_ENGINE
 
-OWN_CHECK = '[[smoke.check]]\nname = "mine"\ncommand = "python code/mine.py"\nfiles = ["code"]\n'
+pytestmark = pytest.mark.engine
+
+OWN_CHECK = '[[smoke.check]]\nname = "mine"\ncommand = "python code/mine.py"\nfiles = ["."]\n'
 NO_NETWORK = {f"KNOWNGOOD_{name}_INDEX": "http://127.0.0.1:1" for name in ("PYPI", "TORCH", "CONDA")}
 
 
@@ -23,7 +25,7 @@ def exported(here):
     tiny.run("export", "--out=carried")
     (built,) = tiny.results("build")
     home, tiny.env = tiny.folder, env | NO_NETWORK
-    tiny.folder = home / "elsewhere"
+    tiny.folder = home.with_name(f"{home.name}-elsewhere")
     shutil.copytree(home / "code", tiny.folder / "code")
     shutil.copy(home / "matrix.toml", tiny.folder)
     return home, built.image

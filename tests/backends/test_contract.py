@@ -7,16 +7,15 @@ import subprocess
 import time
 
 import psutil
-import pytest
 
-from backends.places import PLACES, place  # noqa: F401 (a fixture)
+from backends.places import PLACES, each_of, place  # noqa: F401 (a fixture)
 from runtimes import on_path
 from tiny import finish, wait_for
 from trials.stand_ins import A100
 
 CPU_LEVELS = ("cpu", "multi-cpu", "multi-node-cpu")
 OWN_CHECK = """\
-env = { GREETING = "a b, $HOME `id` \\"c\\"=d" }
+env = { GREETING = "a b, $HOME `id` =\\"c\\"" }
 [[smoke.check]]
 name = "mine"
 command = ["python", "mine.py"]
@@ -24,7 +23,7 @@ files = ["mine.py"]
 """
 MINE = """\
 import importlib.util, os, sys
-assert os.environ["GREETING"] == 'a b, $HOME `id` "c"=d', os.environ["GREETING"]
+assert os.environ["GREETING"] == 'a b, $HOME `id` ="c"', os.environ["GREETING"]
 assert "LEAK" not in os.environ and not importlib.util.find_spec("leak")
 assert not os.listdir(os.path.expanduser("~"))
 assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
@@ -32,8 +31,6 @@ import torch
 assert torch.__version__ == {version!r}
 sys.exit({status})
 """
-
-every_backend = pytest.mark.parametrize("name", PLACES)
 
 
 def sleepers(seconds):
@@ -47,7 +44,7 @@ def sleepers(seconds):
     ]
 
 
-@every_backend
+@each_of(*PLACES)
 def test_the_contract(name, place, nvidia_smi, tmp_path):  # noqa: F811
     """One test, because each backend's build is most of its time."""
     here = place(name)
@@ -78,9 +75,10 @@ def test_the_contract(name, place, nvidia_smi, tmp_path):  # noqa: F811
         subprocess.run(answer["install"], cwd=tiny.folder, env=tiny.environment(), check=True)
         command = ["env", f"PATH=venv-{row['id']}/bin"]
     env = {name: value for name, value in tiny.environment().items() if name not in leaks}
-    code = ["python", "-c", "import torch; print(torch.__version__)"]
+    code = ["python", "-c", "import os, torch; print(torch.__version__, os.environ.get('GREETING'))"]
     said = subprocess.check_output([*tiny.as_user, *command, *code], cwd=tiny.folder, env=env, text=True)
-    assert said.strip() == here.version, shlex.join(command)
+    greeting = 'a b, $HOME `id` ="c"' if here.subject == "image" else None
+    assert said.strip() == f"{here.version} {greeting}", shlex.join(command)
 
     # Nothing is done twice.
     before = tiny.results()
@@ -95,7 +93,7 @@ def test_the_contract(name, place, nvidia_smi, tmp_path):  # noqa: F811
     tiny.run("pick", *own, status=1)
 
     # A GPU that the host claims, and that no rank has seen, proves nothing.
-    nvidia_smi(f"GPU-1, 535.104.05, {A100}, 8.0, 0, 81920")
+    nvidia_smi(f"GPU-{time.time_ns()}, 535.104.05, {A100}, 8.0, 0, 81920")
     tiny.env |= on_path(*here.programs)
     here.write(["gpu"])
     process = tiny.start("run", *here.options)

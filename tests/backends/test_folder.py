@@ -9,22 +9,21 @@ import threading
 
 import pytest
 
-from backends.images.test_mmcv import mirror, offer_mmcv  # noqa: F401 (a fixture)
+from backends.images.test_mmcv import offer_mmcv, with_build_tools
 from backends.places import SUITE, place  # noqa: F401 (a fixture)
 from indexes import wheel
 from knowngood.backends.folder.install import check_host
 from knowngood.core.errors import NotRunnable
 from knowngood.core.files import cache_dir
 from knowngood.recipe.lock.model import Lock, Pin
-from runtimes import NO_ENGINE
 
 
 def torch_file(result):
     return next((cache_dir("folders") / result.content[:24]).glob("lib/*/site-packages/torch/__init__.py"))
 
 
-def test_cells_share_files_and_an_edited_folder_is_made_again(tiny):
-    tiny.env |= NO_ENGINE
+def test_cells_share_files_and_an_edited_folder_is_made_again(tiny_without_docker):
+    tiny = tiny_without_docker
     for version in ("1.0", "2.0"):
         tiny.index.add("pypi/small/", *wheel("small", version, {"small.py": ""}))
     tiny.matrix(tiny.release(files=SUITE), more='packages = { small = ["1.0", "2.0"] }')
@@ -39,10 +38,11 @@ def test_cells_share_files_and_an_edited_folder_is_made_again(tiny):
     assert one.read_text() == two.read_text() == original
 
 
-def test_mmcv_is_compiled_with_no_program_of_the_system(mirror, tmp_path):  # noqa: F811
+def test_mmcv_is_compiled_with_no_program_of_the_system(tiny_without_docker, tmp_path):
+    mirror = with_build_tools(tiny_without_docker)
     mirror.matrix(mirror.release(files=SUITE), more='mmcv = "2.1.0"\nmmcv_ops = "cpu"')
     offer_mmcv(mirror)
-    mirror.env |= NO_ENGINE | {"PATH": str(tmp_path / "nothing")}
+    mirror.env |= {"PATH": str(tmp_path / "nothing")}
     mirror.run("run", "--backend=folder", "--require-level=cpu")
     python = cache_dir("folders") / mirror.results("build")[0].content[:24] / "bin/python"
     assert subprocess.check_output([python, "-c", "import mmcv._ext as e; print(e.value)"]) == b"10021\n"
@@ -67,12 +67,8 @@ def test_a_published_site_gives_the_command_that_installs_the_proven_lock(place)
         words = shlex.split(tiny.run("pick", "--install", "--from", site).stdout)
         arguments = words[words.index("install") :]
         python = tiny.run(*arguments).stdout.strip()
-        assert (
-            subprocess.check_output(
-                [python, "-c", "import torch; print(torch.__version__)"], text=True
-            ).strip()
-            == here.version
-        )
+        said = subprocess.check_output([python, "-c", "import torch; print(torch.__version__)"], text=True)
+        assert said.strip() == here.version
         assert "exists" in tiny.run(*arguments, status=2).stderr
 
         (file,) = (tiny.folder / "site/cells").glob("*/lock.json")

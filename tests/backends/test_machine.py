@@ -96,7 +96,7 @@ def test_why_a_gpu_level_does_not_run(subject, on, reason):
 
 def test_what_the_data_does_not_describe_is_tried():
     assert trial_at("gpu", subject=with_versions(torch="9.0.0", cuda="19.0")).blocked is None
-    found = structs.replace(with_versions(torch="1.12.1", cuda="10.2"), is_found=True)
+    found = structs.replace(with_versions(torch="1.12.1", cuda="10.2"), kind="found")
     assert trial_at("gpu", subject=found).blocked is None
 
 

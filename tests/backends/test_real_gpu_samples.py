@@ -62,6 +62,6 @@ def test_the_real_failure_is_the_environments_and_costs_no_diagnosis(tmp_path):
     result = record("h200-torch2.11-mmcv2.1.json")
     verdict = judge(result, Requirements.of(SmokeSettings(), tmp_path))
     assert verdict.status == "failed" and "Weights only load failed" in verdict.reason
-    subject = Subject("check", "", None, None, result.versions, is_found=True)
+    subject = Subject("check", "", None, None, result.versions, kind="found")
     assert blame.host_problem(result.attempts[-1]) is None
     assert remedies.next_remedy(subject, result.host, {}, result.attempts[-1]) is None

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from runtimes import NO_ENGINE, on_path
+from runtimes import on_path
+from tiny import NO_ENGINE
 
 ROOT = Path(__file__).parents[2]
 CELL = '[matrix]\npython = "3.8"\ntorch = "1.8.0"\n'
@@ -67,9 +68,9 @@ class Project:
 
 
 @pytest.fixture(scope="module")
-def carried(client, tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("export"), {})
-    project.run("export", "--out=carried")
+def carried(podman, tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("export"), NO_ENGINE | podman)
+    project.run("export", "--backend=podman", "--out=carried")
     yield project.folder / "carried"
     shutil.rmtree(project.folder)
 
@@ -77,7 +78,7 @@ def carried(client, tmp_path_factory):
 @pytest.fixture
 def claimed_gpu(nvidia_smi):
     """nvidia-smi names a GPU that is not there. The runtime may start all the same, but no rank sees it."""
-    nvidia_smi("GPU-1, 535.104.05, Tesla V100-SXM2-16GB, 7.0, 0, 16384")
+    nvidia_smi("GPU-elsewhere, 535.104.05, Tesla V100-SXM2-16GB, 7.0, 0, 16384")
 
 
 def test_apptainer_on_two_slurm_nodes(carried, apptainer, slurm, claimed_gpu, tmp_path):
@@ -98,7 +99,6 @@ def test_podman(carried, podman, claimed_gpu, tmp_path):
     assert "nvidia-ctk cdi generate" in on_gpu["reason"]
 
 
-@pytest.mark.engine  # It needs none, but is as slow as those that do.
 def test_a_folder(claimed_gpu, tmp_path):
     on_cpu, _ = Project(tmp_path, NO_ENGINE).passes_and_then_sees_the_fault("cpu", "--backend=folder")
     assert (on_cpu["subject"], on_cpu["backend"], on_cpu["image"]) == ("folder", "folder", None)

@@ -166,3 +166,14 @@ def test_a_further_requirement_makes_nothing_greener(lab, history, required, nam
     before = green(lab, results)
     require(lab, sorted({*required, name}))
     assert green(lab, results) <= before
+
+
+@seeded
+@given(histories, requirements, st.lists(events("pass"), min_size=1, max_size=6))
+def test_passes_in_a_folder_get_no_image_picked_or_pushed(lab, history, required, passes):
+    require(lab, required)
+    results = records(lab, history)
+    folder = {"subject": "folder", "backend": "folder", "content": "f" * 64}
+    further = [lab.smoke(**where | folder) for _, where in passes]
+    gained = green(lab, results + further) - green(lab, results)
+    assert not {answer for answer in gained if answer[0].startswith(("pick", "push"))}

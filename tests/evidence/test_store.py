@@ -49,8 +49,8 @@ def without(record, name):
         (lambda record: without(record, "level"), "no level"),
         (lambda record: json.dumps({**record, "time": "tomorrow"}).encode(), "not a time"),
         (lambda record: json.dumps({**record, "cell": "../../x"}).encode(), "not a cell id"),
-        (lambda record: json.dumps({**record, "format": 2}).encode(), "Upgrade knowngood"),
-        (lambda record: b'{"format": 2, "shape": "new"}', "Upgrade knowngood"),
+        (lambda record: json.dumps({**record, "format": 3}).encode(), "Upgrade knowngood"),
+        (lambda record: b'{"format": 3, "shape": "new"}', "Upgrade knowngood"),
     ],
 )
 def test_a_bad_file_is_named_and_skipped(lab, knowngood, damage, words):

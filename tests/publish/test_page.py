@@ -255,3 +255,26 @@ def test_every_link_of_a_site_works_under_a_path(page, tmp_path):
         server.shutdown()
     assert len(links) == 7
     assert [link for link in links if not (project.site / link.removeprefix(base)).is_file()] == []
+
+
+def test_a_folders_pass_offers_its_lock_and_a_found_one_only_its_packages(page, visit):
+    lock = row("passed", run("gpu", sm="8.0", subject="folder", content=digest("lock")), subject="folder")
+    found = row(
+        "passed",
+        run("gpu", sm="9.0", subject="found"),
+        torch="2.11.0",
+        subject="found",
+        installed={"einops": "0.7.0", MARKUP: "1"},
+    )
+    visit(cells=[lock, found])
+    expect(square(page, "2.1.2, CUDA 12.1")).to_contain_text("lock only, no image")
+    expect(square(page, "2.11.0, CUDA 12.1")).to_contain_text("as found")
+    panel = page.get_by_role("dialog")
+
+    visit(f"#cell={lock.id}", [lock, found])
+    expect(panel).to_contain_text(f"knowngood install 'dockerfiles/{lock.id}' --expect {digest('lock')[:16]}")
+    expect(panel).not_to_contain_text("docker pull")
+
+    visit(f"#cell={found.id}", [lock, found])
+    expect(panel.locator("pre")).to_have_text(f"{MARKUP}==1\neinops==0.7.0")
+    expect(panel).not_to_contain_text(re.compile("docker pull|knowngood install"))

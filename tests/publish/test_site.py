@@ -154,7 +154,7 @@ def test_a_recipe_that_was_rendered_under_a_former_id_is_published_where_its_doc
     shutil.rmtree(recipes / cell.id)
     assert project.publish().returncode == 0
     published = snapshot(project.site / "cells")
-    mounted = re.findall("--mount=source=([^,]+)", published[f"{former.id}/Dockerfile"].decode())
+    mounted = re.findall("--mount=type=bind,source=([^,]+)", published[f"{former.id}/Dockerfile"].decode())
     assert f"{former.id}/python.txt" in mounted and set(mounted) <= published.keys()
 
 

@@ -12,6 +12,7 @@ from knowngood.backends.folder.tools import Tools
 from knowngood.cli.options import note
 from knowngood.core import net, processes
 from knowngood.core.errors import InputError
+from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.redact import hide
 from knowngood.matrix.parse import indexes_from_env
 from knowngood.matrix.plan import load_plan
@@ -45,6 +46,7 @@ def command(recipe: str, into: Path, expect: str | None, file: Path | None) -> N
     try:
         # It has its own Python and files, so changing it changes no test, and `clean` leaves it whole.
         venv.mkdir(parents=True, exist_ok=True)
+        (venv / OUTPUT_MARK).touch()
         install(Tools(indexes, Progress(show=note), "copy"), lock, venv, venv / "python")
     except BaseException:
         processes.stop_all()

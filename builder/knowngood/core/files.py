@@ -10,6 +10,9 @@ from pathlib import Path
 
 import platformdirs
 
+OUTPUT_MARK = ".made-by-knowngood"
+"""A file in each folder that knowngood fills under a name of the user's, so that no check takes it along."""
+
 
 def cache_dir(*parts: str) -> Path:
     """A folder in the user's cache, made if it is missing."""

@@ -41,9 +41,10 @@ def _podman() -> str:
         f"Podman {info['version']['Version']}",
         "rootless" if info["host"]["security"]["rootless"] else "as root",
     ]
-    return ", ".join(
-        [*parts, "with CDI devices" if has_gpus else "no GPUs until `nvidia-ctk cdi generate` has run"]
-    )
+    if info["store"]["graphDriverName"] == "vfs":
+        parts.append("with slow vfs storage (see containers-storage.conf)")
+    parts.append("with CDI devices" if has_gpus else "no GPUs until `nvidia-ctk cdi generate` has run")
+    return ", ".join(parts)
 
 
 def _folder() -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from knowngood.core.errors import InputError
+from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.model import (
     LEVELS,
     Level,
@@ -130,10 +131,12 @@ def files_of(folder: Path, name: str) -> Iterator[Path]:
         folders[:] = [
             child
             for child in folders
-            if child not in (".git", "__pycache__") and Path(parent, child).resolve() not in outputs
+            if child not in (".git", "__pycache__")
+            and Path(parent, child).resolve() not in outputs
+            and not os.path.exists(Path(parent, child, OUTPUT_MARK))
         ]
         links = (child for child in folders if Path(parent, child).is_symlink())
-        yield from (Path(parent, child) for child in (*files, *links))
+        yield from (Path(parent, child) for child in (*files, *links) if child != OUTPUT_MARK)
 
 
 def _hash(path: Path) -> str:

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from knowngood.core.errors import InputError
+from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.model import Cell, Plan
 from knowngood.evidence import merge, store
 from knowngood.evidence.archive import keep_recipe, kept_recipe
@@ -24,16 +25,18 @@ def write_project(plan: Plan, folder: Path) -> None:
     """Copies the matrix file and the files that its checks name."""
     if folder.resolve() == plan.folder.resolve():
         raise InputError(f"--out {folder} is the matrix file's own folder", "Name a folder of its own.")
-    if folder.is_dir() and any(folder.iterdir()) and not layout(folder).joinpath("blobs").is_dir():
+    if folder.is_dir() and any(folder.iterdir()) and not (layout(folder) / OUTPUT_MARK).exists():
         raise InputError(f"{folder} holds other files", "Name a new folder, or that of an earlier export.")
     names = [name for check in plan.smoke.checks for name in (check.script, *check.files) if name]
-    files = {path for name in names for path in files_of(plan.folder, name) if path.is_file()}
-    layout(folder).joinpath("blobs").mkdir(parents=True, exist_ok=True)
-    for path in (path for path in files if not path.resolve().is_relative_to(folder.resolve())):
+    layout(folder).mkdir(parents=True, exist_ok=True)
+    for own in (folder, layout(folder)):
+        (own / OUTPUT_MARK).touch()
+    files = {path for name in names for path in files_of(plan.folder, name)}
+    for path in (path for path in files if path.is_file() or path.is_symlink()):
         target = folder / path.relative_to(plan.folder)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)
-        shutil.copy(path, target)
+        shutil.copy(path, target, follow_symlinks=path.is_file())
     shutil.copyfile(plan.file, folder / "matrix.toml")
 
 

@@ -1,5 +1,6 @@
 """What ``pick`` says about its answer."""
 
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -21,17 +22,12 @@ def run_command(choice: Choice, want: Want, backend: str, reference: str) -> lis
     env = sorted(settings.env.items()) if settings else []
     if backend == "apptainer":
         # --cleanenv drops the shell's variables, so a withheld one is passed as APPTAINERENV_<name>.
-        words = [
-            "apptainer",
-            "exec",
-            "--cleanenv",
-            *(["--nv"] if on_gpu else []),
-            "--env",
-            "PYTHONNOUSERSITE=1",
-        ]
-        for name, value in env:
-            words += [] if value == WITHHELD else ["--env", _csv_field(f"{name}={value}")]
-        return [*words, reference, "python"]
+        words = ["apptainer", "exec", "--cleanenv", "--no-eval", "--env", "PYTHONNOUSERSITE=1"]
+        words += ["--nv"] if on_gpu else []
+        words += ["--no-privs"] if os.geteuid() == 0 else []
+        # Through env, because Apptainer's --env splits a value at commas and strips its quotes.
+        shown = [f"{name}={value}" for name, value in env if value != WITHHELD]
+        return [*words, reference, *(["env", *shown] if shown else []), "python"]
     words = [backend, "run", "--rm", "-it"]
     is_limited = settings and settings.gpu_count and proof.level == "multi-gpu"
     if on_gpu and backend == "podman":
@@ -44,11 +40,6 @@ def run_command(choice: Choice, want: Want, backend: str, reference: str) -> lis
     for name, value in env:
         words += ["-e", name if value == WITHHELD else f"{name}={value}"]
     return [*words, reference]
-
-
-def _csv_field(text: str) -> str:
-    """Apptainer reads the value of --env as CSV if it holds a second equals sign."""
-    return '"{}"'.format(text.replace('"', '""')) if text.count("=") > 1 else text
 
 
 def describe(choice: Choice, want: Want, command: Sequence[str]) -> Iterator[str]:

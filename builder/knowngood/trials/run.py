@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from knowngood.core import threads
-from knowngood.core.errors import HostError, InputError
+from knowngood.core.errors import HostError, InputError, NotRunnable
 from knowngood.core.model import SmokeSettings
 from knowngood.core.release import VERSION
 from knowngood.evidence.levels import judge_attempt
@@ -72,7 +72,7 @@ def run_trial(
                 problem = diagnose(job, joined)
             if smoke.checks and Requirements.of(smoke, folder).revisions != requirements.revisions:
                 problem = Problem("error", "the files of a [[smoke.check]] changed while it was being tested")
-    except (HostError, InputError, OSError) as error:
+    except (HostError, InputError, NotRunnable, OSError) as error:
         problem = blame.as_problem(error)
     threads.pause()  # A test that was interrupted must not be recorded.
 

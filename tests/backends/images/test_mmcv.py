@@ -54,7 +54,11 @@ def offer_mmcv(tiny, header="#define ONE 1", two="long two() { return 20; }", op
 
 @pytest.fixture
 def mirror(tiny):
-    """The loopback index, with links to the real tools that a build of mmcv needs."""
+    return with_build_tools(tiny)
+
+
+def with_build_tools(tiny):
+    """Gives the loopback index links to the real tools that a build of mmcv needs."""
     names = ["pip", "setuptools", "wheel", "packaging"]
     resolver = Resolver(Target("3.9", 36), Path(sys.executable), None, print)
     for file in resolver.resolve(names, ["setuptools<59"], "2024-01-01").values():

@@ -36,7 +36,7 @@ def link(cell, base="one", changed=None):
 
 def instruction_lines(dockerfile):
     """Without what only places a step: comments, stages, the folders of files, and the builder's marks."""
-    text = re.sub(r"(?<=--mount=source=)[^,]*/| # knowngood-step$", "", dockerfile.decode())
+    text = re.sub(r"(?<=--mount=type=bind,source=)[^,]*/| # knowngood-step$", "", dockerfile.decode())
     skipped = ("#", "ARG ", "FROM ", "LABEL dev.knowngood=step")
     return [line for line in text.splitlines() if line and not line.startswith(skipped)]
 

@@ -47,7 +47,7 @@ def test_the_committed_recipes_are_what_their_locks_render_to(cell, lock):
 def test_the_committed_folder_holds_what_its_dockerfiles_mount_and_each_script_once():
     files = on_disk(PLAN.recipes_dir)
     dockerfiles = [data.decode() for name, data in files.items() if name.endswith("/Dockerfile")]
-    mounted = {path for text in dockerfiles for path in re.findall("--mount=source=([^,]+)", text)}
+    mounted = {path for text in dockerfiles for path in re.findall("--mount=type=bind,source=([^,]+)", text)}
     assert mounted == {name for name in files if not name.endswith(("/Dockerfile", "/lock.json"))}
     scripts = [Path(name).name for name in files if name.endswith((".py", ".sh"))]
     assert len(scripts) == len(set(scripts))

@@ -33,7 +33,7 @@ from knowngood.trials.plan import Subject
 
 _HOME = "/home/knowngood"
 _JIT = "/run/knowngood-jit"
-_SCRATCH = "rw,exec,nosuid,nodev,size=8g,mode=1777"
+_SCRATCH = "rw,exec,nosuid,nodev,size=8g,mode=1777,notmpcopyup"
 _COMMON = ("system-", "tools-", "python-", "any-python-")
 """The stages whose steps nearly every cell needs."""
 # Podman itself reads variables of these names, so their values cannot reach the container through its own.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from knowngood.backends.building.base import BOOTSTRAPPED
 from knowngood.backends.building.engine import Engine
 from knowngood.core import processes, redact
 from knowngood.core.errors import HostError
@@ -42,7 +43,9 @@ class PodmanEngine(Engine):
             if "image not known" in error.excerpt or "no such" in error.excerpt.lower():
                 return None
             raise
-        return attributes
+        # As Docker has them. Podman also gives a digest to an image that no registry holds.
+        digests = [each for each in attributes["RepoDigests"] if not each.startswith("localhost/")]
+        return attributes | {"Id": f"sha256:{attributes['Id']}", "RepoDigests": digests}
 
     def tag(self, source: str, reference: str) -> None:
         podman("tag", source, reference)
@@ -61,7 +64,9 @@ class PodmanEngine(Engine):
         self, context: Path, output: str | Path, secrets: Sequence[str], log: Say, failure: str | None
     ) -> None:
         # With no cache of its own: knowngood keeps each step, and Podman's key leaves out mounted files.
-        command = ["podman", "build", "--layers=false", "--force-rm", "--pull-never", "--format=docker"]
+        command = ["podman", "build", "--no-cache", "--force-rm", "--pull-never", "--format=docker"]
+        # Without layers, Podman 4.3 ends by deleting each earlier stage's image, even if that is a step.
+        command.append("--layers=false" if output == BOOTSTRAPPED else "--layers=true")
         # Proxies reach a step as a secret. As build arguments they would be in the image's history.
         command += ["--network=host", "--http-proxy=false", "--security-opt=label=disable"]
         command += [f"--output=type=local,dest={output}" if isinstance(output, Path) else f"--tag={output}"]

@@ -20,7 +20,7 @@ from knowngood.backends import network
 from knowngood.backends.local.runner import jit_cache, test_here, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox, run_node
 from knowngood.core import processes, redact
-from knowngood.core.errors import HostError
+from knowngood.core.errors import HostError, KnowngoodError
 from knowngood.core.files import write_atomically
 from knowngood.core.model import SmokeSettings
 from knowngood.core.versions import numbers
@@ -116,7 +116,7 @@ def _across_nodes(order: Order, folder: Path) -> Result:
         outputs = []
         for node, (output, logged) in zip(nodes, _on_each_node("node", folder, count), strict=True):
             append(folder / LOG, logged)
-            if isinstance(output, HostError):
+            if isinstance(output, KnowngoodError):
                 raise output
             outputs.append((node, output))
         return outputs
@@ -153,7 +153,7 @@ def describe(rank: int) -> Member:
     return Member(_machine(), network.boot_id(), address, network.free_port())
 
 
-def node(rank: int, folder: Path) -> tuple[NodeOutput | HostError, bytes]:
+def node(rank: int, folder: Path) -> tuple[NodeOutput | KnowngoodError, bytes]:
     """How this node's part ended, and its log."""
     order: Order = read(folder / ORDER)
     job, nodes = read(folder / "launch")
@@ -162,7 +162,7 @@ def node(rank: int, folder: Path) -> tuple[NodeOutput | HostError, bytes]:
     log.write_bytes(b"")
     try:
         return run_node(order.sandbox, job, nodes[rank], log, jit_cache(order.subject)), log.read_bytes()
-    except HostError as error:
+    except KnowngoodError as error:
         return error, log.read_bytes()
 
 
