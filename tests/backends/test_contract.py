@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -94,7 +95,8 @@ def test_the_contract(name, place, nvidia_smi, tmp_path):  # noqa: F811
 
     # A GPU that the host claims, and that no rank has seen, proves nothing.
     nvidia_smi(f"GPU-{time.time_ns()}, 535.104.05, {A100}, 8.0, 0, 81920")
-    tiny.env |= on_path(*here.programs)
+    # In the project's folder, since no other user can enter pytest's.
+    tiny.env |= on_path(shutil.copytree(tmp_path / "bin", tiny.folder / "fake"), *here.programs)
     here.write(["gpu"])
     process = tiny.start("run", *here.options)
     process.communicate()
