@@ -34,7 +34,8 @@ def test_the_first_commands_of_the_readme(torch_matrix, tmp_path, missing):
     assert "cpu-only" in said["make matrix"]
     assert "mmcv is 2.0.1" in said["docker run"]
     assert re.search(r"\b\d+ passed", said["make test"])
-    (row,) = json.loads((tmp_path / "site/table.json").read_text())["cells"]
+    row, *contributed = json.loads((tmp_path / "site/table.json").read_text())["cells"]
+    assert {each["subject"] for each in contributed} == {"found"}
     assert (row["mmcv"], row["levels"]["cpu"]) == ("2.0.1", "passed")
     assert row["id"] in (tmp_path / "site/index.html").read_text()
     (script,) = (tmp_path / "site/cells").glob("_shared/*/sdist_download.py")
