@@ -4,7 +4,10 @@ import csv
 import os
 import re
 import sys
-from typing import Dict, Iterator, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence
+
+BUILT = "knowngood-imports.txt"
+"""In the dist-info of each wheel that knowngood has built. It lists ``Distribution.imports``, if any."""
 
 
 class Distribution(NamedTuple):
@@ -18,6 +21,8 @@ class Distribution(NamedTuple):
     requires: List[str]
     """The distributions that it always needs."""
     for_any_python: bool
+    imports: Sequence[str] = ()
+    """The modules that the matrix file says must import, in place of those that its files suggest."""
 
 
 def alphanumeric(name: str) -> str:
@@ -41,8 +46,17 @@ def find(name: str) -> Optional[Distribution]:
             files = _listed(info) or list(_walk(folder, top_level or [name.replace("-", "_")]))
             requires = re.findall(r"^Requires-Dist: *([\w.-]+)[^;\n]*$", headers, re.MULTILINE)
             for_any_python = bool(re.search(r"^Tag: .*-none-", read(info, "WHEEL"), re.MULTILINE))
-            return Distribution(name, folder, files, top_level, requires, for_any_python)
+            imports = read(info, BUILT).split()
+            return Distribution(name, folder, files, top_level, requires, for_any_python, imports)
     return None
+
+
+def built() -> List[str]:
+    """The distributions whose wheels knowngood has built."""
+    texts = (_text(info) for info in _infos() if os.path.exists(os.path.join(info, BUILT)))
+    return [
+        _canonical(name) for text in texts for name in re.findall(r"^Name: *(\S+)", text, re.MULTILINE)[:1]
+    ]
 
 
 def versions() -> Dict[str, str]:

@@ -7,7 +7,7 @@ import sys
 from collections import deque
 from typing import Any, Dict, List, Optional, Set
 
-from knowngood_smoke import elf, fatbin
+from knowngood_smoke import elf, fatbin, metadata
 from knowngood_smoke.fatbin import Kernels
 from knowngood_smoke.packages import PACKAGES, Package
 from knowngood_smoke.versions import package_folder
@@ -30,12 +30,18 @@ def kernels(arch_flags: Optional[str]) -> Dict[str, Kernels]:
     which also holds NVIDIA's libraries, and those serve more GPUs than torch does.
     """
     found = {}
-    for name, package in PACKAGES.items():
+    binaries = {name: _binaries(package) for name, package in PACKAGES.items()}
+    for distribution in filter(None, map(metadata.find, metadata.built())):
+        paths = (
+            os.path.join(distribution.folder, file) for file in distribution.files if file.endswith(".so")
+        )
+        binaries[distribution.name] = [path for path in paths if os.access(path, os.R_OK)]
+    for name in binaries:
         if name == "torch" and arch_flags:
             sm = re.findall(r"sm_(\d+)", arch_flags)
             ptx = re.findall(r"compute_(\d+)", arch_flags)
         else:
-            files = [fatbin.architectures(path) for path in _binaries(package)]
+            files = [fatbin.architectures(path) for path in binaries[name]]
             sm = [each.replace(".", "") for file in files for each in file["sm"]]
             ptx = [each.replace(".", "") for file in files for each in file["ptx"]]
         if sm or ptx:

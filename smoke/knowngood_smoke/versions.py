@@ -8,6 +8,9 @@ from typing import Dict, Iterable, List, Mapping, Optional, Tuple
 from knowngood_smoke import metadata
 from knowngood_smoke.packages import PACKAGES
 
+ANY = "*"
+"""Stands for the version of a package from a path or from git, which only its build can tell."""
+
 
 def release(version: str) -> Tuple[int, ...]:
     """The leading numbers without trailing zeros: ``2.0.0rc4`` is ``(2,)``."""
@@ -24,12 +27,12 @@ def public(version: str) -> str:
 
 
 def same(one: str, other: str) -> bool:
-    """Whether two versions are equal, apart from spelling and local labels."""
+    """Whether two versions are equal, apart from spelling and local labels. ``other`` may be ``ANY``."""
 
     def suffix(version: str) -> str:
         return re.sub(r"^[\d.]*|[-_.]", "", public(version).lower())
 
-    return release(one) == release(other) and suffix(one) == suffix(other)
+    return other == ANY or (release(one) == release(other) and suffix(one) == suffix(other))
 
 
 def satisfies(versions: Mapping[str, str], need: str) -> bool:
@@ -39,8 +42,9 @@ def satisfies(versions: Mapping[str, str], need: str) -> bool:
 
 
 def without_checks(versions: Mapping[str, str]) -> List[str]:
-    """The named packages that the suite does not know, and so can only import."""
-    return sorted(name for name in versions if name not in ("python", "cuda", *PACKAGES))
+    """The named packages that the suite can only import: unknown ones, and the user's own forks."""
+    known = ("python", "cuda", *PACKAGES)
+    return sorted(name for name, version in versions.items() if name not in known or version == ANY)
 
 
 def package_folder(module: str) -> Optional[str]:

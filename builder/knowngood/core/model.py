@@ -17,6 +17,8 @@ SubjectKind = Literal["image", "folder", "found"]
 Status = Literal["passed", "failed", "cpu-only", "flaky", "impossible", "error", "not-run", "stale"]
 OpsKind = Literal["prebuilt", "source", "cpu"]
 Pairs = tuple[tuple[str, str], ...]
+KernelsKind = Literal["built", "at-run-time", "none"]
+"""When a package's CUDA kernels are compiled: with its wheel, as it runs, or never."""
 
 DEFAULT_BASE_IMAGE = "debian:bookworm-slim"
 FOUND = "found-"
@@ -47,6 +49,8 @@ class Indexes(Struct, frozen=True):
     conda: str | None = None
     openmmlab: str | None = None
     debian: str | None = None
+    wheels: str | None = None
+    """One page of links that stands in for the makers of prebuilt wheels, other than OpenMMLab."""
 
 
 class UserCheck(Struct, frozen=True):
@@ -91,6 +95,61 @@ class Extension(Struct, frozen=True):
     """Whether it is compiled if the prebuilt wheel does not fit. Never in a lock, which has decided."""
 
 
+class Source(Struct, frozen=True, omit_defaults=True):
+    """Where a package comes from, if not from an index. One of ``path``, ``git`` and ``url`` is set."""
+
+    path: str | None = None
+    """A folder, a wheel or an sdist, relative to the matrix file."""
+    git: str | None = None
+    rev: str | None = None
+    url: str | None = None
+    subdirectory: str | None = None
+    exclude: tuple[str, ...] = ()
+    """Globs on the files that stay out of its tree."""
+
+
+class BuildOptions(Struct, frozen=True, omit_defaults=True):
+    """How a package's wheel is built. The matrix file and a package's folder use the same keys."""
+
+    env: Pairs = ()
+    build_requires: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    kernels: KernelsKind | None = None
+    """``None``: its source says."""
+
+
+class Need(Struct, frozen=True, omit_defaults=True):
+    """One line of a requirements file, a range under ``packages``, or a ``[package.NAME]``."""
+
+    name: str
+    """Canonical. For a source that the line does not name, a guess that the source's metadata corrects."""
+    versions: str = ""
+    extras: tuple[str, ...] = ()
+    marker: str | None = None
+    source: Source | None = None
+    hashes: tuple[str, ...] = ()
+    """SHA-256s, of which the locked file must have one."""
+
+    def __str__(self) -> str:
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        return f"{self.name}{extras}{self.versions}" + (f"; {self.marker}" if self.marker else "")
+
+
+class Project(Struct, frozen=True, omit_defaults=True):
+    """What a cell installs besides its exact versions. None of it shows in the cell's id."""
+
+    needs: tuple[Need, ...] = ()
+    constraints: tuple[Need, ...] = ()
+    without: tuple[str, ...] = ()
+    """The packages that the block sets to ``none``."""
+    options: tuple[tuple[str, BuildOptions], ...] = ()
+    apt: tuple[str, ...] = ()
+    indexes: tuple[str, ...] = ()
+    """Further indexes, in the form of PyPI's. URLs may hold passwords, or ``${NAME}``."""
+    find_links: tuple[str, ...] = ()
+    """Pages that link to wheels, and folders that hold them."""
+
+
 class Cell(Struct, frozen=True):
     """One combination of versions, with all that the matrix file says about how to build it."""
 
@@ -121,6 +180,16 @@ class Cell(Struct, frozen=True):
     resolve_as_of: str = "era"
     """``era``, ``latest`` or a date as ``YYYY-MM-DD``."""
 
+    project: Project | None = None
+    trees: Pairs = ()
+    """For each of the project's packages that comes from a path, the hash of what is there now."""
+    ops: OpsKind | None = None
+    """How compiled packages other than mmcv get their ops. ``None`` is ``auto``."""
+    targets: tuple[str, ...] = ()
+    """As ``archs``, for those packages."""
+    nvcc_image: str | None = None
+    """As ``devel_image``, for those packages."""
+
     derived: tuple[str, ...] = ()
     """Which of ``torchvision``, ``mmcv_ops`` and ``devel_image`` the matrix file leaves to the planner."""
     former_id: str | None = None
@@ -135,11 +204,13 @@ class Cell(Struct, frozen=True):
 
     def inputs(self) -> str:
         """A hash of all that a lock is made from. Stored locks and results hold it, so it must not change."""
+        further = [self.project, self.trees, self.ops]
         return fingerprint(
             [
                 *(self.python, self.torch, self.torchvision, self.cuda, self.mmcv, self.packages),
                 *(self.torch_source, self.mmcv_ops, self.mmcv_fallback, self.archs),
                 *(self.base_image, self.devel_image, self.resolve_as_of),
+                *(further if any(further) else ()),
             ]
         )
 
@@ -163,6 +234,8 @@ class Plan(Struct, frozen=True):
     gpus: tuple[str, ...] = ()
     smoke: SmokeSettings = SmokeSettings()
     indexes: Indexes = Indexes()
+    files: tuple[str, ...] = ()
+    """The requirements files that it read, relative to the matrix file."""
     found: tuple[str, ...] = ("*",)
     """Globs on the ids of the ``found`` rows that its table shows."""
 

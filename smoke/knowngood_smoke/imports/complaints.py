@@ -51,6 +51,8 @@ class _Package:
 
     def complaint(self, cpu_build: bool) -> str:
         """The first failure that has no excuse, or nothing."""
+        if self.distribution.imports:
+            return self.complaint_of_named(cpu_build)
         main, others, compiled, operators, defect = self.contents
         first = [main] if main else []
         then = [each for each in (*others, *compiled, *operators) if each != main]
@@ -85,6 +87,14 @@ class _Package:
             failure = failures[0]
             if failure and (cpu_build or not self.waits_for_gpu(others[0], failure)):
                 return self.describe(others[0], failure)
+        return ""
+
+    def complaint_of_named(self, cpu_build: bool) -> str:
+        """The user named these modules, so none of them is optional."""
+        for target in self.distribution.imports:
+            failure = self.alone(["torch"], target, None)
+            if failure and (cpu_build or not self.waits_for_gpu(target, failure)):
+                return self.describe(target, failure)
         return ""
 
     def attempt(self, first: List[str], then: List[str]) -> Results:

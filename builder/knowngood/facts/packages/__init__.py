@@ -9,7 +9,8 @@ import tomli
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
-from knowngood.core.model import Indexes
+from knowngood.core.model import BuildOptions, Indexes, KernelsKind
+from knowngood.core.versions import numbers
 from knowngood.facts.cuda import variant
 from knowngood.facts.tables import minor, read_csv
 
@@ -19,6 +20,8 @@ _ROOT = Path(__file__).parent
 @cache
 def is_in_range(version: str, versions: str) -> bool:
     """Whether a range such as ``>=2,<3`` holds the version. Pre-releases count."""
+    if not version[:1].isdigit():
+        return not versions  # As "cpu" for CUDA, or "*" for a package from a source of the user's.
     return SpecifierSet(versions).contains(version, prereleases=True)
 
 
@@ -67,6 +70,51 @@ class Compiled(_Entry, frozen=True):
     without_ops: tuple[str, ...] = ()
 
 
+class PlatformRule(Rule, frozen=True, kw_only=True):
+    """What some releases of a package need of the cell or of the GPU."""
+
+    needs: dict[str, str] = {}
+    """Ranges of ``python``, ``cuda``, ``torch`` or another package."""
+    min_sm: str | None = None
+    """The oldest compute capability that it runs on."""
+
+
+class Prebuilt(_Entry, frozen=True):
+    """Where a package's maker publishes wheels. ``recipe/lock/prebuilt.py`` fills in the URLs."""
+
+    publisher: str
+    pages: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+
+class Build(_Entry, frozen=True):
+    """How a package that has no wheel is built."""
+
+    env: dict[str, str] = {}
+    cuda_env: dict[str, str] = {}
+    cpu_env: dict[str, str] = {}
+    build_requires: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    kernels: KernelsKind | None = None
+    has_cpu_ops: bool = True
+    gib_per_job: float = 2.5
+    git: str | None = None
+    rev: str | None = None
+    prebuilt: Prebuilt | None = None
+
+    def options(self, own: BuildOptions, archs: tuple[str, ...]) -> BuildOptions:
+        """These settings for a build with kernels for ``archs``, or with none. The user's own win."""
+        sms = ";".join(arch.removesuffix("+PTX").replace(".", "") for arch in archs)
+        env = self.env | (self.cuda_env if archs else self.cpu_env)
+        env = {name: value.format(archs=";".join(archs), sms=sms) for name, value in env.items()}
+        return BuildOptions(
+            tuple(sorted((env | dict(own.env)).items())),
+            (*self.build_requires, *own.build_requires),
+            own.imports or self.imports,
+            own.kernels or self.kernels,
+        )
+
+
 class Package(_Entry, frozen=True):
     """A folder's ``package.toml``, with the folder's name and its ``releases.csv``."""
 
@@ -74,7 +122,9 @@ class Package(_Entry, frozen=True):
     aliases: tuple[str, ...] = ()
     newest_python: str | None = None
     constraint: tuple[ConstraintRule, ...] = ()
+    platform: tuple[PlatformRule, ...] = ()
     compiled: Compiled | None = None
+    build: Build = Build()
     releases: dict[str, dict[str, str]] = {}
     """Oldest first, each with the range of every other package that it accepts."""
     bounded: tuple[str, ...] = ()
@@ -92,6 +142,11 @@ class Package(_Entry, frozen=True):
         """The names of the pinned packages that are outside this release's bounds."""
         bounds = self.bounds(version).items()
         return [name for name, versions in bounds if name in pins and not is_in_range(pins[name], versions)]
+
+    def min_sm(self, versions: Mapping[str, str]) -> str | None:
+        """The oldest compute capability on which its release in ``versions`` runs, if it has a limit."""
+        limits = (rule.min_sm for rule in self.platform if rule.min_sm and rule.applies(versions))
+        return max(limits, key=numbers, default=None)
 
     def distribution(self, version: str) -> str:
         """The name under which PyPI has this release."""

@@ -1,0 +1,1 @@
+"""The user's own project, read without running any of it: requirements, source trees and their metadata."""
