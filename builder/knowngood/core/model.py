@@ -140,6 +140,8 @@ class Project(Struct, frozen=True, omit_defaults=True):
 
     needs: tuple[Need, ...] = ()
     constraints: tuple[Need, ...] = ()
+    ranged: tuple[str, ...] = ()
+    """The packages for which the block gives a range, which wins over what any file asks for."""
     without: tuple[str, ...] = ()
     """The packages that the block sets to ``none``."""
     options: tuple[tuple[str, BuildOptions], ...] = ()

@@ -1,6 +1,6 @@
 """What is known of each package. Each has a folder here, as docs/adding-packages.md describes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -181,6 +181,37 @@ def compiled_distributions() -> set[str]:
     """Every name that a compiled package has on PyPI."""
     others = ({*package.distributions, *package.without_ops} for package in compiled().values())
     return set(compiled()).union(*others)
+
+
+@cache
+def main_name(name: str) -> str:
+    """The name of the compiled package that has this one among its names on PyPI, or else the name itself."""
+    return next((main for main, package in compiled().items() if name in package.distributions), name)
+
+
+def is_makers_page(url: str) -> bool:
+    """Whether it is one of the pages, one for each torch, on which a known package's maker has wheels."""
+    pages = (page for each in known().values() if each.build.prebuilt for page in each.build.prebuilt.pages)
+    return any(url.startswith(page.partition("{")[0]) for page in pages)
+
+
+def _platform_rules(versions: Mapping[str, str]) -> Iterator[tuple[str, PlatformRule]]:
+    return ((name, rule) for name in versions for rule in get(name).platform if rule.applies(versions))
+
+
+def unmet(versions: Mapping[str, str]) -> Iterator[str]:
+    """A sentence for each need of a package that the others, or ``python`` and ``cuda``, do not meet."""
+    for name, rule in _platform_rules(versions):
+        for other, wanted in rule.needs.items():
+            found = versions.get(other, "auto")
+            if found not in ("auto", "*") and not is_in_range(found, wanted or ">=0"):
+                yield f"{name} {versions[name]} needs {other} {wanted}, not {found}: {rule.reason}"
+
+
+def oldest_gpus(versions: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    """For each package that has one, the oldest compute capability that it runs on, and the reason."""
+    rules = sorted(_platform_rules(versions), key=lambda pair: numbers(pair[1].min_sm or ""))
+    return {name: (rule.min_sm, rule.reason) for name, rule in rules if rule.min_sm}
 
 
 def _load(file: Path) -> Package:

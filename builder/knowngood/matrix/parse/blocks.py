@@ -1,9 +1,10 @@
 """``[[matrix]]``."""
 
+from collections.abc import Callable
 from functools import partial
 
 from knowngood.matrix.parse import keys, values, versions
-from knowngood.matrix.parse.model import AUTO, NONE, Block, Build, BuildSettings
+from knowngood.matrix.parse.model import AUTO, NONE, Block, Build, BuildSettings, ProjectSettings
 from knowngood.matrix.parse.reader import TomlTable
 
 mmcv_ops = values.choice("kind of ops", (AUTO, "prebuilt", "source", "cpu"))
@@ -17,25 +18,33 @@ def read_settings(table: TomlTable, inherited: BuildSettings) -> BuildSettings:
     )
 
 
-def read_block(table: TomlTable, settings: BuildSettings) -> Block:
+def read_block(
+    table: TomlTable, settings: BuildSettings, project: Callable[[TomlTable], ProjectSettings]
+) -> Block:
     before = len(table.mistakes.found)
     table.expect(keys.BLOCK, keys.ADVICE)
     if "torch" not in table:
         table.fail(None, "this block names no torch", 'Add torch = "2.1.2" or a list of versions.')
-    packages = table.table("packages").name_keys(versions.package_name)
+    packages = table.table("packages").name_keys(versions.name_before_extras)
+    torches: tuple[tuple[Build, ...], ...] = table.many("torch", versions.torches, ((Build(NONE),),))
     block = Block(
         python=table.many("python", versions.python, (AUTO,)),
-        torch=table.many("torch", versions.torch, (Build(NONE),)),
+        torch=tuple(dict.fromkeys(build for each in torches for build in each)),
         torchvision=table.many("torchvision", versions.torchvision, (Build(AUTO),)),
         cuda=table.many("cuda", versions.cuda, (AUTO,)),
-        mmcv=table.many("mmcv", partial(versions.package, "mmcv"), (AUTO,)),
+        mmcv=table.many("mmcv", partial(versions.package_or_range, "mmcv"), (AUTO,)),
         mmcv_ops=table.many("mmcv_ops", mmcv_ops, (AUTO,)),
+        ops=table.many("ops", mmcv_ops, (AUTO,)),
         packages=tuple(
-            (name, packages.many(name, partial(versions.package, name), (NONE,)))
+            (name, packages.many(name, partial(versions.package_or_range, name), (NONE,)))
             for name in sorted(packages.typed)
+        ),
+        extras=tuple(
+            (name, versions.extras(typed)) for name, typed in packages.typed.items() if "[" in typed
         ),
         needs_gpu=table.one("needs_gpu", values.boolean, False),
         settings=read_settings(table, settings),
+        project=project(table),
     )
     if len(table.mistakes.found) == before:
         _check_labels(table, block)

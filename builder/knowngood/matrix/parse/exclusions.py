@@ -1,7 +1,7 @@
 """``[[exclude]]``: reads its patterns, and removes the cells that they match."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, partial
 
@@ -33,7 +33,7 @@ def read_exclusion(table: TomlTable) -> Exclusion:
 
 def _pattern(key: str, value: object) -> str:
     said = values.word(value)
-    if key == "mmcv_ops":
+    if key in ("mmcv_ops", "ops"):
         return values.choice("kind of ops", ("prebuilt", "source", "cpu", NONE))(said)
     if said == AUTO:
         raise InputError("an exclusion is matched against the planned cell", "Name the version.")
@@ -83,7 +83,7 @@ def matches(pattern: str, value: str | None, cuda: str | None = None) -> bool:
     )
 
 
-def not_excluded(cells: Iterable[Cell], exclusions: Sequence[Exclusion]) -> Iterator[Cell]:
+def not_excluded(exclusions: Sequence[Exclusion]) -> Callable[[Cell], bool]:
     named = {key for exclusion in exclusions for key in exclusion}
 
     @cache
@@ -95,8 +95,9 @@ def not_excluded(cells: Iterable[Cell], exclusions: Sequence[Exclusion]) -> Iter
             if key not in exclusion or any(matches(pattern, value, cuda) for pattern in exclusion[key])
         }
 
-    for cell in cells:
+    def is_kept(cell: Cell) -> bool:
         pins = dict(cell.packages)
         values = {key: getattr(cell, key) if key in keys.AXES else pins.get(key) for key in named}
-        if not named or not set.intersection(*(matching(key, values[key], cell.cuda) for key in named)):
-            yield cell
+        return not named or not set.intersection(*(matching(key, values[key], cell.cuda) for key in named))
+
+    return is_kept

@@ -14,25 +14,25 @@ _NAMES = Indexes.__struct_fields__
 _DEFAULTS = Indexes()
 
 
-def _url(value: object) -> str:
+def url(value: object) -> str:
     """The value is never shown: it may hold a password."""
-    url = values.text(value).strip()
+    said = values.text(value).strip()
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(said)
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or not re.fullmatch(r"[\w.~:/@!$&()*+,;=%\[\]-]+", url, re.ASCII) or "@" in parts.path:
+    if not valid or not re.fullmatch(r"[\w.~:/@!$&()*+,;=%\[\]-]+", said, re.ASCII) or "@" in parts.path:
         raise InputError(
             "not an http or https URL without a query",
             "Write it as https://example.org/path, and percent-encode the symbols in a password.",
         )
-    return parts.scheme + url[len(parts.scheme) :].rstrip("/")
+    return parts.scheme + said[len(parts.scheme) :].rstrip("/")
 
 
 def read_indexes(table: TomlTable) -> Indexes:
     table.expect(_NAMES, keys.ADVICE)
-    return Indexes(**{name: table.one(name, _url, None) for name in _NAMES})
+    return Indexes(**{name: table.one(name, url, None) for name in _NAMES})
 
 
 def indexes_from_env(base: Indexes = _DEFAULTS) -> Indexes:
@@ -45,7 +45,7 @@ def indexes_from_env(base: Indexes = _DEFAULTS) -> Indexes:
         variable = f"KNOWNGOOD_{name.upper()}_INDEX"
         value = os.environ.get(variable, "").strip()
         try:
-            urls[name] = _url(value) if value else getattr(base, name)
+            urls[name] = url(value) if value else getattr(base, name)
         except InputError as error:
             raise InputError(f"{variable}: {error.message}", error.fix) from None
     indexes = Indexes(**urls)

@@ -3,9 +3,14 @@
 from knowngood.facts import packages
 
 SETTINGS = ("base_image", "devel_image", "resolve_as_of")
-TOP = ("gpus", "matrix", "exclude", "smoke", "indexes", *SETTINGS)
-AXES = ("python", "torch", "torchvision", "cuda", "mmcv", "mmcv_ops", "packages")
-BLOCK = (*AXES, "needs_gpu", *SETTINGS)
+PROJECT = ("requirements", "apt", "wheel_indexes")
+TOP = ("gpus", "matrix", "exclude", "smoke", "indexes", "package", *SETTINGS, *PROJECT)
+AXES = ("python", "torch", "torchvision", "cuda", "mmcv", "mmcv_ops", "ops", "packages")
+BLOCK = (*AXES, "needs_gpu", *SETTINGS, *PROJECT)
+PACKAGE = (
+    *("path", "git", "rev", "url", "subdirectory", "exclude", "extras"),
+    *("imports", "env", "build_requires", "kernels"),
+)
 SMOKE = ("require", "env", "gpu_count", "timeout", "levels", "share_gpus", "check")
 CHECK = ("name", "script", "command", "args", "files", "levels", "required", "timeout")
 
@@ -13,8 +18,9 @@ _AT_THE_TOP = "at the top of the file, above the first [table]."
 ADVICE = {
     **dict.fromkeys(SMOKE, "It belongs under [smoke]."),
     **dict.fromkeys(BLOCK, "It belongs under [[matrix]]."),
-    **dict.fromkeys(("gpus", *SETTINGS), f"It belongs {_AT_THE_TOP}"),
+    **dict.fromkeys(("gpus", *SETTINGS, *PROJECT), f"It belongs {_AT_THE_TOP}"),
     "gpu": f"Did you mean 'gpus'? That goes {_AT_THE_TOP}",
+    "package": "Did you mean 'packages'? A package from a path or from git gets a table, as [package.NAME].",
     "include": "To add cells, write another [[matrix]].",
     **{
         name: f'Write packages = {{ {name} = "VERSION" }} in the block.'

@@ -4,13 +4,18 @@ from math import prod
 
 from msgspec import Struct
 
-from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes, SmokeSettings
+from knowngood.core.model import DEFAULT_BASE_IMAGE, BuildOptions, Indexes, Need, SmokeSettings, Source
+from knowngood.project.requirements import Requirements
 
 MAX_CELLS = 200_000
 AUTO = "auto"
 """An axis that the planner fills in."""
 NONE = "none"
 """A package that is left out."""
+
+
+def is_range(version: str) -> bool:
+    return version.startswith(tuple("<>=!~*"))
 
 
 class Build(Struct, frozen=True):
@@ -28,6 +33,35 @@ class BuildSettings(Struct, frozen=True):
     resolve_as_of: str = "era"
 
 
+class ProjectSettings(Struct, frozen=True):
+    """As ``BuildSettings``, but with no part in a cell's id."""
+
+    requirements: tuple[tuple[str, Requirements], ...] = ()
+    apt: tuple[str, ...] = ()
+    wheel_indexes: tuple[str, ...] = ()
+
+    def lists(self) -> tuple[tuple[str, ...], ...]:
+        """The values as the matrix file has them."""
+        return tuple(name for name, _ in self.requirements), self.apt, self.wheel_indexes
+
+
+class Package(Struct, frozen=True):
+    """One ``[package.NAME]``. Its need has the name that the source gives itself, which may differ."""
+
+    name: str
+    need: Need
+    options: BuildOptions
+
+
+class Local(Struct, frozen=True):
+    """What is now at the path of a source."""
+
+    hash: str
+    name: str | None
+    needs: tuple[Need, ...]
+    note: str | None = None
+
+
 class Block(Struct, frozen=True):
     """One ``[[matrix]]``: a cross product."""
 
@@ -37,14 +71,18 @@ class Block(Struct, frozen=True):
     cuda: tuple[str, ...]
     mmcv: tuple[str, ...]
     mmcv_ops: tuple[str, ...]
+    ops: tuple[str, ...]
     packages: tuple[tuple[str, tuple[str, ...]], ...]
+    """Each with its values: exact versions, ranges and ``none``."""
+    extras: tuple[tuple[str, tuple[str, ...]], ...]
     needs_gpu: bool
     settings: BuildSettings
+    project: ProjectSettings
 
     def size(self) -> int:
         builds = sum(1 if torch.cuda else len(self.cuda) for torch in self.torch)
-        axes = (self.python, self.torchvision, self.mmcv, self.mmcv_ops, *dict(self.packages).values())
-        return builds * prod(map(len, axes))
+        axes = (self.python, self.torchvision, self.mmcv, self.mmcv_ops, self.ops)
+        return builds * prod(map(len, (*axes, *dict(self.packages).values())))
 
 
 Exclusion = dict[str, tuple[str, ...]]
@@ -57,3 +95,7 @@ class Spec(Struct, frozen=True):
     gpus: tuple[str, ...]
     smoke: SmokeSettings
     indexes: Indexes
+    packages: tuple[Package, ...] = ()
+    locals: dict[Source, Local] = {}
+    files: tuple[str, ...] = ()
+    """The requirements files that were read."""

@@ -1,5 +1,6 @@
 """The top of a matrix file, and the limit on its size."""
 
+from functools import partial
 from pathlib import Path
 
 from knowngood.facts.gpus import find_gpu
@@ -7,7 +8,8 @@ from knowngood.matrix.parse import document, keys, values
 from knowngood.matrix.parse.blocks import read_block, read_settings
 from knowngood.matrix.parse.exclusions import read_exclusion
 from knowngood.matrix.parse.indexes import read_indexes
-from knowngood.matrix.parse.model import MAX_CELLS, BuildSettings, Spec
+from knowngood.matrix.parse.model import MAX_CELLS, BuildSettings, ProjectSettings, Spec
+from knowngood.matrix.parse.project import ProjectReader
 from knowngood.matrix.parse.reader import Mistakes, TomlTable
 from knowngood.matrix.parse.smoke import read_smoke
 
@@ -18,15 +20,22 @@ def parse_spec(text: str, file: Path) -> Spec:
     mistakes = Mistakes(text, file)
     top = TomlTable(document.load(text, file), (), mistakes).expect(keys.TOP, keys.ADVICE)
     settings = read_settings(top, BuildSettings())
+    projects = ProjectReader(file)
+    project = projects.settings(top, ProjectSettings())
     tables = top.tables("matrix")
     if not tables and not mistakes.found:
         top.fail(None, "there is no [[matrix]]", 'Add one, with at least torch = "2.1.2" under it.')
     spec = Spec(
-        blocks=tuple(read_block(table, settings) for table in tables),
+        blocks=tuple(
+            read_block(table, settings, partial(projects.settings, inherited=project)) for table in tables
+        ),
         exclusions=tuple(map(read_exclusion, top.tables("exclude"))),
         gpus=top.many("gpus", _gpu),
         smoke=read_smoke(top.table("smoke"), file.parent),
         indexes=read_indexes(top.table("indexes")),
+        packages=projects.packages(top.table("package")),
+        locals=projects.locals,
+        files=tuple(projects.files),
     )
     sizes = [block.size() for block in spec.blocks]
     if (total := sum(sizes)) > MAX_CELLS:

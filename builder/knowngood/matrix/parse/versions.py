@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from knowngood import facts
@@ -17,12 +18,12 @@ from knowngood.matrix.parse.reader import show
 from knowngood.matrix.parse.values import word
 
 ABSENT = ("none", "false")
-_OWN_KEY = {key.replace("_", "-") for key in AXES if key != "packages"}
+_OWN_KEY = {key.replace("_", "-") for key in AXES if key not in ("packages", "ops")}
 
 
 def _refuse(said: str, noun: str, example: str, known: Sequence[str] = ()) -> InputError:
     if re.search(r"[<>~!^]", said):
-        fix = f'A matrix lists exact versions, as ["{example}"], and no ranges.'
+        fix = f'Name exact versions, as ["{example}"]. A range of torch or a package goes as ">=2,<3".'
     elif re.search(r"\.\w+\s*[,; ]\s*\w+\.", said):
         fix = f'Quote each value of a list by itself: ["{example}", ...].'
     elif family := [each for each in known if each.startswith(said.removeprefix("cu").rstrip(".*x") + ".")]:
@@ -97,6 +98,31 @@ def torch(value: object) -> Build:
     return _build(word(value), "torch", "2.1.2", known)
 
 
+def _range(said: str) -> str | None:
+    """The clean form of a range. ``==1.2`` is an exact version, and ``===1.2`` a range that holds only it."""
+    if said != "*" and not re.match(r"[<>!~]|===|==.*,", said):
+        return None
+    try:
+        if len(said) <= 100 and said.isascii():
+            return "*" if said == "*" else str(SpecifierSet(said.replace("===", "==")))
+    except InvalidSpecifier:
+        pass
+    raise InputError(f"{show(said)} is not a range of versions", 'Write it as ">=2.1,<2.5".')
+
+
+def torches(value: object) -> tuple[Build, ...]:
+    """One version, or the newest patch of each minor release in a range."""
+    if (wanted := _range(word(value))) is None:
+        return (torch(value),)
+    known = [release.version for release in facts.torch_releases() if not release.index_path]
+    newest = {
+        minor(each): each for each in known if packages.is_in_range(each, "" if wanted == "*" else wanted)
+    }
+    if not newest:
+        raise InputError(f"no known torch is in {wanted}", f"The known ones are {known[0]} to {known[-1]}.")
+    return tuple(map(Build, newest.values()))
+
+
 def torchvision(value: object) -> Build:
     said = word(value)
     if said in (AUTO, "true"):
@@ -126,6 +152,34 @@ def package(name: str, value: object) -> str:
     if said.endswith((".*", ".x")):
         raise InputError(f"the releases of {name} are not known", "Name an exact version.")
     return version.public
+
+
+def package_or_range(name: str, value: object) -> str:
+    said, known = word(value), packages.get(name).releases
+    if not known and re.fullmatch(r"(==)?\d+(\.\d+)*\.[*x]", said, re.ASCII):
+        return f"=={said.removeprefix('==')[:-1]}*"
+    if (wanted := _range(said)) is None:
+        return package(name, value)
+    if name in _OWN_KEY and wanted != "*" and not any(packages.is_in_range(each, wanted) for each in known):
+        raise InputError(f"no known {name} is in {wanted}")
+    return wanted
+
+
+def extra(typed: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]+([-_.][a-z0-9]+)*", said := typed.strip().lower(), re.ASCII):
+        raise InputError(f"{show(typed)} is not the name of an extra")
+    return re.sub(r"[_.]", "-", said)
+
+
+def extras(typed: str) -> tuple[str, ...]:
+    """Those of a key such as ``ray[tune,serve]``."""
+    return tuple(sorted(map(extra, typed.strip().partition("[")[2].removesuffix("]").split(","))))
+
+
+def name_before_extras(typed: str) -> str:
+    if "[" in typed:
+        extras(typed)
+    return package_name(typed.partition("[")[0])
 
 
 def package_name(typed: str) -> str:

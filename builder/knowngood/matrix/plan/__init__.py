@@ -38,7 +38,9 @@ def plan_text(text: str, file: Path) -> Plan:
     cells = expand(spec)
     if not cells:
         raise InputError(f"{file}: the exclusions remove every cell")
-    return Plan(file.absolute(), tuple(cells), spec.gpus, spec.smoke, indexes_from_env(spec.indexes))
+    return Plan(
+        file.absolute(), tuple(cells), spec.gpus, spec.smoke, indexes_from_env(spec.indexes), spec.files
+    )
 
 
 def _select(cells: Sequence[Cell], globs: Sequence[str], file: Path) -> tuple[Cell, ...]:

@@ -2,34 +2,66 @@
 
 from collections.abc import Iterator
 from itertools import product
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from knowngood.core.model import Cell
-from knowngood.facts.gpus import Gpu, find_gpu
+from knowngood import facts
+from knowngood.core.model import Cell, OpsKind, Pairs
+from knowngood.facts import packages
+from knowngood.facts.gpus import Gpu, compile_targets, find_gpu
 from knowngood.facts.packages.mmcv import ops
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.exclusions import not_excluded
-from knowngood.matrix.parse.model import AUTO, NONE, Block, Spec
-from knowngood.matrix.plan import ids, runtime, runtime_rules, stack
+from knowngood.matrix.parse.model import AUTO, NONE, Block, Spec, is_range
+from knowngood.matrix.plan import ids, platform, runtime, runtime_rules, stack
+from knowngood.matrix.plan.project import Asked
 from knowngood.matrix.plan.runtime import Runtime
 from knowngood.matrix.plan.stack import Stack
+from knowngood.project.overrule import exact
+
+_DECIDED_BY_THE_CELL = ("torch", "torchvision", "torchaudio", stack.BASE)
+
+
+class _Upper(NamedTuple):
+    """What a block puts on top of each of its runtimes."""
+
+    stack: Stack
+    named: Stack
+    """Without an mmcv that only a range or the requirements call for. The id shows this one."""
+    asked: Asked
+    pins: Pairs
+    """The stack's, and those that the requirements make."""
 
 
 def expand(spec: Spec) -> list[Cell]:
     """The cells in the file's order. One that several blocks hold needs a GPU only if all of them say so."""
     gpus = tuple(map(find_gpu, spec.gpus))
     cells: dict[str, Cell] = {}
-    for cell in not_excluded(
-        (each for block in spec.blocks for each in _cells(block, gpus)), spec.exclusions
-    ):
-        first = cells.setdefault(cell.id, cell)
-        if first is not cell:
-            notes = tuple(dict.fromkeys(first.notes + cell.notes))
-            derived = tuple(name for name in first.derived if name in cell.derived)
-            needs_gpu = first.needs_gpu and cell.needs_gpu
-            cells[cell.id] = replace(first, needs_gpu=needs_gpu, derived=derived, notes=notes)
+    is_kept = not_excluded(spec.exclusions)
+    for block in spec.blocks:
+        uppers = [(each, stack.newest_python(each.stack)) for each in _uppers(spec, block)]
+        for request, (upper, newest), *asked_ops in product(
+            _requests(block), uppers, block.mmcv_ops, block.ops
+        ):
+            cell = _cell(block, request, runtime.resolve(request, newest), upper, tuple(asked_ops), gpus)
+            if is_kept(cell):
+                _add(cells, cell, upper.asked.declared)
     return list(cells.values())
+
+
+def _add(cells: dict[str, Cell], cell: Cell, declared: str) -> None:
+    first = cells.setdefault(cell.id, cell)
+    if first is cell:
+        return
+    if (first.project, first.mmcv) != (cell.project, cell.mmcv):
+        name = ids.told_apart(cell.id, f"{declared} {cell.mmcv}")
+        _add(cells, replace(cell, id=name, former_id=None), declared)
+        return
+    notes = tuple(dict.fromkeys(first.notes + cell.notes))
+    derived = tuple(name for name in first.derived if name in cell.derived)
+    needs_gpu = first.needs_gpu and cell.needs_gpu
+    cells[cell.id] = replace(first, needs_gpu=needs_gpu, derived=derived, notes=notes)
 
 
 def _requests(block: Block) -> Iterator[runtime.Request]:
@@ -41,41 +73,51 @@ def _requests(block: Block) -> Iterator[runtime.Request]:
                 yield runtime.Request(python, torch.version, torchvision.version, cuda)
 
 
-def _stacks(block: Block) -> Iterator[Stack]:
+def _uppers(spec: Spec, block: Block) -> Iterator[_Upper]:
     axes = [[(name, version) for version in versions] for name, versions in block.packages]
-    for base, pins in product(block.mmcv, product(*axes)):
-        yield stack.resolve(base, tuple(pin for pin in pins if pin[1] != NONE))
-
-
-def _cells(block: Block, gpus: tuple[Gpu, ...]) -> Iterator[Cell]:
-    stacks = [(each, stack.newest_python(each)) for each in _stacks(block)]
-    for request, (upper, newest_python), asked_ops in product(_requests(block), stacks, block.mmcv_ops):
-        yield _cell(block, request, runtime.resolve(request, newest_python), upper, asked_ops, gpus)
+    for base, chosen in product(block.mmcv, product(*axes)):
+        pins = tuple(pin for pin in chosen if pin[1] != NONE and not is_range(pin[1]))
+        asked = Asked(spec, block, chosen)
+        needs = asked.needs()
+        named = upper = stack.resolve(NONE if is_range(base) else base, pins)
+        if is_range(base) or (base == AUTO and needs and not named.mmcv):
+            upper = stack.with_needs(base, pins, needs)
+        own = {*dict(upper.pins()), *_DECIDED_BY_THE_CELL}
+        required = {it.name: exact(it) for it in needs if packages.main_name(it.name) not in own}
+        yield _Upper(
+            upper, named, asked, (*upper.pins(), *((name, it) for name, it in required.items() if it))
+        )
 
 
 def _cell(
     block: Block,
     request: runtime.Request,
     lower: Runtime,
-    upper: Stack,
-    asked_ops: str,
+    above: _Upper,
+    both_ops: tuple[str, ...],
     gpus: tuple[Gpu, ...],
 ) -> Cell:
-    settings = block.settings
+    settings, upper, others = block.settings, above.stack, both_ops[1]
+    asked_ops = others if both_ops[0] == AUTO else both_ops[0]
 
     def ops_of(lower: Runtime, upper: Stack) -> ops.Ops:
         return ops.choose(asked_ops, upper.mmcv, lower.torch, lower.cuda, gpus, settings.devel_image)
 
+    def id_of(lower: Runtime, upper: Stack) -> str:
+        named = upper if above.named is above.stack else Stack(None, upper.packages)
+        return ids.cell_id(lower, named, settings, ops_of(lower, upper), others)
+
     assessed, how = runtime_rules.assess(lower, gpus), ops_of(lower, upper)
-    reason = "; ".join((*assessed.objections, *stack.objections(upper, lower)))
+    unmet, doubts = platform.assess(above.pins, lower, gpus)
+    reason = "; ".join((*assessed.objections, *stack.objections(upper, lower), *unmet))
+    taken = above.asked.take(lower, upper)
     nearest, notes = None, []
     if reason:
-        near = stack.nearest(upper, assessed.nearest)
-        nearest = ids.cell_id(assessed.nearest, near, settings, ops_of(assessed.nearest, near))
+        nearest = id_of(*platform.nearest(assessed.nearest, stack.nearest(upper, assessed.nearest), gpus))
     else:
         if request.python not in (AUTO, minor(request.python)):
             notes.append(f"Python {request.python} is taken as {lower.python}: the lock picks the patch")
-        notes += [*assessed.notes, *stack.notes(upper), *how.notes]
+        notes += [*assessed.notes, *stack.notes(upper), *doubts, *how.notes, *taken.notes]
     is_derived = {
         "torchvision": request.torchvision == AUTO,
         "mmcv_ops": asked_ops == AUTO,
@@ -83,7 +125,7 @@ def _cell(
     }
     former = ids.former_runtime(lower)
     return Cell(
-        id=ids.cell_id(lower, upper, settings, how),
+        id=id_of(lower, upper),
         **lower._asdict(),
         **upper._asdict(),
         torch_source=runtime.torch_source(lower.torch, lower.cuda),
@@ -93,8 +135,13 @@ def _cell(
         base_image=settings.base_image,
         devel_image=how.devel_image,
         resolve_as_of=settings.resolve_as_of,
+        project=taken.project,
+        trees=taken.trees,
+        ops=None if others == AUTO else cast("OpsKind", others),
+        targets=() if lower.cuda == "cpu" else compile_targets(lower.torch, lower.cuda, gpus),
+        nvcc_image=settings.devel_image or (facts.devel_image(lower.cuda) if lower.cuda else None),
         derived=tuple(name for name in is_derived if is_derived[name]),
-        former_id=ids.cell_id(former, upper, settings, how) if former else None,
+        former_id=ids.cell_id(former, above.named, settings, how, others) if former else None,
         needs_gpu=block.needs_gpu,
         status="impossible" if reason else "possible",
         reason=reason or None,

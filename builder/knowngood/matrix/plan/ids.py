@@ -16,15 +16,24 @@ def _hash(text: str, length: int = 10) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
-def cell_id(runtime: Runtime, stack: Stack, settings: BuildSettings, ops: Ops) -> str:
+def cell_id(runtime: Runtime, stack: Stack, settings: BuildSettings, ops: Ops, others: str = AUTO) -> str:
+    """``others`` is the value of ``ops``, which mmcv follows unless it has ``mmcv_ops``."""
     name = _of_runtime(runtime) + _of_stack(stack) + _of_settings(settings)
     if ops.own_devel_image and ops.devel_image:
         name += f"-devel.{_hash(ops.devel_image)}"
     end = f"-{ops.override}" if ops.override else ""
+    if others != AUTO and (others, runtime.cuda) != ("cpu", "cpu"):
+        own = "-cpuops" if others == "cpu" else f"-{others}"
+        end = own if end in ("", own) else f"{end}-others.{others}"
     if len(name) + len(end) > MAX_LENGTH:
         end = f"-h.{_hash(name, 16)}{end}"
         name = name[: MAX_LENGTH - len(end)].rstrip("-._")
     return name + end
+
+
+def told_apart(name: str, declared: str) -> str:
+    """The id of a cell that differs from an earlier one only in what ids leave out."""
+    return f"{name[: MAX_LENGTH - 16]}-with.{_hash(name + declared)}"
 
 
 def _of_runtime(runtime: Runtime) -> str:

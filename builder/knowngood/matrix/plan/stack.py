@@ -1,9 +1,10 @@
 """The upper half of a cell: the packages that are installed on top of torch."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from knowngood.core.model import Pairs
+from knowngood.core.model import Need, Pairs
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.matrix.parse.model import AUTO, NONE
@@ -29,6 +30,31 @@ def resolve(asked: str, pins: Pairs) -> Stack:
     if asked == AUTO:
         return Stack(_newest_accepted(BASE, _in_bounds(pins)), pins)
     return Stack(None if asked == NONE else asked, pins)
+
+
+def with_needs(asked: str, pins: Pairs, needs: Sequence[Need]) -> Stack:
+    """As ``resolve``, for a range of mmcv, or with requirements that may call for it."""
+    ranges = {BASE: "" if asked in (AUTO, "*") else asked}
+    wanted = {name: version for name, version in pins if BASE in packages.get(name).bounded}
+    is_needed = asked != AUTO or bool(wanted)
+    for need in needs:
+        name, package = packages.main_name(need.name), packages.get(need.name)
+        if name == BASE and asked == AUTO:
+            family = packages.compiled()[BASE].distributions.get(need.name, "")
+            ranges[BASE] = ",".join(filter(None, (ranges[BASE], family, need.versions.partition("+")[0])))
+            is_needed = True
+        elif name not in dict(pins) and package.releases and BASE in package.bounded:
+            ranges[name] = ",".join(filter(None, (ranges.get(name), need.versions)))
+            is_needed = True
+    if not is_needed:
+        return Stack(None, pins)
+    free = tuple((name, None) for name in ranges if name != BASE)
+    for limits in (ranges, ranges | {BASE: ""} if asked == AUTO else ranges):
+        for found in bounds.nearest(BASE, None, free, tuple(wanted.items()), tuple(limits.items())):
+            if not any(bounds.objections({**wanted, BASE: found[BASE]})):
+                return Stack(found[BASE], pins)
+    inside = [each for each in packages.get(BASE).releases if packages.is_in_range(each, ranges[BASE])]
+    return Stack(inside[-1], pins) if inside else resolve(AUTO, pins)
 
 
 def newest_python(stack: Stack) -> str | None:

@@ -1,0 +1,111 @@
+"""What a cell takes of the user's requirements and sources, once its own versions have won."""
+
+import re
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from knowngood.core.model import BuildOptions, Need, Pairs, Project, fingerprint
+from knowngood.facts import packages
+from knowngood.matrix.parse.model import NONE, Block, Spec, is_range
+from knowngood.matrix.plan.runtime import Runtime
+from knowngood.matrix.plan.stack import BASE, Stack
+from knowngood.project.overrule import overrule
+from knowngood.project.requirements import applies
+
+# The lock picks the page that matches the cell, where a requirements file names that of one torch.
+_FOR_ONE_TORCH = re.compile(r"download\.(pytorch\.org|openmmlab\.com)|pytorch-wheels|/whl/(cpu|cu\d+)$")
+_PUBLIC_MIRROR = re.compile(r"//(pypi\.(python\.)?org|[\w.-]*(\.edu\.cn|aliyun|douban|tencent|huaweicloud))")
+
+
+class Taken(NamedTuple):
+    project: Project | None = None
+    trees: Pairs = ()
+    notes: tuple[str, ...] = ()
+
+
+class Asked:
+    """All that a block asks for beyond its exact versions, with one value chosen for each of its packages."""
+
+    def __init__(self, spec: Spec, block: Block, chosen: Pairs) -> None:
+        self._spec, self._settings = spec, block.project
+        extras = dict(block.extras)
+        self._ranges = {name: "" if it == "*" else it for name, it in chosen if is_range(it)}
+        self._without = {name for name, it in chosen if it == NONE}
+        self._without |= {each.need.name for each in spec.packages if each.name in self._without}
+        self._own = [
+            Need(name, self._ranges.get(name, ""), extras.get(name, ()))
+            for name, it in chosen
+            if is_range(it) or (name in extras and it != NONE)
+        ]
+        tables = [(f"[package.{each.name}]", each.need) for each in spec.packages]
+        sourced = {need.name for _, need in tables if need.source}
+        lines = [line for _, file in self._settings.requirements for line in file.needs]
+        self._lines = [*tables, *(line for line in lines if line[1].name not in sourced)]
+        self._notes = [
+            f"{where}: {need.name}{need.versions} gives way to its [package] table"
+            for where, need in lines
+            if need.name in sourced and need.versions
+        ]
+        self.is_empty = not (self._own or self._lines or any(self._settings.lists()))
+        self.declared = fingerprint([self._own, sorted(self._without), self._settings.lists()])
+        """Tells blocks apart, and stays the same when a file or a source is edited."""
+
+    def needs(self) -> list[Need]:
+        """Those from an index, with what local sources declare. They decide whether a cell needs mmcv."""
+        lines = [need for _, need in self._lines if need.name not in self._without]
+        local = (self._spec.locals.get(need.source) for need in lines if need.source)
+        lines += [need for each in local if each for need in each.needs]
+        elsewhere = {need.name for need in lines if need.source} | self._without | set(self._ranges)
+        kept = (need for need in lines if need.name not in elsewhere and applies(need, "3.10"))
+        return [*self._own, *kept]
+
+    def take(self, runtime: Runtime, stack: Stack) -> Taken:
+        if self.is_empty:
+            return Taken()
+        own: dict[str, str | None] = dict.fromkeys(self._without)
+        own |= {
+            **self._ranges,
+            "torch": runtime.torch,
+            "torchvision": runtime.torchvision,
+            **dict(stack.pins()),
+        }
+        lines = [
+            (where, replace(it, marker=None)) for where, it in self._lines if applies(it, runtime.python)
+        ]
+        if not any(need.source and packages.main_name(need.name) == BASE for _, need in lines):
+            own[BASE] = stack.mmcv
+        files = [file for _, file in self._settings.requirements]
+        needs, notes = overrule(lines, own)
+        limits = (line for file in files for line in file.constraints if applies(line[1], runtime.python))
+        constraints, more = overrule(limits, own)
+        notes += [*more, *self._notes, *(note for file in files for note in file.notes)]
+        indexes = _usable([line for file in files for line in file.indexes], notes)
+        pages = _usable([line for file in files for line in file.find_links], notes)
+        local = {it.name: self._spec.locals[it.source] for it in needs if it.source in self._spec.locals}
+        options = ((each.need.name, each.options) for each in self._spec.packages)
+        project = Project(
+            needs=tuple(sorted({*self._own, *needs}, key=repr)),
+            constraints=tuple(sorted({it for it in constraints if it.versions}, key=repr)),
+            ranged=tuple(sorted(self._ranges)),
+            without=tuple(sorted(self._without)),
+            options=tuple(sorted(pair for pair in options if pair[1] != BuildOptions())),
+            apt=tuple(sorted(self._settings.apt)),
+            indexes=indexes,
+            find_links=(*self._settings.wheel_indexes, *pages),
+        )
+        notes += [each.note for each in local.values() if each.note]
+        trees = tuple(sorted((name, each.hash) for name, each in local.items()))
+        return Taken(project, trees, tuple(dict.fromkeys(notes)))
+
+
+def _usable(links: list[tuple[str, str]], notes: list[str]) -> tuple[str, ...]:
+    kept = []
+    for where, url in links:
+        if _FOR_ONE_TORCH.search(url) or packages.is_makers_page(url):
+            notes.append(f"{where}: its index is set aside, and the one that matches the cell is used")
+        elif _PUBLIC_MIRROR.search(url):
+            notes.append(f"{where}: its index is set aside; a mirror of PyPI goes under [indexes]")
+        else:
+            kept.append(url)
+    return tuple(dict.fromkeys(kept))
