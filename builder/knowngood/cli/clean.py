@@ -13,7 +13,7 @@ from knowngood.core.errors import HostError
 from knowngood.core.files import cache_dir, is_cache_in_use
 
 # Named one by one, because KNOWNGOOD_CACHE_DIR may point at a folder that holds other things too.
-_CACHES = ("buildx", "compile", "conda", "jit", "uv")
+_CACHES = ("buildx", "carried", "compile", "conda", "git", "jit", "uv")
 _SUBJECTS = ("folders", "sif", "wheels")
 
 

@@ -16,24 +16,29 @@ from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.redact import hide
 from knowngood.matrix.parse import indexes_from_env
 from knowngood.matrix.plan import load_plan
+from knowngood.recipe import carried
 from knowngood.recipe.lock.model import FILE_NAME, Lock
 from knowngood.recipe.render import refuse_syntax
 from knowngood.recipe.stored import decode_lock
 from knowngood.trials.backend import Progress
+from knowngood.trials.system import missing_packages
 
 
 @click.command("install")
 @click.argument("recipe", metavar="RECIPE")
 @click.option("--into", required=True, metavar="DIR", type=click.Path(path_type=Path), help="A new folder.")
 @click.option("--expect", metavar="HASH", help="Refuse a lock whose content hash does not start so.")
-@click.option("-f", "--file", type=click.Path(path_type=Path), help="A matrix file whose [indexes] to use.")
+@click.option(
+    "-f", "--file", type=click.Path(path_type=Path), help="A matrix file whose indexes and paths to use."
+)
 def command(recipe: str, into: Path, expect: str | None, file: Path | None) -> None:
     """Install a cell's lock as a virtual environment, with no root and no engine. Prints its Python.
 
     RECIPE is a cell's folder in dockerfiles/, or its URL on a published site. `pick --install` prints this
     command for a lock that is proven.
     """
-    indexes = load_plan(file).indexes if file else indexes_from_env()
+    plan = load_plan(file) if file else None
+    indexes = plan.indexes if plan else indexes_from_env()
     lock, venv = _read(recipe), into.absolute()
     if expect is not None and not re.fullmatch(r"[0-9a-f]{8,64}", expect):
         raise InputError("--expect takes at least 8 hexadecimal digits of a hash")
@@ -43,11 +48,17 @@ def command(recipe: str, into: Path, expect: str | None, file: Path | None) -> N
         )
     if venv.exists() and (not venv.is_dir() or any(venv.iterdir())):
         raise InputError(f"{into} exists", "Remove it, or name a new folder with --into.")
+    cells = [cell for cell in plan.cells if cell.asked() == lock.own.asked] if plan else []
+    files = carried.gather(
+        lock, cells[0] if cells else None, file or Path("matrix.toml"), indexes, lambda _: None
+    )
+    if missing := missing_packages(lock.own.apt):
+        note(f"Its matrix also names system packages, which this does not install: {missing}")
     try:
         # It has its own Python and files, so changing it changes no test, and `clean` leaves it whole.
         venv.mkdir(parents=True, exist_ok=True)
         (venv / OUTPUT_MARK).touch()
-        install(Tools(indexes, Progress(show=note), "copy"), lock, venv, venv / "python")
+        install(Tools(indexes, Progress(show=note), "copy"), lock, files, venv, is_alone=True)
     except BaseException:
         processes.stop_all()
         shutil.rmtree(venv, ignore_errors=True)

@@ -41,6 +41,12 @@ def _host(_context: click.Context, _parameter: click.Parameter, name: str | None
 host_option = click.option(
     "--host", metavar="NAME", callback=_host, help="One name for a host that is new each time, such as a pod."
 )
+package_option = click.option(
+    "--package",
+    multiple=True,
+    metavar="SPEC",
+    help="Only cells that have it, as timm or 'timm>=0.9'. May be repeated.",
+)
 include_option = click.option(
     "--include",
     multiple=True,

@@ -14,7 +14,7 @@ import msgspec
 from click.core import ParameterSource
 
 from knowngood.backends.held import LocalImages, reference
-from knowngood.cli.options import backend_option, matrix_options, note
+from knowngood.cli.options import backend_option, matrix_options, note, package_option
 from knowngood.core.errors import InputError, NegativeAnswer
 from knowngood.core.model import ALL_LEVELS, Indexes, Level, Plan, is_gpu_level
 from knowngood.core.redact import redactor
@@ -23,7 +23,7 @@ from knowngood.evidence.choose import Choice, Miss, Want, choose
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.table import load_table
-from knowngood.evidence.versions import parse_ranges
+from knowngood.evidence.versions import parse_package, parse_ranges
 from knowngood.facts.gpus import find_gpu
 from knowngood.matrix.parse import indexes_from_env
 from knowngood.matrix.plan import load_plan
@@ -45,6 +45,7 @@ _DRIVER = re.compile(r"\d{3,4}(\.\d{1,4}){0,2}", re.ASCII)
 @click.option("--mmcv", metavar="SPEC", help="A version or range, or none.")
 @click.option("--python", metavar="SPEC", help="A version or range.")
 @click.option("--cuda", metavar="SPEC", help="A version or range, as 12.1 or cu118, or cpu.")
+@package_option
 @click.option("--gpu", metavar="NAME", help="As a100, 3090 or sm_86.  [default: this host's]")
 @click.option("--driver", metavar="VERSION", help="As 535.104.05.  [default: this host's, if it has the GPU]")
 @click.option(
@@ -62,6 +63,7 @@ _DRIVER = re.compile(r"\d{3,4}(\.\d{1,4}){0,2}", re.ASCII)
 def command(
     file: Path,
     only: tuple[str, ...],
+    package: tuple[str, ...],
     gpu: str | None,
     driver: str | None,
     level: Level | None,
@@ -85,6 +87,8 @@ def command(
         raise InputError(f"--install gives a folder, and --backend {backend} an image", "Give only one.")
 
     want = _want(specs, gpu, driver, level, needs)
+    packages = (each for text in package for each in parse_package(text))
+    want = msgspec.structs.replace(want, versions=(*want.versions, *packages))
     if install := install or backend == "folder":
         want = msgspec.structs.replace(want, subject="folder")
     plan = load_plan(file, only) if source is None else None
@@ -136,7 +140,12 @@ def _install_command(choice: Choice, plan: Plan | None, source: str | None) -> l
     words = ["knowngood"] if shutil.which("knowngood") else [sys.executable, "-m", "knowngood"]
     recipe = str(plan.recipes_dir / cell) if plan else f"{site_of(str(source))}/cells/{cell}"
     words += ["install", recipe, "--expect", choice.image[:16], "--into", f"venv-{cell}"]
-    return [*words, "--file", str(plan.file)] if plan and plan.indexes != indexes_from_env() else words
+    has_project = plan and any(each.project for each in plan.cells if each.id == cell)
+    return (
+        [*words, "--file", str(plan.file)]
+        if plan and (has_project or plan.indexes != indexes_from_env())
+        else words
+    )
 
 
 def _line(text: str) -> str:

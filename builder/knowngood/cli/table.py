@@ -6,14 +6,16 @@ import sys
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
-from knowngood.cli.options import include_option, matrix_options, note
-from knowngood.core.errors import InputError
-from knowngood.core.text import counted
+from knowngood.cli.options import include_option, matrix_options, note, package_option
+from knowngood.core.errors import InputError, NegativeAnswer
+from knowngood.core.text import counted, one_line
 from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence.found import read_reports
 from knowngood.evidence.model import Table
 from knowngood.evidence.table import load_table
+from knowngood.evidence.versions import parse_package
 from knowngood.matrix.plan import load_plan_or_found
 from knowngood.publish.table.changes import compare, format_changes
 from knowngood.publish.table.files import read_table
@@ -27,6 +29,7 @@ FORMATS = ("text", "markdown", "json", "csv", "html")
 @click.command("table")
 @matrix_options
 @include_option
+@package_option
 @click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
 @click.option(
     "--since",
@@ -34,18 +37,33 @@ FORMATS = ("text", "markdown", "json", "csv", "html")
     help="List regressions and fixes since this table.json (a path or URL), and exit 1 on a regression.",
 )
 def command(
-    file: Path, only: tuple[str, ...], include: tuple[Path, ...], format: str, since: str | None
+    file: Path,
+    only: tuple[str, ...],
+    include: tuple[Path, ...],
+    package: tuple[str, ...],
+    format: str,
+    since: str | None,
 ) -> int:
     """Print the compatibility table."""
     if since is not None and format == "html":
         raise InputError("--since has no html format", "Use text, markdown, json or csv.")
     plan = load_plan_or_found(file, only)
     after = load_table(plan, included=read_reports(include))
+    if ranges := [each for text in package for each in parse_package(text)]:
+        after = replace(after, cells=[row for row in after.cells if all(it.admits(row) for it in ranges)])
+        if not after.cells:
+            raise NegativeAnswer(
+                one_line(f"no cell has {' and '.join(package)}"), "Only a locked cell has its dependencies."
+            )
     if since is None:
         print_table(after, format, plan.folder)
         return 0
     before = read_table(since)
-    if not only and (gone := {row.id for row in before.cells} - {row.id for row in after.cells}):
+    if (
+        not only
+        and not package
+        and (gone := {row.id for row in before.cells} - {row.id for row in after.cells})
+    ):
         note(f"not compared: {counted(len(gone), 'cell')} that {file} no longer has, such as {min(gone)!r}")
     changes = compare(before, after)
     click.echo(format_changes(changes, format).encode(), nl=False)

@@ -24,19 +24,24 @@ from knowngood.matrix.plan import load_plan
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder to fill."
 )
 def command(file: Path, only: tuple[str, ...], out: Path, **flags: Any) -> int:
-    """Export the mmcv wheels that the cells compile, as OUT/<cell id>/*.whl. Prints their paths."""
+    """Export the wheels that the cells compile, as OUT/<cell id>/*.whl. Prints their paths."""
     plan = load_plan(file, only)
-    plan = replace(plan, cells=tuple(cell for cell in plan.cells if cell.extensions))
+    plan = replace(
+        plan, cells=tuple(cell for cell in plan.cells if cell.extensions or cell.project or cell.packages)
+    )
     exported: list[str] = []
 
     def export(session: Session, backend: DockerBackend, journal: Journal) -> None:
         recipe, target = session.recipe(journal), out / journal.cell.id
-        if all(each.ops == "prebuilt" for each in recipe.lock.extensions):
-            publisher = packages.compiled()[recipe.lock.extensions[0].name].wheels.publisher
-            note(f"{journal.cell.id} uses {publisher}'s wheel, and compiles none")
+        prebuilt = [each.name for each in recipe.lock.extensions if each.ops == "prebuilt"]
+        if len(prebuilt) == len(recipe.lock.extensions) and not any(it.compiles for it in recipe.lock.builds):
+            for name in prebuilt:
+                publisher = packages.compiled()[name].wheels.publisher
+                note(f"{journal.cell.id} uses {publisher}'s wheel, and compiles none")
             return
         images.provide(session, backend, journal, recipe)
         with tempfile.TemporaryDirectory(dir=scratch_dir()) as folder:
+            recipe = session.with_carried(recipe, lambda _: None)
             backend.builder.export_wheel(recipe, Path(folder), journal.show, lambda _: None)
             target.mkdir(parents=True, exist_ok=True)
             exported.extend(shutil.copy(str(wheel), str(target)) for wheel in Path(folder).glob("*.whl"))
@@ -46,5 +51,5 @@ def command(file: Path, only: tuple[str, ...], out: Path, **flags: Any) -> int:
         click.echo(path)
     status = report_problems(journals)
     if not exported and not status:
-        raise NegativeAnswer("no cell compiled an mmcv wheel")
+        raise NegativeAnswer("no cell compiled a wheel")
     return status

@@ -216,6 +216,10 @@ class Cell(Struct, frozen=True):
             ]
         )
 
+    def asked(self) -> str | None:
+        """A hash of its project, which an edit of a source's code leaves as it is."""
+        return fingerprint(self.project)[:16] if self.project else None
+
     @property
     def extensions(self) -> tuple[Extension, ...]:
         if self.mmcv is None:

@@ -87,7 +87,9 @@ class Row(Struct, frozen=True, kw_only=True):
     subject: SubjectKind = "image"
     """What the statuses are about. ``folder``: some pass is of the lock alone, so there is no ``image``."""
     installed: dict[str, str] = {}
-    """For the subject ``found``, every package that the environment held."""
+    """Every Python package of the lock but NVIDIA's or, for the subject ``found``, of the environment."""
+    ops: dict[str, OpsKind] = {}
+    """As ``mmcv_ops``, for the other packages that have compiled ops."""
     level_reasons: dict[Level, str] = {}
     """Why each level that has not passed has its status."""
     required: dict[str, list[Level]] = {}
@@ -110,8 +112,11 @@ class Row(Struct, frozen=True, kw_only=True):
     @property
     def extensions(self) -> tuple[Extension, ...]:
         """As ``Cell.extensions``, but with the ops that the image turned out to have."""
-        ops = "cpu" if self.id.endswith("-cpuops") else self.mmcv_ops
-        return (Extension("mmcv", self.mmcv or "", ops, ()),) if self.mmcv or ops else ()
+        ops = "cpu" if self.mmcv and self.id.endswith("-cpuops") else self.mmcv_ops
+        others = tuple(
+            Extension(name, self.installed.get(name, ""), kind, ()) for name, kind in self.ops.items()
+        )
+        return (Extension("mmcv", self.mmcv or "", ops, ()), *others) if self.mmcv or ops else others
 
     @property
     def only_imported_note(self) -> str | None:
@@ -121,7 +126,7 @@ class Row(Struct, frozen=True, kw_only=True):
     def version_of(self, name: str) -> str | None:
         """The version of a package, or of ``python`` or ``cuda``. ``None`` if the cell has none."""
         if name not in ("python", "torch", "torchvision", "cuda", *EXTENSIONS):
-            return self.packages.get(name)
+            return self.packages.get(name) or self.installed.get(name)
         version: str | None = getattr(self, name)
         return version
 

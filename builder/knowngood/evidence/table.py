@@ -104,7 +104,7 @@ def _bare_row(cell: Cell, status: Status) -> Row:
 def row_of(plan: Plan, history: History) -> Row:
     """The row of one possible cell. A lock or build that left no image decides its status."""
     row = _without_evidence(history)
-    untested = {level: _untested(plan, history, level) for level in LEVELS}
+    untested = {level: _untested(plan, history, row, level) for level in LEVELS}
     row, culprit = with_evidence(row, history.shown, history.requirements, untested, history.reference)
     excerpt, log = (culprit.verdict.excerpt, culprit.result.log) if culprit else ("", None)
     stage = history.obstacle
@@ -129,22 +129,26 @@ def _without_evidence(history: History) -> Row:
         ops = "cpu"
     row = _bare_row(cell, "not-run")
     cuda = cell.cuda or versions.get("cuda")
+    others = lock.other_ops() if lock else {}
+    has_gpu_ops = cuda != "cpu" and "cpu" not in (ops, *others.values())
     return replace(
         row,
+        installed=lock.packages() if lock else {},
+        ops=others,
         cuda=cuda,
         torchvision=cell.torchvision and versions.get("torchvision", row.torchvision),
         mmcv_ops=ops,
-        required=history.requirements.required(versions, cuda != "cpu" and ops != "cpu") if versions else {},
+        required=history.requirements.required(versions, has_gpu_ops) if versions else {},
         only_imported=catalogue.only_imported(versions),
         environment=recipe.environment if recipe else None,
         recipe=recipe.hash if recipe else None,
         kernels=static.kernels if static else {},
-        notes=[*cell.notes, *_failed_builds(history)],
+        notes=[*cell.notes, *(lock.notes if lock and lock.format > 1 else ()), *_failed_builds(history)],
     )
 
 
-def _untested(plan: Plan, history: History, level: Level) -> str:
-    if is_gpu_level(level) and (reason := why_no_gpu(history.cell)):
+def _untested(plan: Plan, history: History, row: Row, level: Level) -> str:
+    if is_gpu_level(level) and (reason := why_no_gpu(row if row.ops else history.cell)):
         return reason
     if level not in plan.smoke.levels:
         return "left out of [smoke] levels"

@@ -4,6 +4,7 @@ import re
 
 from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from knowngood.core.errors import InputError
 from knowngood.core.versions import parsed
@@ -27,6 +28,8 @@ class VersionRange(Struct, frozen=True):
         found = row.version_of(self.name)
         if self.allowed is None:
             return found == ("cpu" if self.name == "cuda" else None)
+        if found and self.text.strip() == "*":  # Also a package from a source, which has no version.
+            return True
         version = parsed(found)
         return version != parsed(None) and self.allowed.contains(version, prereleases=True)
 
@@ -47,6 +50,20 @@ def parse_ranges(name: str, text: str) -> list[VersionRange]:
         forms = examples.get(name, "2.1, 2.1.2, '2.*', '>=2.0,<2.2'")
         forms += f" or {_ABSENT[name]}" if name in _ABSENT else ""
         raise InputError(f"--{name} {text!r} is not a version or a range", f"Write it as {forms}.") from None
+
+
+def parse_package(text: str) -> list[VersionRange]:
+    """The value of ``--package``: a name, and maybe a version or a range. ``NAME=none`` is its absence."""
+    found = re.fullmatch(r"\s*([A-Za-z0-9][\w.-]*)\s*(|[<>=!~].*)", text, re.ASCII)
+    if not found:
+        raise InputError(f"--package {text!r} is not a package", "Write it as timm, timm=0.9 or 'timm>=0.9'.")
+    name = canonicalize_name(found[1])
+    if found[2].lstrip("= ").lower() == "none":
+        return [VersionRange(name, "none", None)]
+    try:
+        return parse_ranges(name, found[2] or "*")
+    except InputError as error:
+        raise InputError(f"--package {text!r} has no version or range after its name", error.fix) from None
 
 
 def _clause(text: str) -> str:

@@ -11,6 +11,7 @@ from knowngood.flow.display import Display
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Options, Session
 from knowngood.flow.shards import sharing_order
+from knowngood.recipe import carried
 from knowngood.trials.backend import Backend, Say
 from knowngood.trials.machine import detect
 
@@ -47,8 +48,17 @@ def work_on_cells(
 def render_cells(plan: Plan, options: Options) -> list[Journal]:
     """Locking and rendering need no backend."""
     cells, session = _possible(plan), Session(plan, options, detect())
+
+    def render(journal: Journal) -> None:
+        recipe = session.recipe(journal)
+        if recipe.lock.carried():  # So that the Dockerfile builds without knowngood.
+            with journal.stage("build", recipe) as (progress, _):
+                carried.write(
+                    plan.recipes_dir, recipe.lock, session.with_carried(recipe, progress.log).carried
+                )
+
     with Display(len(cells)) as display:
-        return session.work_through(cells, display, session.recipe)
+        return session.work_through(cells, display, render)
 
 
 def _possible(plan: Plan) -> list[Cell]:

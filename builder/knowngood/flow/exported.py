@@ -4,6 +4,7 @@ It is a project of its own, with the matrix file, the checks' files, ``dockerfil
 builds in ``results/``, and the images in ``images/``.
 """
 
+import posixpath
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from knowngood.evidence import merge, store
 from knowngood.evidence.archive import keep_recipe, kept_recipe
 from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import files_of
+from knowngood.project.tree import read_tree
 from knowngood.recipe.stored import Recipe, read_lock, stored_files, write_recipe
 
 
@@ -22,22 +24,46 @@ def layout(folder: Path) -> Path:
 
 
 def write_project(plan: Plan, folder: Path) -> None:
-    """Copies the matrix file and the files that its checks name."""
+    """Copies the matrix file, its requirements and sources, and the files that its checks name."""
     if folder.resolve() == plan.folder.resolve():
         raise InputError(f"--out {folder} is the matrix file's own folder", "Name a folder of its own.")
     if folder.is_dir() and any(folder.iterdir()) and not (layout(folder) / OUTPUT_MARK).exists():
         raise InputError(f"{folder} holds other files", "Name a new folder, or that of an earlier export.")
     names = [name for check in plan.smoke.checks for name in (check.script, *check.files) if name]
+    sources = _source_files(plan)
     layout(folder).mkdir(parents=True, exist_ok=True)
     for own in (folder, layout(folder)):
         (own / OUTPUT_MARK).touch()
-    files = {path for name in names for path in files_of(plan.folder, name)}
+    files = {path for name in (*names, *plan.files) for path in files_of(plan.folder, name)}
+    for name in {each.split("/")[0] for each in sources}.difference(["results", "dockerfiles", "images"]):
+        shutil.rmtree(
+            folder / name, ignore_errors=True
+        )  # A file that a source has lost would change its hash.
     for path in (path for path in files if path.is_file() or path.is_symlink()):
         target = folder / path.relative_to(plan.folder)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)
         shutil.copy(path, target, follow_symlinks=path.is_file())
+    for name in sources:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).unlink(missing_ok=True)
+        shutil.copy(plan.folder / name, folder / name, follow_symlinks=False)
     shutil.copyfile(plan.file, folder / "matrix.toml")
+
+
+def _source_files(plan: Plan) -> set[str]:
+    """The files of the packages that come from a path. Their hash is how a cell knows its image."""
+    names = set()
+    places = {need.source for cell in plan.cells if cell.project for need in cell.project.needs}
+    for path, exclude in {(place.path, place.exclude) for place in places if place and place.path}:
+        if path.startswith(("/", "..")):
+            raise InputError(
+                f"the source {path} is outside the project's folder", "Move it there to export it."
+            )
+        whole = plan.folder / path
+        files = [""] if whole.is_file() else read_tree(whole, exclude, plan.file).files
+        names |= {posixpath.normpath(f"{path}/{name}") for name in files}
+    return names
 
 
 def write_cell(plan: Plan, recipe: Recipe, made: Result, stored: list[Result], folder: Path) -> None:

@@ -52,6 +52,7 @@ def provide(session: Session, backend: Backend, journal: Journal, recipe: Recipe
         pushed = history.newest_pushed() if can_pull else None
     journal.show("waiting to build")
     with session.building, journal.stage("build", recipe) as (progress, log):
+        recipe = session.with_carried(recipe, progress.log)
         image, seconds = backend.provide(recipe, pushed.image if pushed else None, progress)
         if pushed and pushed.image and pushed.image.content == image.content:
             origin = pushed

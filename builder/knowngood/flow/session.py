@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
 from knowngood.core import processes, threads
 from knowngood.core.files import scratch_dir
@@ -17,10 +18,12 @@ from knowngood.evidence.record import Problem
 from knowngood.evidence.requirements import Requirements
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Halt, Journal
+from knowngood.recipe import carried
 from knowngood.recipe.lock.make import make_lock
+from knowngood.recipe.lock.refresh import refreshed
 from knowngood.recipe.render import render, write_recipe
-from knowngood.recipe.stored import Recipe, brought_up_to_date, read_lock, recipe_hash, stored_files
-from knowngood.trials.backend import CORES_PER_TEST, Backend
+from knowngood.recipe.stored import Recipe, any_lock, brought_up_to_date, read_lock, recipe_hash, stored_files
+from knowngood.trials.backend import CORES_PER_TEST, Backend, Say
 from knowngood.trials.machine import Machine
 
 _NEEDS_GPU = Problem("not-run", "needs_gpu is set, and this host has no GPU")
@@ -111,7 +114,9 @@ class Session:
                 journal.halt_if_failed_before("lock")
             with self._locking, journal.stage("lock", None) as (progress, _):
                 journal.show("locking")
-                lock = make_lock(cell, self.plan.indexes, progress.log)
+                earlier = any_lock(recipes_dir, cell) if cell.trees and not self.options.relock else None
+                lock = earlier and refreshed(earlier, cell, self.plan.file)
+                lock = lock or make_lock(cell, self.plan.indexes, progress.log, self.plan.file)
         lock = brought_up_to_date(lock, cell, recipes_dir)
         files, replaced = render(cell, lock), stored_files(recipes_dir, cell)
         built = {result.recipe for result in journal.results if result.image}
@@ -119,3 +124,8 @@ class Session:
             keep_recipe(self.plan.results_dir, replaced)
         write_recipe(recipes_dir / cell.id, files)
         return Recipe(cell, lock, files)
+
+    def with_carried(self, recipe: Recipe, log: Say) -> Recipe:
+        """The recipe with the sources and wheels that its build takes from this host."""
+        files = carried.gather(recipe.lock, recipe.cell, self.plan.file, self.plan.indexes, log)
+        return replace(recipe, carried=files)

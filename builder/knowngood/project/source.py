@@ -13,10 +13,11 @@ from packaging.utils import canonicalize_name
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import KernelsKind
-from knowngood.project.metadata import Metadata, read_metadata
+from knowngood.project.metadata import Metadata, read_metadata, read_pyproject
 from knowngood.project.requirements import MAX_BYTES, Read, parse_need, reader
 from knowngood.project.tree import Tree
 
+SETUPTOOLS = "setuptools.build_meta:__legacy__"
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx")
 _READ_FROM_ARCHIVES = re.compile(r".*(setup\.(py|cfg)|\.(toml|txt|in|pip)|PKG-INFO)")
 
@@ -48,13 +49,26 @@ class Contents:
 
     @property
     def kernels(self) -> KernelsKind:
-        """CUDA files are built if a build file speaks of CUDA, and are otherwise for a run-time compile."""
+        """CUDA files are built if a build file speaks of CUDA, and at run time if the code loads them."""
         if not any(name.endswith(".cu") for name in self._own()):
             return "none"
         scripts = b"".join(self.read(name) or b"" for name in ("setup.py", "CMakeLists.txt"))
-        return (
-            "built" if re.search(rb"CUDAExtension|nvcc|(?i:languages?\b.*\bcuda)", scripts) else "at-run-time"
-        )
+        if re.search(rb"CUDAExtension|nvcc|(?i:languages?\b.*\bcuda)", scripts):
+            return "built"
+        code = (self._source(name) for name in self._own() if name.endswith(".py") and name != "setup.py")
+        return "at-run-time" if any(b"cpp_extension" in each for each in code) else "none"
+
+    @property
+    def backend(self) -> tuple[str, tuple[str, ...]]:
+        """Its build backend, and the folders in which it brings that itself."""
+        table = read_pyproject(self.read, "pyproject.toml").get("build-system", {})
+        return table.get("build-backend", SETUPTOOLS), tuple(table.get("backend-path", ()))
+
+    def _source(self, name: str) -> bytes:
+        try:
+            return self.read(name) or b""
+        except InputError:  # Too large to be code that anyone wrote.
+            return b""
 
     def _own(self) -> list[str]:
         """Without the files of other packages that lie within it."""

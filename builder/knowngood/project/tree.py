@@ -63,8 +63,13 @@ class Tree:
                 archive.add(self.folder / name, f"source/{name}", recursive=False, filter=plain)
 
 
-def read_tree(folder: Path, exclude: Sequence[str] = (), matrix_file: Path | None = None) -> Tree:
-    """The matrix file, and what knowngood writes beside it, are never a part of it."""
+def read_tree(
+    folder: Path, exclude: Sequence[str] = (), matrix_file: Path | None = None, keeps_all: bool = False
+) -> Tree:
+    """The matrix file, and what knowngood writes beside it, are never a part of it.
+
+    ``keeps_all`` is for a fresh checkout, in which only the largest files count as data.
+    """
     folder = folder.resolve()
     own = (
         {matrix_file.resolve().parent / name for name in (matrix_file.name, *OWN_FOLDERS)}
@@ -73,6 +78,8 @@ def read_tree(folder: Path, exclude: Sequence[str] = (), matrix_file: Path | Non
     )
     # An export holds only the files that were chosen, and may itself lie in a folder that git ignores.
     is_export = matrix_file is not None and (matrix_file.parent / OUTPUT_MARK).exists()
+    if matrix_file and is_export:
+        own = {*own, matrix_file.resolve().parent / "images"}
     files, left_out, sizes = [], [], Counter[str]()
     try:
         for path in _walk(folder, set() if is_export else _ignored(folder), set(own)):
@@ -83,7 +90,7 @@ def read_tree(folder: Path, exclude: Sequence[str] = (), matrix_file: Path | Non
             leads_away = path.is_symlink() and (
                 os.readlink(path).startswith("/") or not path.resolve().is_relative_to(folder)
             )
-            if leads_away or size > (LARGE_DATA if _DATA.fullmatch(name) else LARGE_FILE):
+            if leads_away or size > (LARGE_DATA if _DATA.fullmatch(name) and not keeps_all else LARGE_FILE):
                 left_out.append(name)
                 continue
             files.append(name)

@@ -19,7 +19,7 @@ _OTHER_GPU = "other"
 """The key for every GPU on which the cell was never tested."""
 _DETAILS = (
     *("torchvision", "reason", "level_reasons", "image", "size", "recipe"),
-    *("evidence", "kernels", "nearest", "notes", "cause", "excerpt", "installed"),
+    *("evidence", "kernels", "nearest", "notes", "cause", "excerpt"),
 )
 
 
@@ -53,6 +53,7 @@ def details(table: Table, files: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         numbers = tuple(checks.setdefault(check, len(checks)) for check in row.checks)
         cells[row.id] = {
             **{name: value for name in _DETAILS if (value := getattr(row, name))},
+            **({"installed": row.installed} if row.subject == "found" else {}),  # Others link to a lock.
             "scope": subject_note(row),
             "checks": lists.setdefault(numbers, len(lists)),
             "neighbours": neighbours.get(row.id, []),

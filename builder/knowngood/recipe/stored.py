@@ -17,7 +17,7 @@ from knowngood.core.errors import InputError
 from knowngood.core.files import cache_dir, write_atomically
 from knowngood.core.model import Cell
 from knowngood.recipe.lock.model import FILE_NAME, FORMAT, Lock
-from knowngood.recipe.lock.request import satisfies
+from knowngood.recipe.lock.request import serves
 
 SHARED_NAME = re.compile(r"_shared/[0-9a-f]{12}/\w[\w.-]*", re.ASCII)
 # Every step's file that any release has put in a cell's folder. No file of another name is ever removed.
@@ -26,7 +26,9 @@ _STEP_FILES = (
     *("mmcv_setup.py", "mmcv_compile.py", "mmcv_units.py"),
     *("tools.txt", "python.txt", "any-python.txt", "toolchain.txt", "cudart.txt", "nvidia.txt"),
     *("torch.txt", "torch-index.txt", "packages.txt", "sdists.txt", "mmcv.txt", "build.txt"),
+    "compilers.txt",
 )
+_BUILD_FILE = re.compile(r"own-[\w.-]+\.(txt|json)", re.ASCII)
 # The source of a mount, with or without the cell's folder, and the words of a COPY.
 _MOUNTED = re.compile(r"source=(?:py[^/\s,]+/)?([^\s,]+)[ ,]")
 _COPIED = re.compile(r"^COPY (.*) ", re.MULTILINE)
@@ -44,6 +46,8 @@ class Recipe(msgspec.Struct, frozen=True):
     lock: Lock
     files: dict[str, bytes]
     """By name. ``location`` says where each lies."""
+    carried: dict[str, bytes] = {}
+    """The files of ``recipe.carried``, once a build is about to need them."""
 
     @property
     def hash(self) -> str:
@@ -75,8 +79,12 @@ def _names(folder: Path) -> set[str]:
     dockerfile = folder / "Dockerfile"
     text = dockerfile.read_bytes().decode(errors="replace") if dockerfile.is_file() else ""
     sources = {*_MOUNTED.findall(text), *" ".join(_COPIED.findall(text)).split()}
-    used = {name for name in sources if name in _STEP_FILES or SHARED_NAME.fullmatch(name)}
+    used = {name for name in sources if _is_step_file(name) or SHARED_NAME.fullmatch(name)}
     return {FILE_NAME, dockerfile.name, *used}
+
+
+def _is_step_file(name: str) -> bool:
+    return name in _STEP_FILES or bool(_BUILD_FILE.fullmatch(name))
 
 
 def _path(folder: Path, name: str) -> Path:
@@ -101,7 +109,7 @@ def write_recipe(folder: Path, files: Mapping[str, bytes]) -> None:
         dropped = present.keys() - files.keys()
         unused = {name for name in dropped if SHARED_NAME.fullmatch(name) and not _others_use(name, folder)}
         # Files are removed first, while the old Dockerfile still says that they are knowngood's.
-        for name in dropped.intersection(_STEP_FILES) | unused:
+        for name in {*filter(_is_step_file, dropped), *unused}:
             _path(folder, name).unlink()
         for name in unused:
             with contextlib.suppress(OSError):  # The user may keep a file there too.
@@ -130,7 +138,7 @@ def stored_recipe(recipes_dir: Path, cell: Cell) -> Stored | None:
     if (header := _decode(files, _Header)) is None:
         return None
     lock = _decode(files, Lock) if header.format <= FORMAT else None
-    if header.inputs != cell.inputs() and not (lock and satisfies(lock, cell)):
+    if not (serves(lock, cell) if lock else header.inputs == cell.inputs()):
         return None
     return Stored(recipe_hash(files), lock, lock.environment(cell) if lock else None)
 
@@ -139,14 +147,19 @@ def stored_files(recipes_dir: Path, cell: Cell) -> dict[str, bytes]:
     return read_files(_folder(recipes_dir, cell))
 
 
-def read_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
-    """The cell's lock, or ``None`` if there is none that serves the cell as it now stands."""
+def any_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
+    """The lock in the cell's folder, whatever it was made for."""
     path = _folder(recipes_dir, cell) / FILE_NAME
     try:
-        lock = decode_lock(path.read_bytes(), path)
+        return decode_lock(path.read_bytes(), path)
     except FileNotFoundError:
         return None
-    if lock.inputs != cell.inputs() and not satisfies(lock, cell):
+
+
+def read_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
+    """The cell's lock, or ``None`` if there is none that serves the cell as it now stands."""
+    path, lock = _folder(recipes_dir, cell) / FILE_NAME, any_lock(recipes_dir, cell)
+    if lock is None or not serves(lock, cell):
         return None
     if lacking := _lacking(lock, cell):
         raise _damaged(path, f"it has no pin for {', '.join(lacking)}")
@@ -201,6 +214,7 @@ def _lacking(lock: Lock, cell: Cell) -> list[str]:
         wanted["torchvision"] = "torch"
     pinned = {(pin.name, pin.layer) for pin in lock.pins}
     lacking = [name for name, layer in wanted.items() if (name, layer) not in pinned]
+    lacking += [build.name for build in lock.builds if (build.name, "own") not in pinned]
     return [*lacking, "mmcv"] if cell.mmcv and not lock.layer("mmcv") else lacking
 
 

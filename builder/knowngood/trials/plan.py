@@ -8,6 +8,7 @@ from knowngood.core.model import LEVELS, SHARED_GPU, Level, SmokeSettings, Subje
 from knowngood.core.versions import numbers
 from knowngood.evidence.hardware import CPU_BUILD, CPU_OPS
 from knowngood.evidence.record import Host, Image, Problem, Result
+from knowngood.facts import packages
 from knowngood.facts.gpus import may_serve, serves
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.machine import Machine
@@ -28,6 +29,8 @@ class Subject(Struct, frozen=True):
     backend: str = "docker"
     python: tuple[str, ...] = ("python",)
     environment: str | None = None
+    apt: tuple[str, ...] = ()
+    """The system packages that the matrix file names."""
 
     @property
     def is_found(self) -> bool:
@@ -44,10 +47,11 @@ class Subject(Struct, frozen=True):
             made.recipe,
             made.image,
             lock.versions(cell),
-            {each.name: each.archs for each in lock.extensions if each.ops},
+            lock.kernels(),
             made.subject,
             backend,
             environment=recipe.environment,
+            apt=lock.own.apt,
         )
 
 
@@ -150,6 +154,9 @@ def _unfit(subject: Subject, machine: Machine, gpu: Gpu) -> str | None:
     kernels = facts.torch_kernels(torch, cuda)
     if gpu.sm and kernels and kernels.sm and not may_serve(kernels, gpu.sm):
         return f"torch {torch} with CUDA {cuda} has no kernels for {gpu.name} (compute capability {gpu.sm})"
+    for name, (oldest, why) in packages.oldest_gpus(subject.versions).items():
+        if gpu.sm and numbers(gpu.sm) < numbers(oldest):
+            return f"its {name} does not run on {gpu.name} (compute capability {gpu.sm}): {why}"
     for name, archs in subject.extensions.items():
         if gpu.sm and not serves(_kernels(archs), gpu.sm):
             return (

@@ -43,7 +43,7 @@ def run_trial(
         joined = join(job, launch(job))
         if subject.kind == "folder":
             expected = requirements.expected(job.level, subject.versions)
-            joined = structs.replace(joined, attempt=system.excuse(joined.attempt, expected))
+            joined = structs.replace(joined, attempt=system.excuse(joined.attempt, expected, subject.apt))
         if fault := blame.exclusive_gpu(job.level, joined.attempt) or blame.host_problem(joined.attempt):
             joined = structs.replace(joined, attempt=structs.replace(joined.attempt, problem=fault))
         versions = joined.versions if subject.is_found else subject.versions

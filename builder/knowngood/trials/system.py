@@ -1,10 +1,12 @@
 """What a folder takes from the host's own system, so that the lack of it is never blamed on the lock."""
 
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from knowngood.core import processes
 from knowngood.evidence.record import Attempt, CheckRun, Problem
 from knowngood.evidence.requirements import Expected
 from knowngood.trials.blame import complaints
@@ -29,6 +31,9 @@ _LIBRARIES = {
     "libz": ("zlib1g", "zlib"),
 }
 _NO_LIBRARY = re.compile(r"((lib[\w.+-]+?)\.so[\d.]*): cannot open shared object file")
+_NOT_THERE = re.compile(
+    r"cannot open shared object|No such file or directory|not found|[Cc]ould ?n.t (find|load)"
+)
 _OLD_GLIBC = re.compile(r"version [`']GLIBC_([\d.]+)' not found")
 _NO_COMPILER = re.compile(r"InvalidCxxCompiler|No working C\+\+ compiler|Failed to find C compiler")
 
@@ -37,8 +42,19 @@ def _install(debian: str, red_hat: str) -> str:
     return f"`apt-get install {debian}` or `dnf install {red_hat}`"
 
 
-def lack(text: str) -> str | None:
-    """What the text shows that this host's system lacks, with the fix."""
+def missing_packages(names: Sequence[str]) -> str:
+    """Those of these Debian packages that the host is not known to have, as words for apt-get."""
+    if not names or not shutil.which("dpkg-query"):
+        return " ".join(names)
+    listing = processes.output_of(
+        ["dpkg-query", "--show", "--showformat=${Package} ${Status}\n", "--", *names]
+    )
+    held = re.findall(r"^(\S+) .* installed$", listing.stdout, re.MULTILINE)
+    return " ".join(name for name in names if name not in held)
+
+
+def lack(text: str, apt: Sequence[str] = ()) -> str | None:
+    """What the text shows that this host's system lacks, with the fix. ``apt`` is the matrix file's."""
     for file, name in _NO_LIBRARY.findall(text):
         if name in _LIBRARIES:
             return f"this host lacks the system library {file}: {_install(*_LIBRARIES[name])} adds it"
@@ -46,13 +62,15 @@ def lack(text: str) -> str | None:
         return f"this host's glibc is older than {found[1]}: test an image, with --backend apptainer"
     if _NO_COMPILER.search(text):
         return f"this host has no C++ compiler: {_install('g++', 'gcc-c++')} adds one"
+    if _NOT_THERE.search(text) and (missing := missing_packages(apt)):
+        return f"a folder installs no system package, and this host may lack one: `apt-get install {missing}`"
     return None
 
 
-def excuse(attempt: Attempt, expected: Mapping[str, Expected]) -> Attempt:
+def excuse(attempt: Attempt, expected: Mapping[str, Expected], apt: Sequence[str] = ()) -> Attempt:
     """The attempt as the host's error if the system lacks something. An optional check is only skipped."""
     for name, text in complaints(attempt):
-        if (name is None or name not in expected or expected[name].must_pass) and (reason := lack(text)):
+        if (name is None or name not in expected or expected[name].must_pass) and (reason := lack(text, apt)):
             return replace(attempt, problem=Problem("error", reason, text))
     return replace(attempt, checks=[_skipped_if_lacking(run) for run in attempt.checks])
 

@@ -70,10 +70,10 @@ class Builder:
         """The last step of each stage of the recipe, once the images that they start from are here."""
         if render(recipe.cell, recipe.lock) != recipe.files:
             raise HostError("another knowngood rendered the recipe", "Install the same one on every node.")
-        if recipe.lock.devel_image:
-            show(f"fetching {recipe.lock.devel_image}")
-            base.ensure_image(self._engine, recipe.lock.devel_image)
-        return steps.link(build_stages(recipe.cell, recipe.lock), self._find_base)
+        for image in filter(None, {recipe.lock.devel_image, recipe.lock.own.nvcc_image}):
+            show(f"fetching {image}")
+            base.ensure_image(self._engine, image)
+        return steps.link(build_stages(recipe.cell, recipe.lock), self._find_base, recipe.carried)
 
     def make(self, wanted: Sequence[StepImage], show: Say, log: Say) -> None:
         """Puts these steps on the engine. A missing step starts as soon as those that it needs are done."""

@@ -6,7 +6,7 @@ A COPY is a step too: older engines never free a layer that two builds export at
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -37,6 +37,8 @@ class StepImage:
     parent: "StepImage | Base"
     sources: Mapping[str, "StepImage"]
     """The stages that it mounts or copies from, each as its last step."""
+    carried: Mapping[str, bytes] = field(default_factory=dict)
+    """The content of those of its files that the step holds only by their hashes."""
 
     @cached_property
     def tag(self) -> str:
@@ -66,7 +68,7 @@ class StepImage:
         lines += self._instructions()
         if isinstance(self.step, Run):
             lines[-1] += f" # {REPOSITORY}"
-        return self._files() | {"Dockerfile": "\n".join([*lines, ""]).encode()}
+        return self._files() | dict(self.carried) | {"Dockerfile": "\n".join([*lines, ""]).encode()}
 
     def _instructions(self) -> list[str]:
         """Without the comment, whose wording is no reason to build a step again."""
@@ -77,14 +79,20 @@ class StepImage:
         return {file.name: file.data for file in self.step.files} if isinstance(self.step, Run) else {}
 
 
-def link(stages: Iterable[BuildStage], find_base: Callable[[BaseImage], Base]) -> dict[str, StepImage]:
+def link(
+    stages: Iterable[BuildStage],
+    find_base: Callable[[BaseImage], Base],
+    carried: Mapping[str, bytes] | None = None,
+) -> dict[str, StepImage]:
     """The last step of each stage, by the stage's name, linked to the steps that it needs."""
     last: dict[str, StepImage] = {}
     for stage in stages:
         parent = last[stage.parent] if isinstance(stage.parent, str) else find_base(stage.parent)
         for step in stage.steps:
             sources = {name: last[name] for name in _stages_read(step)}
-            parent = last[stage.name] = StepImage(stage, step, parent, sources)
+            names = [file.name for file in step.files if file.is_carried] if isinstance(step, Run) else []
+            files = {name: carried[name] for name in names} if carried else {}
+            parent = last[stage.name] = StepImage(stage, step, parent, sources, files)
     return last
 
 

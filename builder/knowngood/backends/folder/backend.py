@@ -83,7 +83,7 @@ class FolderBackend(LocalBackend):
                         "cache", "clean", *(pin.name for pin in recipe.lock.pins if pin.layer != "python")
                     )
                 shutil.rmtree(venv, ignore_errors=True)
-                install(tools, recipe.lock, venv)
+                install(tools, recipe.lock, recipe.carried, venv)
                 (venv / _SEAL).write_text(_state(venv))
         size = sum(status.st_size for _, status in _files(venv))
         image = Image(f"folder:{recipe.cell.id}-{content[:12]}", content, content, size, builder=VERSION)

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
@@ -35,29 +36,33 @@ def hosts_toolkit(cuda: str | None, name: str) -> Path:
     return Path(nvcc).resolve().parents[1]
 
 
-def compiled_wheel(tools: Tools, lock: Lock, extension: Extension, pin: Pin) -> Path:
-    """The wheel, from the cache if a cell with the same Python, torch and compilers has compiled it."""
-    hook = compile_hook(extension.name)
-    inputs = [each for each in lock.pins if each.layer not in ("packages", "cudart")]
-    key = fingerprint([inputs, extension.archs, hook.env, [file.data for file in hook.files]])
+def kept_wheel(tools: Tools, key: str, make: Callable[[Path], None]) -> Path:
+    """The wheel with this key. ``make`` gets a folder with a ``tmp``, and leaves it in ``wheel`` there."""
     target = cache_dir("wheels") / key[:24]
     if not target.exists():
         tools.progress.show("waiting to compile")
         # One compile at a time, since each takes every core.
         with FileLock(cache_dir("locks") / "compile.lock"):
             if not target.exists():
-                _compile(tools, lock, extension, pin, target)
+                # Always the same path, because paths are part of the key under which object files are kept.
+                work = cache_dir("compile") / "work"
+                shutil.rmtree(work, ignore_errors=True)
+                (work / "tmp").mkdir(parents=True)
+                try:
+                    make(work)
+                    (work / "wheel").rename(target)
+                finally:
+                    shutil.rmtree(work, ignore_errors=True)
     return next(target.glob("*.whl"))
 
 
-def _compile(tools: Tools, lock: Lock, extension: Extension, pin: Pin, target: Path) -> None:
+def compiled_wheel(tools: Tools, lock: Lock, extension: Extension, pin: Pin) -> Path:
+    """The wheel, from the cache if a cell with the same Python, torch and compilers has compiled it."""
     name, hook = extension.name, compile_hook(extension.name)
-    toolkit = hosts_toolkit(lock.cuda, name) if lock.devel_image else None
-    # Always the same path, because paths are part of the key under which object files are kept.
-    work = cache_dir("compile") / "work"
-    shutil.rmtree(work, ignore_errors=True)
-    (work / "tmp").mkdir(parents=True)
-    try:
+    inputs = [each for each in lock.pins if each.layer not in ("packages", "cudart", "own", "compilers")]
+
+    def make(work: Path) -> None:
+        toolkit = hosts_toolkit(lock.cuda, name) if lock.devel_image else None
         python, venv = tools.conda(lock.layer("python")), work / "venv"
         tools.make_venv_with_torch(lock, venv, python)
         tools.progress.show(f"compiling {name}")
@@ -69,14 +74,14 @@ def _compile(tools: Tools, lock: Lock, extension: Extension, pin: Pin, target: P
             env["CUDA_HOME"] = str(toolkit)
         for file in hook.files:
             (work / file.name).write_bytes(file.data)
-        arguments = [_sdist(tools, python, pin), work / "wheel", cache_dir("compile", "objects")]
+        arguments = [sdist(tools, python, pin), work / "wheel", cache_dir("compile", "objects")]
         tools.run([venv / "bin/python", work / hook.script, *arguments], env, f"{name} does not compile")
-        (work / "wheel").rename(target)
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
+
+    key = fingerprint([inputs, extension.archs, hook.env, [file.data for file in hook.files]])
+    return kept_wheel(tools, key, make)
 
 
-def _sdist(tools: Tools, python: Path, pin: Pin) -> Path:
+def sdist(tools: Tools, python: Path, pin: Pin) -> Path:
     resolver = Resolver(Target("3.10", 28), python / "bin/python", tools.indexes.pypi, tools.progress.log)
     path, sha256 = wheels.fetch(
         resolver.look_up([f"{pin.name}=={pin.version}"], [pin.name], sdist=True)[pin.name]

@@ -3,16 +3,21 @@
 import platform
 import re
 import shutil
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
+from knowngood.backends.folder.build import built_wheel, toolkit
 from knowngood.backends.folder.compile import compiled_wheel, hosts_toolkit
-from knowngood.backends.folder.tools import Tools
+from knowngood.backends.folder.tools import Tools, plain_environment
 from knowngood.core.errors import HostError, NotRunnable
+from knowngood.core.files import scratch_dir
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.recipe.lock import conda
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.render.compiled import compilers
+from knowngood.recipe.render.installers import script
 
 _COMPILER = ("gxx_impl_linux-64 12.*", "sysroot_linux-64 2.17.*", "libxcrypt")
 _MANYLINUX = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
@@ -33,11 +38,15 @@ def check_host(lock: Lock | None = None) -> None:
             )
 
 
-def install(tools: Tools, lock: Lock, venv: Path, python: Path | None = None) -> None:
-    """``python`` is where to put the interpreter. By default, folders share one in the cache."""
+def install(
+    tools: Tools, lock: Lock, carried: Mapping[str, bytes], venv: Path, is_alone: bool = False
+) -> None:
+    """``is_alone``: it gets its own Python and compilers, where other folders share those in the cache."""
     check_host(lock)
     tools.progress.show("installing Python")
-    tools.make_venv_with_torch(lock, venv, tools.conda(lock.layer("python"), python))
+    tools.make_venv_with_torch(
+        lock, venv, tools.conda(lock.layer("python"), venv / "python" if is_alone else None)
+    )
     tools.progress.show("installing packages")
     tools.install(venv, [pin for pin in lock.layer("packages") if pin.is_wheel])
     if sdists := [pin for pin in lock.layer("packages") if not pin.is_wheel]:
@@ -50,14 +59,33 @@ def install(tools: Tools, lock: Lock, venv: Path, python: Path | None = None) ->
         else:
             wheel = compiled_wheel(tools, lock, extension, pin)
             tools.uv("pip", "install", f"--python={venv}", "--no-deps", "--no-index", wheel)
-        if pins := lock.layer("cudart"):
-            _preload_cudart(tools.conda(pins) / "lib", venv)
-        elif lock.devel_image and not lock.has_cuda_runtime():
+        if lock.devel_image and not lock.has_cuda_runtime() and not lock.layer("cudart"):
             _preload_cudart(hosts_toolkit(lock.cuda, extension.name) / "lib64", venv)
+    if pins := lock.layer("cudart"):
+        _preload_cudart(tools.conda(pins) / "lib", venv)
+    _install_own(tools, lock, carried, venv)
+    if lock.own.keeps_compilers:
+        folders = toolkit(
+            tools, lock, "at run time", lock.has_nvcc(), venv / "compilers" if is_alone else None
+        )
+        tools.run(
+            [venv / "bin/python", "-c", script("toolkit.py").data.decode(), *folders], plain_environment(venv)
+        )
     # This wheel's cuDNN aborts unless it finds NVRTC under its plain name (pytorch#97041).
     if any(pin.name == "torch" and pin.version == "2.0.0+cu118" for pin in lock.pins):
         library = next(_site_packages(venv).glob("torch/lib/libnvrtc-*.so.11.2"))
         library.with_name("libnvrtc.so").symlink_to(library.name)
+
+
+def _install_own(tools: Tools, lock: Lock, carried: Mapping[str, bytes], venv: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=scratch_dir()) as folder:
+        for build in lock.builds:
+            if (pin := lock.pin_of(build)).is_wheel:
+                (wheel := Path(folder, pin.file)).write_bytes(carried[pin.file])
+            else:
+                wheel = built_wheel(tools, lock, build, carried)
+            failure = f"the wheel of {build.name} does not install"
+            tools.uv("pip", "install", f"--python={venv}", "--no-deps", "--no-index", wheel, failure=failure)
 
 
 def _site_packages(venv: Path) -> Path:
@@ -65,7 +93,7 @@ def _site_packages(venv: Path) -> Path:
 
 
 def _build(tools: Tools, lock: Lock, venv: Path, sdists: list[Pin]) -> None:
-    """Like the image's g++, the compiler for these is outside the lock."""
+    """For a lock of format 1, which does not say what they are built with."""
     tools.progress.show("building packages that have no wheel")
     toolchain = tools.conda(conda.solve(_COMPILER, "toolchain", tools.indexes.conda))
     env = compilers(str(toolchain))

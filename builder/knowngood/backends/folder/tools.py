@@ -82,8 +82,11 @@ class Tools:
             ]
             self.uv(*command, *options, env=env, failure=failure)
 
-    def make_venv_with_torch(self, lock: Lock, venv: Path, python: Path) -> None:
+    def make_venv(self, venv: Path, python: Path) -> None:
         self.uv("venv", "--quiet", "--allow-existing", "--no-project", f"--python={python}/bin/python", venv)
+
+    def make_venv_with_torch(self, lock: Lock, venv: Path, python: Path) -> None:
+        self.make_venv(venv, python)
         self.progress.show("installing torch")
         pins = [*lock.layer("nvidia"), *lock.layer("torch")]
         self.install(venv, [pin for pin in pins if pin.source == "pypi"])

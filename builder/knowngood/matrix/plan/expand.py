@@ -109,11 +109,18 @@ def _cell(
 
     assessed, how = runtime_rules.assess(lower, gpus), ops_of(lower, upper)
     unmet, doubts = platform.assess(above.pins, lower, gpus)
+    if "cpu" in (others, lower.cuda):
+        unmet += platform.without_cpu_ops(upper.packages)
     reason = "; ".join((*assessed.objections, *stack.objections(upper, lower), *unmet))
     taken = above.asked.take(lower, upper)
     nearest, notes = None, []
     if reason:
-        nearest = id_of(*platform.nearest(assessed.nearest, stack.nearest(upper, assessed.nearest), gpus))
+        near = stack.nearest(upper, assessed.nearest)
+        if "cpu" in (others, lower.cuda):
+            near = Stack(
+                near.mmcv, tuple(pin for pin in near.packages if not platform.without_cpu_ops((pin,)))
+            )
+        nearest = id_of(*platform.nearest(assessed.nearest, near, gpus))
     else:
         if request.python not in (AUTO, minor(request.python)):
             notes.append(f"Python {request.python} is taken as {lower.python}: the lock picks the patch")

@@ -30,6 +30,14 @@ def _assess(pins: Pairs, runtime: Runtime, gpus: Gpus) -> tuple[tuple[str, ...],
     return tuple(objections), tuple(notes)
 
 
+def without_cpu_ops(pins: Pairs) -> tuple[str, ...]:
+    """The objections to a cell with CPU ops. The package would be left out, although the id names it."""
+    builds = ((name, packages.get(name).build) for name, _ in pins)
+    return tuple(
+        f"{name} has only CUDA ops" for name, it in builds if it.kernels == "built" and not it.has_cpu_ops
+    )
+
+
 @lru_cache(maxsize=4096)
 def nearest(runtime: Runtime, upper: Stack, gpus: Gpus) -> tuple[Runtime, Stack]:
     """The nearest runtime that the packages accept. If there is none, the cell without them."""

@@ -17,6 +17,13 @@ def additions(pins: Mapping[str, str], build: bool = False) -> list[str]:
     return [requirement for rule in _rules(pins) if rule.build == build for requirement in rule.add]
 
 
+def of_resolved(resolved: Mapping[str, str], pins: Mapping[str, str]) -> tuple[set[str], set[str]]:
+    """The additions and the limits that follow from the versions which the resolver has chosen."""
+    rules = [rule for rule in _rules({**resolved, **pins}) if not rule.build]
+    limits = {limit for rule in rules for limit in rule.limit if Requirement(limit).name not in pins}
+    return {requirement for rule in rules for requirement in rule.add}, limits
+
+
 def limits(pins: Mapping[str, str], build: bool = False) -> list[str]:
     """pip constraints on the packages that are not pinned. With ``build``, also those for compiling."""
     found = [limit for rule in _rules(pins) if build or not rule.build for limit in rule.limit]

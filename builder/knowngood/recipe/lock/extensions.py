@@ -18,6 +18,7 @@ from knowngood.core.versions import numbers
 from knowngood.facts import Kernels, packages
 from knowngood.facts.gpus import serves
 from knowngood.recipe.lock import wheels
+from knowngood.recipe.lock.prebuilt import cudart_version
 from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.wheels import File
 from knowngood_smoke.fatbin import architectures
@@ -54,12 +55,12 @@ def choose(
         return replace(_source(cell, extension, cuda, resolver), notes=(f"{reason}, so it is compiled",))
 
 
-def _wanted_archs(cell: Cell, cuda: str | None) -> tuple[str, ...]:
-    """The cell's, or all that torch has, or else those of the newest known torch with this CUDA."""
-    if cell.archs or not cuda:
-        return cell.archs
-    for torch in (cell.torch, *(release.version for release in reversed(facts.torch_releases()))):
-        if kernels := facts.torch_kernels(torch, cuda):
+def wanted_archs(asked: tuple[str, ...], torch: str, cuda: str | None) -> tuple[str, ...]:
+    """Those asked for, or all that torch has, or else those of the newest known torch with this CUDA."""
+    if asked or not cuda:
+        return asked
+    for each in (torch, *(release.version for release in reversed(facts.torch_releases()))):
+        if kernels := facts.torch_kernels(each, cuda):
             return tuple(f"{sm}+PTX" if sm in kernels.ptx else sm for sm in kernels.sm)
     return ()
 
@@ -81,7 +82,7 @@ def _prebuilt(
     held, cudart, needs = _read_wheel(path, compiled.extension)
     notes: tuple[str, ...] = ()
     if cuda != "cpu":
-        wanted = [arch.removesuffix("+PTX") for arch in _wanted_archs(cell, cuda)]
+        wanted = [arch.removesuffix("+PTX") for arch in wanted_archs(cell.archs, cell.torch, cuda)]
         if not held.sm and not held.ptx:
             raise _Unfit(f"{file.filename} under {page} has no CUDA ops")
         if lacking := [sm for sm in wanted if not serves(held, sm)]:
@@ -90,7 +91,7 @@ def _prebuilt(
             if cell.archs or lacking == wanted:
                 raise _Unfit(gap)
             notes = (f"{gap}, which torch has; name such a GPU under `gpus` to have {name} compiled for it",)
-    if cudart and cudart != _cudart_version(cuda):
+    if cudart and cudart != cudart_version(cuda):
         raise _Unfit(f"{file.filename} under {page} is linked to CUDA {cudart}")
     archs = tuple(f"{sm}+PTX" if sm in held.ptx else sm for sm in sorted({*held.sm, *held.ptx}, key=numbers))
     source = f"{compiled.wheels.index}:{page}"
@@ -113,21 +114,13 @@ def _read_wheel(path: Path, module: str) -> tuple[Kernels, str | None, tuple[str
     return Kernels(tuple(found["sm"]), tuple(found["ptx"])), cudart[1].decode() if cudart else None, needs
 
 
-def _cudart_version(cuda: str) -> str:
-    """The version in the library's name, which stopped following the minor release with CUDA 11."""
-    major = cuda.partition(".")[0]
-    if major in ("9", "10", "cpu"):
-        return cuda
-    return "11.0" if major == "11" else major
-
-
 def _source(cell: Cell, extension: Extension, cuda: str | None, resolver: Resolver) -> ExtensionFile:
     ops = extension.ops
     if ops in ("prebuilt", "source"):
         ops = "cpu" if cuda == "cpu" else "source"
     archs: tuple[str, ...] = ()
     if ops == "source":
-        if not cuda or not (archs := _wanted_archs(cell, cuda)):
+        if not cuda or not (archs := wanted_archs(cell.archs, cell.torch, cuda)):
             raise NotRunnable(
                 f"nothing says which CUDA and GPUs torch {cell.torch} was built for",
                 f"Set `cuda` and `gpus`, so that {extension.name}'s ops can be compiled to match.",

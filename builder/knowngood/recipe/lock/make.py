@@ -1,112 +1,248 @@
 """Making a cell's lock."""
 
-import datetime
-from collections.abc import Callable, Iterable, Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from knowngood import facts
-from knowngood.core.errors import CellFailure, HostError
-from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes
+from knowngood.core.errors import CellFailure
+from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes, Project
+from knowngood.core.versions import numbers
 from knowngood.facts import packages
-from knowngood.recipe.lock import conda, constraints, extensions, torch, wheels
-from knowngood.recipe.lock.model import Layer, Lock, Pin
-from knowngood.recipe.lock.resolver import NO_DATES, Resolver
+from knowngood.recipe.lock import conda, constraints, extensions, needs, sources, torch, wheels
+from knowngood.recipe.lock.builds import Builds, compiler_specs
+from knowngood.recipe.lock.dating import Dating
+from knowngood.recipe.lock.model import FORMAT, Layer, Lock, Own, Pin
+from knowngood.recipe.lock.prebuilt import Platform
+from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.wheels import File, Target
 
-ERA = datetime.timedelta(days=60)
-"""How long after its newest release a set of pins is resolved: long enough for the fixes that followed."""
 _INSTALLERS = ("pip", "setuptools")
 
 
-def make_lock(cell: Cell, indexes: Indexes, log: Callable[[str], object]) -> Lock:
-    """Resolves three times: torch with NVIDIA's libraries, the whole cell, and what compiling needs.
+def make_lock(
+    cell: Cell, indexes: Indexes, log: Callable[[str], object], matrix_file: Path = Path("matrix.toml")
+) -> Lock:
+    """Resolves in turn torch with NVIDIA's libraries, the whole cell, and what each build needs.
 
     Each is dated by its own pins alone, so that cells share all the layers that they can.
     """
-    pins = list(conda.solve(conda.python_specs(cell.python), "python", indexes.conda))
-    interpreter = conda.install_on_host(pins, indexes.conda) / "bin/python"
-    target = Target(cell.python, glibc=36 if cell.base_image == DEFAULT_BASE_IMAGE else 28)
-    resolver = Resolver(target, interpreter, indexes.pypi, log)
-    own = torch.choose(cell, resolver, indexes.torch)
-    extra = {name: version for name, version in cell.packages if name not in own.versions}
-    pinned = own.versions | extra | {each.name: each.version for each in cell.extensions}
-    date = _dating(cell, pinned, own, resolver)
+    locking = _Locking(cell, indexes, log, matrix_file)
+    files = locking.resolve()
+    if "torchaudio" in files and "torchaudio" not in locking.own.versions:
+        # Some package depends on it, and it must come from where torch does.
+        locking.choose_torch(torch.torchaudio_for(cell.torch))
+        files = locking.resolve()
+    return locking.lock(files)
 
-    roots = list(own.requirements.values())
-    named = [f"{name}=={version}" for name, version in extra.items()]
-    overrides = [requirement for requirement in named if requirement.startswith(("nvidia-", "triton"))]
-    first = resolver.resolve(roots + overrides, constraints.limits(own.versions), date(own.versions))
-    heavy = {name: file for name, file in first.items() if _layer(file) != "packages"}
-    fixed = [f"{name}=={file.version}" for name, file in heavy.items() if name not in own.versions]
-    cuda = cell.cuda or torch.cuda_of(first)
-    for name, file in heavy.items():
-        source = own.source if name in own.files else "pypi"
-        pins.append(_pin(_layer(file), own.files.get(name, file), source))
 
-    def light(layer: Layer, files: Mapping[str, File]) -> list[Pin]:
-        """The pins that belong to neither torch's layers nor the compiled package's."""
-        elsewhere = {*heavy, *(packages.compiled_distributions() if cell.extensions else ())}
-        return [_pin(layer, file, "pypi") for name, file in files.items() if name not in elsewhere]
+class _Locking:
+    def __init__(self, cell: Cell, indexes: Indexes, log: Callable[[str], object], matrix_file: Path) -> None:
+        self.cell, self.indexes, self.matrix_file = cell, indexes, matrix_file
+        self.project = cell.project or Project()
+        self.python = conda.solve(conda.python_specs(cell.python), "python", indexes.conda)
+        interpreter = conda.install_on_host(self.python, indexes.conda) / "bin/python"
+        target = Target(cell.python, glibc=36 if cell.base_image == DEFAULT_BASE_IMAGE else 28)
+        self.plain = Resolver(target, interpreter, indexes.pypi, log)
+        self.needs = needs.gather(cell, self.plain, matrix_file)
+        self.resolver = dataclasses.replace(
+            self.plain,
+            further=tuple(map(sources.expanded, self.project.indexes)),
+            pages=tuple(sources.pages(self.project, matrix_file)),
+            excluded=(*self.needs.fetched, *self.needs.left_out),
+        )
+        wants_audio = any(need.name == "torchaudio" for need in self.needs.of_index)
+        self.choose_torch(torch.torchaudio_for(cell.torch) if wants_audio else None)
+        # A lock has room for one package with a hook.
+        self.extension = cell.extensions[0] if cell.extensions else None
+        self.chosen = self.extension and extensions.choose(
+            cell, self.extension, self.cuda, self.plain, indexes
+        )
 
-    # A lock has room for one compiled package.
-    extension = cell.extensions[0] if cell.extensions else None
-    chosen = extensions.choose(cell, extension, cuda, resolver, indexes) if extension else None
-    wanted = [*roots, *_INSTALLERS, "numpy", *named, *constraints.additions(pinned)]
-    wanted += chosen.requirements if chosen else ()
-    files = resolver.resolve(wanted, [*fixed, *constraints.limits(pinned)], date(pinned))
-    for name, package in packages.compiled().items():
-        if name not in pinned and files.keys() & {name, *package.distributions}:
-            cause = f"one of the cell's packages needs {name}, and the cell has none"
-            raise CellFailure(cause, f"Set `{name}`.")
-    pins += light("packages", files)
+    def choose_torch(self, torchaudio: str | None) -> None:
+        cell = self.cell
+        self.own = own = torch.choose(cell, self.plain, self.indexes.torch, torchaudio)
+        elsewhere = {*own.versions, *self.resolver.excluded}
+        extra = {name: version for name, version in cell.packages if name not in elsewhere}
+        self.pinned = own.versions | extra | {each.name: each.version for each in cell.extensions}
+        self.dating = Dating(cell, self.pinned, own, self.resolver)
+        self.named = [f"{name}=={version}" for name, version in extra.items()]
+        overrides = [
+            requirement for requirement in self.named if requirement.startswith(("nvidia-", "triton"))
+        ]
+        roots = [*own.requirements.values(), *overrides]
+        first = self.plain.resolve(roots, constraints.limits(own.versions), self.dating.of(own.versions))
+        self.heavy = {name: file for name, file in first.items() if _layer(file) != "packages"}
+        self.fixed = [f"{name}=={it.version}" for name, it in self.heavy.items() if name not in own.versions]
+        self.cuda = cell.cuda or torch.cuda_of(first)
 
-    devel_image = cell.devel_image if chosen and chosen.ops == "source" else None
-    if extension and chosen:
-        pins.append(_pin("mmcv", chosen.file, chosen.source))
-        if chosen.ops != "prebuilt":
-            inputs = own.versions | {extension.name: extension.version}
-            wanted = [own.requirements["torch"], *_INSTALLERS, *constraints.additions(inputs, build=True)]
-            limits = [*fixed, *constraints.limits(inputs, build=True)]
-            pins += light("build", resolver.resolve(wanted, limits, date(inputs)))
-            if not devel_image:
-                pins += _toolchain(extension.name, pinned, cuda if chosen.archs else None, indexes)
-        elif chosen.links_cudart and cuda and not any(n.startswith("nvidia-cuda-runtime") for n in heavy):
-            pins += _cudart(cuda, indexes)
-    return Lock(
-        inputs=cell.inputs(),
-        date=date(pinned),
-        cuda=cuda,
-        mmcv_ops=chosen.ops if chosen else None,
-        archs=chosen.archs if chosen else (),
-        devel_image=devel_image,
-        archs_asked=cell.archs,
-        apt=system_packages(cell),
-        notes=chosen.notes if chosen else (),
-        pins=tuple(sorted(pins)),
-    )
+    def resolve(self) -> dict[str, File]:
+        """The whole cell. Rules also apply to the versions that a project leaves to the resolver."""
+        of_index = [need for need in self.needs.of_index if need.name not in self.own.versions]
+        pins = self.needs.pins() | self.pinned
+        self.date = self.dating.of(self.pinned, of_index)
+        wanted = [*self.own.requirements.values(), *_INSTALLERS, "numpy", *self.named, *map(str, of_index)]
+        wanted += [*constraints.additions(pins), *(self.chosen.requirements if self.chosen else ())]
+        limits = [
+            *self.fixed,
+            *constraints.limits(pins),
+            *(f"{it.name}{it.versions}" for it in self.project.constraints),
+        ]
+        while True:
+            files = self.resolver.resolve(wanted, limits, self.date)
+            resolved = {name: file.version for name, file in files.items()}
+            resolved |= {name: each.pin.version for name, each in self.needs.fetched.items()}
+            additions, further = constraints.of_resolved(resolved, pins)
+            if not self.cell.project or (additions <= set(wanted) and further <= set(limits)):
+                break
+            wanted, limits = (
+                [*wanted, *sorted(additions - set(wanted))],
+                [*limits, *sorted(further - set(limits))],
+            )
+        self._check(files)
+        return files
+
+    def _check(self, files: Mapping[str, File]) -> None:
+        for name, package in packages.compiled().items():
+            if name not in self.pinned and files.keys() & {name, *package.distributions}:
+                raise CellFailure(
+                    f"one of the cell's packages needs {name}, and the cell has none", f"Set `{name}`."
+                )
+        for need in self.needs.of_index:
+            file = files.get(need.name)
+            if need.hashes and file and _pin("packages", file, "pypi").sha256 not in need.hashes:
+                raise CellFailure(f"{file.filename} has none of the hashes that the requirements name for it")
+        versions = {name: file.version.partition("+")[0] for name, file in files.items()}
+        versions |= {"python": self.cell.python, **({"cuda": self.cuda} if self.cuda else {})}
+        if unmet := "; ".join(packages.unmet(versions | self.pinned)):
+            raise CellFailure(unmet, "Name a release of it that fits under `packages`.")
+
+    def light(self, files: Mapping[str, File]) -> dict[str, File]:
+        """Those that belong to neither torch's layers nor mmcv's."""
+        elsewhere = {*self.heavy, *(packages.compiled_distributions() if self.extension else ())}
+        return {name: file for name, file in files.items() if name not in elsewhere}
+
+    def lock(self, files: Mapping[str, File]) -> Lock:
+        cell, chosen, own = self.cell, self.chosen, self.own
+        pins = list(self.python)
+        for name, file in self.heavy.items():
+            pins.append(
+                _pin(_layer(file), own.files.get(name, file), own.source if name in own.files else "pypi")
+            )
+        builds = Builds(
+            cell,
+            self.cuda,
+            Platform(self.plain.target, cell.torch, self.cuda or ""),
+            self.matrix_file,
+            list(self.resolver.pages),
+            self.indexes.wheels,
+            files,
+            lambda wanted, with_torch: self._tools(wanted, with_torch, files),
+            self.plain.log,
+        )
+        for file in self.light(files).values():
+            if file.filename.endswith(".whl") and not file.is_foreign:
+                pins.append(_pin("packages", file, "pypi"))
+            else:
+                builds.add_file(file)
+        for fetched in self.needs.fetched.values():
+            builds.add(fetched)
+        part, compilers = self._own_part(builds, files)
+        pins += [*builds.pins, *compilers, *self._mmcv_pins()]
+        links_cudart = builds.links_cudart or (chosen and chosen.links_cudart)
+        if (
+            links_cudart
+            and self.cuda
+            and not any(name.startswith("nvidia-cuda-runtime") for name in self.heavy)
+        ):
+            pins += _cudart(self.cuda, self.indexes)
+        notes = [*(chosen.notes if chosen else ()), *self.needs.notes, *builds.notes]
+        notes += [f"{name} is left out, since it has no CPU ops" for name in part.left_out]
+        if cell.resolve_as_of not in ("era", "latest", self.date):
+            notes.append(
+                f"it is resolved as of {self.date}, since it needs releases after {cell.resolve_as_of}"
+            )
+        return Lock(
+            format=FORMAT if part != Own() else 1,
+            inputs=cell.inputs(),
+            date=self.date,
+            cuda=self.cuda,
+            mmcv_ops=chosen.ops if chosen else None,
+            archs=chosen.archs if chosen else (),
+            devel_image=cell.devel_image if chosen and chosen.ops == "source" else None,
+            archs_asked=cell.archs,
+            apt=system_packages(cell),
+            notes=tuple(dict.fromkeys(notes)),
+            own=part,
+            pins=tuple(sorted(pins)),
+        )
+
+    def _own_part(self, builds: Builds, files: Mapping[str, File]) -> tuple[Own, tuple[Pin, ...]]:
+        """With the pins of the compilers, if anything is compiled."""
+        cell, held = self.cell, {*files, *self.needs.fetched}.difference(builds.left_out)
+        keeps = any(builds.options(name).kernels == "at-run-time" for name in held)
+        keeps |= any(each.kernels == "at-run-time" for each in builds.builds)
+        has_nvcc = numbers(self.cuda or "") >= (12,) or bool(cell.nvcc_image)
+        for_gpu = any(each.archs and each.compiles for each in builds.builds)
+        for_gpu |= keeps and has_nvcc and not needs.has_cpu_ops_only(cell)
+        if keeps and not has_nvcc and not needs.has_cpu_ops_only(cell):
+            builds.notes.append("it has no nvcc for what compiles at run time: name a devel_image")
+        image = cell.nvcc_image if for_gpu else None
+        specs = compiler_specs(cell.torch, self.cuda if for_gpu else None, for_gpu and not image)
+        compiles = keeps or any(each.compiles for each in builds.builds)
+        named = {need.name for need in self.project.needs} | set(self.needs.fetched)
+        named |= {each.name for each in builds.builds if each.kernels == "built" or each.imports}
+        part = Own(
+            asked=cell.asked(),
+            targets=cell.targets if any(each.archs for each in builds.builds) else (),
+            named=tuple(sorted(named & held)),
+            apt=self.project.apt,
+            nvcc_image=image,
+            keeps_compilers=keeps,
+            left_out=tuple(sorted({*self.needs.left_out, *builds.left_out})),
+            builds=tuple(sorted(builds.builds, key=lambda each: each.name)),
+        )
+        return part, conda.solve(specs, "compilers", self.indexes.conda) if compiles else ()
+
+    def _tools(self, wanted: list[str], with_torch: bool, files: Mapping[str, File]) -> tuple[Pin, ...]:
+        """A build's environment. It has the cell's versions, and tools of the cell's day, wherever it can."""
+        wanted = [*wanted, self.own.requirements["torch"]] if with_torch else wanted
+        limits = [*self.fixed, *constraints.limits(self.own.versions, build=True)]
+        same = {name: f"{name}=={file.version}" for name, file in self.light(files).items()}
+        numpy = [same["numpy"]] if "numpy" in same else []
+        limits = [limit for limit in limits if not (numpy and limit.startswith("numpy"))]
+        for pins, date in ((list(same.values()), self.date), (numpy, self.date), (numpy, None)):
+            try:
+                found = self.plain.resolve(wanted, [*limits, *pins], date, only_wheels=True)
+                return tuple(
+                    _pin("build", file, "pypi") for name, file in found.items() if name not in self.heavy
+                )
+            except CellFailure as error:
+                failure = error
+        raise failure
+
+    def _mmcv_pins(self) -> list[Pin]:
+        if not self.extension or not self.chosen:
+            return []
+        pins = [_pin("mmcv", self.chosen.file, self.chosen.source)]
+        if self.chosen.ops == "prebuilt":
+            return pins
+        inputs = self.own.versions | {self.extension.name: self.extension.version}
+        wanted = [self.own.requirements["torch"], *_INSTALLERS, *constraints.additions(inputs, build=True)]
+        limits = [*self.fixed, *constraints.limits(inputs, build=True)]
+        tools = self.light(self.plain.resolve(wanted, limits, self.dating.of(inputs)))
+        pins += [_pin("build", file, "pypi") for file in tools.values()]
+        if not (self.chosen.ops == "source" and self.cell.devel_image):
+            pins += _toolchain(
+                self.extension.name, self.pinned, self.cuda if self.chosen.archs else None, self.indexes
+            )
+        return pins
 
 
 def system_packages(cell: Cell) -> tuple[str, ...]:
     """The image's Debian packages. OpenCV needs libGL and glib, and torch.compile a C++ compiler."""
     compiler = () if cell.torch.startswith(("0.", "1.")) else ("g++",)
     return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler)
-
-
-def _dating(
-    cell: Cell, pinned: Mapping[str, str], own: torch.TorchFiles, resolver: Resolver
-) -> Callable[[Iterable[str]], str | None]:
-    """A function from some of the pinned packages to the day as of which they are resolved."""
-    if cell.resolve_as_of != "era":
-        return lambda _: None if cell.resolve_as_of == "latest" else cell.resolve_as_of
-    distributions = {name: packages.get(name).distribution(version) for name, version in pinned.items()}
-    on_pypi = {distributions[name]: version for name, version in pinned.items() if name not in own.files}
-    found = resolver.look_up(["pip", *(f"{name}=={v}" for name, v in on_pypi.items())], ["pip", *on_pypi])
-    if not all(file.uploaded for file in found.values()):
-        raise HostError(*NO_DATES)
-    today = datetime.datetime.now(datetime.timezone.utc).date()
-    days = {name: datetime.date.fromisoformat(str(file.uploaded)) for name, file in found.items()}
-    release = facts.torch_release(cell.torch)
-    days |= dict.fromkeys(own.files, release.released if release and release.released else today)
-    return lambda names: min(max(days[distributions[name]] for name in names) + ERA, today).isoformat()
 
 
 def _layer(file: File) -> Layer:

@@ -4,14 +4,21 @@ from typing import Literal
 
 from msgspec import Struct
 
-from knowngood.core.model import Cell, Extension, OpsKind, fingerprint
+from knowngood.core.model import Cell, Extension, KernelsKind, OpsKind, Pairs, Source, fingerprint
 from knowngood_smoke.packages import PACKAGES
+from knowngood_smoke.versions import ANY
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. A lock that needs nothing of it is written as format 1, which every release reads."""
+UNVERSIONED = "source"
+"""The version in the pin of a source, which only its build can tell."""
 FILE_NAME = "lock.json"
 
-Layer = Literal["python", "nvidia", "torch", "packages", "cudart", "mmcv", "toolchain", "build"]
-BUILD_ONLY: tuple[Layer, ...] = ("toolchain", "build")
+Layer = Literal[
+    "python", "nvidia", "torch", "packages", "cudart", "mmcv", "toolchain", "build", "own", "compilers"
+]
+"""``own`` holds the packages that have a ``Build``, and ``compilers`` what compiles them."""
+BUILD_ONLY: tuple[Layer, ...] = ("toolchain", "build", "compilers")
 
 
 class Pin(Struct, frozen=True, order=True):
@@ -19,7 +26,10 @@ class Pin(Struct, frozen=True, order=True):
     name: str
     version: str
     source: str
-    """``pypi``, ``torch:cu118``, ``openmmlab:cu118/torch2.0.0`` or ``conda-forge:linux-64``."""
+    """``pypi``, ``torch:cu118``, ``openmmlab:cu118/torch2.0.0`` or ``conda-forge:linux-64``.
+
+    In the layer ``own`` also ``path``, ``git``, ``url``, ``index`` (one that the project names) or ``maker``.
+    """
     file: str
     sha256: str
 
@@ -28,8 +38,47 @@ class Pin(Struct, frozen=True, order=True):
         return self.file.endswith(".whl")
 
 
+class Build(Struct, frozen=True, omit_defaults=True):
+    """How a package that is not a wheel of PyPI gets into the image. A wheel needs only six fields."""
+
+    name: str
+    origin: Source | None = None
+    declared: str | None = None
+    """For a path, a hash of its dependencies and of how it is built."""
+    kernels: KernelsKind = "none"
+    archs: tuple[str, ...] = ()
+    """Empty although its kernels are ``built``: it has CPU ops only."""
+    imports: tuple[str, ...] = ()
+    env: Pairs = ()
+    compiles: bool = False
+    uses_torch: bool = False
+    gib_per_job: float = 0.0
+    backend: str = ""
+    backend_path: tuple[str, ...] = ()
+    pins: tuple[Pin, ...] = ()
+    """What its build has besides Python and torch."""
+
+
+class Own(Struct, frozen=True, omit_defaults=True):
+    """All that format 2 adds: the part of a lock that is about the user's project and about builds."""
+
+    asked: str | None = None
+    """``Cell.asked()`` at the time of locking."""
+    targets: tuple[str, ...] = ()
+    """``Cell.targets`` at the time of locking."""
+    named: tuple[str, ...] = ()
+    """The packages that the project names itself, which the suite imports."""
+    apt: tuple[str, ...] = ()
+    nvcc_image: str | None = None
+    keeps_compilers: bool = False
+    """Whether some package compiles as it runs."""
+    left_out: tuple[str, ...] = ()
+    """Packages with no CPU ops, in a cell that has no others."""
+    builds: tuple[Build, ...] = ()
+
+
 class Lock(Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: int = 1
     inputs: str
     """``Cell.inputs()`` at the time of locking."""
     date: str | None
@@ -46,7 +95,43 @@ class Lock(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     former_recipes: dict[str, str] = {}
     """The environment hash of each recipe of the first release, whose results hold only a recipe's hash."""
+    own: Own = Own()
     pins: tuple[Pin, ...]
+
+    @property
+    def builds(self) -> tuple[Build, ...]:
+        return self.own.builds
+
+    def pin_of(self, build: Build) -> Pin:
+        return next(pin for pin in self.layer("own") if pin.name == build.name)
+
+    def carried(self) -> tuple[Pin, ...]:
+        """The files that the host must hand to a build."""
+        return tuple(pin for pin in self.layer("own") if pin.source != "pypi")
+
+    def kernels(self) -> dict[str, tuple[str, ...]]:
+        """Each package with compiled ops, and their architectures. Empty: no GPU can run it."""
+        found = {each.name: each.archs for each in self.extensions if each.ops}
+        found |= {build.name: build.archs for build in self.builds if build.kernels == "built"}
+        return found | dict.fromkeys(self.own.left_out, ())
+
+    def other_ops(self) -> dict[str, OpsKind]:
+        """As ``mmcv_ops``, for each other package of ``kernels``."""
+        wheels = {pin.name for pin in self.layer("own") if pin.is_wheel}
+        hooked = {each.name for each in self.extensions}
+        return {
+            name: "cpu" if not archs else "prebuilt" if name in wheels else "source"
+            for name, archs in self.kernels().items()
+            if name not in hooked
+        }
+
+    def _how_built(self) -> list[object]:
+        """What decides the content of the packages that it builds, besides their pins."""
+        flags: list[object] = [
+            (each.name, each.origin and each.origin.subdirectory, each.archs, each.imports, each.env)
+            for each in self.builds
+        ]
+        return [*flags, *self.own.left_out, *filter(None, [self.own.nvcc_image])]
 
     @property
     def extensions(self) -> tuple[Extension, ...]:
@@ -56,7 +141,16 @@ class Lock(Struct, frozen=True, kw_only=True):
         return tuple(pin for pin in self.pins if pin.layer == layer)
 
     def installed(self) -> tuple[Pin, ...]:
-        return tuple(pin for pin in self.pins if pin.layer not in BUILD_ONLY)
+        return tuple(
+            pin
+            for pin in self.pins
+            if pin.layer not in BUILD_ONLY or (pin.layer == "compilers" and self.own.keeps_compilers)
+        )
+
+    def has_nvcc(self) -> bool:
+        return bool(self.own.nvcc_image) or any(
+            pin.name == "cuda-nvcc-impl" for pin in self.layer("compilers")
+        )
 
     def has_cuda_runtime(self) -> bool:
         """Whether torch loads a libcudart that other extensions can link to."""
@@ -79,7 +173,8 @@ class Lock(Struct, frozen=True, kw_only=True):
             "mmcv_ops": self.mmcv_ops,
             "archs": sorted(self.archs),
             "devel_image": self.devel_image,
-            "apt": sorted(self.system_packages(cell)),
+            "apt": sorted({*self.system_packages(cell), *self.own.apt}),
+            "builds": self._how_built(),
             "base_image": cell.base_image,
         }
         return fingerprint({name: part for name, part in parts.items() if part})
@@ -87,12 +182,16 @@ class Lock(Struct, frozen=True, kw_only=True):
     def content(self) -> str:
         """A hash of what a folder holds. Unlike ``environment``, it leaves out the system around it."""
         pins = sorted((pin.name, pin.version, pin.sha256) for pin in self.installed())
-        return fingerprint(["folder", pins, self.mmcv_ops, sorted(self.archs)])
+        return fingerprint(["folder", pins, self.mmcv_ops, sorted(self.archs), *self._how_built()])
 
     def versions(self, cell: Cell) -> dict[str, str]:
         """What the image must hold: the cell's own versions, and those that decide which checks apply."""
-        named = {*PACKAGES, *(name for name, _ in cell.packages)}
+        named = {*PACKAGES, *(name for name, _ in cell.packages), *self.own.named}
         versions = {"python": cell.python} | ({"cuda": self.cuda} if self.cuda else {})
-        held = [(pin.name, pin.version) for pin in self.layer("torch") + self.layer("packages")]
+        return versions | {name: version for name, version in self.packages().items() if name in named}
+
+    def packages(self) -> dict[str, str]:
+        """Every Python package but NVIDIA's, with its version."""
+        held = [(pin.name, pin.version) for pin in self.pins if pin.layer in ("torch", "packages", "own")]
         held += [(each.name, each.version) for each in self.extensions]
-        return versions | {name: version.partition("+")[0] for name, version in held if name in named}
+        return {name: ANY if it == UNVERSIONED else it.partition("+")[0] for name, it in held}

@@ -13,9 +13,42 @@ def satisfies(lock: Lock, cell: Cell) -> bool:
     return (
         any(version.startswith(f"{cell.python}.") for version in pythons)
         and other_version(cell, lock.versions(cell)) is None
-        and cell.resolve_as_of in ("era" if lock.date else "latest", lock.date)
+        and _has_date(lock, cell)
         and (not cell.extensions or _has_ops(lock, cell))
+        and lock.own.asked == cell.asked()
+        and {digest for _, digest in cell.trees} <= {pin.sha256 for pin in lock.layer("own")}
+        and _has_kernels(lock, cell)
     )
+
+
+def serves(lock: Lock, cell: Cell) -> bool:
+    """Whether the lock was made for the cell, or would do all the same."""
+    return _has_kernels(lock, cell) if lock.inputs == cell.inputs() else satisfies(lock, cell)
+
+
+def _has_kernels(lock: Lock, cell: Cell) -> bool:
+    """Whether what it builds is for the cell's GPUs. ``Cell.inputs`` covers that only for mmcv."""
+    own, is_cpu = lock.own, "cpu" in (cell.ops, cell.cuda)
+    if own.nvcc_image and own.nvcc_image != cell.nvcc_image:
+        return False
+    compiled = [(lock.pin_of(each).is_wheel, each.archs) for each in own.builds if each.kernels == "built"]
+    if own.left_out or any(not is_wheel and not archs for is_wheel, archs in compiled):
+        return is_cpu
+    if any(is_wheel for is_wheel, _ in compiled) and cell.ops == "source" and lock.inputs != cell.inputs():
+        return False
+    if not any(archs for _, archs in compiled):
+        return True
+    if any(not is_wheel for is_wheel, _ in compiled) and (is_cpu or cell.ops == "prebuilt"):
+        return False
+    return own.targets == cell.targets or (
+        bool(cell.targets) and all(_has_arch(archs, arch) for _, archs in compiled for arch in cell.targets)
+    )
+
+
+def _has_date(lock: Lock, cell: Cell) -> bool:
+    # A day that the matrix names is part of the cell's id, and a project may have moved the lock's past it.
+    has_moved = cell.project is not None and cell.resolve_as_of[0].isdigit() and lock.date is not None
+    return has_moved or cell.resolve_as_of in ("era" if lock.date else "latest", lock.date)
 
 
 def other_version(cell: Cell, versions: dict[str, str]) -> str | None:

@@ -7,6 +7,7 @@ from knowngood import facts
 from knowngood.core import net, redact
 from knowngood.core.errors import CellFailure
 from knowngood.core.model import Cell, Indexes
+from knowngood.facts import packages
 from knowngood.facts.tables import minor
 from knowngood.recipe.lock import wheels
 from knowngood.recipe.lock.resolver import Resolver
@@ -29,6 +30,15 @@ class TorchFiles:
     """Those that come from PyTorch's index."""
 
 
+def torchaudio_for(torch: str) -> str:
+    """The newest release that the facts pair with this torch, or else the one that its number suggests."""
+    audio = packages.get("torchaudio")
+    paired = [
+        each for each in audio.releases if audio.bounds(each) and not audio.refused(each, {"torch": torch})
+    ]
+    return paired[-1] if paired else f"0{torch[1:]}" if torch.startswith("1.") else torch
+
+
 def cuda_of(files: Mapping[str, File]) -> str | None:
     """The CUDA that a resolution's NVIDIA wheels belong to."""
     for name, file in sorted(files.items()):
@@ -37,8 +47,13 @@ def cuda_of(files: Mapping[str, File]) -> str | None:
     return None
 
 
-def choose(cell: Cell, resolver: Resolver, index: str | None) -> TorchFiles:
-    named = {"torch": cell.torch, "torchvision": cell.torchvision, **dict(cell.packages)}
+def choose(cell: Cell, resolver: Resolver, index: str | None, torchaudio: str | None = None) -> TorchFiles:
+    named = {
+        "torch": cell.torch,
+        "torchvision": cell.torchvision,
+        "torchaudio": torchaudio,
+        **dict(cell.packages),
+    }
     versions = {name: version for name in OWN_PACKAGES if (version := named.get(name))}
     source = cell.torch_source
     if source is None or cell.torchvision == "auto":

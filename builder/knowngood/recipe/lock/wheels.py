@@ -16,6 +16,7 @@ from packaging.version import Version
 from knowngood.core import net
 from knowngood.core.files import scratch_dir
 from knowngood.core.model import fingerprint
+from knowngood.project.tree import file_hash
 
 _DOWNLOADING = threading.Lock()
 
@@ -36,6 +37,8 @@ class File:
     url: str
     sha256: str | None
     uploaded: str | None = None
+    is_foreign: bool = False
+    """Whether it is from an index or page that the project names, and not from PyPI or its mirror."""
 
     @property
     def filename(self) -> str:
@@ -91,6 +94,13 @@ def links(page: str) -> list[str] | None:
     return [urljoin(page, link) for link in parser.links]
 
 
+def listed(page: str) -> list[str]:
+    """The URLs of the files on a page of links, with its login, or in a folder."""
+    if "://" not in page:
+        return [path.as_uri() for path in sorted(Path(page).glob("*"))]
+    return [net.with_login(link, page) for link in links(page) or ()]
+
+
 _page = functools.cache(links)
 
 
@@ -117,6 +127,9 @@ def fetch(file: File) -> tuple[Path, str]:
 
 @functools.cache
 def _fetch(file: File) -> tuple[Path, str]:
+    if file.url.startswith("file:"):
+        local = Path(unquote(urlsplit(file.url).path))
+        return local, file_hash(local)
     path = scratch_dir() / fingerprint(file.url)[:16] / file.filename
     path.parent.mkdir(exist_ok=True)
     return path, net.download(file.url, path, file.sha256)

@@ -117,9 +117,9 @@ class CompiledPackage:
     def install_steps(self, cell: Cell) -> Iterator[Step]:
         """The steps that put the package into the image, and check that its ops load."""
         if self._lock.layer("cudart"):
-            yield _add_cudart("cudart", "/opt/cudart/lib")
+            yield add_cudart("cudart", "/opt/cudart/lib")
         elif self._takes_cudart_from_devel_image:
-            yield _add_cudart(self._build_stage, "/cudart")
+            yield add_cudart(self._build_stage, "/cudart")
         options = ("--no-index", *installers.bytecode_options(cell))
         if self._pin.is_wheel:
             page = f"{_index(self._facts.wheels)}/{self._pin.source.partition(':')[2]}/index.html"
@@ -138,7 +138,7 @@ def _index(wheels: packages.Wheels) -> str:
     return f"${{{wheels.index.upper()}_INDEX:-{wheels.url}}}"
 
 
-def _add_cudart(stage: str, folder: str) -> Run:
+def add_cudart(stage: str, folder: str) -> Run:
     return Run(
         (f"cp -P {INPUTS}/lib/libcudart.so.* /usr/local/lib", "ldconfig"),
         mounts=(Mount(stage, folder, f"{INPUTS}/lib"),),

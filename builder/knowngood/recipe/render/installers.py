@@ -35,13 +35,13 @@ def online(*commands: str, files: tuple[File, ...] = (), **more: Any) -> Run:
     return Run((f". {network.path}", *commands), (network, *files), downloads=True, **more)
 
 
-def apt(packages: Sequence[str], *then: str, comment: str | None = None) -> Run:
+def apt(packages: Sequence[str], *then: str, **more: Any) -> Run:
     return online(
         "apt-get update",
         f"apt-get install --yes {' '.join(packages)}",
         "rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old",
         *then,
-        comment=comment,
+        **more,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from knowngood.core.model import DEFAULT_BASE_IMAGE, LABEL, Cell
 from knowngood.facts.tables import minor
 from knowngood.recipe.lock.model import Lock, Pin
-from knowngood.recipe.render import installers
+from knowngood.recipe.render import installers, own
 from knowngood.recipe.render.compiled import compiled_packages
 from knowngood.recipe.render.installers import apt, bytecode_options, conda_stage, requirements, uv
 from knowngood.recipe.render.steps import BaseImage, BuildStage, Configure, Copy, Mount, Run, Step
@@ -30,7 +30,12 @@ def build_stages(cell: Cell, lock: Lock) -> Iterator[BuildStage]:
         yield _sdists_stage(cell, lock)
     for package in compiled_packages(lock):
         yield from package.stages()
-    yield BuildStage("image", "torch", tuple(_image_steps(cell, lock)), "installing packages")
+    parent = "torch"
+    if lock.own.apt:
+        install = apt(lock.own.apt, failure="the packages under `apt` do not install")
+        yield BuildStage(parent := "apt", "torch", (install,), "installing system packages")
+    yield from own.stages(lock, parent)
+    yield BuildStage("image", parent, tuple(_image_steps(cell, lock)), "installing packages")
 
 
 def _system_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
@@ -78,6 +83,7 @@ def _torch_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
 
 
 def _sdists(lock: Lock) -> list[Pin]:
+    """Only a lock of format 1 has any here, since it cannot say what they are built with."""
     return [pin for pin in lock.layer("packages") if not pin.is_wheel]
 
 
@@ -91,12 +97,14 @@ def _sdists_stage(cell: Cell, lock: Lock) -> BuildStage:
 
 
 def _image_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
+    yield from own.toolkit_steps(lock)
     if _sdists(lock):
         yield Copy("sdists", "/built", "/opt/python")
     if wheels := [pin for pin in lock.layer("packages") if pin.is_wheel]:
         yield uv(requirements("packages", wheels), *bytecode_options(cell))
     for package in compiled_packages(lock):
         yield from package.install_steps(cell)
+    yield from own.install_steps(cell, lock)
     if not bytecode_options(cell):
         yield Run(
             (f"python -m compileall -qq -j 0 {_site_packages(cell)} || true",),

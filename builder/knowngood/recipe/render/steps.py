@@ -13,6 +13,8 @@ class File(Struct, frozen=True):
     data: bytes
     is_shared: bool = False
     """Whether it comes with knowngood, and so is the same in every cell."""
+    is_carried: bool = False
+    """Whether it is one of ``recipe.carried``. ``data`` is then only its hash."""
 
     @property
     def path(self) -> str:

@@ -1,0 +1,96 @@
+"""The files that this host hands to a build, because no index that the build can reach has them.
+
+They are the archives of sources, and wheels from other places than PyPI. A recipe names them by their hashes
+and does not hold them, so they are never committed or published with it.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from knowngood.core.errors import HostError
+from knowngood.core.files import cache_dir, scratch_dir, write_atomically
+from knowngood.core.model import Cell, Indexes, Project, Source
+from knowngood.facts.tables import minor
+from knowngood.project.tree import Tree, file_hash
+from knowngood.recipe.lock import sources, wheels
+from knowngood.recipe.lock.model import Lock, Pin
+from knowngood.recipe.lock.prebuilt import Platform
+from knowngood.recipe.lock.wheels import File, Target
+
+FOLDER = "_carried"
+
+
+def location(sha256: str, name: str) -> str:
+    """Its path below ``dockerfiles/``."""
+    return f"{FOLDER}/{sha256[:12]}/{name}"
+
+
+def gather(
+    lock: Lock, cell: Cell | None, matrix_file: Path, indexes: Indexes, log: Callable[[str], object]
+) -> dict[str, bytes]:
+    """Each file by its name. ``cell`` has the logins and the further indexes, which no lock holds."""
+    project = (cell and cell.project) or Project()
+    origins = {build.name: build.origin for build in lock.builds}
+    files = {}
+    for pin in lock.carried():
+        kept = cache_dir("carried") / pin.sha256
+        if kept.is_file() and file_hash(kept) == pin.sha256:
+            files[pin.file] = kept.read_bytes()
+            continue
+        if origin := origins[pin.name]:
+            found = sources.locate(_with_login(origin, project), matrix_file, log)[0]
+        elif file := next(_on_indexes(lock, pin, project, matrix_file, indexes), None):
+            found = wheels.fetch(file)[0]
+        else:
+            raise HostError(f"no index offers {pin.file} any more", "Name the matrix file, or pass --relock.")
+        if (found.hash if isinstance(found, Tree) else file_hash(found)) != pin.sha256:
+            raise HostError(f"{pin.name} has changed since it was locked", "Run `knowngood run` again.")
+        files[pin.file] = _archive(found) if isinstance(found, Tree) else found.read_bytes()
+        if pin.source not in ("path", "git"):
+            write_atomically(kept, files[pin.file])
+    return files
+
+
+def write(recipes_dir: Path, lock: Lock, files: dict[str, bytes]) -> None:
+    """Puts them where the cell's Dockerfile looks for them, and removes those that no Dockerfile names."""
+    for pin in lock.carried():
+        write_atomically(recipes_dir / FOLDER / ".gitignore", b"*\n")
+        write_atomically(recipes_dir / location(pin.sha256, pin.file), files[pin.file])
+    if files:
+        named = "".join(path.read_text(errors="replace") for path in recipes_dir.glob("*/Dockerfile"))
+        for path in recipes_dir.glob(f"{FOLDER}/*/*"):
+            if location(path.parent.name, path.name) not in named:
+                path.unlink(missing_ok=True)
+
+
+def _archive(tree: Tree) -> bytes:
+    with tempfile.NamedTemporaryFile(dir=scratch_dir()) as file:
+        tree.write(Path(file.name))
+        return file.read()
+
+
+def _with_login(origin: Source, project: Project) -> Source:
+    for place in (need.source for need in project.needs if need.source):
+        if (url := place.git or place.url) and sources.without_login(url) in (origin.git, origin.url):
+            return replace(origin, git=place.git, url=place.url)
+    return origin
+
+
+def _on_indexes(
+    lock: Lock, pin: Pin, project: Project, matrix_file: Path, indexes: Indexes
+) -> Iterator[File]:
+    held = {
+        each.name: each.version.partition("+")[0] for each in (*lock.layer("python"), *lock.layer("torch"))
+    }
+    platform = Platform(Target(minor(held["python"]), 36), held["torch"], lock.cuda or "")
+    if pin.source == "maker":
+        offers = platform.of_maker(pin.name, pin.version.partition("+")[0], indexes.wheels)
+        yield from (file for file in offers if file.filename == pin.file)
+        return
+    pages = [f"{sources.expanded(index)}/{pin.name}/" for index in project.indexes]
+    for page in (*pages, *sources.pages(project, matrix_file)):
+        links = (link for link in wheels.listed(page) if wheels.filename(link) == pin.file)
+        yield from (File(pin.name, pin.version, link.partition("#")[0], pin.sha256) for link in links)

@@ -1,0 +1,101 @@
+"""All that a cell asks for beyond its exact versions: of the index, and from sources with their own needs."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from knowngood.core.errors import CellFailure
+from knowngood.core.model import Cell, Need, Project, Source
+from knowngood.facts import packages
+from knowngood.project.overrule import exact, overrule
+from knowngood.project.requirements import applies
+from knowngood.recipe.lock import sources
+from knowngood.recipe.lock.resolver import Resolver
+from knowngood.recipe.lock.sources import Fetched
+
+
+@dataclass
+class Needs:
+    of_index: list[Need] = field(default_factory=list)
+    fetched: dict[str, Fetched] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    """Those that have only CUDA ops, in a cell with CPU ops."""
+    notes: list[str] = field(default_factory=list)
+
+    def pins(self) -> dict[str, str]:
+        return {need.name: version for need in self.of_index if (version := exact(need))}
+
+
+def has_cpu_ops_only(cell: Cell) -> bool:
+    return "cpu" in (cell.ops, cell.cuda)
+
+
+def from_git(name: str, version: str | None) -> Need:
+    """A known package from its maker's repository: the release's tag, or else the newest commit."""
+    build = packages.get(name).build
+    rev = build.rev.format(version=version) if build.rev and version else None
+    return Need(name, source=Source(git=build.git, rev=rev))
+
+
+def gather(cell: Cell, resolver: Resolver, matrix_file: Path) -> Needs:
+    project, found = cell.project or Project(), Needs()
+    own: dict[str, str | None] = dict.fromkeys(project.without)
+    own |= {need.name: need.versions for need in project.needs if need.name in project.ranged}
+    own |= {"torch": cell.torch, "torchvision": cell.torchvision, **dict(cell.packages)}
+    own |= {each.name: each.version for each in cell.extensions}
+    pinned = (Need(name, f"=={version}") for name, version in cell.packages)
+    waiting = [*project.needs, *(need for need in pinned if packages.get(need.name).build.git)]
+    named = {need.name for need in waiting if need.source}
+    for need in waiting:  # It grows by what each source needs.
+        build = packages.get(need.name).build
+        is_from_git = (
+            not need.source and need.name not in named and build.git and not _is_on_index(need, resolver)
+        )
+        if need.name in found.fetched or (need.name in named and not need.source):
+            continue
+        if has_cpu_ops_only(cell) and not build.has_cpu_ops and build.kernels == "built":
+            found.left_out.append(need.name)
+        elif need.source or is_from_git:
+            version = exact(need) if is_from_git else None
+            wanted = from_git(need.name, version) if is_from_git else need
+            fetched = sources.fetch(wanted, matrix_file, resolver.log, version)
+            name, metadata = fetched.pin.name, fetched.metadata
+            if name in own and name != need.name:
+                found.notes.append(f"the source of {name} gives way to the cell's {name}")
+                continue
+            found.fetched[name] = fetched
+            declared = (it for _, it in metadata.requires.needs if applies(it, cell.python, need.extras))
+            further, notes = overrule(((name, _unmarked(it)) for it in declared), own)
+            waiting += [each for each in further if each not in waiting]
+            found.notes += [*notes, *metadata.requires.notes, *filter(None, [fetched.note])]
+            if not metadata.is_complete:
+                found.notes.append(incomplete(name))
+            if metadata.python and not packages.is_in_range(f"{cell.python}.99", _tidy(metadata.python)):
+                raise CellFailure(f"{name} needs Python {metadata.python}")
+        else:
+            found.of_index.append(need)
+    found.of_index = [need for need in found.of_index if need.name not in found.fetched]
+    return found
+
+
+def incomplete(name: str) -> str:
+    return f"{name} computes some of its dependencies as it builds: list any that it lacks under `packages`"
+
+
+def _unmarked(need: Need) -> Need:
+    return Need(need.name, need.versions, need.extras, source=need.source, hashes=need.hashes)
+
+
+def _tidy(pythons: str) -> str:
+    """Old files have ranges that pip once took, as ``>=3.6.*``. The lock picks the patch, so none counts."""
+    clauses = re.findall(r"(>=|<|~=|==|!=)\s*(\d+(?:\.\d+)?)", pythons)
+    return ",".join(
+        f"{sign}{version}{'.*' if sign in ('==', '!=') else ''}" for sign, version in clauses if sign != "~="
+    )
+
+
+def _is_on_index(need: Need, resolver: Resolver) -> bool:
+    try:
+        return bool(resolver.look_up([need.name], [need.name]))
+    except CellFailure:
+        return False
