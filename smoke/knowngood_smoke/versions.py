@@ -42,8 +42,8 @@ def satisfies(versions: Mapping[str, str], need: str) -> bool:
 
 
 def without_checks(versions: Mapping[str, str]) -> List[str]:
-    """The named packages that the suite can only import: unknown ones, and the user's own forks."""
-    known = ("python", "cuda", *PACKAGES)
+    """The named packages that ``imports`` tries: unknown ones, probed ones, and the user's own forks."""
+    known = ("python", "cuda", *(name for name, package in PACKAGES.items() if not package.is_probed))
     return sorted(name for name, version in versions.items() if name not in known or version == ANY)
 
 

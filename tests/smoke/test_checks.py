@@ -9,9 +9,10 @@ import uv
 
 from knowngood.evidence.record import CheckRun, Static
 from knowngood_smoke.catalogue import CHECKS, applicable
-from smoke.inside import sabotages, stand_ins
+from smoke.inside import package_faults, sabotages, stand_ins
 
-CORE = [check for check in CHECKS if check.core]
+# Those whose packages are in the test image.
+CORE = [check for check in CHECKS if check.core and check.name not in package_faults.FAULTS]
 
 
 @pytest.fixture(scope="module")

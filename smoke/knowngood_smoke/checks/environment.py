@@ -27,7 +27,7 @@ def installed_versions(run: Run) -> None:
     require(not complaints, "; ".join(complaints))
     # Metadata can belong to another copy than the one that Python imports.
     for name, package in PACKAGES.items():
-        if name in run.versions:
+        if name in run.versions and not package.is_probed:
             imported = importlib.import_module(package.module).__version__
             expected = run.versions[name]
             require(versions.same(imported, expected), f"{name} imports as {imported}, expected {expected}")

@@ -20,6 +20,9 @@ class Package(NamedTuple):
     The GPU levels do not run on such a CPU-only build."""
     tested_with: Optional[str] = None
     """Another package, as ``name>=version``, whose checks test this one too."""
+    is_probed: bool = False
+    """The ``imports`` check tries it as it does a package with no folder, and ``versions`` reads only its
+    metadata. For a package whose checks skip some levels or releases, or whose import can need a GPU."""
 
 
 # By the name of the distribution. Optional binaries, such as torchvision's video reader, are left out.

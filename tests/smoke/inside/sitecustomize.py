@@ -27,4 +27,4 @@ def _apply(faults, everywhere=False):
 
 
 for _table in os.environ.get("BREAK", "").split():
-    _apply(__import__(_table).FAULTS, everywhere=_table == "stand_ins")
+    _apply(__import__(_table).FAULTS, everywhere=_table.endswith("stand_ins"))

@@ -1,0 +1,3 @@
+from knowngood_smoke.packages import PACKAGES, Package
+
+PACKAGES["deepspeed"] = Package("deepspeed", is_probed=True)

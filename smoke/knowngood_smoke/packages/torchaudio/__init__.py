@@ -1,0 +1,3 @@
+from knowngood_smoke.packages import PACKAGES, Package
+
+PACKAGES["torchaudio"] = Package("torchaudio", is_probed=True)
