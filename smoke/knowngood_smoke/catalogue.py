@@ -38,7 +38,8 @@ def _met(needs: FrozenSet[str], versions: Tuple[Tuple[str, str], ...]) -> Frozen
 
 def only_imported(versions: Mapping[str, str]) -> List[str]:
     """The named packages that no check tests beyond importing them."""
-    needs = [need for level in ALL for check in applicable(level, versions) for need in check.needs]
+    levels = [level for level in ALL if level not in GPU or versions.get("cuda") != "cpu"]
+    needs = [need for level in levels for check in applicable(level, versions) for need in check.needs]
     tested = {"python", "cuda", "torch", *(need.partition(">=")[0] for need in needs)}
     for name, package in PACKAGES.items():
         if package.tested_with and satisfies(versions, package.tested_with):

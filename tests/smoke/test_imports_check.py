@@ -32,7 +32,7 @@ for process in [subprocess.Popen(command, env=env) for env in places]:
 
 @pytest.mark.parametrize("level", levels.ALL)
 def test_it_applies_only_where_a_package_has_no_checks_of_its_own(level):
-    usual = CELL | dict.fromkeys(PACKAGES, "2.1.0")
+    usual = CELL | {name: "2.1.0" for name, package in PACKAGES.items() if not package.is_probed}
     before, after = ({check.name for check in applicable(level, it)} for it in (usual, usual | {"timm": "1"}))
     assert after - before == {"imports"}
 
@@ -41,7 +41,7 @@ def test_it_applies_only_where_a_package_has_no_checks_of_its_own(level):
     ("named", "expected"),
     [
         ({}, []),
-        ({"mmyolo": "0.6.0", "einops": "0.7.0", "numpy": "1.26.4", "mmdet": "3.3.0"}, ["einops", "mmyolo"]),
+        ({"mmocr": "1.0.1", "einops": "0.7.0", "numpy": "1.26.4", "mmdet": "3.3.0"}, ["einops", "mmocr"]),
         ({"mmengine": "0.10.7"}, ["mmengine"]),
         ({"mmengine": "0.10.7", "mmcv": "1.7.2"}, ["mmengine"]),
         (dict.fromkeys(PACKAGES, "2.1.0"), []),

@@ -11,8 +11,10 @@ import pytest
 
 import knowngood_smoke
 from knowngood_smoke import versions
-from knowngood_smoke.catalogue import CHECKS, suite_hash
+from knowngood_smoke.catalogue import CHECKS, applicable, only_imported, suite_hash
+from knowngood_smoke.packages import PACKAGES
 from smoke.distributions import install
+from smoke.inside import package_faults, package_stand_ins
 from tools.ledger.hashes import hashes
 
 SUITE = Path(knowngood_smoke.__file__).parent
@@ -75,9 +77,34 @@ def test_the_ledger_sees_a_packages_share_in_gather_order(extended, tmp_path):
 
 def test_the_checks_of_packages_run_after_those_of_torch():
     local = [check.name for check in CHECKS if check.core and not check.distributed]
-    first = local.index("mmcv-nms")
-    assert local[first - 1] == "torchvision-image"
-    assert local[-5:] == ["mmcv-config", "mmcv-runner", "mmdet-model", "mmrotate-model", "mmseg-model"]
+    in_folders = [check.name for check in CHECKS if ".packages." in check.body.__module__]
+    after = local[local.index("torchvision-image") + 1 :]
+    assert after == [name for name in in_folders if name in local]
+    assert after.index("mmcv-nms") < after.index("mmcv-runner") < after.index("mmdet-model")
+
+
+def test_every_check_of_a_probed_package_has_a_fault():
+    probed = {name for name, package in PACKAGES.items() if package.is_probed}
+    theirs = {check.name for check in CHECKS if probed & {need.partition(">=")[0] for need in check.needs}}
+    assert set(package_faults.FAULTS) == theirs
+    assert set(package_stand_ins.FAULTS) == {
+        it.name for it in CHECKS if it.name in theirs and "cpu" not in it.levels
+    }
+
+
+@pytest.mark.parametrize("name", [name for name, package in PACKAGES.items() if package.is_probed])
+def test_a_probed_package_adds_its_own_checks_and_is_still_imported(name):
+    bare = {"torch": "2.8.0", "cuda": "12.8"}
+    added = set(applicable("gpu", bare | {name: "9.0"})) - set(applicable("gpu", bare))
+    others = {check.name for check in added if not check.name.startswith(name)}
+    assert others == {"imports"} and len(added) > 1
+    assert not any(check.name.startswith(name) for check in applicable("gpu", bare))
+
+
+def test_a_package_whose_checks_cannot_run_is_shown_as_only_imported():
+    named = {"torch": "2.1.2", "xformers": "0.0.23", "mmpose": "0.29.0", "torchaudio": "2.1.2"}
+    assert only_imported(named | {"cuda": "12.1"}) == ["mmpose"]
+    assert only_imported(named | {"cuda": "cpu"}) == ["mmpose", "xformers"]
 
 
 def test_a_package_is_found_under_its_alias(tmp_path, monkeypatch):

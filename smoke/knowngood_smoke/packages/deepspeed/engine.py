@@ -58,7 +58,7 @@ def zero(run: Run) -> None:
 
 
 def _import(run: Run) -> Any:
-    """DeepSpeed chooses its device when it is first imported, and would take a GPU at a CPU level."""
+    """DeepSpeed chooses its device when it is first imported, by a guess unless it is told."""
     os.environ["DS_ACCELERATOR"] = "cuda" if run.on_gpu else "cpu"
     # The home may be read-only, or hold what another environment compiled. A node's ranks share this.
     os.environ.setdefault("TORCH_EXTENSIONS_DIR", str(run.folder.parents[1] / "extensions"))
