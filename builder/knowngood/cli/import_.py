@@ -1,5 +1,8 @@
 """``knowngood import``."""
 
+import os
+from pathlib import Path
+
 import click
 import msgspec
 
@@ -9,24 +12,44 @@ from knowngood.diagnose.logs import Source
 from knowngood.diagnose.logs.text import label
 from knowngood.diagnose.reports.environment import read_environment
 from knowngood.diagnose.reports.matrix import write_matrix
+from knowngood.diagnose.repository.matrix import import_repository
 
 _KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu", "packages")
 
 
 @click.command("import")
-@click.argument("report", metavar="REPORT")
-@click.option("--json", "as_json", is_flag=True, help="Print only what the report says, as JSON.")
+@click.argument("report", metavar="REPORT|DIR")
+@click.option("--json", "as_json", is_flag=True, help="Print only the versions, as JSON.")
 @click.option(
     "--pypi-builds",
     is_flag=True,
-    help="Use PyPI's CUDA variants of torch and CPU ops for mmcv, so that no other index or GPU is needed.",
+    help="Use PyPI's CUDA variants of torch and compile only CPU ops, so that no other index or GPU is needed.",
 )
 def command(report: str, as_json: bool, pypi_builds: bool) -> None:
-    """Print a matrix of a report's environment and its nearest neighbours. REPORT may be -.
+    """Print a matrix for a repository, or for a report's environment and its neighbours. REPORT may be -.
 
     \b
+    knowngood import . > matrix.toml && knowngood run && knowngood pick
     knowngood import report.txt > matrix.toml && knowngood run && knowngood pick
     """
+    if report not in ("", "-") and os.path.isdir(report):
+        _repository(Path(report), as_json, pypi_builds)
+    else:
+        _report(report, as_json, pypi_builds)
+
+
+def _repository(folder: Path, as_json: bool, pypi_builds: bool) -> None:
+    matrix = import_repository(folder, pypi_builds=pypi_builds)
+    for line in matrix.notes:
+        note(line)
+    if as_json:
+        said = {key: getattr(matrix.cell, key, None) for key in _KEYS} | {"packages": matrix.pins}
+        click.echo(msgspec.json.format(msgspec.json.encode(said)))
+    else:
+        click.echo(matrix.text.encode(), nl=False)
+
+
+def _report(report: str, as_json: bool, pypi_builds: bool) -> None:
     source = Source(report)
     findings = source.diagnose().findings
     environment = read_environment(source.kept())

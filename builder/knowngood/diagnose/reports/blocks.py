@@ -1,7 +1,6 @@
 """One cell as a ``[[matrix]]`` block, and what the planner makes of it."""
 
 import json
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import Cell
+from knowngood.diagnose.toml_text import comment
 from knowngood.matrix.plan import plan_text
 
 
@@ -48,10 +48,3 @@ class CellBlock(Struct, frozen=True, kw_only=True):
 
 def gpus_line(gpus: Sequence[str]) -> str:
     return f"gpus = {json.dumps(list(gpus))}" if gpus else ""
-
-
-def comment(text: str) -> str:
-    printable = "".join(character if character.isprintable() else " " for character in text)
-    return "\n".join(
-        f"# {line}" for line in textwrap.wrap(printable, 98, break_long_words=False, break_on_hyphens=False)
-    )

@@ -12,9 +12,10 @@ from packaging.version import Version
 from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.diagnose.logs import Finding
-from knowngood.diagnose.reports.blocks import CellBlock, comment, gpus_line
+from knowngood.diagnose.reports.blocks import CellBlock, gpus_line
 from knowngood.diagnose.reports.environment import Environment
 from knowngood.diagnose.reports.neighbours import Neighbourhood, cuda_limit, nearest_stack, ops_for
+from knowngood.diagnose.toml_text import comment
 from knowngood.facts import packages, pypi_cuda
 from knowngood.facts.gpus import find_gpu
 from knowngood.facts.packages.mmcv import pairing

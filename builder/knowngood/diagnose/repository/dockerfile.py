@@ -1,0 +1,47 @@
+"""The versions in a Dockerfile's base image, and the commands that it runs."""
+
+import re
+from collections.abc import Iterator
+
+from knowngood.core.model import Need
+from knowngood.diagnose.repository.shell import Command, joined_lines, split_commands
+from knowngood.diagnose.repository.survey import Claim, Rank, Survey
+
+_NAME = re.compile(r"(\.?(docker|devcontainer)/)?(dockerfile([._-][\w.-]+)?|[\w.-]+\.dockerfile)", re.I)
+_OTHER_PLATFORM = re.compile("rocm|arm|jetson|xpu|npu|doc(?!ker)|ignore", re.I)
+_IN_IMAGE = {
+    "torch": r"pytorch/pytorch:(\d+\.\d+(?:\.\d+)?)",
+    "cuda": r"cuda[:-]?(\d+\.\d)",
+    "python": r"(?:\bpython:|-py)(3\.\d+)",
+}
+
+
+def commands(survey: Survey, files: list[str]) -> Iterator[Command]:
+    """Those of the main Dockerfile. Adds what its base images say to the survey."""
+    names = sorted(filter(_NAME.fullmatch, files), key=lambda it: (bool(_OTHER_PLATFORM.search(it)), len(it)))
+    if len(names) > 1:
+        survey.note(f"Not read, since {names[0]} is: {', '.join(names[1:])}.")
+    variables: dict[str, str] = {}
+    for name in names[:1]:
+        for number, line in joined_lines(list(enumerate(survey.text(name).split("\n"), 1))):
+            instruction, rest = [*line.split(None, 1), "", ""][:2]
+            rest = re.sub(r"\$\{?(\w+)\}?", lambda match: variables.get(match[1], match[0]), rest)
+            where = f"{name}:{number}"
+            if instruction.upper() in ("ARG", "ENV"):
+                variables |= dict(re.findall(r"""(\w+)=["']?([^\s"']{0,200})""", rest))
+            elif instruction.upper() == "FROM":
+                _base_image(survey, rest, where)
+            elif instruction.upper() == "RUN":
+                for words, env in split_commands(re.sub(r"^(--\S+\s+)+", "", rest)):
+                    yield Command(words, env, where, Rank.DOCKERFILE, where)
+            elif instruction.upper() == "WORKDIR":
+                yield Command(("cd", rest.strip().rpartition("/")[2]), {}, where, Rank.DOCKERFILE, where)
+
+
+def _base_image(survey: Survey, image: str, where: str) -> None:
+    found = {name: match[1] for name, pattern in _IN_IMAGE.items() if (match := re.search(pattern, image))}
+    for name, version in found.items():
+        versions = f"=={version}.*" if version.count(".") < 2 else f"=={version}"
+        survey.claims.append(Claim(Need(name, versions), where, Rank.DOCKERFILE))
+    if not found:
+        survey.note(f"{where}: the name of its base image, {image.strip()}, gives no versions.")

@@ -1,0 +1,108 @@
+"""A repository's files, and which of its folders are packages to install."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from knowngood.core.errors import InputError
+from knowngood.core.files import OUTPUT_MARK
+from knowngood.diagnose.repository.survey import Survey
+from knowngood.project.metadata import Metadata, read_metadata, read_pyproject
+from knowngood.project.requirements import reader
+
+MAX_FILES = 200_000
+_COMPILES = re.compile(r"\b\w*Extension\(|\bcythonize\(|\bext_modules\b")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """One with a setup.py, or a pyproject.toml that declares a project."""
+
+    path: str
+    metadata: Metadata
+    pyproject: dict[str, Any]
+    setup: str
+    """The text of its setup.py."""
+
+    @property
+    def compiles(self) -> bool:
+        return bool(_COMPILES.search(self.setup))
+
+    @property
+    def is_buildable(self) -> bool:
+        """False for an application whose pyproject.toml only lists what it needs."""
+        tool = self.pyproject.get("tool", {})
+        if tool.get("uv", {}).get("package") is False or tool.get("poetry", {}).get("package-mode") is False:
+            return False
+        return bool(self.setup or "build-system" in self.pyproject or "setuptools" in tool)
+
+    @property
+    def takes_version_from_git(self) -> bool:
+        is_dynamic = "version" in self.pyproject.get("project", {}).get("dynamic", ())
+        tool = self.pyproject.get("tool", {})
+        is_from_git = (
+            "setuptools_scm" in tool or tool.get("hatch", {}).get("version", {}).get("source") == "vcs"
+        )
+        return (is_dynamic and is_from_git) or "use_scm_version" in self.setup
+
+
+def list_files(survey: Survey) -> list[str]:
+    """Shallowest first, without environments, hidden folders and links to elsewhere."""
+    files: list[str] = []
+    folders = [survey.folder]
+    for folder in folders:
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            survey.note(f"Not read: {folder.relative_to(survey.folder)}: {error.strerror}.")
+            continue
+        if folder != survey.folder and {it.name for it in entries} & {
+            "pyvenv.cfg",
+            "conda-meta",
+            OUTPUT_MARK,
+        }:
+            continue
+        for entry in entries:
+            path = Path(entry.path)
+            if not entry.name.isprintable():
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                if not re.fullmatch(
+                    r"\.(?!docker|devcontainer).*|node_modules|site-packages|build", entry.name
+                ):
+                    folders.append(path)
+            elif os.path.isfile(path) and (
+                not entry.is_symlink() or path.resolve().is_relative_to(survey.folder)
+            ):
+                files.append(path.relative_to(survey.folder).as_posix())
+        if len(files) > MAX_FILES:
+            survey.note(f"Only the {len(files):,} files nearest to the repository's root were looked at.")
+            break
+    return files
+
+
+def package_folders(survey: Survey, files: list[str]) -> Iterator[Folder]:
+    marks = (name for name in files if posixpath.basename(name) in ("setup.py", "pyproject.toml"))
+    for path in dict.fromkeys(posixpath.dirname(name) or "." for name in marks):
+        if folder := read_folder(survey, path):
+            yield folder
+
+
+def read_folder(survey: Survey, path: str, extras: tuple[str, ...] = ()) -> Folder | None:
+    setup = survey.text(posixpath.normpath(f"{path}/setup.py"))
+    if not re.search(r"setuptools|distutils|skbuild", setup):
+        setup = ""  # A module that happens to have this name.
+    read = reader(survey.folder / path)
+    try:
+        pyproject = read_pyproject(read, "pyproject.toml")
+        is_project = "project" in pyproject or "poetry" in pyproject.get("tool", {})
+        if not (setup or is_project or ("build-system" in pyproject and read("setup.cfg"))):
+            return None
+        return Folder(path, read_metadata(read, extras=extras), pyproject, setup)
+    except InputError as error:
+        survey.note(f"The package in {path} is left out, as it cannot be read: {error.message}.")
+        return None
