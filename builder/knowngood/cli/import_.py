@@ -23,7 +23,7 @@ _KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu", "packages")
 @click.option(
     "--pypi-builds",
     is_flag=True,
-    help="Use PyPI's CUDA variants of torch and compile only CPU ops, so that no other index or GPU is needed.",
+    help="Use PyPI's CUDA variants of torch and compile only CPU ops, so that no other index is needed.",
 )
 def command(report: str, as_json: bool, pypi_builds: bool) -> None:
     """Print a matrix for a repository, or for a report's environment and its neighbours. REPORT may be -.
@@ -54,7 +54,7 @@ def _report(report: str, as_json: bool, pypi_builds: bool) -> None:
     findings = source.diagnose().findings
     environment = read_environment(source.kept())
     said = {key: getattr(environment, key) for key in _KEYS}
-    if not any(said.values()):
+    if not any(said.values()) and not environment.listed.needs:
         raise InputError(
             f"{label(report)} names no versions",
             "Add the output of `python -m torch.utils.collect_env` or `pip list` to it.",
@@ -62,6 +62,9 @@ def _report(report: str, as_json: bool, pypi_builds: bool) -> None:
     if as_json:
         for doubt in environment.doubts:
             note(doubt)
+        shown = {*environment.packages, *(key for key, value in said.items() if value)}
+        if others := [str(it) for it in environment.listed.needs if it.name not in shown]:
+            note(f"Not in the JSON, but in the matrix: {', '.join(others)}.")
         click.echo(msgspec.json.format(msgspec.json.encode(said)))
         return
     matrix = write_matrix(environment, findings, pypi_builds=pypi_builds)

@@ -5,6 +5,8 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
+from packaging.version import Version
+
 from knowngood.core.model import Need
 
 Value = str | Sequence[str] | Mapping[str, str]
@@ -27,8 +29,8 @@ def toml_key(key: str) -> str:
 def package_entry(need: Need) -> tuple[str, str]:
     """Its key and value under ``packages``, in the form that does not lengthen the cell's id."""
     extras = f"[{','.join(need.extras)}]" if need.extras else ""
-    is_exact = re.fullmatch(r"==[^=,*]+", need.versions)
-    return need.name + extras, f"={need.versions}" if is_exact else need.versions or "*"
+    exact = re.fullmatch(r"==([^=,*]+)", need.versions)
+    return need.name + extras, f"==={Version(exact[1])}" if exact else need.versions or "*"
 
 
 def _value(value: Value) -> str:

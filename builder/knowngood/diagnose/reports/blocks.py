@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Cell
-from knowngood.diagnose.toml_text import comment
+from knowngood.core.model import Cell, Need
+from knowngood.diagnose.toml_text import comment, entry, package_entry
 from knowngood.matrix.plan import plan_text
 
 
@@ -22,15 +22,20 @@ class CellBlock(Struct, frozen=True, kw_only=True):
     mmcv: str | None
     mmcv_ops: str | None = None
     packages: dict[str, str]
+    further: tuple[Need, ...] = ()
+    """Packages that do not show in the cell's id."""
     comments: tuple[str, ...] = ()
 
     def text(self) -> str:
         keys = ("python", "torch", "torchvision", "cuda", "mmcv", "mmcv_ops")
         lines = [*map(comment, self.comments), "[[matrix]]"]
         lines += [f"{key} = {json.dumps(value)}" for key in keys if (value := getattr(self, key))]
-        if self.packages:
-            pins = (f"{name} = {json.dumps(version)}" for name, version in sorted(self.packages.items()))
-            lines.append(f"packages = {{ {', '.join(pins)} }}")
+        further = (package_entry(need) for need in self.further if need.name not in self.packages)
+        listed = dict(sorted([*self.packages.items(), *further]))
+        if len(line := entry("packages", listed)) > 110:
+            lines += ["[matrix.packages]", *(entry(*pair) for pair in listed.items())]
+        elif listed:
+            lines.append(line)
         return "\n".join(lines)
 
     def planned(self, gpus: Sequence[str] = ()) -> Cell | None:

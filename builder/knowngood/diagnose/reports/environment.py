@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from knowngood import facts
 from knowngood.core.errors import InputError
+from knowngood.diagnose.reports.listed import Listed, read_listed
 from knowngood.diagnose.reports.versions import Mention, installed
 from knowngood.facts.gpus import find_gpu
 
@@ -22,6 +23,9 @@ _GPU_END = re.compile(
 _GPU_ELSEWHERE = re.compile(
     r"\| +\d+ +(\w[\w -]{2,40}?) +(?:On|Off|WDDM|TCC) +\|"
     r"|(?i:\bGPUs?)[ *]{0,4}[:=\uff1a][ *`]{0,8}([^\r\n,]{2,50})"
+)
+_ROCM = re.compile(
+    r"ROCM used to build PyTorch: \d|HIP Runtime \d|(?:index-url|-i)[ =]\S{1,100}/whl/rocm|\d(?:\+|%2B)rocm\d"
 )
 _MAKES = re.compile(r"NVIDIA|GeForce|Tesla|Quadro|TITAN|GRID|[RG]TX|AMD|Radeon", re.IGNORECASE)
 
@@ -40,6 +44,8 @@ class Environment(Struct, frozen=True, kw_only=True):
     """The newest CUDA that the driver supports."""
     python_in_paths: str | None
     doubts: tuple[str, ...]
+    is_rocm: bool
+    listed: Listed
 
 
 def read_environment(text: str) -> Environment:
@@ -49,11 +55,12 @@ def read_environment(text: str) -> Environment:
     versions = {name: found[0].version for name, found in mentions.items()}
     paths = set(re.findall(r"python(3\.\d\d?)/(?:site|dist)-packages", text))
     found = _first(r"too old \(found version (\d{4,5})\)", text)
+    is_rocm = bool(_ROCM.search(text))
     return Environment(
         python=versions.pop("python", None),
         torch=versions.pop("torch", None),
         torchvision=versions.pop("torchvision", None),
-        cuda=_torch_cuda(text, mentions.get("torch", [])),
+        cuda=None if is_rocm else _torch_cuda(text, mentions.get("torch", [])),
         mmcv=versions.pop("mmcv", None),
         gpu=_gpu(text),
         packages=dict(sorted(versions.items())),
@@ -61,6 +68,8 @@ def read_environment(text: str) -> Environment:
         driver_cuda=f"{int(found) // 1000}.{int(found) % 1000 // 10}" if found else None,
         python_in_paths=paths.pop() if len(paths) == 1 else None,
         doubts=tuple(doubts),
+        is_rocm=is_rocm,
+        listed=read_listed(text),
     )
 
 
@@ -70,8 +79,6 @@ def _first(pattern: str, text: str) -> str | None:
 
 
 def _torch_cuda(text: str, torch: list[Mention]) -> str | None:
-    if re.search(r"ROCM used to build PyTorch: \d|HIP Runtime \d", text):
-        return None
     for pattern in (
         rf"CUDA used to build PyTorch{_VALUE}{_CUDA}",
         rf"CUDA Runtime {_CUDA}",

@@ -7,19 +7,17 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.diagnose.logs import Finding
 from knowngood.diagnose.reports.blocks import CellBlock, gpus_line
 from knowngood.diagnose.reports.environment import Environment
-from knowngood.diagnose.reports.neighbours import Neighbourhood, cuda_limit, nearest_stack, ops_for
+from knowngood.diagnose.reports.neighbours import Neighbourhood, cuda_limit, ops_for
+from knowngood.diagnose.reports.reported import reported_block
 from knowngood.diagnose.toml_text import comment
-from knowngood.facts import packages, pypi_cuda
+from knowngood.facts import pypi_cuda
 from knowngood.facts.gpus import find_gpu
-from knowngood.facts.packages.mmcv import pairing
-from knowngood.facts.tables import minor
 
 _HEADING = "Made by `knowngood import`. Next: knowngood run && knowngood pick"
 # The upper limit is taken as exclusive, as it often is whatever the message says.
@@ -44,8 +42,11 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
     if environment.driver_cuda:
         wants["cuda"] = cuda_limit(environment.driver_cuda)
 
-    reported = _reported(environment, wants, notes)
-    gpus = _gpus(environment.gpu, notes)
+    has_fix = bool(wants)
+    reported = reported_block(environment, wants, notes)
+    if not environment.torch and (asked := environment.listed.range_of("torch")):
+        wants.setdefault("torch", SpecifierSet(asked))
+    gpus = () if environment.is_rocm else _gpus(environment.gpu, notes)
     nearby = Neighbourhood(
         reported=reported,
         wants=wants,
@@ -56,7 +57,7 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
     neighbours = nearby.neighbours() or replace(nearby, gpus=(), driver=None).neighbours()
     if pypi_builds:
         reported = _from_pypi(reported, neighbours, notes)
-    blocks = _distinct(reported, neighbours, bool(wants), notes)
+    blocks = _distinct(reported, neighbours, has_fix, notes)
 
     # `gpus` may rule out the reported cell, which explains its error. It must rule out no cell made up here.
     needed = blocks if pypi_builds else blocks[1:] or blocks
@@ -77,61 +78,6 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
         f"[smoke]\nrequire = {json.dumps(checks)}" if checks else "",
     ]
     return Matrix("\n\n".join(filter(None, sections)) + "\n", notes)
-
-
-def _reported(environment: Environment, wants: dict[str, SpecifierSet], notes: list[str]) -> CellBlock:
-    """The report's own cell. What it needs and the report does not name is filled in, with a note."""
-    pins = {
-        name: _released(name, version, notes)
-        for name, version in environment.packages.items()
-        if name in packages.known() or name in wants
-    }
-    mmcv = environment.mmcv and _released("mmcv", environment.mmcv, notes)
-    python = environment.python or environment.python_in_paths
-    if python and not environment.python:
-        notes.append(f"The report names no Python; {python} is taken from the paths in it.")
-    named = {**pins, **({"mmcv": mmcv} if mmcv else {})}
-
-    if environment.torch:
-        torch = _released("torch", environment.torch, notes)
-    else:
-        torch = _assumed_torch(environment.torchvision, named)
-        notes.append(f"The report names no torch; {torch} is assumed, as it suits the rest.")
-
-    fitting = nearest_stack(named, torch, {}) or {}
-    if added := {name: version for name, version in fitting.items() if name not in named}:
-        listed = " and ".join(f"{name} {version}" for name, version in added.items())
-        notes.append(f"Not in the report, but needed by its packages: {listed}, the newest that they accept.")
-    pins |= added
-    return CellBlock(
-        python=python and minor(python),
-        torch=torch,
-        torchvision=environment.torchvision and _released("torchvision", environment.torchvision, notes),
-        cuda=environment.cuda,
-        mmcv=pins.pop("mmcv", mmcv),
-        packages=pins,
-    )
-
-
-def _released(name: str, reported: str, notes: list[str]) -> str:
-    version = Version(reported)
-    if not (version.is_devrelease or (name.startswith("torch") and reported != version.base_version)):
-        return reported
-    notes.append(f"{name} {reported} is not a published wheel; {version.base_version} stands in for it.")
-    return version.base_version
-
-
-def _assumed_torch(torchvision: str | None, named: dict[str, str]) -> str:
-    for release in facts.torch_releases():
-        if release.released and release.pypi_variant and release.torchvision == torchvision:
-            return release.version
-    mmcv = named.get("mmcv") or (nearest_stack(named, "2.1.2", {}) or {}).get("mmcv")
-    if mmcv is None:
-        raise InputError(
-            "the report names no version of torch, torchvision or mmcv",
-            "Add the output of `python -m torch.utils.collect_env` or `pip list` to it.",
-        )
-    return pairing.usual_torch(mmcv)
 
 
 def _gpus(name: str | None, notes: list[str]) -> tuple[str, ...]:

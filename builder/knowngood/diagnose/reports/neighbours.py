@@ -1,5 +1,6 @@
 """The few possible cells that lie nearest to a reported one."""
 
+import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
@@ -8,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from knowngood import facts
+from knowngood.core.model import Need
 from knowngood.core.versions import nearest_first
 from knowngood.diagnose.reports.blocks import CellBlock
 from knowngood.facts import packages
@@ -18,6 +20,9 @@ from knowngood.matrix.plan.stack import BASE
 
 Wants = Mapping[str, SpecifierSet]
 """The range of each package, of Python or of CUDA that the fix for a known error asks for."""
+
+
+_TIED = re.compile("torch(audio|text|data|codec|ao)|xformers|vllm")
 
 
 class Neighbourhood(Struct, frozen=True, kw_only=True):
@@ -70,10 +75,18 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
                     mmcv=base,
                     mmcv_ops=ops_for(base, self.pypi_builds),
                     packages=stack,
+                    further=self._further(torch),
                 )
                 if block.is_possible(self.gpus):
                     return block
         return None
+
+    def _further(self, torch: str) -> tuple[Need, ...]:
+        """Beside another torch, a package that is built for one torch has no pin."""
+        needs = self.reported.further
+        if torch == self.reported.torch:
+            return needs
+        return tuple(Need(it.name, extras=it.extras) if _TIED.fullmatch(it.name) else it for it in needs)
 
     def _nearest(self, name: str, version: str | None, known: Iterable[str]) -> list[str | None]:
         """Those of ``known`` that the fix allows, nearest first."""

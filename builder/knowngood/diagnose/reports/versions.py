@@ -20,7 +20,7 @@ _NAMES = {
     "mmtracking": "mmtrack",
     **{name: name for name in _OTHERS},
     **{alias: name for name, each in packages.known().items() for alias in (name, *each.aliases)},
-    **{alias: name for name, each in packages.compiled().items() for alias in each.without_ops},
+    **{name: name for each in packages.compiled().values() for name in each.without_ops},
 }
 """Each package by every spelling of its name."""
 _NAME = "|".join(spelling.replace("-", "[-_]") for spelling in sorted(_NAMES, key=len, reverse=True))

@@ -5,14 +5,17 @@ import contextlib
 import posixpath
 import re
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from knowngood.diagnose.repository.layout import Folder
 from knowngood.diagnose.repository.modules import Modules
 from knowngood.diagnose.repository.survey import Survey
 
-MAX_MODULES = 12
+MAX_MODULES = 8
+MAX_READ = 2000
 _NOT_LIBRARY = re.compile(
     r"tests?|testing|docs?|examples?|demos?|scripts?|tools|benchmarks?|configs?|setup|conftest|notebooks|src"
     r"|third_?party|assets|evals|recipes"
@@ -98,37 +101,48 @@ def _missed_by_wheel(folder: Folder, top: str, reached: set[str], modules: Modul
 def _choose(
     survey: Survey, files: list[str], documents: list[str], modules: Modules, installed: list[str]
 ) -> tuple[list[str], str]:
-    """The first of several choices that loads some other package, since any other could not fail."""
+    """The first choice that loads torch, or else another package. One that loads none could not fail."""
     scripts = sorted(filter(_SCRIPT.fullmatch, files), key=lambda name: ("train" not in name, "/" in name))[
         :3
     ]
-    by_scripts = [name for script in scripts for name in modules.imports(script)]
     shown = [name for document in documents for name in _in_document(survey.text(document), modules)]
-    libraries = installed or [
-        top
-        for top in modules.roots
-        if not modules.files[top].endswith(f"{top}.py") and not _NOT_LIBRARY.fullmatch(top)
+    by_scripts = [name for script in scripts for name in modules.imports(script)]
+    choices: list[tuple[Callable[[], list[str]], str]] = [
+        (lambda: shown, "what the documents' examples import"),
+        (lambda: installed, "the installed package"),
+        (lambda: by_scripts, f"what is imported by {', '.join(scripts)}"),
+        (lambda: _most_used(modules, installed), "the modules that its own code imports most"),
     ]
-    inner = [
-        name
-        for name, file in modules.files.items()
-        if name.count(".") == 1 and name.partition(".")[0] in libraries and file.endswith(".py")
-        if not _NOT_LIBRARY.fullmatch(name.partition(".")[2]) and "._" not in name
-    ]
-    for names, why in (
-        (shown, "what the documents' examples import"),
-        (installed, "the installed package"),
-        (by_scripts, f"what {', '.join(scripts)} import"),
-        (inner, "the modules at the top of its packages"),
-    ):
-        own = [name for name in dict.fromkeys(names) if name in modules.files]
-        own = [name for name in own if not _others(modules, [name]) & _OTHER_FRAMEWORKS][:MAX_MODULES]
-        if _others(modules, own):
-            return own, why
+    second_best = None
+    for choice, why in choices:
+        own = (name for name in dict.fromkeys(choice()) if name in modules.files)
+        usable = list(
+            islice((it for it in own if not _others(modules, [it]) & _OTHER_FRAMEWORKS), MAX_MODULES)
+        )
+        if "torch" in (others := _others(modules, usable)):
+            return usable, why
+        second_best = second_best or ((usable, why) if others else None)
+    if second_best:
+        return second_best
     # Scripts run when they are imported, so only their own imports are tried.
     scripts = scripts or [name for name in files if re.fullmatch(r"(?!setup\.py)[^/]+\.py", name)][:3]
     names = [name for script in scripts for name in modules.imports(script)]
-    return [it for it in dict.fromkeys(names) if _others(modules, [it])], f"what {', '.join(scripts)} import"
+    return [
+        it for it in dict.fromkeys(names) if _others(modules, [it])
+    ], f"what is imported by {', '.join(scripts)}"
+
+
+def _most_used(modules: Modules, installed: list[str]) -> list[str]:
+    """Modules that others import are libraries, so importing them starts no training run."""
+    counts = Counter(
+        name
+        for module, file in islice(modules.files.items(), MAX_READ)
+        if file.endswith(".py")
+        for name in dict.fromkeys(modules.imports(file, module))
+        if name in modules.files and not _NOT_LIBRARY.fullmatch(top := name.partition(".")[0])
+        if top in installed or not installed
+    )
+    return [name for name, _ in counts.most_common(5 * MAX_MODULES) if _others(modules, [name])]
 
 
 def _others(modules: Modules, names: list[str]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from string import Template
 
 from knowngood.core.model import Need
 from knowngood.diagnose.repository.shell import Command, joined_lines, split_commands
@@ -25,7 +26,7 @@ def commands(survey: Survey, files: list[str]) -> Iterator[Command]:
     for name in names[:1]:
         for number, line in joined_lines(list(enumerate(survey.text(name).split("\n"), 1))):
             instruction, rest = [*line.split(None, 1), "", ""][:2]
-            rest = re.sub(r"\$\{?(\w+)\}?", lambda match: variables.get(match[1], match[0]), rest)
+            rest = Template(rest).safe_substitute(variables)
             where = f"{name}:{number}"
             if instruction.upper() in ("ARG", "ENV"):
                 variables |= dict(re.findall(r"""(\w+)=["']?([^\s"']{0,200})""", rest))

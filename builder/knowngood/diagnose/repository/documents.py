@@ -16,7 +16,9 @@ _INSTALLING = re.compile(
 )
 _ELSE = r"optional|mac ?os|\bmac\b|windows|rocm|\bamd\b|\bxpu\b|\bnpu\b|apple|jetson|colab|contribut|可选"
 _OTHER_TOPIC = re.compile(rf"{_ELSE}|develop|docker|troubleshoot|faq|\bdata|evaluat|demo", re.I)
-_CHOICE = re.compile(rf"{_ELSE}|\bif you|\be\.g\.|for example|alternativ|\b(can|may) also\b|\[option\]", re.I)
+_CHOICE = re.compile(
+    rf"{_ELSE}|\bif you(?! (haven|don).t)|\be\.g\.|for example|alternativ|\b(can|may) also\b|\[option\]", re.I
+)
 _FENCE = re.compile(r"\s*(```|~~~)[^`]*$")
 _BARE = re.compile(r"\s*(\$ )?(\w+=\S+ )*(sudo )?(pip3?|python3?|conda|mamba|mim|uv|git|cd|apt(-get)?) ")
 
@@ -35,7 +37,7 @@ def commands(survey: Survey, name: str) -> Iterator[Command]:
             for words, env in split_commands(line):
                 yield Command(words, env, f"{name}:{number}", Rank.INSTRUCTED, name)
         return
-    is_guide = bool(_GUIDE.fullmatch(name))
+    is_guide = bool(_GUIDE.fullmatch(name)) and "started" not in name.lower()
     snippets = list(_snippets(lines))
     # A README with no section on installing has its commands anywhere.
     is_all = is_guide or not any(_INSTALLING.search(" ".join(each[0][1:] or each[0])) for each in snippets)
@@ -64,9 +66,9 @@ def _is_main(heading: str) -> bool:
 
 
 def _snippets(lines: list[tuple[int, str]]) -> Iterator[tuple[list[str], str, list[tuple[int, str]]]]:
-    """Each piece of code, with the headings above it and the last sentence before it."""
+    """Each piece of code, with the headings above it and the paragraph before it."""
     headings: dict[int, str] = {}
-    lead, is_fenced = "", False
+    lead, is_fenced, is_in_paragraph = "", False, False
     code: list[tuple[int, str]] = []
     for number, line in [*lines, (0, "")]:
         line = re.sub(r"^\s*(> ?)+", "", line)
@@ -84,10 +86,12 @@ def _snippets(lines: list[tuple[int, str]]) -> Iterator[tuple[list[str], str, li
             headings = {depth: text for depth, text in headings.items() if depth < heading[0]}
             headings[heading[0]], lead = heading[1], ""
         elif line.strip() and not line.lstrip().startswith(".. code"):
-            lead = line.strip()
+            goes_on = is_in_paragraph and not re.match(r"\s*([-*+|]|\d+\.) ", line)
+            lead = f"{lead[-500:] if goes_on else ''} {line}".strip()
             for span in re.findall(r"`+([^`]+)`+", line):
                 if _BARE.match(span):
                     yield list(headings.values()), lead, [(number, span)]
+        is_in_paragraph = bool(line.strip())
 
 
 def _heading(line: str, before: str) -> tuple[int, str] | None:

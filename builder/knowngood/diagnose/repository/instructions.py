@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -125,7 +126,7 @@ class Instructions:
     def _git(self, words: list[str]) -> None:
         urls = [word for word in words if re.match(r"\w+://|git@", word)]
         if words[:1] == ["clone"] and urls:
-            options = dict(zip(words, words[1:], strict=False))
+            options = dict(pairwise(words))
             rev = options.get("-b") or options.get("--branch")
             name = options.get(urls[0], "-")
             last = posixpath.basename(urls[0].rstrip("/")).removesuffix(".git")

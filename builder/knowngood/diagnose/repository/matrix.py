@@ -84,7 +84,7 @@ def _write(
     survey: Survey, check: Check | None, runtime: Runtime, day: date | None, pypi_builds: bool
 ) -> Imported:
     merged, conflicts = merge(survey, runtime.python)
-    notes = [*runtime.notes, *conflicts, *survey.all_notes()]
+    notes = list(dict.fromkeys([*runtime.notes, *conflicts, *survey.all_notes()]))
     top = [entry("resolve_as_of", day.isoformat(), "the last commit")] if day else []
     for key, values in (
         ("requirements", survey.requirements),

@@ -4,6 +4,7 @@ import ast
 import posixpath
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from knowngood.core.errors import InputError
 from knowngood.core.text import decode
@@ -15,6 +16,7 @@ class Modules:
     def __init__(self, survey: Survey, files: list[str], roots: Iterable[str]) -> None:
         """``roots`` are the folders from which modules are imported. The first that has a name wins."""
         self._read = reader(survey.folder)
+        self.imports = cache(self._imports)
         self.files: dict[str, str] = {}
         """Each module's file, or for a package with no ``__init__.py`` its folder."""
         self.roots: dict[str, str] = {}
@@ -30,7 +32,7 @@ class Modules:
                     for depth in range(1, len(parts)):
                         self.files.setdefault(".".join(parts[:depth]), prefix + "/".join(parts[:depth]))
 
-    def imports(self, file: str, module: str = "", is_certain: bool = True) -> list[str]:
+    def _imports(self, file: str, module: str = "", is_certain: bool = True) -> list[str]:
         """What the file imports. ``is_certain`` keeps only what it imports whenever it is loaded."""
         try:
             with warnings.catch_warnings():

@@ -72,8 +72,16 @@ def _is_imported(survey: Survey, files: list[str], name: str) -> bool:
 def _drop_twins(survey: Survey) -> None:
     """One source for each name: the repository's own folder, or else the first."""
     kept = {}
+    declared = {it.need.name: it for it in survey.claims if it.is_installed and not it.need.source}
     for package in sorted(survey.packages, key=lambda it: (not it.is_used, it.source.path is None)):
-        if package.name not in kept:
+        claim = declared.get(package.name)
+        if claim and package.source.git and not package.source.rev:
+            # The head of a branch has moved on since the repository was written.
+            survey.note(
+                f"Conflict: {claim.where} has {claim.need}, which is taken, "
+                f"but {package.why} from {package.source.git}."
+            )
+        elif package.name not in kept:
             kept[package.name] = package
         elif (first := kept[package.name]).source != package.source:
             survey.note(

@@ -136,7 +136,8 @@ def _explained(pair: _Pair, claims: list[Claim], day: date | None, pypi_builds: 
             reasons.append(by_date if key == "torch" else "usual with this torch")
         found.reasons[key] = "; ".join(reasons)
         found.notes += [
-            f"Conflict: {it.where} has {it.need.name}{it.need.versions}, but the cell has {key} {getattr(found, key)}."
+            f"Conflict: {it.where} has {it.need.name}{it.need.versions}, "
+            f"but the cell has {key} {getattr(found, key)}."
             for it in own
             if it not in met
         ]

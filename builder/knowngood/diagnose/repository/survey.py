@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from knowngood.core import redact
 from knowngood.core.errors import InputError
 from knowngood.core.model import Need, Source
+from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import decode, one_line
 from knowngood.project.requirements import reader
 
@@ -74,7 +74,7 @@ class Survey:
             f"Left out of {file}, as {why}: {', '.join(it)}." for (file, why), it in self.left_out.items()
         ]
         notes = dict.fromkeys([*self.notes, *left])
-        return [one_line(redact.hide_by_shape(redact.without_logins(note))) for note in notes]
+        return [one_line(without_url_secrets(note)) for note in notes]
 
     def text(self, name: str) -> str:
         """The file with plain line ends. Empty if it is missing or, with a note, unreadable."""

@@ -1,0 +1,115 @@
+"""The cell that a report describes, with what it lacks filled in."""
+
+from collections.abc import Callable, Iterable
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from knowngood import facts
+from knowngood.core.errors import InputError
+from knowngood.core.versions import nearest_first
+from knowngood.diagnose.reports.blocks import CellBlock
+from knowngood.diagnose.reports.environment import Environment
+from knowngood.diagnose.reports.listed import further_needs
+from knowngood.diagnose.reports.neighbours import nearest_stack
+from knowngood.facts import packages
+from knowngood.facts.packages.mmcv import pairing
+from knowngood.facts.tables import minor
+
+
+def reported_block(environment: Environment, wants: dict[str, SpecifierSet], notes: list[str]) -> CellBlock:
+    """The report's own cell. What it needs and the report does not name is filled in, with a note."""
+    pins = {
+        name: _released(name, version, notes)
+        for name, version in environment.packages.items()
+        if name in packages.known() or name in wants or name == "numpy" or name.startswith("mm")
+    }
+    mmcv = environment.mmcv and _released("mmcv", environment.mmcv, notes)
+    for lite in packages.compiled()["mmcv"].without_ops:
+        needing = [name for name in pins if "mmcv" in packages.get(name).bounded]
+        if lite in pins and mmcv:
+            notes.append(
+                f"{lite} {pins.pop(lite)} is left out, as it would overwrite the files of mmcv {mmcv}."
+            )
+        elif lite in pins and needing:
+            mmcv = pins.pop(lite)
+            notes.append(f"Swapped: mmcv in place of {lite}, which lacks the ops that {needing[0]} imports.")
+    if not mmcv and (asked := environment.listed.range_of("mmcv")):
+        mmcv = _newest("mmcv", asked, packages.get("mmcv").releases, notes)
+    python = environment.python or environment.python_in_paths
+    if python and not environment.python:
+        notes.append(f"The report names no Python; {python} is taken from the paths in it.")
+    named = {**pins, **({"mmcv": mmcv} if mmcv else {})}
+
+    if environment.torch:
+        torch = _released("torch", environment.torch, notes)
+    elif asked := environment.listed.range_of("torch"):
+        torch = _torch_within(asked, environment, python, mmcv, notes)
+    else:
+        torch = _assumed_torch(environment.torchvision, named)
+        notes.append(f"The report names no torch; {torch} is assumed, as it suits the rest.")
+
+    fitting = nearest_stack(named, torch, {}) or {}
+    if added := {name: version for name, version in fitting.items() if name not in named}:
+        listed = " and ".join(f"{name} {version}" for name, version in added.items())
+        notes.append(f"Not in the report, but needed by its packages: {listed}, the newest that they accept.")
+    pins |= added
+    if environment.is_rocm:
+        notes.append(
+            "Swapped: a CPU build of torch in place of the reported ROCm build, which knowngood lacks."
+        )
+    own = {"python", "torch", "torchvision", "mmcv", *pins, *packages.compiled_distributions()}
+    further = further_needs(environment.listed, environment.packages, own, python, notes)
+    return CellBlock(
+        python=python and minor(python),
+        torch=torch,
+        torchvision=environment.torchvision and _released("torchvision", environment.torchvision, notes),
+        cuda="cpu" if environment.is_rocm else environment.cuda,
+        mmcv=pins.pop("mmcv", mmcv),
+        packages=pins,
+        further=further,
+    )
+
+
+def _newest(name: str, asked: str, known: Iterable[str], notes: list[str]) -> str:
+    if not (fitting := nearest_first(None, SpecifierSet(asked).filter(known))):
+        raise InputError(f"no known release of {name} is {asked}", "Name one version of it.")
+    notes.append(f"The report asks for {name}{asked}; {fitting[0]} is the newest that fits.")
+    return fitting[0]
+
+
+def _torch_within(
+    asked: str, environment: Environment, python: str | None, mmcv: str | None, notes: list[str]
+) -> str:
+    """The newest in the range that also suits the report's other versions, as far as any does."""
+    releases = [it for it in facts.torch_releases() if it.released and it.version in SpecifierSet(asked)]
+    tests: list[Callable[[facts.TorchRelease], object]] = [
+        lambda it: environment.torchvision in (None, it.torchvision),
+        lambda it: not python or minor(python) in it.torchvision_pythons,
+        lambda it: not mmcv or Version(it.version) <= Version(pairing.usual_torch(mmcv)),
+        lambda it: it.variants,
+    ]
+    for suits in tests:
+        releases = list(filter(suits, releases)) or releases
+    return _newest("torch", asked, (release.version for release in releases), notes)
+
+
+def _released(name: str, reported: str, notes: list[str]) -> str:
+    version = Version(reported)
+    if not (version.is_devrelease or (name.startswith("torch") and reported != version.base_version)):
+        return reported
+    notes.append(f"{name} {reported} is not a published wheel; {version.base_version} stands in for it.")
+    return version.base_version
+
+
+def _assumed_torch(torchvision: str | None, named: dict[str, str]) -> str:
+    for release in facts.torch_releases():
+        if release.released and release.pypi_variant and release.torchvision == torchvision:
+            return release.version
+    mmcv = named.get("mmcv") or (nearest_stack(named, "2.1.2", {}) or {}).get("mmcv")
+    if mmcv is None:
+        raise InputError(
+            "the report names no version of torch, torchvision or mmcv",
+            "Add the output of `python -m torch.utils.collect_env` or `pip list` to it.",
+        )
+    return pairing.usual_torch(mmcv)
