@@ -57,21 +57,30 @@ def reason(log: Path) -> str:
     return " ".join(lines[first:][:8])[:800]
 
 
-def has_passed(folder: Path) -> bool:
-    """``run`` also exits with 0 for a cell that it could not run, so the answer is pick's."""
-    command = [*KNOWNGOOD, "pick", "--level", "cpu", "--json"]
-    return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
+def why_not_passed(folder: Path) -> str | None:
+    """From the table, since the exit status of ``run`` speaks of every level, and not of a cell left out."""
+    done = subprocess.run(
+        [*KNOWNGOOD, "table", "--format", "json"], cwd=folder, capture_output=True, text=True
+    )
+    if not done.stdout:
+        return done.stderr.strip()
+    cell = json.loads(done.stdout)["cells"][0]
+    if cell["levels"].get("cpu") == "passed":
+        return None
+    return f"{cell['status']}: {cell['reason'] or cell['level_reasons'].get('cpu')}"
 
 
 def measure(checkout: Path, work: Path, options: argparse.Namespace) -> dict[str, object]:
     copy = work / checkout.name
     shutil.copytree(checkout, copy, symlinks=True)
+    for earlier in copy.glob("dockerfiles/*/lock.json"):
+        earlier.unlink()
     stages = {
         "import": (["import", ".", *([] if options.own_builds else ["--pypi-builds"])], 120),
         "lock": (["render"], options.lock_limit),
     }
     if options.run:
-        stages["run"] = (["run", "--backend", "folder", "--level", "cpu"], options.run_limit)
+        stages["run"] = (["run", "--backend", "folder", "--drop"], options.run_limit)
     (copy / "matrix.toml").write_bytes(b"")
     passed: list[str] = []
     seconds: dict[str, float] = {}
@@ -80,9 +89,14 @@ def measure(checkout: Path, work: Path, options: argparse.Namespace) -> dict[str
         log, start = work / f"{checkout.name}.{stage}.log", time.monotonic()
         status = call(arguments, copy, copy / "matrix.toml" if stage == "import" else log, log, limit)
         seconds[stage] = round(time.monotonic() - start, 1)
-        is_empty = stage == "lock" and not any(copy.glob("dockerfiles/*/lock.json"))
-        if status != 0 or is_empty or (stage == "run" and not has_passed(copy)):
-            why = f"no end after {limit} seconds" if status is None else reason(log)
+        if status is None:
+            why = f"no end after {limit} seconds"
+        elif stage == "run":
+            why = why_not_passed(copy)
+        else:
+            is_unlocked = stage == "lock" and not any(copy.glob("dockerfiles/*/lock.json"))
+            why = reason(log) if status or is_unlocked else None
+        if why is not None:
             return result | {"failed": stage, "reason": why}
         passed.append(stage)
     return result

@@ -12,7 +12,7 @@ from knowngood.diagnose.logs import Source
 from knowngood.diagnose.logs.text import label
 from knowngood.diagnose.reports.environment import read_environment
 from knowngood.diagnose.reports.matrix import write_matrix
-from knowngood.diagnose.repository.matrix import import_repository
+from knowngood.diagnose.repository.matrix import NeedsEdit, import_repository
 
 _KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu", "packages")
 
@@ -39,7 +39,12 @@ def command(report: str, as_json: bool, pypi_builds: bool) -> None:
 
 
 def _repository(folder: Path, as_json: bool, pypi_builds: bool) -> None:
-    matrix = import_repository(folder, pypi_builds=pypi_builds)
+    try:
+        matrix = import_repository(folder, pypi_builds=pypi_builds)
+    except NeedsEdit as error:
+        if not as_json:
+            click.echo(error.text.encode(), nl=False)
+        raise
     for line in matrix.notes:
         note(line)
     if as_json:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import tomli
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
@@ -15,6 +16,7 @@ from packaging.utils import canonicalize_name
 from knowngood.core.errors import InputError
 from knowngood.core.model import Need, Source
 from knowngood.core.text import decode
+from knowngood.project.pyproject_shape import Pyproject
 from knowngood.project.requirements import Read, Requirements, parse_need, read_requirements
 from knowngood.project.setup_py import SetupPy
 
@@ -51,7 +53,7 @@ def read_metadata(read: Read, names: Collection[str] = (), extras: tuple[str, ..
     found.name = canonicalize_name(name) if name else None
     found.python = project.get("requires-python") or config.get("options", "python_requires", fallback=None)
     found.python = found.python or (setup.text("python_requires") if setup else None)
-    found.python = found.python or _caret(poetry.get("dependencies", {}).get("python", "")) or None
+    found.python = found.python or _caret(str(poetry.get("dependencies", {}).get("python", ""))) or None
     found.build_requires = [
         parse_need(each) for each in pyproject.get("build-system", {}).get("requires", ())
     ]
@@ -74,9 +76,13 @@ def read_metadata(read: Read, names: Collection[str] = (), extras: tuple[str, ..
 
 def read_pyproject(read: Read, name: str) -> dict[str, Any]:
     try:
-        return tomli.loads(decode(read(name) or b""))
+        pyproject = tomli.loads(decode(read(name) or b""))
+        msgspec.convert(pyproject, Pyproject)
     except tomli.TOMLDecodeError as error:
         raise InputError(f"{name}:{error.lineno}: not valid TOML: {error.msg}") from None
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name}: {str(error).replace('$.', '')}") from None
+    return pyproject
 
 
 def add_pyproject(

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from knowngood.core.errors import InputError
 from knowngood.project.requirements import Read, Requirements, parse_need, read_requirements
 
+_ON_LINUX = {"sys.platform": "linux", "platform.system": "linux", "os.name": "posix", "__name__": "__main__"}
 _LIST_FILE = re.compile(r"[\w./-]*\.(txt|in|pip)")
 
 
@@ -23,9 +24,15 @@ class SetupPy:
         self._read = read
         self._values: dict[str, list[ast.AST]] = {}
         """All that is assigned or added to each name, and the function of that name."""
-        for node in _on_linux(self._tree):
+        self._in_doubt: dict[str, ast.AST] = {}
+        """The first value that a name gets under an ``if`` whose outcome is unknown."""
+        for node, is_certain in _on_linux(self._tree):
             for name, value in _bindings(node):
-                self._values.setdefault(name, []).append(value)
+                if is_certain:
+                    self._values.setdefault(name, []).append(value)
+                else:
+                    self._in_doubt.setdefault(name, value)
+        self._values = {name: [value] for name, value in self._in_doubt.items()} | self._values
         self.is_complete = True
         """False once a list has been asked for that cannot be told without running the file."""
 
@@ -100,6 +107,9 @@ class SetupPy:
             parts = [node.value]
         elif isinstance(node, ast.Name) and node.id in self._values:
             parts = self._values[node.id]
+            self.is_complete &= node.id not in self._in_doubt
+        elif returned := self._returned_lists(node):
+            parts = returned
         elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             parts = self._entries(node.value, str(node.slice.value))
             if not parts:
@@ -109,9 +119,16 @@ class SetupPy:
         for part in parts:
             self._collect(part, found, seen)
 
+    def _returned_lists(self, node: ast.AST) -> list[ast.AST]:
+        """For a call of one of the file's functions, the lists that it returns as they are written."""
+        functions = self._values.get(ast.unparse(node.func), ()) if isinstance(node, ast.Call) else ()
+        last = (each.body[-1] for each in functions if isinstance(each, ast.FunctionDef))
+        values = (each.value for each in last if isinstance(each, ast.Return))
+        return [value for value in values if isinstance(value, ast.List) and value.elts]
+
     def _add(self, line: str, number: int, found: Requirements) -> None:
         try:
-            if line := line.partition(" #")[0].strip():
+            if line := re.sub(r"(^|\s)#.*", "", line).strip():
                 found.needs.append((f"setup.py:{number}", parse_need(line)))
         except InputError:
             self.is_complete = False
@@ -157,13 +174,29 @@ def _strings(node: ast.AST) -> list[str]:
     return [each.value for each in constants if isinstance(each.value, str)]
 
 
-def _on_linux(node: ast.AST) -> Iterator[ast.AST]:
-    """The node and those below it, without what an ``if`` leaves in doubt, such as Windows's packages."""
-    yield node
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.If) and "__name__" not in ast.unparse(child.test):
-            continue
-        yield from _on_linux(child)
+def _on_linux(node: ast.AST, is_certain: bool = True) -> Iterator[tuple[ast.AST, bool]]:
+    """The nodes that may run on Linux, each with whether it is sure to."""
+    yield node, is_certain
+    if isinstance(node, ast.If):
+        holds = _holds(node.test)
+        children = [*(node.body if holds is not False else ()), *(node.orelse if not holds else ())]
+        for child in children:
+            yield from _on_linux(child, is_certain and holds is not None)
+    else:
+        for each in ast.iter_child_nodes(node):
+            yield from _on_linux(each, is_certain)
+
+
+def _holds(test: ast.expr) -> bool | None:
+    """The outcome on Linux of a test of the platform. ``None`` for any other test."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return None if (holds := _holds(test.operand)) is None else not holds
+    text = ast.unparse(test)
+    value = next((value for name, value in _ON_LINUX.items() if name in text), None)
+    if value is None or not _strings(test) or not isinstance(test, ast.Compare | ast.Call):
+        return None
+    is_named = any(value.startswith(string.lower()) for string in _strings(test))
+    return is_named != (" != " in text or " not in " in text)
 
 
 def _bindings(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:

@@ -146,3 +146,62 @@ def test_a_report_without_versions_is_refused(knowngood, tmp_path, text):
     done = knowngood("import", "report")
     assert (done.code, done.out) == (2, "")
     assert "collect_env" in done.err
+
+
+def needs(cell):
+    return {str(need) for need in cell.project.needs} if cell.project else set()
+
+
+def test_every_line_of_a_requirements_file_is_kept_or_named():
+    lines = (
+        "torch==2.1.2\nnumpy==2.0.1\nmmdet3d==1.4.0\ntimm\nray[tune]>=2\nPillow==9.5.0\nxformers==0.0.23\n"
+    )
+    plan, notes = imported(
+        lines + "-e ./ops\npkg-resources==0.0.0\nnvidia-nccl-cu12==2.18.1\nsix; os_name=='nt'\n"
+    )
+    pins = dict(plan.cells[0].packages)
+    assert (pins["numpy"], pins["mmdet3d"]) == ("2.0.1", "1.4.0")
+    assert needs(plan.cells[0]) >= {"timm", "ray[tune]>=2", "pillow==9.5.0"}
+    assert all("timm" in needs(cell) for cell in plan.cells)
+    assert all(name in notes for name in ("-e ./ops", "pkg-resources", "nvidia-nccl-cu12", "six"))
+
+
+def test_the_rest_of_a_table_is_named():
+    plan, notes = imported(
+        "Package  Version\n-------  -------\ntorch    2.1.2\nnumpy    1.26.4\nrich     13.0.0\n"
+    )
+    assert dict(plan.cells[0].packages) == {"numpy": "1.26.4"}
+    assert notes.endswith("are needed: rich.")
+
+
+def test_an_environment_file_keeps_its_packages():
+    plan, notes = imported("dependencies:\n- pytorch=2.1.2\n- scipy=1.11\n- libpng\n- pip:\n  - timm\n")
+    assert needs(plan.cells[0]) == {"scipy==1.11.*", "timm"}
+    assert "libpng" in notes
+
+
+def test_mmcv_lite_is_not_mmcv():
+    first = imported("torch==2.1.2\nmmcv-lite==2.1.0\n")[0].cells[0]
+    assert (first.mmcv, dict(first.packages)) == (None, {"mmcv-lite": "2.1.0"})
+    plan, notes = imported("torch==2.1.2\nmmcv-lite==2.1.0\nmmdet==3.3.0\n")
+    assert plan.cells[0].mmcv == "2.1.0"
+    assert "Swapped: mmcv in place of mmcv-lite" in notes
+
+
+@pytest.mark.parametrize(
+    "text", ["torch==2.1.2+rocm5.6\n", "PyTorch: 2.1.2\nROCM used to build PyTorch: 5.6\n"]
+)
+def test_rocm_is_not_cuda(text):
+    plan, notes = imported(text)
+    assert {cell.cuda for cell in plan.cells} == {"cpu"}
+    assert "in place of the reported ROCm build" in notes
+
+
+def test_a_range_of_torch_holds_every_cell(knowngood, tmp_path):
+    plan, notes = imported("torch>=2.6.0,<2.8\n")
+    assert [cell.torch for cell in plan.cells] == ["2.7.1", "2.6.0"]
+    assert "2.7.1 is the newest that fits" in notes
+    (tmp_path / "report").write_text("torch>=2.6.0\n")
+    done = knowngood("import", "--json", "report")
+    assert (done.code, json.loads(done.out)["torch"]) == (0, None)
+    assert "torch>=2.6.0" in done.err

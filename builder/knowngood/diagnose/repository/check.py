@@ -18,7 +18,7 @@ MAX_MODULES = 8
 MAX_READ = 2000
 _NOT_LIBRARY = re.compile(
     r"tests?|testing|docs?|examples?|demos?|scripts?|tools|benchmarks?|configs?|setup|conftest|notebooks|src"
-    r"|third_?party|assets|evals|recipes"
+    r"|third_?party|assets|evals?|evaluation|recipes"
 )
 _SCRIPT = re.compile(
     r"((tools|scripts)/)?(train|main|run|infer|demo|test|eval|predict|sample|generate)\w*\.py"
@@ -139,8 +139,8 @@ def _most_used(modules: Modules, installed: list[str]) -> list[str]:
         for module, file in islice(modules.files.items(), MAX_READ)
         if file.endswith(".py")
         for name in dict.fromkeys(modules.imports(file, module))
-        if name in modules.files and not _NOT_LIBRARY.fullmatch(top := name.partition(".")[0])
-        if top in installed or not installed
+        if name in modules.files and not any(map(_NOT_LIBRARY.fullmatch, name.split(".")))
+        if name.partition(".")[0] in installed or not installed
     )
     return [name for name, _ in counts.most_common(5 * MAX_MODULES) if _others(modules, [name])]
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.core.model import Need, Source
+from knowngood.core.redact.shapes import SECRET_NAME
 from knowngood.diagnose.conda import CUDA_PACKAGES, conda_need
 from knowngood.diagnose.repository.history import public_url
 from knowngood.diagnose.repository.installers import Install, parse_install
@@ -189,8 +190,10 @@ class Instructions:
         env = {
             name: it
             for name, it in command.env.items()
-            if not _OWN_VARIABLES.fullmatch(name) and "$" not in it
+            if not (_OWN_VARIABLES.fullmatch(name) or SECRET_NAME.search(name) or "$" in it)
         }
+        for name in sorted(command.env.keys() - env.keys()):
+            self.survey.leave(command.where, name, "these variables belong to the machine that builds")
         package = Package(need.name, source, f"{command.where} installs it", need.extras, env)
         shown = str(source.path or source.git or source.url)
         if command.aside and source.path != ".":

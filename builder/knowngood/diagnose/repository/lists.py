@@ -1,5 +1,6 @@
 """A repository's lists of dependencies: requirements files, conda's files and lock files."""
 
+import os
 import posixpath
 import re
 
@@ -35,9 +36,10 @@ def add_requirements(
         main = [*filter(_MAIN.fullmatch, files), *(found if is_only else ())]
         chosen = dict.fromkeys(main[:1], "the repository's main list")
     seen = set(read_by_packages)
-    for name, why in chosen.items():
-        if name not in seen:
-            seen.update(_add_file(survey, name, why, told))
+    while name := next((each for each in chosen if each not in seen), None):
+        seen.update([name, *_add_file(survey, name, chosen[name], told)])
+        # A file that is copied line by line may name others.
+        chosen |= {each: f"{at} installs it" for each, at in told.files.items() if not _is_yaml(each)}
     for name in filter(_REQUIREMENTS.fullmatch, files):
         if name not in seen:
             survey.leave("the repository", name, "nothing says to install these lists")
@@ -51,6 +53,10 @@ def _add_file(survey: Survey, name: str, why: str, told: Instructions) -> list[s
     """Returns the files that were read."""
     try:
         found = read_requirements(name, reader(survey.folder))
+        for where, need in found.needs:
+            path = survey.folder / need.source.path if need.source and need.source.path else None
+            if path and not any(map(os.path.isfile, (path, path / "setup.py", path / "pyproject.toml"))):
+                raise InputError(f"{where}: {need.name} is a path that holds no package")
     except InputError as error:
         survey.note(f"{error.message}. So {name} is not named here, and its usable lines are copied.")
         for number, line in enumerate(survey.text(name).split("\n"), 1):
@@ -90,7 +96,7 @@ def add_conda_file(survey: Survey, name: str, told: Instructions, is_used: bool)
 def _add_pip_line(line: str, told: Instructions, command: Command) -> None:
     install = parse_install(["pip", "install", *line.split()]) if line.startswith("-") else None
     if install:
-        # conda runs pip in the folder of its file.
+        # A list names others from its own folder.
         folder = posixpath.dirname(command.block)
         install.files = [posixpath.join(folder, each.removeprefix("file:")) for each in install.files]
     told.install(install or Install("pip", [line]), command)

@@ -34,6 +34,14 @@ class Imported:
     """The other packages to which the matrix itself gives one version."""
 
 
+class NeedsEdit(InputError):
+    """The planner refuses something of the repository's, such as its size. The matrix is still a start."""
+
+    def __init__(self, text: str, error: InputError) -> None:
+        super().__init__(error.message, error.fix)
+        self.text = text
+
+
 def import_repository(folder: Path, *, pypi_builds: bool) -> Imported:
     survey, check = read_repository(folder)
     if not (survey.claims or survey.packages or survey.requirements or check):
@@ -113,7 +121,10 @@ def _write(
     ]
     text = "\n\n".join(filter(None, sections)) + "\n"
     # The path is only a name: the shell has already emptied any file that it stands for.
-    cell = plan_text(text, survey.folder / "matrix.toml").cells[0]
+    try:
+        cell = plan_text(text, survey.folder / "matrix.toml").cells[0]
+    except InputError as error:
+        raise NeedsEdit(text, error) from None
     if cell.status != "possible":
         notes.append(f"The cell is impossible as the repository has it: {cell.reason}.")
         text = f"{comment(notes[-1])}\n{text}"

@@ -41,9 +41,16 @@ def read_repository(folder: Path) -> tuple[Survey, Check | None]:
     )
 
     chosen = sources.add_folders(survey, folders, told)
-    sources.add_other_paths(survey, folders, told)
+    rest = [it for it in folders if it.path not in {each.path for each in chosen}]
     read = {posixpath.normpath(f"{it.path}/{name}") for it in chosen for name in it.metadata.requires.files}
     lists.add_requirements(survey, files, told, read)
+    # The lists may name further folders.
+    chosen += sources.add_folders(survey, [it for it in rest if it.path in told.folders], told)
+    required = {claim.need.source.path for claim in survey.claims if claim.need.source}
+    for each in rest:
+        if each.path not in {*told.folders, *required}:
+            survey.leave("the repository", each.path, "nothing says to install these packages")
+    sources.add_other_paths(survey, folders, told)
     lists.add_lock_files(survey)
     sources.add_empty_submodules(survey, told, lambda name: _is_imported(survey, files, name))
     _drop_twins(survey)

@@ -29,7 +29,6 @@ def add_folders(survey: Survey, folders: list[Folder], told: Instructions) -> li
         elif not has_root and not told.folders and "/" not in folder.path:
             why = "one of the repository's packages"
         else:
-            survey.leave("the repository", folder.path, "nothing says to install these packages")
             continue
         extras = named.extras if named else ()
         folder = (extras and read_folder(survey, folder.path, extras)) or folder

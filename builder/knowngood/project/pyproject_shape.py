@@ -1,0 +1,49 @@
+"""The types of the keys that are read of a pyproject.toml, so that a value of another type is named."""
+
+from typing import Any
+
+import msgspec
+
+
+class _Project(msgspec.Struct, rename="kebab"):
+    name: str = ""
+    requires_python: str = ""
+    dynamic: list[str] = []
+    dependencies: list[str] = []
+    optional_dependencies: dict[str, list[str]] = {}
+
+
+class _Files(msgspec.Struct):
+    file: str | list[str]
+
+
+class _Dynamic(msgspec.Struct, rename="kebab"):
+    dependencies: _Files | None = None
+    optional_dependencies: dict[str, _Files] = {}
+
+
+class _Tool(msgspec.Struct):
+    """The keys that are read of setuptools, Poetry and uv."""
+
+    name: str = ""
+    dynamic: _Dynamic | None = None
+    dependencies: dict[str, str | dict[str, Any] | list[dict[str, Any]]] = {}
+    extras: dict[str, list[str]] = {}
+    sources: dict[str, Any] = {}
+
+
+class _Tools(msgspec.Struct):
+    setuptools: _Tool | None = None
+    poetry: _Tool | None = None
+    uv: _Tool | None = None
+
+
+class _BuildSystem(msgspec.Struct):
+    requires: list[str] = []
+
+
+class Pyproject(msgspec.Struct, rename="kebab"):
+    project: _Project | None = None
+    tool: _Tools | None = None
+    build_system: _BuildSystem | None = None
+    dependency_groups: dict[str, list[Any]] = {}

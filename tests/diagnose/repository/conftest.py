@@ -1,0 +1,1 @@
+from evidence.conftest import knowngood  # noqa: F401
