@@ -88,6 +88,7 @@ def test_a_folder_with_nothing_to_read_is_refused(knowngood, tmp_path):
         ({"requirements.txt": "torchvision==0.11.2"}, ("3.9", "1.10.1", None)),
         ({"requirements.txt": "torch==0.4.1"}, ("3.7", "1.1.0", None)),
         ({"requirements.txt": "mmcv-full==1.7.0"}, ("3.10", "1.13.1", None)),
+        ({"README.md": readme("mim install mmcv-full mmdet\\<3")}, ("3.10", "1.13.1", None)),
         ({"requirements.txt": "torch", ".python-version": "3.7.4"}, ("3.7", "1.13.1", None)),
         (
             {"Dockerfile": 'ARG T="1.9.0"\nFROM pytorch/pytorch:${T}-cuda11.1'},
@@ -108,9 +109,7 @@ def test_a_folder_with_nothing_to_read_is_refused(knowngood, tmp_path):
             ("3.7", "1.7.1", "11.0"),
         ),
         (
-            {
-                "README.rst": "Net\n===\n\nInstall\n-------\n\n.. code:: sh\n\n   $ pip install torch==1.11.0\n"
-            },
+            {"README.rst": "Install\n-------\n\n.. code:: sh\n\n   $ pip install torch==1.11.0\n"},
             ("3.9", "1.11.0", None),
         ),
     ],
@@ -213,7 +212,9 @@ def test_extensions_and_submodules(imported):
     files = {
         ".gitmodules": modules,
         "README.md": readme("pip install torch"),
-        "train.py": "import fast_knn",
+        "train.py": "import fast_knn\nimport model",
+        "model.py": "import torch",
+        "models/ops/functions/__init__.py": "import torch",
         "models/ops/setup.py": EXTENSION,
         "vendor/other/setup.py": SETUP.format("other", ""),
     }
@@ -224,6 +225,7 @@ def test_extensions_and_submodules(imported):
     }
     assert "libs/viewer is commented out" in notes
     assert "vendor/other" in notes
+    assert matrix["smoke"]["check"][0]["command"][-1] == "import model"
 
 
 def test_a_list_that_names_an_empty_submodule(imported):

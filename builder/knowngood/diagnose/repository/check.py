@@ -41,7 +41,9 @@ def import_check(
     roots = [posixpath.normpath(f"{it.path}/{sub}") for it in built for sub in ("src", "python", ".")]
     modules = Modules(survey, files, dict.fromkeys([*roots, ".", "src"]))
     installed = {top: folder for folder in reversed(built) for top in _installed_names(folder, modules)}
-    chosen, why = _choose(survey, files, documents, modules, list(installed))
+    # An extension in a subfolder is a part of the project, and its modules are not the project's.
+    own = [top for top, folder in installed.items() if folder.path == "." or not folder.compiles]
+    chosen, why = _choose(survey, files, documents, modules, own)
     if not chosen:
         survey.note(
             "There is no check that the project imports, as no module was found that imports anything."

@@ -1,5 +1,6 @@
 """Merges what several places ask of one package, and names each conflict."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -63,6 +64,7 @@ def _under_usual_name(claim: Claim) -> Claim:
     """mmcv-full is mmcv 1.x."""
     for name, compiled in packages.compiled().items():
         if within := compiled.distributions.get(claim.need.name):
+            within = re.sub(r"==(\d+)\.\*", lambda major: f">={major[1]},<{int(major[1]) + 1}", within)
             versions = _intersection(claim.need.versions, within) or claim.need.versions
             need = replace(claim.need, name=name, versions=versions)
             return Claim(need, claim.where, claim.rank, claim.is_installed)

@@ -63,6 +63,7 @@ def split_commands(line: str) -> Iterator[tuple[tuple[str, ...], dict[str, str]]
 
 def _unquoted(token: str) -> str:
     try:
-        return "".join(shlex.split(token.replace("\\", "/")))
+        # A backslash before a letter is Windows's separator, not an escape.
+        return "".join(shlex.split(re.sub(r"\\(?=\w)", "/", token)))
     except ValueError:
         return token
