@@ -174,8 +174,10 @@ def test_the_rest_of_a_table_is_named():
     assert notes.endswith("are needed: rich.")
 
 
-def test_an_environment_file_keeps_its_packages():
-    plan, notes = imported("dependencies:\n- pytorch=2.1.2\n- scipy=1.11\n- libpng\n- pip:\n  - timm\n")
+@pytest.mark.parametrize("form", ["{}", "My file: it fails\n```yaml\n{}```\nThanks"])
+def test_an_environment_file_keeps_its_packages(form):
+    text = "dependencies:\n- pytorch=2.1.2\n\n- scipy=1.11\n- libpng\n- pip:\n  - timm\n"
+    plan, notes = imported(form.format(text))
     assert needs(plan.cells[0]) == {"scipy==1.11.*", "timm"}
     assert "libpng" in notes
 

@@ -282,6 +282,14 @@ def test_source_is_mounted_only_if_the_wheel_lacks_it_and_never_over_an_extensio
     assert (check["command"][-1], check.get("files")) == ("import net", mounted)
 
 
+def test_data_beside_the_code_is_not_mounted(imported, folder):
+    (folder / "datasets").mkdir(parents=True)
+    with (folder / "datasets/images.tar").open("wb") as sparse:
+        sparse.truncate(60_000_000)
+    matrix, _ = imported({"train.py": "import datasets.coco", "datasets/coco.py": "import torch"}, day=None)
+    assert matrix["smoke"]["check"][0]["files"] == ["datasets/coco.py"]
+
+
 def test_no_check_is_written_that_could_not_fail(imported):
     matrix, notes = imported({"requirements.txt": "torch", "net/__init__.py": "import os"}, day=None)
     assert not matrix.keys() & {"smoke", "resolve_as_of"}

@@ -19,6 +19,7 @@ from knowngood.project.requirements import Requirements, add_line, applies, pars
 
 MAX_LINES = 5000
 _REQUIREMENT = re.compile(r"[\w.-]+(\[[\w, -]*\])? ?(([<>=!~]=|[<>]|===) ?\d[^\s;]*(, ?\S+)*( ?;.*)?|@ .+)")
+_DEPENDENCIES = re.compile(r"(?m)^dependencies:.*(\n([ \t#-].*|\r?$))*")
 _ROW = re.compile(r"(?:\[(?:pip3?|conda)\] )?([A-Za-z][\w.-]*)(?: {2,}|==?)\d+\.\d\S*(?: .*)?")
 
 
@@ -44,8 +45,8 @@ class Listed:
 
 def read_listed(text: str) -> Listed:
     found = Listed()
-    if re.search(r"(?m)^dependencies:", text) and _add_conda(text, found):
-        return found
+    if (conda := _DEPENDENCIES.search(text)) and _add_conda(conda[0], found):
+        text = text.replace(conda[0], "")
     lines = [re.sub(r"(^|\s)#.*| +--hash.*|\\$", "", line).strip() for line in text.splitlines()]
     lines = [line for line in lines if line and len(line) < 500]
     # Only in a file of requirements is a lone word a package's name.

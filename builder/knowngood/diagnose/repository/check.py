@@ -16,6 +16,7 @@ from knowngood.diagnose.repository.survey import Survey
 
 MAX_MODULES = 8
 MAX_READ = 2000
+MAX_BYTES = 50 * 10**6
 _NOT_LIBRARY = re.compile(
     r"tests?|testing|docs?|examples?|demos?|scripts?|tools|benchmarks?|configs?|setup|conftest|notebooks|src"
     r"|third_?party|assets|evals?|evaluation|recipes"
@@ -60,10 +61,19 @@ def import_check(
             )
         else:
             mounted.remove(top)  # Its source would hide the installed package, and any extension in it.
-    paths = [modules.files[top].removesuffix("/__init__.py") for top in sorted(mounted)]
+    places = (modules.files[top].removesuffix("/__init__.py") for top in sorted(mounted))
+    paths = [path for place in places for path in _without_data(survey, files, place)]
     further = sorted({modules.roots[top] for top in mounted} - {"."})
     code = f"import sys; sys.path[:0] = {further!r}; " if further else ""
     return Check(f"{code}import {', '.join(chosen)}", paths, why)
+
+
+def _without_data(survey: Survey, files: list[str], place: str) -> list[str]:
+    """A package such as ``datasets`` may hold the data too, and a check's files are copied for each test."""
+    inside = [name for name in files if name.startswith(f"{place}/")]
+    if sum((survey.folder / name).stat().st_size for name in inside) <= MAX_BYTES:
+        return [place]
+    return [name for name in inside if name.endswith(".py")]
 
 
 def _installed_names(folder: Folder, modules: Modules) -> list[str]:
