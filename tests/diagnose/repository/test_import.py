@@ -169,6 +169,17 @@ def test_install_commands(imported):
         assert left_out in notes
 
 
+def test_a_repository_whose_package_has_another_name(imported):
+    text = readme("pip install git+https://example.org/mmdetection.git@v2.28.2")
+    assert list(imported({"README.md": text})[0]["package"]) == ["mmdet"]
+
+
+def test_mmcv_from_git_is_its_release(imported):
+    matrix, notes = imported({"README.md": readme("pip install git+https://example.org/mmcv.git@v1.4.0")})
+    assert (matrix["mmcv"], "package" in matrix) == ("1.4.0", False)
+    assert "in place of https://example.org/mmcv.git" in notes
+
+
 def test_a_conda_export(imported):
     lines = [
         "_libgcc_mutex=0.1=main",

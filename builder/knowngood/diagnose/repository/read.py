@@ -5,14 +5,15 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from knowngood.core.model import Source
+from knowngood.core.model import Need, Source
 from knowngood.diagnose.repository import dockerfile, documents, history, lists, sources
 from knowngood.diagnose.repository.check import Check, import_check
 from knowngood.diagnose.repository.instructions import Instructions, squeezed
 from knowngood.diagnose.repository.layout import Folder, list_files, package_folders
 from knowngood.diagnose.repository.modules import Modules
 from knowngood.diagnose.repository.runtime import RUNTIME
-from knowngood.diagnose.repository.survey import Survey
+from knowngood.diagnose.repository.survey import Claim, Rank, Survey
+from knowngood.facts import packages
 from knowngood.project.requirements import guess_name
 
 
@@ -78,11 +79,19 @@ def _is_imported(survey: Survey, files: list[str], name: str) -> bool:
 
 def _drop_twins(survey: Survey) -> None:
     """One source for each name: the repository's own folder, or else the first."""
+    # A repository's name is not always that of its package.
+    on_pypi = {alias: name for name, each in packages.known().items() for alias in each.aliases}
     kept = {}
     declared = {it.need.name: it for it in survey.claims if it.is_installed and not it.need.source}
     for package in sorted(survey.packages, key=lambda it: (not it.is_used, it.source.path is None)):
+        package.name = on_pypi.get(package.name, package.name)
         claim = declared.get(package.name)
-        if claim and package.source.git and not package.source.rev:
+        if package.source.git and package.name in (*RUNTIME, *packages.compiled()):
+            tag = re.fullmatch(r"v?(\d+\.\d+\.\d+)", package.source.rev or "")
+            need = Need(package.name, f"=={tag[1]}" if tag else "")
+            survey.claims.append(Claim(need, package.why.split()[0], Rank.INSTRUCTED))
+            survey.note(f"Swapped: a release of {need} in place of {package.source.git}.")
+        elif claim and package.source.git and not package.source.rev:
             # The head of a branch has moved on since the repository was written.
             survey.note(
                 f"Conflict: {claim.where} has {claim.need}, which is taken, "
