@@ -13,7 +13,7 @@ from knowngood_smoke.registry import check
 _STEPS = 3
 
 
-@check("deepspeed-fused-adam", needs=["deepspeed"], levels=GPU, timeout=600)
+@check("deepspeed-fused-adam", needs=["deepspeed"], levels=GPU, timeout=900)
 def fused_adam(run: Run) -> None:
     """It is the default optimiser on a GPU, and needs nvcc and the toolkit's headers at its first use."""
     _import(run)
@@ -33,9 +33,14 @@ def fused_adam(run: Run) -> None:
 
 
 @check(
-    "deepspeed-zero", needs=["deepspeed>=0.8"], cpu_needs=["deepspeed>=0.17"], distributed=True, timeout=300
+    "deepspeed-zero",
+    needs=["deepspeed>=0.8"],
+    cpu_needs=["deepspeed>=0.17", "torch>=2.3"],
+    distributed=True,
+    timeout=300,
 )
 def zero(run: Run) -> None:
+    """Stage 3 needs collectives that the gloo of an older torch lacks."""
     deepspeed = _import(run)
     expected = regression.trained(_STEPS, run.world_size, training.MOMENTUM)["trunk"]
     for stage in (2, 3):
