@@ -15,10 +15,11 @@ from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
 
 pytest_plugins = ["tiny", "engines", "runtimes"]
 
-# No test pulls an image or reaches PyTorch's or OpenMMLab's index. Nothing listens on port 1.
+# No test pulls an image or reaches the index of PyTorch or another maker. Nothing listens on port 1.
 os.environ["KNOWNGOOD_PULL"] = "never"
 os.environ["KNOWNGOOD_TORCH_INDEX"] = "http://127.0.0.1:1/torch"
 os.environ["KNOWNGOOD_OPENMMLAB_INDEX"] = "http://127.0.0.1:1/openmmlab"
+os.environ["KNOWNGOOD_WHEELS_INDEX"] = "http://127.0.0.1:1/wheels"
 
 # A background job starts with SIGINT ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -127,5 +127,9 @@ def remove_builds(client, versions, earlier_steps):
     # Those of a made-up torch, which no other test can share.
     for tag in housekeeping.spare_steps(client).keys() - earlier_steps:
         with claims.if_unused(tag) as is_unused:
-            if is_unused and re.search(":(torch|image|sdists|mmcv)-", tag) and not copies_python(client, tag):
+            if (
+                is_unused
+                and re.search(":(torch|image|sdists|mmcv|own)-", tag)
+                and not copies_python(client, tag)
+            ):
                 housekeeping.untag(client, [tag])

@@ -16,8 +16,13 @@ from knowngood.core.files import cache_dir
 from knowngood.core.model import fingerprint
 
 
-def checkout(url: str, rev: str | None, log: Callable[[str], object]) -> tuple[Path, str]:
-    """The folder, and the commit that ``rev`` names now. A commit that the cache has needs no network."""
+def checkout(
+    url: str, rev: str | None, log: Callable[[str], object], day: str | None = None
+) -> tuple[Path, str]:
+    """The folder, and the commit that ``rev`` names now. A commit that the cache has needs no network.
+
+    With no ``rev``, it is the default branch as of ``day``, or its newest commit if it began later.
+    """
     home = cache_dir("git", fingerprint(redact.without_logins(url))[:16])
     if rev and re.fullmatch("[0-9a-f]{40}", rev) and (home / rev).is_dir():
         return home / rev, rev
@@ -29,7 +34,11 @@ def checkout(url: str, rev: str | None, log: Callable[[str], object]) -> tuple[P
         git.must("init", "--quiet")
         git.must("remote", "add", "--", "origin", url)
         revision = "FETCH_HEAD"
-        if git.run("fetch", "--quiet", "--depth=1", "origin", "--", rev or "HEAD")[0]:
+        if day and not rev:
+            git.must("fetch", "--quiet", "origin", "HEAD")
+            before = git.run("rev-list", "-1", "--first-parent", f"--before={day}T23:59:59Z", revision)[1]
+            revision = before.strip() or revision
+        elif git.run("fetch", "--quiet", "--depth=1", "origin", "--", rev or "HEAD")[0]:
             # Servers give out no commit by a short hash, and some by none.
             git.must("fetch", "--quiet", "--tags", "origin")
             revision = rev or "origin/HEAD"

@@ -73,4 +73,5 @@ def test_target_architectures(torch, gpus, archs):
     ['torch = "2.1.2"', 'torch = "2.1.2+cpu"; mmcv = 2.1', 'torch = 2.1; mmcv = 2.1; mmcv_ops = "cpu"'],
 )
 def test_recipes_that_compile_no_cuda_ignore_gpus_and_devel_image(block):
-    assert cell(block, 'gpus = "A100"; devel_image = "example.org/devel"') == cell(block)
+    named, plain = cell(block, 'gpus = "A100"; devel_image = "example.org/devel"'), cell(block)
+    assert (named.id, named.inputs(), named.notes) == (plain.id, plain.inputs(), plain.notes)

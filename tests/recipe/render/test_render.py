@@ -145,7 +145,7 @@ def test_a_lock_that_lacks_a_pin_of_its_cell_is_named(cell, lock, tmp_path, name
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": 2}', "format 2"),
+        ('{"format": 3}', "format 3"),
         ('{"format": 1, "inp', "damaged"),
         pytest.param('{"format": 1, "notes": ' + "[" * 200_000, "nested too deeply", id="deep"),
     ],

@@ -102,6 +102,11 @@ class Build(_Entry, frozen=True):
     rev: str | None = None
     prebuilt: Prebuilt | None = None
 
+    @property
+    def needs_cuda(self) -> bool:
+        """Whether it cannot be built for the CPU alone."""
+        return self.kernels == "built" and not self.has_cpu_ops
+
     def options(self, own: BuildOptions, archs: tuple[str, ...]) -> BuildOptions:
         """These settings for a build with kernels for ``archs``, or with none. The user's own win."""
         sms = ";".join(arch.removesuffix("+PTX").replace(".", "") for arch in archs)

@@ -100,7 +100,7 @@ def torch(value: object) -> Build:
 
 def _range(said: str) -> str | None:
     """The clean form of a range. ``==1.2`` is an exact version, and ``===1.2`` a range that holds only it."""
-    if said != "*" and not re.match(r"[<>!~]|===|==.*,", said):
+    if said != "*" and not re.match(r"[<>!~]|===|==.*,|==\d+\.\*$", said):
         return None
     try:
         if len(said) <= 100 and said.isascii():

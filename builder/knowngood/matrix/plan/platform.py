@@ -32,10 +32,7 @@ def _assess(pins: Pairs, runtime: Runtime, gpus: Gpus) -> tuple[tuple[str, ...],
 
 def without_cpu_ops(pins: Pairs) -> tuple[str, ...]:
     """The objections to a cell with CPU ops. The package would be left out, although the id names it."""
-    builds = ((name, packages.get(name).build) for name, _ in pins)
-    return tuple(
-        f"{name} has only CUDA ops" for name, it in builds if it.kernels == "built" and not it.has_cpu_ops
-    )
+    return tuple(f"{name} has only CUDA ops" for name, _ in pins if packages.get(name).build.needs_cuda)
 
 
 @lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ from knowngood.facts import packages
 from knowngood.matrix.parse.model import AUTO, NONE
 from knowngood.matrix.plan import bounds
 from knowngood.matrix.plan.runtime import Runtime
+from knowngood.project.overrule import exact
 
 BASE = "mmcv"
 """The package that has a key of its own in the matrix file."""
@@ -46,6 +47,9 @@ def with_needs(asked: str, pins: Pairs, needs: Sequence[Need]) -> Stack:
         elif name not in dict(pins) and package.releases and BASE in package.bounded:
             ranges[name] = ",".join(filter(None, (ranges.get(name), need.versions)))
             is_needed = True
+        elif accepted := _mmcv_accepted_by(need):
+            ranges[BASE] = ",".join(filter(None, (ranges[BASE], *(accepted if asked == AUTO else ()))))
+            is_needed = True
     if not is_needed:
         return Stack(None, pins)
     free = tuple((name, None) for name in ranges if name != BASE)
@@ -55,6 +59,14 @@ def with_needs(asked: str, pins: Pairs, needs: Sequence[Need]) -> Stack:
                 return Stack(found[BASE], pins)
     inside = [each for each in packages.get(BASE).releases if packages.is_in_range(each, ranges[BASE])]
     return Stack(inside[-1], pins) if inside else resolve(AUTO, pins)
+
+
+def _mmcv_accepted_by(need: Need) -> list[str]:
+    """By the ``[[platform]]`` rules for its pinned release, if it has one."""
+    rules = [rule for rule in packages.get(need.name).platform if BASE in rule.needs]
+    if version := exact(need):
+        return [rule.needs[BASE] for rule in rules if rule.applies({need.name: version})]
+    return [">=0"] if rules else []
 
 
 def newest_python(stack: Stack) -> str | None:

@@ -80,7 +80,7 @@ class Builds:
     def add_file(self, file: File) -> None:
         """For an sdist, or a wheel that is not PyPI's."""
         name, known = file.name, packages.get(file.name).build
-        if has_cpu_ops_only(self.cell) and not known.has_cpu_ops and known.kernels == "built":
+        if has_cpu_ops_only(self.cell) and known.needs_cuda:
             self.left_out.append(name)
             return
         kind = "index" if file.is_foreign else "pypi"

@@ -46,6 +46,7 @@ def gather(cell: Cell, resolver: Resolver, matrix_file: Path) -> Needs:
     pinned = (Need(name, f"=={version}") for name, version in cell.packages)
     waiting = [*project.needs, *(need for need in pinned if packages.get(need.name).build.git)]
     named = {need.name for need in waiting if need.source}
+    day = cell.resolve_as_of if cell.resolve_as_of[0].isdigit() else None
     for need in waiting:  # It grows by what each source needs.
         build = packages.get(need.name).build
         is_from_git = (
@@ -53,12 +54,13 @@ def gather(cell: Cell, resolver: Resolver, matrix_file: Path) -> Needs:
         )
         if need.name in found.fetched or (need.name in named and not need.source):
             continue
-        if has_cpu_ops_only(cell) and not build.has_cpu_ops and build.kernels == "built":
+        is_users_own = bool(need.source and need.source.path)
+        if has_cpu_ops_only(cell) and build.needs_cuda and not is_users_own:
             found.left_out.append(need.name)
         elif need.source or is_from_git:
             version = exact(need) if is_from_git else None
             wanted = from_git(need.name, version) if is_from_git else need
-            fetched = sources.fetch(wanted, matrix_file, resolver.log, version)
+            fetched = sources.fetch(wanted, matrix_file, resolver.log, version, day)
             name, metadata = fetched.pin.name, fetched.metadata
             if name in own and name != need.name:
                 found.notes.append(f"the source of {name} gives way to the cell's {name}")

@@ -52,10 +52,12 @@ def without_login(url: str) -> str:
     return url if url.startswith("ssh:") else redact.without_logins(url).partition("?")[0]
 
 
-def locate(place: Source, matrix_file: Path, log: Callable[[str], object]) -> tuple[Tree | Path, Source]:
+def locate(
+    place: Source, matrix_file: Path, log: Callable[[str], object], day: str | None = None
+) -> tuple[Tree | Path, Source]:
     """The tree or the file, and the source with the commit that its ``rev`` names now."""
     if place.git:
-        folder, commit = git.checkout(expanded(place.git), place.rev, log)
+        folder, commit = git.checkout(expanded(place.git), place.rev, log, day)
         return read_tree(folder, place.exclude, keeps_all=True), replace(place, rev=commit)
     if place.url:
         return wheels.fetch(File("", "", expanded(place.url), None))[0], place
@@ -65,12 +67,19 @@ def locate(place: Source, matrix_file: Path, log: Callable[[str], object]) -> tu
     return path if path.is_file() else read_tree(path, place.exclude, matrix_file), place
 
 
-def fetch(need: Need, matrix_file: Path, log: Callable[[str], object], version: str | None = None) -> Fetched:
+def fetch(
+    need: Need,
+    matrix_file: Path,
+    log: Callable[[str], object],
+    version: str | None = None,
+    day: str | None = None,
+) -> Fetched:
+    """``day`` dates a repository that has no ``rev``."""
     assert need.source
     kind = "git" if need.source.git else "url" if need.source.url else "path"
     contents: Contents | None
     try:
-        found, origin = locate(need.source, matrix_file, log)
+        found, origin = locate(need.source, matrix_file, log, day)
         if isinstance(found, Tree):
             contents, digest, path = source.of_tree(found, origin.subdirectory), found.hash, found.folder
         else:

@@ -1,5 +1,6 @@
 """Download the one sdist that a requirements file pins: sdist_download.py REQUIREMENTS TARGET
 
+A TARGET that has the sdist's own file name tells it from others of the same release.
 `pip download` would run its setup.py, and mmcv's fails on new Pythons until it is patched.
 """
 
@@ -37,7 +38,8 @@ def main(requirements: str, target: str) -> None:
     with opener.open(f"{index}/{normal(name)}/", timeout=120) as page:
         links = re.findall(r"""href=["']([^"'#]+)""", page.read().decode())
         urls = [urljoin(page.url, html.unescape(link)) for link in links]
-    wanted = normal(f"{name}-{version}.tar.gz")
+    is_own_name = Path(target).name != "sdist.tar.gz"
+    wanted = normal(Path(target).name if is_own_name else f"{name}-{version}.tar.gz")
     for url in urls:
         if normal(unquote(urlsplit(url).path).rpartition("/")[2]) == wanted:
             with opener.open(url, timeout=120) as response:
