@@ -24,7 +24,8 @@ import os, subprocess, setuptools, torch
 objects = []
 if torch.cuda.is_available() and os.environ.get("KERNELS") != "off":
     arch = os.environ["TORCH_CUDA_ARCH_LIST"].replace(".", "")
-    subprocess.check_call(["nvcc", "-c", "kernel.cu", "-o", "k.o", f"-arch=sm_{arch}", "-Xcompiler=-fPIC"])
+    code = f"-gencode=arch=compute_{arch},code=sm_{arch}"
+    subprocess.check_call(["nvcc", "-c", "kernel.cu", "-o", "k.o", code, "-Xcompiler=-fPIC"])
     objects = ["k.o", "-L" + os.environ["CUDA_HOME"] + "/lib64", "-lcudart", "-lstdc++"]
 extension = setuptools.Extension("mine._C", ["bindings.cpp"], extra_link_args=objects)
 setuptools.setup(name="mine", version="1", packages=["mine"], ext_modules=[extension],
@@ -201,7 +202,7 @@ def test_no_setup_py_runs_while_locking_and_none_downloads(project):
     project.run("run", "--backend=folder")
     (row,) = project.rows()
     assert mark.exists() and "/outside" not in project.index.requests
-    assert row["status"] == "failed" and "lock" in row["excerpt"]
+    assert row["status"] == "failed" and "not in the lock" in row["reason"]
 
 
 def test_a_git_source_stays_at_its_commit(project):
@@ -240,10 +241,11 @@ def test_further_indexes_and_hashes(project):
         f"--extra-index-url http://${{PRIVATE}}\n-f wheels\ninner\nlinked\nlocal\nlate --hash=sha256:{digest}"
     )
     fill(project.folder, {"r.txt": lines})
-    top = f'requirements = "r.txt"\nwheel_indexes = "{project.index.url("links.html")}"\nresolve_as_of = 2021-01-01'
+    top = f'requirements = "r.txt"\nwheel_indexes = "{project.index.url("links.html")}"'
     check = '[[smoke.check]]\nname = "all"\ncommand = ["python", "-c", "import inner, linked, local"]'
     write(project, top, smoke=check)
     project.run("run", "--backend=folder", "--require-level=cpu")
+    assert lock_of(project)["format"] == 2
     sources = {pin["name"]: pin["source"] for pin in lock_of(project)["pins"]}
     assert [sources[name] for name in ("inner", "linked", "local", "late")] == ["index"] * 3 + ["pypi"]
     written = (path for name in ("dockerfiles", "results") for path in (project.folder / name).rglob("*"))

@@ -19,6 +19,8 @@ NO_RUNTIME = "Docker has no NVIDIA runtime on this host: install the NVIDIA Cont
 _NO_SPACE = "no space left on device|disk quota exceeded"
 # The redactor puts the index's role in place of its URL, as "[conda index]".
 _INDEX_ROLE = re.compile(r"\[(\w+ index)\]")
+_DOWNLOAD_REFUSED = "may use only what is in the lock"
+"""What ``wheel_build.py`` tells a setup.py. The libraries that it called then speak of a broken network."""
 _DECISIVE = re.compile(r"\berror\b|Error\b|undefined|fatal", re.IGNORECASE)
 
 
@@ -134,6 +136,10 @@ def blame_step(lines: Sequence[str], failure: str | None, whole: str = "") -> Kn
     own = [line.rstrip()[:400] for line in lines if line.strip()]
     decisive = [line for line in own if _DECISIVE.search(line) and not line.startswith("ERROR: process")]
     excerpt = "\n".join(dict.fromkeys([*decisive[:6], *own[-8:]]))
+    if failure and any(_DOWNLOAD_REFUSED in line for line in own[-30:]):
+        return CellFailure(
+            f"{failure}: it tried to download something that is not in the lock", None, excerpt
+        )
     if fault := host_fault(whole or "\n".join(lines), excerpt):
         return fault
     if failure:

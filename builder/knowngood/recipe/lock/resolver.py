@@ -20,7 +20,7 @@ from knowngood.core.files import cache_dir, scratch_dir
 from knowngood.core.model import Indexes, Need, fingerprint
 from knowngood.facts.packages import compiled, compiled_distributions
 from knowngood.project import source
-from knowngood.recipe.lock.wheels import File, Target, best_wheel, fetch
+from knowngood.recipe.lock.wheels import File, Target, best_wheel, fetch, filename, listed
 
 # Found once, at import: this reads sysconfig, whose first use is not thread-safe before Python 3.12.
 UV = uv.find_uv_bin()
@@ -93,6 +93,7 @@ class Resolver:
     """Packages that the cell gets from elsewhere, whoever asks for them."""
     described: dict[tuple[str, str], list[Need]] = field(default_factory=dict)
     """The dependencies of each release with no wheel that has come up, as read from its sdist."""
+    listed: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         redact.learn(Indexes(pypi=self.index))
@@ -192,23 +193,25 @@ class Resolver:
                 "the pypi index answered 404 even for pip", "Check the path and the token in the index's URL."
             )
 
+    def _offered(self, name: str) -> dict[str, str]:
+        """The URLs on the further indexes and pages, by file name. uv does not say where it found a file."""
+        found: dict[str, str] = {}
+        for page in (*(f"{index}/{name}/" for index in self.further), *self.pages):
+            if page not in self.listed:
+                self.listed[page] = {filename(link): link for link in listed(page)}
+            found = self.listed[page] | found
+        return found
+
     def _file(self, package: dict[str, Any], folder: Path) -> File:
         name = package["name"]
-        own = redact.without_logins(package.get("index", "")).rstrip("/")
-        places = (
-            url for url in (*self.further, *self.pages) if redact.without_logins(url).rstrip("/") == own
-        )
-        foreign = next(places, None)
 
         def file(entry: dict[str, Any]) -> File:
             url = entry.get("url") or (folder / entry["path"]).resolve().as_uri()
             uploaded = entry["upload-time"].date().isoformat() if "upload-time" in entry else None
             sha256 = entry.get("hashes", {}).get("sha256")
-            is_foreign = bool(
-                foreign or (self.pages and url.startswith("file:") and "archive" not in package)
-            )
-            url = net.with_login(url, foreign or self.index)
-            return File(name, package["version"], url, sha256, uploaded, is_foreign)
+            foreign = self._offered(name).get(filename(url))
+            url = foreign.partition("#")[0] if foreign else net.with_login(url, self.index)
+            return File(name, package["version"], url, sha256, uploaded, bool(foreign))
 
         wheel = best_wheel(map(file, package.get("wheels", ())), self.target)
         other = package.get("archive") or package.get("sdist")

@@ -22,7 +22,8 @@ import wheel_check
 # Always the same, because paths are part of the key under which object files are kept.
 WORK = Path(tempfile.gettempdir(), "build")
 OFFLINE = """\
-import socket
+import socket, urllib.request
+urllib.request.getproxies = dict
 def refuse(*_, **__):
     raise OSError("this build tried to download something, and it may use only what is in the lock")
 socket.getaddrinfo = socket.socket.connect = socket.socket.connect_ex = refuse
