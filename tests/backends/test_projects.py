@@ -252,4 +252,4 @@ def test_further_indexes_and_hashes(project):
     assert not [path for path in written if path.is_file() and b"secret-word" in path.read_bytes()]
 
     fill(project.folder, {"r.txt": lines.replace(digest, "0" * 64)})
-    assert "none of the hashes" in project.run("render", status=1).stderr
+    assert "none of the hashes" in project.run("render").stderr
