@@ -12,6 +12,8 @@ import pytest
 from backends.images.test_mmcv import with_build_tools
 from backends.places import SUITE, each_of, place  # noqa: F401 (a fixture)
 from indexes import wheel
+from knowngood.core.files import cache_dir
+from knowngood_smoke.metadata import BUILT
 
 TORCH = {
     "torch/__init__.py": "from . import cuda\n",
@@ -205,6 +207,15 @@ def test_no_setup_py_runs_while_locking_and_none_downloads(project):
     assert row["status"] == "failed" and "not in the lock" in row["reason"]
 
 
+def test_what_compiles_as_it_runs_gets_compilers(project):
+    project.index.add("pypi/late/", *wheel("late", "1.0"))
+    code = "import os, subprocess as s; s.run([os.environ['CXX'], '-xc++', '-fsyntax-only', '-'], "
+    code += "input=b'#include <vector>', check=True); s.check_call(['ninja', '--version'])"
+    check = f'[[smoke.check]]\nname = "jit"\ncommand = {json.dumps(["python", "-c", code])}'
+    write(project, '[package.late]\nkernels = "at-run-time"', smoke=check)
+    project.run("run", "--backend=folder", "--require-level=cpu")
+
+
 def test_a_git_source_stays_at_its_commit(project):
     def commit(value):
         fill(
@@ -243,9 +254,10 @@ def test_further_indexes_and_hashes(project):
     fill(project.folder, {"r.txt": lines})
     top = f'requirements = "r.txt"\nwheel_indexes = "{project.index.url("links.html")}"'
     check = '[[smoke.check]]\nname = "all"\ncommand = ["python", "-c", "import inner, linked, local"]'
-    write(project, top, smoke=check)
+    write(project, top + '\n[package.late]\nimports = "late.part"', smoke=check)
     project.run("run", "--backend=folder", "--require-level=cpu")
-    assert lock_of(project)["format"] == 2
+    folder = cache_dir("folders") / project.results("build")[0].content[:24]
+    assert [path.read_text() for path in folder.rglob(f"late-*/{BUILT}")] == ["late.part"]
     sources = {pin["name"]: pin["source"] for pin in lock_of(project)["pins"]}
     assert [sources[name] for name in ("inner", "linked", "local", "late")] == ["index"] * 3 + ["pypi"]
     written = (path for name in ("dockerfiles", "results") for path in (project.folder / name).rglob("*"))

@@ -212,7 +212,7 @@ class Cell(Struct, frozen=True):
                 *(self.python, self.torch, self.torchvision, self.cuda, self.mmcv, self.packages),
                 *(self.torch_source, self.mmcv_ops, self.mmcv_fallback, self.archs),
                 *(self.base_image, self.devel_image, self.resolve_as_of),
-                *(further if any(further) else ()),
+                *([*further, self.targets, self.nvcc_image] if any(further) else ()),
             ]
         )
 

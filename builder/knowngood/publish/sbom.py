@@ -61,6 +61,8 @@ def _component(pin: Pin) -> dict[str, Any]:
 def _purl(pin: Pin) -> str:
     version = quote(pin.version, safe="")
     channel, _, subdir = pin.source.partition(":")
+    if channel in ("path", "git", "url", "index"):  # PyPI may have another package of that name.
+        return f"pkg:generic/{pin.name}@{version}"
     if channel != "conda-forge":
         return f"pkg:pypi/{canonicalize_name(pin.name)}@{version}"
     build = re.sub(r"\.(conda|tar\.bz2)$", "", pin.file).rpartition("-")[2]

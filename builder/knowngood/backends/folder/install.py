@@ -68,9 +68,7 @@ def install(
         folders = toolkit(
             tools, lock, "at run time", lock.has_nvcc(), venv / "compilers" if is_alone else None
         )
-        tools.run(
-            [venv / "bin/python", "-c", script("toolkit.py").data.decode(), *folders], plain_environment(venv)
-        )
+        _run_script(tools, venv, "toolkit.py", *folders)
     # This wheel's cuDNN aborts unless it finds NVRTC under its plain name (pytorch#97041).
     if any(pin.name == "torch" and pin.version == "2.0.0+cu118" for pin in lock.pins):
         library = next(_site_packages(venv).glob("torch/lib/libnvrtc-*.so.11.2"))
@@ -86,6 +84,14 @@ def _install_own(tools: Tools, lock: Lock, carried: Mapping[str, bytes], venv: P
                 wheel = built_wheel(tools, lock, build, carried)
             failure = f"the wheel of {build.name} does not install"
             tools.uv("pip", "install", f"--python={venv}", "--no-deps", "--no-index", wheel, failure=failure)
+    for name, modules in lock.marks().items():
+        _run_script(tools, venv, "mark.py", name, *modules)
+
+
+def _run_script(tools: Tools, venv: Path, name: str, *arguments: object) -> None:
+    tools.run(
+        [venv / "bin/python", "-I", "-c", script(name).data.decode(), *arguments], plain_environment(venv)
+    )
 
 
 def _site_packages(venv: Path) -> Path:

@@ -181,6 +181,7 @@ def _from_index(value: object) -> Need:
 
 
 def _module(value: object) -> str:
-    if not all(map(str.isidentifier, (said := values.text(value).strip()).split("."))):
+    said = values.text(value).strip()
+    if not said.isascii() or not all(map(str.isidentifier, said.split("."))):
         raise InputError(f"{show(said)} is not the name of a module", 'Write it as "my_ops._C".')
     return said

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from knowngood import facts
-from knowngood.core.errors import CellFailure
+from knowngood.core.errors import CellFailure, NotRunnable
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes, Project
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
@@ -16,6 +16,7 @@ from knowngood.recipe.lock.model import FORMAT, Layer, Lock, Own, Pin
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.wheels import File, Target
+from knowngood_smoke.versions import without_checks
 
 _INSTALLERS = ("pip", "setuptools")
 
@@ -192,7 +193,20 @@ class _Locking:
         compiles = keeps or any(each.compiles for each in builds.builds)
         named = {need.name for need in self.project.needs} | set(self.needs.fetched)
         named |= {each.name for each in builds.builds if each.kernels == "built" or each.imports}
+        imports = {
+            name: options.imports
+            for name, options in self.project.options
+            if options.imports and name in held
+        }
+        for name in imports.keys() - self.needs.fetched.keys():
+            if not without_checks({name: "0"}):
+                raise NotRunnable(
+                    f"{name} has checks in place of `imports`", "Import them in a [[smoke.check]]."
+                )
         part = Own(
+            imports={
+                name: it for name, it in imports.items() if all(each.name != name for each in builds.builds)
+            },
             asked=cell.asked(),
             targets=cell.targets if any(each.archs for each in builds.builds) else (),
             named=tuple(sorted(named & held)),

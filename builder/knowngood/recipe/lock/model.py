@@ -75,6 +75,8 @@ class Own(Struct, frozen=True, omit_defaults=True):
     left_out: tuple[str, ...] = ()
     """Packages with no CPU ops, in a cell that has no others."""
     builds: tuple[Build, ...] = ()
+    imports: dict[str, tuple[str, ...]] = {}
+    """The modules that the user names for wheels of PyPI."""
 
 
 class Lock(Struct, frozen=True, kw_only=True):
@@ -105,6 +107,11 @@ class Lock(Struct, frozen=True, kw_only=True):
     def pin_of(self, build: Build) -> Pin:
         return next(pin for pin in self.layer("own") if pin.name == build.name)
 
+    def marks(self) -> dict[str, tuple[str, ...]]:
+        """The wheels from elsewhere that the suite must treat as it does built ones, with their modules."""
+        wheels = (each for each in self.builds if self.pin_of(each).is_wheel and (each.imports or each.archs))
+        return self.own.imports | {each.name: each.imports for each in wheels}
+
     def carried(self) -> tuple[Pin, ...]:
         """The files that the host must hand to a build."""
         return tuple(pin for pin in self.layer("own") if pin.source != "pypi")
@@ -131,7 +138,12 @@ class Lock(Struct, frozen=True, kw_only=True):
             (each.name, each.origin and each.origin.subdirectory, each.archs, each.imports, each.env)
             for each in self.builds
         ]
-        return [*flags, *self.own.left_out, *filter(None, [self.own.nvcc_image])]
+        return [
+            *flags,
+            *self.own.left_out,
+            *sorted(self.own.imports.items()),
+            *filter(None, [self.own.nvcc_image]),
+        ]
 
     @property
     def extensions(self) -> tuple[Extension, ...]:

@@ -58,6 +58,7 @@ def refuse_syntax(lock: Lock, name: str, *further: str) -> None:
         lock.own.nvcc_image,
         *(it for each in lock.builds for it in (each.name, *each.archs)),
     ]
+    words += [word for name, modules in lock.marks().items() for word in (name, *modules)]
     pins = [*lock.pins, *(pin for build in lock.builds for pin in build.pins)]
     words += [word for pin in pins for word in msgspec.structs.astuple(pin)]
     paths = [it for pin in lock.layer("own") for it in (pin.name, pin.file, pin.sha256) if "/" in it]

@@ -108,3 +108,8 @@ def install_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
         else:
             wheel = Mount(f"own-{build.name}-build", "/wheel", f"{INPUTS}/wheel")
             yield online(f"{install} {wheel.target}/*.whl", mounts=(installers.TOOLS, wheel), failure=failure)
+    if marks := lock.marks():
+        program = script("mark.py")
+        yield Run(
+            tuple(" ".join(["python", program.path, name, *it]) for name, it in marks.items()), (program,)
+        )

@@ -61,8 +61,12 @@ def jobs(gib_per_job: float) -> int:
 def use_compilers(settings: Dict[str, Any], cache: str, compilers: str, cuda: Optional[str]) -> None:
     launcher = [sys.executable, "-I", str(Path(__file__).with_name("cached.py")), compilers + "/bin/ccache"]
     env = toolkit.lay_out(WORK / "toolkit", compilers, cuda, launcher)
+    # ccache knows which headers a compile has read, but not that a new one would now be found first.
+    headers = (path for path in (WORK / "source").rglob("*") if re.match(r"\.(h|cuh|inc|inl)", path.suffix))
+    (WORK / "headers").write_bytes(b"\n".join(sorted(map(bytes, headers))))
     os.environ.update(
         env,
+        CCACHE_EXTRAFILES=str(WORK / "headers"),
         PATH="{}/toolkit/bin:{}".format(WORK, os.environ["PATH"]),
         LDSHARED=env["CC"] + " -pthread -shared",
         LDCXXSHARED=env["CXX"] + " -pthread -shared",
