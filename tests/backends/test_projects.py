@@ -216,6 +216,28 @@ def test_what_compiles_as_it_runs_gets_compilers(project):
     project.run("run", "--backend=folder", "--require-level=cpu")
 
 
+def test_a_path_that_a_source_names_is_within_that_source(project):
+    def needing(path):
+        table = '[project]\nname = "near"\nversion = "1"\ndependencies = ["far"]\n'
+        fill(
+            project.folder, {"near/pyproject.toml": f'{table}[tool.uv.sources]\nfar = {{ path = "{path}" }}'}
+        )
+
+    def pin():
+        project.run("render")
+        return next(each["sha256"] for each in lock_of(project)["pins"] if each["name"] == "far")
+
+    needing("libs/far")
+    fill(project.folder, {"near/libs/far/setup.py": FAR, "far/setup.py": FAR})
+    write(project, '[package.near]\npath = "near"')
+    before = pin()
+    fill(project.folder, {"near/libs/far/far.py": ""})
+    assert pin() != before
+
+    needing("../far")
+    assert "which is outside it" in project.run("render").stderr
+
+
 def test_a_git_source_stays_at_its_commit(project):
     def commit(value):
         fill(

@@ -55,7 +55,9 @@ class Contents:
         scripts = b"".join(self.read(name) or b"" for name in ("setup.py", "CMakeLists.txt"))
         if re.search(rb"CUDAExtension|nvcc|(?i:languages?\b.*\bcuda)", scripts):
             return "built"
-        code = (self._source(name) for name in self._own() if name.endswith(".py") and name != "setup.py")
+        code = [self._source(name) for name in self._own() if name.endswith(".py") and name != "setup.py"]
+        if any(b"CUDAExtension(" in each for each in code):  # In a module that setup.py imports.
+            return "built"
         return "at-run-time" if any(b"cpp_extension" in each for each in code) else "none"
 
     @property

@@ -1,8 +1,11 @@
 """All that a cell asks for beyond its exact versions: of the index, and from sources with their own needs."""
 
+import posixpath
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from knowngood.core.errors import CellFailure
 from knowngood.core.model import Cell, Need, Project, Source
@@ -67,7 +70,9 @@ def gather(cell: Cell, resolver: Resolver, matrix_file: Path) -> Needs:
                 continue
             found.fetched[name] = fetched
             declared = (it for _, it in metadata.requires.needs if applies(it, cell.python, need.extras))
-            further, notes = overrule(((name, _unmarked(it)) for it in declared), own)
+            further, notes = overrule(
+                ((name, _within(it, wanted, fetched)) for it in declared if it.name not in named), own
+            )
             waiting += [each for each in further if each not in waiting]
             found.notes += [*notes, *metadata.requires.notes, *filter(None, [fetched.note])]
             if not metadata.is_complete:
@@ -84,8 +89,21 @@ def incomplete(name: str) -> str:
     return f"{name} computes some of its dependencies as it builds: list any that it lacks under `packages`"
 
 
-def _unmarked(need: Need) -> Need:
-    return Need(need.name, need.versions, need.extras, source=need.source, hashes=need.hashes)
+def _within(need: Need, parent: Need, fetched: Fetched) -> Need:
+    """A source's own need, without its marker. A path in it is within that source, whose hash covers it."""
+    place, whole = need.source, parent.source
+    if place and place.path and whole and fetched.origin:
+        inner = posixpath.normpath(
+            posixpath.join(whole.subdirectory or "", place.path, place.subdirectory or "")
+        )
+        if inner.startswith(("/", "..")):
+            cause = f"{parent.name} takes {need.name} from {place.path}, which is outside it"
+            raise CellFailure(cause, f"Name its place under [package.{need.name}].")
+        if whole.path and fetched.path.is_dir():
+            place = Source(path=posixpath.normpath(f"{whole.path}/{inner}"))
+        else:
+            place = replace(whole, rev=fetched.origin.rev, subdirectory=inner)
+    return replace(need, marker=None, source=place)
 
 
 def _tidy(pythons: str) -> str:

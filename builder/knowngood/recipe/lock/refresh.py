@@ -4,7 +4,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from knowngood.core.model import Cell
+from knowngood.core.errors import CellFailure
+from knowngood.core.model import Cell, Need
 from knowngood.recipe.lock import sources
 from knowngood.recipe.lock.builds import declared_by
 from knowngood.recipe.lock.model import Lock
@@ -15,11 +16,16 @@ def refreshed(lock: Lock, cell: Cell, matrix_file: Path) -> Lock | None:
     """``None`` if more has changed than the code of the cell's sources, so that it must be resolved again."""
     if not cell.project or not cell.trees:
         return None
-    builds, pins = {build.name: build for build in lock.builds}, {}
-    for need in (each for each in cell.project.needs if each.source and each.source.path):
-        fetched = sources.fetch(need, matrix_file, lambda _: None)
-        build = builds.get(fetched.pin.name)
-        if not build or not fetched.contents or build.declared != declared_by(fetched):
+    extras, pins = {need.source: need.extras for need in cell.project.needs}, {}
+    for build in lock.builds:
+        if not build.origin or not build.origin.path:
+            continue
+        try:
+            need = Need(build.name, extras=extras.get(build.origin, ()), source=build.origin)
+            fetched = sources.fetch(need, matrix_file, lambda _: None)
+        except CellFailure:
+            return None
+        if not fetched.contents or build.declared != declared_by(fetched):
             return None
         pins[build.name] = fetched.pin
     new = tuple(pins.get(pin.name, pin) if pin.layer == "own" else pin for pin in lock.pins)
