@@ -31,6 +31,12 @@ def test_cells_share_files_and_an_edited_folder_is_made_again(tiny_without_docke
     one, two = map(torch_file, tiny.results("build"))
     assert one != two and one.samefile(two)
 
+    # What a package writes beside its code as it is imported is no edit.
+    (one.parent / "seed.txt").write_text("1")
+    before = tiny.results()
+    tiny.run("run", "--backend=folder")
+    assert tiny.results() == before
+
     original = one.read_text()
     with one.open("a") as file:
         file.write("edited = True\n")

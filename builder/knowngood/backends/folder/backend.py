@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+import math
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -26,6 +28,7 @@ from knowngood.trials.job import SUITE, Job, Node
 from knowngood.trials.plan import Subject
 
 _SEAL = "knowngood-seal"
+_CODE = re.compile(r"\.(pyc?|pth|so[.\d]*)$|/bin/[^/]+$|-info/")
 
 
 @contextlib.contextmanager
@@ -124,7 +127,17 @@ def _files(venv: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _state(venv: Path) -> str:
-    listing = [(path, status.st_size, status.st_mtime_ns) for path, status in _files(venv)]
+    """Some packages, such as gradio, write data and type stubs beside their code as they are imported.
+
+    So a file that is newer than the seal is passed over unless it is code. An edit of an installed one
+    still shows, as a gap in the list.
+    """
+    sealed = (venv / _SEAL).stat().st_mtime_ns if (venv / _SEAL).exists() else math.inf
+    listing = [
+        (path, status.st_size, status.st_mtime_ns)
+        for path, status in _files(venv)
+        if not path.endswith(".pyi") and (status.st_mtime_ns <= sealed or _CODE.search(path))
+    ]
     return hashlib.sha256(repr(listing).encode()).hexdigest()
 
 
