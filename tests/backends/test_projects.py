@@ -100,6 +100,11 @@ def last_log(tiny):
     return (tiny.folder / "results" / tiny.results("build")[-1].log).read_text()
 
 
+def modules_to_import(tiny, name):
+    folder = cache_dir("folders") / tiny.results("build")[-1].content[:24]
+    return next(folder.rglob(f"{name}-*/{BUILT}")).read_text().split()
+
+
 def lock_of(tiny):
     (file,) = tiny.folder.glob("dockerfiles/*/lock.json")
     return json.loads(file.read_text())
@@ -141,6 +146,7 @@ def test_kernels_are_compiled_with_no_gpu_and_serve_as_a_prebuilt_wheel(tiny_wit
     write(tiny, table, smoke=CHECK, cuda="12.1")
     tiny.run("run", "--backend=folder", "--require-level=cpu")
     assert lock_of(tiny)["own"]["builds"][0]["archs"] == ["8.0"]
+    assert modules_to_import(tiny, "mine") == ["mine", "mine._C"]
     fill(tiny.folder, {"ops/mine/new.py": ""})
     tiny.run("run", "--backend=folder", "--require-level=cpu")
     assert "2 of 2 object files came from the cache" in last_log(tiny)
@@ -278,8 +284,7 @@ def test_further_indexes_and_hashes(project):
     check = '[[smoke.check]]\nname = "all"\ncommand = ["python", "-c", "import inner, linked, local"]'
     write(project, top + '\n[package.late]\nimports = "late.part"', smoke=check)
     project.run("run", "--backend=folder", "--require-level=cpu")
-    folder = cache_dir("folders") / project.results("build")[0].content[:24]
-    assert [path.read_text() for path in folder.rglob(f"late-*/{BUILT}")] == ["late.part"]
+    assert modules_to_import(project, "late") == ["late.part"]
     sources = {pin["name"]: pin["source"] for pin in lock_of(project)["pins"]}
     assert [sources[name] for name in ("inner", "linked", "local", "late")] == ["index"] * 3 + ["pypi"]
     written = (path for name in ("dockerfiles", "results") for path in (project.folder / name).rglob("*"))

@@ -8,10 +8,11 @@ import re
 import sys
 import zipfile
 from pathlib import Path
-from typing import Any, Dict, Set
+from typing import Any, Dict, List, Set
 
 MARK = "knowngood-imports.txt"
 """Tells the suite that knowngood built the wheel, and which of its modules must import."""
+NOT_THE_LIBRARY = ("setup", "test", "tests", "docs", "demo", "examples", "tools", "scripts", "benchmarks")
 
 
 def canonical(name: str) -> str:
@@ -33,6 +34,16 @@ def missed(source: Path, held: Set[str]) -> Dict[str, bytes]:
     return found
 
 
+def modules(name: str, files: Dict[str, bytes]) -> List[str]:
+    """Its top-level modules, and its compiled ones. Others may be scripts that start to work when imported."""
+    tops = {re.sub(r"(/.*|\.py)$", "", file) for file in files if file.endswith(".py")}
+    tops = {top for top in tops if top.isidentifier() and top not in NOT_THE_LIBRARY}
+    own = {top for top in tops if canonical(top) == name} or tops
+    compiled = (file for file, data in files.items() if file.endswith(".so") and b"PyInit_" in data)
+    paths = (file.partition(".")[0].split("/") for file in compiled)
+    return sorted(own) + sorted(".".join(path) for path in paths if all(map(str.isidentifier, path)))
+
+
 def finish(wheel: Path, source: Path, settings: Dict[str, Any]) -> None:
     with zipfile.ZipFile(str(wheel)) as archive:
         entries = {entry.filename: (entry, archive.read(entry)) for entry in archive.infolist()}
@@ -47,7 +58,10 @@ def finish(wheel: Path, source: Path, settings: Dict[str, Any]) -> None:
         )
     record = next(file for file in entries if re.fullmatch(r"[^/]+\.dist-info/RECORD", file))
     added = missed(source, set(entries)) if settings["is_tree"] else {}
-    added[record.replace("/RECORD", "/" + MARK)] = "\n".join(settings["imports"]).encode()
+    imports = settings["imports"]
+    if settings["is_tree"] and not imports:
+        imports = modules(settings["name"], {file: data for file, (_, data) in entries.items()})
+    added[record.replace("/RECORD", "/" + MARK)] = "\n".join(imports).encode()
     rows = io.StringIO()
     for file, data in sorted(added.items()):
         digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
