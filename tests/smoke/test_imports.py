@@ -212,6 +212,16 @@ def test_only_the_gpu_levels_demand_the_driver(site, init):
     assert bool(complaint(site, cpu_build=True)) == bool(init)
 
 
+def test_named_modules_must_import_and_no_others_are_tried(site):
+    install(site, "thing", own(HIDING, _ext=UNDEFINED) | {"thing/good.py": ""})
+    (mark,) = (info / metadata.BUILT for info in site.glob("thing-*-info"))
+    mark.write_text("thing\nthing.good")
+    assert complaint(site) == ""
+    for module in ("thing._ext", "thing.absent"):
+        mark.write_text(f"thing\n{module}")
+        assert module in complaint(site)
+
+
 def test_an_editable_install_is_imported_by_its_top_level_names(site):
     install(site, "thing", {"__editable__.thing.pth": ""}, top_level=["other", "lie"])
     (site / "other.py").write_text(BROKEN)

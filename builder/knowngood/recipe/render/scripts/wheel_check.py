@@ -35,7 +35,7 @@ def missed(source: Path, held: Set[str]) -> Dict[str, bytes]:
 
 
 def modules(name: str, files: Dict[str, bytes]) -> List[str]:
-    """Its top-level modules, and its compiled ones. Others may be scripts that start to work when imported."""
+    """Its top-level modules, and its compiled ones. Others may be scripts that run when imported."""
     tops = {re.sub(r"(/.*|\.py)$", "", file) for file in files if file.endswith(".py")}
     tops = {top for top in tops if top.isidentifier() and top not in NOT_THE_LIBRARY}
     own = {top for top in tops if canonical(top) == name} or tops
