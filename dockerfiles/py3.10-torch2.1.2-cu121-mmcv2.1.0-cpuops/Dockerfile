@@ -90,7 +90,7 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
 FROM tools AS mmcv-source
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
-    --mount=type=bind,source=_shared/a989892d6bf0/sdist_download.py,target=/knowngood/sdist_download.py \
+    --mount=type=bind,source=_shared/85c3dcbac30b/sdist_download.py,target=/knowngood/sdist_download.py \
     --mount=type=bind,source=py3.10-torch2.1.2-cu121-mmcv2.1.0-cpuops/mmcv.txt,target=/knowngood/mmcv.txt \
     . /knowngood/network.sh \
  && /opt/venv/bin/python /knowngood/sdist_download.py /knowngood/mmcv.txt /sdist.tar.gz

@@ -162,6 +162,8 @@ def test_in_the_real_suite_a_reference_flags_its_users_alone(tmp_path):
     assert flagged((SUITE, hashes(SUITE)), tmp_path, *change) == {
         "torchvision-deform-conv",
         "mmcv-deform-conv",
+        "onedl-mmcv-ops",
+        "detectron2-ops",
     }
 
 

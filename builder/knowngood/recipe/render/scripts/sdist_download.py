@@ -38,7 +38,7 @@ def main(requirements: str, target: str) -> None:
     with opener.open(f"{index}/{normal(name)}/", timeout=120) as page:
         links = re.findall(r"""href=["']([^"'#]+)""", page.read().decode())
         urls = [urljoin(page.url, html.unescape(link)) for link in links]
-    is_own_name = Path(target).name != "sdist.tar.gz"
+    is_own_name = normal(Path(target).name).startswith(normal(name) + "-")
     wanted = normal(Path(target).name if is_own_name else f"{name}-{version}.tar.gz")
     for url in urls:
         if normal(unquote(urlsplit(url).path).rpartition("/")[2]) == wanted:
