@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from knowngood.core import net, processes, redact
 from knowngood.core.faults import blame_step
-from knowngood.core.files import scratch_dir
+from knowngood.core.files import cache_dir, scratch_dir
 from knowngood.core.model import Indexes
 from knowngood.recipe.lock import conda, resolver
 from knowngood.recipe.lock.model import Lock, Pin
@@ -89,10 +91,12 @@ class Tools:
         self.make_venv(venv, python)
         self.progress.show("installing torch")
         pins = [*lock.layer("nvidia"), *lock.layer("torch")]
-        self.install(venv, [pin for pin in pins if pin.source == "pypi"])
-        if own := [pin for pin in pins if pin.source != "pypi"]:
-            index = f"{(self.indexes.torch or TORCH_INDEX).rstrip('/')}/{own[0].source.partition(':')[2]}"
-            self.install(venv, own, env={"UV_DEFAULT_INDEX": index})
+        # Two uv's that fetch one wheel at once each keep a copy of it, and these are gigabytes.
+        with FileLock(cache_dir("locks") / "torch.lock"):
+            self.install(venv, [pin for pin in pins if pin.source == "pypi"])
+            if own := [pin for pin in pins if pin.source != "pypi"]:
+                root = (self.indexes.torch or TORCH_INDEX).rstrip("/")
+                self.install(venv, own, env={"UV_DEFAULT_INDEX": f"{root}/{own[0].source.partition(':')[2]}"})
 
     def conda(self, pins: Sequence[Pin], prefix: Path | None = None) -> Path:
         return conda.install_on_host(pins, self.indexes.conda, prefix)
