@@ -51,8 +51,9 @@ class Box:
         return sorted(set(self.shell("sh", "-c", script).out.split()) - {"docker-init", "tail"})
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def make_box(client, torch_image):
+    """The containers end with the module: while they exist, `docker system df` takes a minute on 20.10."""
     containers = []
 
     def make(mounts=(), network_mode="none", **options):
@@ -83,7 +84,7 @@ def make_box(client, torch_image):
         container.remove(force=True)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def box(make_box):
     return make_box()
 
