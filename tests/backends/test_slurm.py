@@ -1,5 +1,6 @@
 """What is particular to Slurm, on two real nodes with no accounting."""
 
+import re
 import signal
 import time
 
@@ -34,7 +35,8 @@ def test_a_level_that_the_cluster_cannot_offer_is_not_run_and_not_asked_for_agai
     here.tiny.run("run", *options)
     row = here.row()
     assert row["status"] == "cpu-only"
-    assert "PartitionNodeLimit" in row["level_reasons"]["multi-node-cpu"]
+    # Slurm has two names for this refusal, and shows the one that was set last.
+    assert re.search("never start.*Partition(NodeLimit|Config)", row["level_reasons"]["multi-node-cpu"])
     assert "was given no GPU" in row["level_reasons"]["gpu"]
     before = here.tiny.results()
     here.tiny.run("run", *options)
