@@ -18,6 +18,7 @@ class Launcher:
     def __init__(self, settings: Settings, installed: Dict[str, str], peers: Peers) -> None:
         self._settings, self._peers = settings, peers
         self._has_torchrun = versions.satisfies(installed, "torch>=1.10")
+        self._has_module_option = versions.satisfies(installed, "torch>=1.4")
 
     def workers(self) -> Job:
         settings, folder = self._settings, tempfile.mkdtemp(prefix="knowngood-")
@@ -71,7 +72,9 @@ class Launcher:
             launcher = ["torch.distributed.run", "--max_restarts=0", f"--log_dir={folder}/launcher"]
         else:
             launcher = ["torch.distributed.launch", "--use_env"]
-        return [sys.executable, "-m", *launcher, *place, "-m"]
+        # A launcher with no -m option takes the word after "--" for the script, and hands it on to Python.
+        as_module = ["-m"] if self._has_module_option else ["--", "-m"]
+        return [sys.executable, "-m", *launcher, *place, *as_module]
 
     def _environment(self) -> Dict[str, str]:
         env = dict(os.environ, PYTHONFAULTHANDLER="1", PYTHONUNBUFFERED="1")
