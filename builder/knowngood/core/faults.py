@@ -17,6 +17,11 @@ the very bug that the check looks for.
 NO_RUNTIME = "Docker has no NVIDIA runtime on this host: install the NVIDIA Container Toolkit, restart Docker"
 
 _NO_SPACE = "no space left on device|disk quota exceeded"
+# How torch.save, NumPy, SQLite and torch's shared memory report a full disk, without the system's own words.
+_FAILED_WRITE = (
+    r"PytorchStreamWriter failed writing file.*file write failed|inline_container.*unexpected pos \d+ vs \d+"
+    r"|OSError: \d+ requested and \d+ written|database or disk is full|unable to write to file </torch_"
+)
 # The redactor puts the index's role in place of its URL, as "[conda index]".
 _INDEX_ROLE = re.compile(r"\[(\w+ index)\]")
 _DOWNLOAD_REFUSED = "may use only what is in the lock"
@@ -41,7 +46,12 @@ _FAULTS = (
         sources=("tool", "error"),
     ),
     _Fault(
-        f"{_NO_SPACE}|insufficient shared memory",
+        r"\(no space was left in (.+)\)$",  # The suite adds this, having watched the free space.
+        r"the suite ran out of disk space or shared memory: \1 is full",
+        sources=("check",),
+    ),
+    _Fault(
+        f"{_NO_SPACE}|{_FAILED_WRITE}|insufficient shared memory",
         "the suite ran out of disk space or shared memory",
         sources=("check",),
     ),
