@@ -165,7 +165,7 @@ class _Locking:
                 f"it is resolved as of {self.date}, since it needs releases after {cell.resolve_as_of}"
             )
         return Lock(
-            format=FORMAT if part != Own() else 1,
+            format=FORMAT,
             inputs=cell.inputs(),
             date=self.date,
             cuda=self.cuda,
