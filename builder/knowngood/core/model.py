@@ -69,6 +69,8 @@ class UserCheck(Struct, frozen=True):
     levels: tuple[Level, ...] = LEVELS
     required: bool = True
     timeout: int | None = None
+    matrix_file: str = "matrix.toml"
+    """The name of the file that declares it, which is never one of its ``files``."""
 
 
 class SmokeSettings(Struct, frozen=True):
@@ -198,6 +200,8 @@ class Cell(Struct, frozen=True):
     """Which of ``torchvision``, ``mmcv_ops`` and ``devel_image`` the matrix file leaves to the planner."""
     former_id: str | None = None
     """The id that it had while its torch was newer than the data."""
+    exported_as: tuple[str, str | None] | None = None
+    """In an export, whose matrix lacks the secrets: ``inputs`` and ``asked`` as they were with them."""
 
     needs_gpu: bool = False
     status: Literal["possible", "impossible"] = "possible"
@@ -208,6 +212,8 @@ class Cell(Struct, frozen=True):
 
     def inputs(self) -> str:
         """A hash of all that a lock is made from. Stored locks and results hold it, so it must not change."""
+        if self.exported_as:
+            return self.exported_as[0]
         further = [self.project, self.trees, self.ops]
         return fingerprint(
             [
@@ -220,6 +226,8 @@ class Cell(Struct, frozen=True):
 
     def asked(self) -> str | None:
         """A hash of its project, which an edit of a source's code leaves as it is."""
+        if self.exported_as:
+            return self.exported_as[1]
         return fingerprint(self.project)[:16] if self.project else None
 
     @property
