@@ -154,6 +154,10 @@ class Project(Struct, frozen=True, omit_defaults=True):
     """Further indexes, in the form of PyPI's. URLs may hold passwords, or ``${NAME}``."""
     find_links: tuple[str, ...] = ()
     """Pages that link to wheels, and folders that hold them."""
+    replaces_pypi: bool = False
+    """Whether ``indexes`` take the place of PyPI, as with ``--index-url``, and do not only come before it."""
+    index_of: tuple[tuple[str, int], ...] = ()
+    """Each package that has an index of its own, with the position of that index in ``indexes``."""
 
 
 class Cell(Struct, frozen=True):
@@ -187,6 +191,8 @@ class Cell(Struct, frozen=True):
     """``era``, ``latest`` or a date as ``YYYY-MM-DD``."""
 
     project: Project | None = None
+    project_without_secrets: Project | None = None
+    """Hashed in place of a ``project`` that holds a secret, so that an export gets the same hashes."""
     trees: Pairs = ()
     """For each of the project's packages that comes from a path, the hash of what is there now."""
     ops: OpsKind | None = None
@@ -214,7 +220,7 @@ class Cell(Struct, frozen=True):
         """A hash of all that a lock is made from. Stored locks and results hold it, so it must not change."""
         if self.exported_as:
             return self.exported_as[0]
-        further = [self.project, self.trees, self.ops]
+        further = [self.project_without_secrets or self.project, self.trees, self.ops]
         return fingerprint(
             [
                 *(self.python, self.torch, self.torchvision, self.cuda, self.mmcv, self.packages),
@@ -228,7 +234,11 @@ class Cell(Struct, frozen=True):
         """A hash of its project, which an edit of a source's code leaves as it is."""
         if self.exported_as:
             return self.exported_as[1]
-        return fingerprint(self.project)[:16] if self.project else None
+        return fingerprint(self.project_without_secrets or self.project)[:16] if self.project else None
+
+    def has_project(self, asked: str | None) -> bool:
+        """Whether a lock's ``asked`` is of this cell's project. Version 0.2.0 hashed its secrets too."""
+        return asked in (self.asked(), self.project and fingerprint(self.project)[:16])
 
     @property
     def extensions(self) -> tuple[Extension, ...]:

@@ -15,7 +15,7 @@ def satisfies(lock: Lock, cell: Cell) -> bool:
         and other_version(cell, lock.versions(cell)) is None
         and _has_date(lock, cell)
         and (not cell.extensions or _has_ops(lock, cell))
-        and lock.own.asked == cell.asked()
+        and cell.has_project(lock.own.asked)
         and {digest for _, digest in cell.trees} <= {pin.sha256 for pin in lock.layer("own")}
         and _has_kernels(lock, cell)
     )
