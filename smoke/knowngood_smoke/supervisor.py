@@ -4,6 +4,7 @@ It never imports torch, so no check can crash it. Every node runs this same code
 """
 
 import os
+import re
 from typing import Any, Dict, List, Optional
 
 from knowngood_smoke import jit, metadata, static, versions
@@ -24,6 +25,8 @@ _EXIT_LIMIT = 60
 _PROBE_LIMIT = 10
 _USER_LIMIT = 600
 _GPU_START_LIMIT = 1500
+# The releases of torch before 1.1. Their launcher cannot set LOCAL_RANK, and they lack many operators.
+_TOO_OLD = re.compile(r"0\.[1-4]\.|1\.0\.")
 
 
 def run_level(settings: Settings) -> Report:
@@ -93,6 +96,8 @@ class _Supervisor:
             raise Problem("error", "the nodes differ in their suite, options or packages")
         if not all(self.peers.exchange("torch" in self.installed)):
             raise Problem("failed", "torch is not installed")
+        if any(self.peers.exchange(bool(_TOO_OLD.match(self.installed["torch"])))):
+            raise Problem("not-run", f"the checks need torch 1.1 or later, not {self.installed['torch']}")
         if not names:
             raise Problem("not-run", f"none of the chosen checks applies at {settings.level}")
 

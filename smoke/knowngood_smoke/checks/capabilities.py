@@ -33,6 +33,8 @@ def index_reduce_int64(run: Run) -> None:
 
 @check("bf16", core=False)
 def bf16(run: Run) -> None:
+    if not hasattr(torch, "bfloat16"):
+        raise Skip("bfloat16 came with torch 1.2")
     if run.on_gpu and torch.cuda.get_device_capability(run.device) < (8, 0):
         raise Skip("bfloat16 needs a GPU of compute capability 8.0 or later")
     inputs = run.uniform(16, 32), run.uniform(32, 24)

@@ -1,7 +1,7 @@
 """Collectives and data-parallel training, over gloo on CPUs and NCCL on GPUs."""
 
 import time
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Optional
 
 from knowngood_smoke import training
 from knowngood_smoke.context import Run, require
@@ -72,8 +72,9 @@ def _exchanges(run: Run) -> None:
             run.close("gather", torch.stack(parts), list(map(_share, ranks)))
             dist.scatter(tensor, [run.put(_share(0, receiver)) for receiver in ranks], 0)
         else:
-            dist.gather(run.put(_share(run.rank)), dst=0)
-            dist.scatter(tensor, src=0)
+            no_list: Optional[List[Tensor]] = None if run.has("torch>=1.3") else []
+            dist.gather(run.put(_share(run.rank)), no_list, 0)
+            dist.scatter(tensor, no_list, 0)
         run.close("scatter", tensor, _share(0, run.rank))
 
     if run.has("torch>=1.8"):
@@ -138,7 +139,10 @@ def gather_order(run: Run) -> None:
     dataset: List[Dict[str, Any]] = [
         {"index": index, "mask": [index] * (1 + 37 * index % 101)} for index in range(3 * run.world_size + 1)
     ]
-    sampler = torch.utils.data.distributed.DistributedSampler(dataset, shuffle=False)
+    if run.has("torch>=1.2"):
+        sampler = torch.utils.data.distributed.DistributedSampler(dataset, shuffle=False)
+    else:  # Its sampler always shuffles, so the indices are dealt out here in the same way.
+        sampler = [index % len(dataset) for index in range(run.rank, 4 * run.world_size, run.world_size)]
     mine = [dataset[index] for index in sampler]
     run.equal("results through all_gather", in_order(training.gather_objects(run, mine)), dataset)
     if run.has("torch>=1.8"):

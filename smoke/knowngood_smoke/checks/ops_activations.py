@@ -6,7 +6,7 @@ from knowngood_smoke.context import require
 from knowngood_smoke.lazy import Tensor, torch
 from knowngood_smoke.lazy import functional as F
 from knowngood_smoke.sweep.inputs import Sizes, case, signed
-from knowngood_smoke.sweep.support import since, uses_onednn
+from knowngood_smoke.sweep.support import both, since, uses_onednn
 from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import EXACT, SEVERAL
 
@@ -47,7 +47,7 @@ VALUES = Sizes(*(case(1, signed(*shape, scale=4)) for shape in [(7, 37), (33, 10
 TABLE = [
     Op("relu", VALUES, lambda x: F.relu(x), lambda x: (x + x.abs()) / 2, EXACT),
     Op("leaky_relu", VALUES, lambda x: F.leaky_relu(x, 0.2), lambda x: 0.6 * x + 0.4 * x.abs()),
-    Op("gelu", VALUES, lambda x: F.gelu(x), _gelu, where=uses_onednn),
+    Op("gelu", VALUES, lambda x: F.gelu(x), _gelu, where=both(since("1.2"), uses_onednn)),
     Op("gelu (tanh)", VALUES, lambda x: F.gelu(x, approximate="tanh"), _gelu_by_tanh, where=since("1.12")),
     Op("silu", VALUES, lambda x: F.silu(x), lambda x: x * _sigmoid(x), SEVERAL, since("1.7")),
     Op("softplus", VALUES, lambda x: F.softplus(x), lambda x: (1 + x.exp()).log()),

@@ -101,6 +101,7 @@ HEADS = Sizes(_heads(2, 16, 16), _heads(1, 160, 64), _heads(1, 1024, 64))
 BIASED = Sizes(_with_bias(2, 16, 16), _with_bias(1, 160, 64), _with_bias(1, 1024, 64))
 LAYER = Sizes(_layer(8, 2, 16), _layer(64, 2, 64), _layer(1024, 1, 128))
 HAS_SDPA = both(since("2.0"), uses_onednn)
+HAS_LAYER = both(since("1.2"), uses_onednn)
 
 TABLE = [
     Op(SDPA, HEADS, _sdpa, _attend, SEVERAL, HAS_SDPA),
@@ -109,7 +110,7 @@ TABLE = [
     _on("flash", _has_flash),
     _on("efficient", _has_efficient),
     _on("cudnn", _has_cudnn),
-    Op("multi_head_attention_forward", LAYER, _multi_head, _attend_as_layer, MANY, uses_onednn),
+    Op("multi_head_attention_forward", LAYER, _multi_head, _attend_as_layer, MANY, HAS_LAYER),
 ]
 
 register_sweep("ops-attention", TABLE)

@@ -124,9 +124,9 @@ FUSED_SCALER = both(only_float32, since_on(gpu="2.1", cpu="2.4"))
 TABLE = [
     _steps("SGD"),
     _steps("Adam"),
-    _steps("AdamW"),
+    _steps("AdamW", since("1.2")),
     _steps("RMSprop"),
-    _steps("Adagrad"),
+    _steps("Adagrad", since("1.3")),  # It had no `eps` before.
     # From torch 2.0 on, the rows above take the foreach form on a GPU, and the plain loop on a CPU.
     _steps("AdamW", since("2.0"), foreach=False),
     _steps("SGD", FOREACH, foreach=True),

@@ -10,6 +10,7 @@ from knowngood_smoke.sweep.product import product
 from knowngood_smoke.sweep.support import cpu_halves_since, no_cpu_halves
 from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import EXACT, MANY, SEVERAL
+from knowngood_smoke.versions import release
 
 
 def _images(batch: int, channels: int, size: int) -> Case:
@@ -77,6 +78,8 @@ def _cubic(distance: Tensor) -> Tensor:
 
 
 def _grid_sample(x: Tensor, grid: Tensor) -> Tensor:
+    if release(torch.__version__) < (1, 3):
+        return F.grid_sample(x, grid)  # It has no align_corners yet.
     return F.grid_sample(x, grid, align_corners=False)
 
 
