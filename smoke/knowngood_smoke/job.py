@@ -10,6 +10,7 @@ import subprocess
 import time
 from typing import Any, Dict, List, Mapping, Optional, Sequence
 
+from knowngood_smoke import space
 from knowngood_smoke.outcomes import TIMED_OUT, Outcome, blame, failed_by_itself
 from knowngood_smoke.output import Output
 from knowngood_smoke.peers import Peers
@@ -69,6 +70,7 @@ class Job:
         self._processes = ProcessTree()
         self._ranks = [_Rank(folder, local_rank, rank) for local_rank, rank in enumerate(ranks)]
         self._output = Output("launcher")
+        self._space = space.Watch()
         self._pipe, self._writer = os.pipe()
         os.set_blocking(self._pipe, False)
         self._launcher = subprocess.Popen(
@@ -91,7 +93,7 @@ class Job:
 
     def wait(self, goal: str, limit: float, coupled: bool) -> List[Outcome]:
         """The outcomes on all nodes, once each rank has a ``pid``, an ``answer`` or an exit ``code``."""
-        started = time.monotonic()
+        started, self._space = time.monotonic(), space.Watch()
         while True:
             exit_code = self._launcher.poll()
             self._read(_TICK)
@@ -110,7 +112,8 @@ class Job:
             if goal != "pid":
                 for rank in self._ranks:
                     rank.output.finish()
-            return blame(ended, coupled)
+            own = [rank.rank for rank in self._ranks]
+            return [self._space.explain(each) if each.rank in own else each for each in blame(ended, coupled)]
 
     def close(self) -> None:
         """Kill every process of the job, and remove its folder."""
@@ -156,7 +159,8 @@ class Job:
         pipes = [self._pipe, *(rank.pipes[kind] for rank in self._ranks for kind in ("events", "output"))]
         deadline = time.monotonic() + duration
         while True:
-            select.select(pipes, [], [], max(0.0, deadline - time.monotonic()))
+            select.select(pipes, [], [], min(space.INTERVAL, max(0.0, deadline - time.monotonic())))
+            self._space.look()
             self._output.feed(_read_available(self._pipe))
             events = [rank.read() for rank in self._ranks]
             if any(events) or time.monotonic() >= deadline:
