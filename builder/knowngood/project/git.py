@@ -67,13 +67,14 @@ class _Git:
         lines: list[str] = []
         command = ["git", "-C", str(self._folder), "-c", "core.autocrlf=false", *arguments]
         status = processes.run(command, lines.append, env)
-        output = redact.hide(redact.without_logins("".join(lines)))
-        self._log(output)
+        output = redact.without_logins("".join(lines))
+        self._log(redact.hide(output))
         return status, output
 
     def must(self, *arguments: str) -> None:
         status, output = self.run(*arguments)
         if status:
+            output = redact.hide(output)
             fault = host_fault(output, output, "error")
             raise fault or HostError(
                 f"git cannot fetch {self.name}", "Check the URL, the network and your login.", output
