@@ -15,8 +15,8 @@ from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import engine_errors
 
 # Records have no labels, so they are known by their description, where steps.py puts its repository's name.
-# The two paths are in the commands of earlier releases, whose records are knowngood's to remove too.
-_MARK = re.compile(rf"\b{steps.REPOSITORY}\b|/knowngood/|/opt/tools/network\.sh")
+# The comment ends the command with which base.py makes the base image.
+_MARK = re.compile(rf"\b{steps.REPOSITORY}\b| # /knowngood/")
 
 
 @dataclass(frozen=True)
