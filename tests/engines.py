@@ -14,7 +14,7 @@ import docker
 import pytest
 
 from knowngood.backends.building import debian
-from knowngood.core.files import cache_dir
+from knowngood.core.files import cache_root
 from tiny import wait_for
 
 # The oldest Debian whose Docker has the containerd image store. Its programs also run on bookworm.
@@ -33,7 +33,8 @@ class Engine:
 
 def new_docker():
     """Unpacks the engine of NEW_SUITE into the cache, and returns the folders that hold its programs."""
-    root = cache_dir("tests", f"docker-{NEW_SUITE}")
+    root = cache_root() / f"tests/docker-{NEW_SUITE}"
+    root.mkdir(parents=True, exist_ok=True)
     if not (root / "usr/sbin/dockerd").exists():
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "sources.list").write_text(f"deb {debian.host_mirror()} {NEW_SUITE} main\n")

@@ -19,7 +19,7 @@ import pytest
 from installers import build_installers
 from knowngood.backends.podman.backend import own_tags
 from knowngood.backends.podman.engine import PodmanEngine
-from knowngood.core.files import cache_dir
+from knowngood.core.files import cache_root
 from knowngood.recipe.lock import conda
 
 ROOTLESS_USER = "knowngood-test"
@@ -96,7 +96,8 @@ def podman(missing):
     """The variables for a store of the tests' own. It is kept between runs, as Docker's steps are."""
     if os.geteuid() or not shutil.which("podman"):
         missing("Podman's tests need root and podman (apt-get install podman runc)")
-    folder = cache_dir("tests", "podman")  # Podman refuses a long path.
+    folder = cache_root() / "tests/podman"  # Podman refuses a long path.
+    folder.mkdir(parents=True, exist_ok=True)
     env = _configured(folder)
     with _with_variables(env):
         build_installers(PodmanEngine())

@@ -9,6 +9,7 @@ import pytest
 
 from knowngood.backends.building import claims
 from knowngood.backends.docker.images import buildx, cache, housekeeping
+from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.model import Indexes
 from tiny import copies_python
 
@@ -47,9 +48,10 @@ def test_clean_removes_only_what_knowngood_made(tiny, small_engine, base_image):
     build("mine:latest", f"FROM {base_image}\nRUN echo theirs > /theirs")
     folder = tiny.folder / "cache"
     tiny.env["KNOWNGOOD_CACHE_DIR"] = str(folder)
-    for name in ("uv", "photos"):
+    for name in ("knowngood-files/uv", "photos"):
         (folder / name).mkdir(parents=True)
         (folder / name / "file").write_text("data")
+    (folder / "knowngood-files" / OUTPUT_MARK).touch()
 
     def state():
         steps = " ".join(record["Description"] for record in engine.df()["BuildCache"])
@@ -57,7 +59,7 @@ def test_clean_removes_only_what_knowngood_made(tiny, small_engine, base_image):
         return (
             tags,
             {word for word in ("ours", "spare", "theirs") if word in steps},
-            {p.parent.name for p in folder.glob("*/file")},
+            {p.parent.name for p in folder.rglob("file")},
         )
 
     images = {base_image, "knowngood:cell", "knowngood-step:used", "mine:latest"}

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import shutil
 from pathlib import Path
@@ -9,12 +10,14 @@ from knowngood.backends.docker.client import Client, connect
 from knowngood.backends.docker.images import cache, housekeeping
 from knowngood.backends.podman import backend as podman
 from knowngood.cli.options import backend_option, note
+from knowngood.core import old_cache
 from knowngood.core.errors import HostError
-from knowngood.core.files import cache_dir, is_cache_in_use
+from knowngood.core.files import FOLDERS, OUTPUT_MARK, cache_root, is_cache_in_use, own_cache
 
-# Named one by one, because KNOWNGOOD_CACHE_DIR may point at a folder that holds other things too.
-_CACHES = ("buildx", "carried", "compile", "conda", "git", "jit", "uv")
-_SUBJECTS = ("folders", "sif", "wheels")
+# A Slurm job may outlive its run, and a later run takes up its folder.
+_STAYING = (OUTPUT_MARK, "locks", "scratch", "slurm")
+_FOLDER_MARKS = (OUTPUT_MARK, "knowngood-seal")
+_SUBJECTS = (FOLDERS, "sif", "wheels")
 
 
 @click.command("clean")
@@ -27,21 +30,44 @@ def command(dry_run: bool, keep_images: bool, backend: str) -> None:
     if not dry_run and is_cache_in_use():
         raise HostError("another knowngood is at work, and may need these", "Clean when it has finished.")
     verb = "would remove" if dry_run else "removing"
-    names: tuple[str, ...] = _CACHES if keep_images else (*_CACHES, *_SUBJECTS)
-    if keep_images and any(cache_dir("folders").iterdir()):
-        names = tuple(name for name in names if name != "conda")  # It holds the folders' Pythons.
-    files = _bytes([cache_dir(name) for name in names])
+    going = _own_files(keep_images)
+    files = _bytes(going)
     on_engine = _clean_docker(client, dry_run, keep_images) if client else 0
     if backend == "podman" and not keep_images:
         for tag in podman.own_tags():
             click.echo(f"{verb} Podman's image {tag}")
             if not dry_run:
                 podman.untag(tag)
-    click.echo(f"{verb} downloads{'' if keep_images else ' and folders'} in {cache_dir()}: {_size(files)}")
+    click.echo(f"{verb} downloads{'' if keep_images else ' and folders'} in {cache_root()}: {_size(files)}")
     if not dry_run:
-        for name in names:
-            shutil.rmtree(cache_dir(name))
+        _remove(going)
     click.echo(f"{'this would free up to' if dry_run else 'freed about'} {_size(on_engine + files)}")
+
+
+def _own_files(keep_images: bool) -> list[Path]:
+    """What is to go from the cache. The rest of its root may be the user's, whatever its name."""
+    root = cache_root()
+    # A folder that the user copied, or made with `install`, has a mark too, but no hash for a name.
+    hashed = root.glob(f"{FOLDERS}/{'[0-9a-f]' * 24}")
+    folders = [path for path in hashed if any((path / mark).exists() for mark in _FOLDER_MARKS)]
+    parts = {path: path.relative_to(root).parts[0] for path in (*folders, *old_cache.entries(root))}
+    parts |= {path: path.name for path in own_cache().iterdir()}
+    staying = {*_STAYING, *(_SUBJECTS if keep_images else ())}
+    if keep_images and folders:
+        staying.add("conda")  # It holds the folders' Pythons.
+    return [path for path, part in parts.items() if part not in staying]
+
+
+def _remove(paths: list[Path]) -> None:
+    """Also removes the folders that this leaves empty."""
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            for parent in path.relative_to(cache_root()).parents[:-1]:
+                (cache_root() / parent).rmdir()
 
 
 def _clean_docker(client: Client, dry_run: bool, keep_images: bool) -> int:
@@ -77,9 +103,9 @@ def _clean_docker(client: Client, dry_run: bool, keep_images: bool) -> int:
     return max(0, before - on_engine())
 
 
-def _bytes(folders: list[Path]) -> int:
+def _bytes(paths: list[Path]) -> int:
     """Folders and uv's cache share files through hard links, and each counts once."""
-    found = (path.lstat() for folder in folders for path in folder.rglob("*"))
+    found = (path.lstat() for top in paths for path in (top, *top.rglob("*")))
     return sum({status.st_ino: status.st_size for status in found}.values())
 
 

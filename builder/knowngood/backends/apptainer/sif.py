@@ -14,7 +14,7 @@ from knowngood.backends.oci import Layout
 from knowngood.core import processes, redact
 from knowngood.core.errors import HostError
 from knowngood.core.faults import host_fault
-from knowngood.core.files import cache_dir, scratch_dir
+from knowngood.core.files import cache_dir, cache_path, scratch_dir
 from knowngood.evidence.record import Image
 from knowngood.trials.backend import Progress
 
@@ -35,7 +35,7 @@ def program() -> str:
 
 
 def path_of(content: str) -> Path:
-    return cache_dir("sif") / f"{content[:24]}.sif"
+    return cache_path("sif", f"{content[:24]}.sif")
 
 
 def from_layout(layout: Layout, image: Image, work: Path) -> str:
