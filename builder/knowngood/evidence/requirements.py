@@ -1,8 +1,8 @@
 """What a pass needs today: the suite's checks at their revisions, the user's checks, and the settings."""
 
-import hashlib
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from knowngood.core.errors import InputError
-from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.model import (
     LEVELS,
     Level,
@@ -23,6 +22,9 @@ from knowngood.core.model import (
 from knowngood.core.redact import variables
 from knowngood.core.versions import numbers
 from knowngood.evidence.record import RunSettings
+from knowngood.project import manifest
+from knowngood.project.files import of_check
+from knowngood.project.tree import file_hash
 from knowngood_smoke import catalogue
 
 
@@ -56,6 +58,8 @@ class Requirements:
     """As a result stores them, with a digest in place of each secret."""
     revisions: dict[str, str]
     """For each of the user's checks, a hash of the command and of the content of its files."""
+    folder: Path
+    """The one that holds the matrix file."""
     release: str | None = None
     """If set, only the checks that this version of knowngood had are asked for."""
     _expected: dict[object, dict[str, Expected]] = field(
@@ -68,11 +72,16 @@ class Requirements:
         settings = RunSettings(
             env=variables.to_record(dict(smoke.env)), gpu_count=smoke.gpu_count, timeout=smoke.timeout
         )
-        return cls(smoke, settings, {check.name: _revision(check, folder) for check in smoke.checks})
+        return cls(smoke, settings, {check.name: _revision(check, folder) for check in smoke.checks}, folder)
 
     @cached_property
     def suite(self) -> str:
         return catalogue.suite_hash()
+
+    @cached_property
+    def may_run_tests(self) -> frozenset[str]:
+        """The user's checks whose command or files mention pytest or unittest, or which run make or tox."""
+        return frozenset(check.name for check in self.smoke.checks if _may_run_tests(check, self.folder))
 
     def expected(self, level: str, versions: Mapping[str, str]) -> dict[str, Expected]:
         """The checks that apply to these versions at this level, in running order."""
@@ -99,14 +108,21 @@ class Requirements:
         return {name: [level for level in levels if name in self.expected(level, versions)] for name in names}
 
 
+def _may_run_tests(check: UserCheck, folder: Path) -> bool:
+    words = " ".join((*check.command, *check.args))
+    if re.search(r"pytest|py\.test|unittest|nose2?\b|\b(make|tox|nox)\b|setup\.py test", words):
+        return True
+    paths = (folder / name for listing in of_check(check, folder).values() for name in listing.files)
+    small = (path for path in paths if path.is_file() and path.stat().st_size < 10**6)
+    return any(re.search(rb"pytest|unittest", path.read_bytes()) for path in small)
+
+
 def _revision(check: UserCheck, folder: Path) -> str:
-    names = [*([check.script] if check.script else []), *check.files]
+    originals = manifest.originals(folder)
     try:
         contents = {
-            name: {
-                ascii(os.path.relpath(path, folder / name)): _hash(path) for path in files_of(folder, name)
-            }
-            for name in names
+            entry: {ascii(os.path.relpath(name, entry)): _hash(folder / name, originals) for name in it.files}
+            for entry, it in of_check(check, folder).items()
         }
     except OSError as error:
         raise InputError(
@@ -116,38 +132,8 @@ def _revision(check: UserCheck, folder: Path) -> str:
     return fingerprint([check.script, check.command, check.args, check.timeout, contents])[:16]
 
 
-def files_of(folder: Path, name: str) -> Iterator[Path]:
-    """The files under one entry of a check's ``files``.
-
-    knowngood's own output is left out, or ``files = ["."]`` would be stale after every run.
-    """
-    top = folder / name
-    if not top.is_dir():
-        top.stat()  # Raises if it is missing.
-        yield top
-        return
-    outputs = {(folder / output).resolve() for output in ("results", "dockerfiles", "site")}
-    for parent, folders, files in os.walk(top, onerror=_raise):
-        folders[:] = [
-            child
-            for child in folders
-            if child not in (".git", "__pycache__")
-            and Path(parent, child).resolve() not in outputs
-            and not os.path.exists(Path(parent, child, OUTPUT_MARK))
-        ]
-        links = (child for child in folders if Path(parent, child).is_symlink())
-        yield from (Path(parent, child) for child in (*files, *links) if child != OUTPUT_MARK)
-
-
-def _hash(path: Path) -> str:
+def _hash(path: Path, originals: Mapping[str, str]) -> str:
     if not path.is_file():
         return ascii(os.readlink(path)) if path.is_symlink() else ""
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def _raise(error: OSError) -> None:
-    raise error
+    digest = file_hash(path)
+    return originals.get(digest, digest)

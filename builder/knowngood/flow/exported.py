@@ -4,66 +4,45 @@ It is a project of its own, with the matrix file, the checks' files, ``dockerfil
 builds in ``results/``, and the images in ``images/``.
 """
 
-import posixpath
-import shutil
+import os
 from pathlib import Path
 
 from knowngood.core.errors import InputError
+from knowngood.core.faults import host_fault
 from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.model import Cell, Plan
 from knowngood.evidence import merge, store
 from knowngood.evidence.archive import keep_recipe, kept_recipe
 from knowngood.evidence.record import Result
-from knowngood.evidence.requirements import files_of
-from knowngood.project.tree import read_tree
+from knowngood.flow import exported_files
+from knowngood.project import manifest
 from knowngood.recipe.stored import Recipe, read_lock, stored_files, write_recipe
+
+_OTHER_LAYOUT = "knowngood-images"
 
 
 def layout(folder: Path) -> Path:
-    return folder / "images"
+    """``images/``, unless the project has a folder of that name."""
+    return folder / (_OTHER_LAYOUT if (folder / _OTHER_LAYOUT / OUTPUT_MARK).exists() else "images")
 
 
 def write_project(plan: Plan, folder: Path) -> None:
-    """Copies the matrix file, its requirements and sources, and the files that its checks name."""
+    """Copies the project's files, and makes a place for the images."""
     if folder.resolve() == plan.folder.resolve():
         raise InputError(f"--out {folder} is the matrix file's own folder", "Name a folder of its own.")
-    if folder.is_dir() and any(folder.iterdir()) and not (layout(folder) / OUTPUT_MARK).exists():
+    is_export = any(path.exists() for path in (layout(folder) / OUTPUT_MARK, folder / manifest.FILE_NAME))
+    if folder.is_dir() and any(folder.iterdir()) and not is_export:
         raise InputError(f"{folder} holds other files", "Name a new folder, or that of an earlier export.")
-    names = [name for check in plan.smoke.checks for name in (check.script, *check.files) if name]
-    sources = _source_files(plan)
-    layout(folder).mkdir(parents=True, exist_ok=True)
-    for own in (folder, layout(folder)):
+    try:
+        exported_files.write(exported_files.gather(plan), folder)
+    except OSError as error:
+        raise host_fault(str(error), str(error), "error") or InputError(f"cannot export: {error}") from None
+    images = layout(folder)
+    if os.path.lexists(images) and not (images / OUTPUT_MARK).exists():
+        images = folder / _OTHER_LAYOUT
+    images.mkdir(exist_ok=True)
+    for own in (folder, images):
         (own / OUTPUT_MARK).touch()
-    files = {path for name in (*names, *plan.files) for path in files_of(plan.folder, name)}
-    for name in {each.split("/")[0] for each in sources}.difference(["results", "dockerfiles", "images"]):
-        shutil.rmtree(
-            folder / name, ignore_errors=True
-        )  # A file that a source has lost would change its hash.
-    for path in (path for path in files if path.is_file() or path.is_symlink()):
-        target = folder / path.relative_to(plan.folder)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)
-        shutil.copy(path, target, follow_symlinks=path.is_file())
-    for name in sources:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).unlink(missing_ok=True)
-        shutil.copy(plan.folder / name, folder / name, follow_symlinks=False)
-    shutil.copyfile(plan.file, folder / "matrix.toml")
-
-
-def _source_files(plan: Plan) -> set[str]:
-    """The files of the packages that come from a path. Their hash is how a cell knows its image."""
-    names = set()
-    places = {need.source for cell in plan.cells if cell.project for need in cell.project.needs}
-    for path, exclude in {(place.path, place.exclude) for place in places if place and place.path}:
-        if path.startswith(("/", "..")):
-            raise InputError(
-                f"the source {path} is outside the project's folder", "Move it there to export it."
-            )
-        whole = plan.folder / path
-        files = [""] if whole.is_file() else read_tree(whole, exclude, plan.file).files
-        names |= {posixpath.normpath(f"{path}/{name}") for name in files}
-    return names
 
 
 def write_cell(plan: Plan, recipe: Recipe, made: Result, stored: list[Result], folder: Path) -> None:

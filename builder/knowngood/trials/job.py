@@ -13,11 +13,14 @@ from msgspec import Struct
 import knowngood_smoke
 from knowngood.core import redact
 from knowngood.core.model import SHARED_GPU, Level, SmokeSettings, UserCheck, suite_level
-from knowngood.evidence.requirements import files_of
+from knowngood.core.text import warn
+from knowngood.project.files import of_check
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.plan import Subject, Trial, compiles_ptx
 from knowngood_smoke import catalogue
 from knowngood_smoke.jit import ALLOWANCE
+
+_warn_once = cache(warn)
 
 MOUNT = "/run/knowngood"
 SUITE = "suite"
@@ -143,7 +146,11 @@ def _user_checks(
             return posixpath.normpath(f"{_USERS}/{number}/{os.path.relpath(path, top)}")
 
         files[f"{inside(folder)}/.knowngood"] = b""  # The working folder exists even with no file in it.
-        files |= {inside(path): path for name in names for path in files_of(folder, name) if path.is_file()}
+        for listing in of_check(check, folder).values():
+            paths = (folder / name for name in listing.files)
+            files |= {inside(path): path for path in paths if path.is_file()}
+            if note := listing.note(", or name the file itself in `files`"):
+                _warn_once(f"the check {check.name!r}: {note}")
         what = {"script": inside(folder / check.script)} if check.script else {}
         described.append(
             {

@@ -254,7 +254,7 @@ def test_a_list_that_names_an_empty_submodule(imported):
 def test_a_matrix_that_the_planner_refuses_is_printed_with_the_reason(knowngood, tmp_path):
     (tmp_path / "setup.py").write_text(SETUP.format("net", ""))
     for number in range(30):
-        with (tmp_path / f"{number}.dat").open("wb") as sparse:
+        with (tmp_path / f"{number}.inc").open("wb") as sparse:
             sparse.truncate(19_000_000)
     done = knowngood("import", ".")
     assert (done.code, "[package.net]" in done.out, "exclude" in done.err) == (2, True, True)

@@ -5,16 +5,17 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from knowngood.core.errors import InputError
-from knowngood.core.files import OUTPUT_MARK
 from knowngood.diagnose.repository.survey import Survey
+from knowngood.project.files import of_folder
 from knowngood.project.metadata import Metadata, read_metadata, read_pyproject
 from knowngood.project.requirements import reader
 
 MAX_FILES = 200_000
+# The settings of editors and CI do not say how the project is installed.
+_ASIDE = re.compile(r"(^|/)\.(?!docker|devcontainer)[^/]*/")
 _COMPILES = re.compile(r"\b\w*Extension\(|\bcythonize\(|\bext_modules\b")
 
 
@@ -51,38 +52,16 @@ class Folder:
 
 
 def list_files(survey: Survey) -> list[str]:
-    """Shallowest first, without environments, hidden folders and links to elsewhere."""
-    files: list[str] = []
-    folders = [survey.folder]
-    for folder in folders:
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            survey.note(f"Not read: {folder.relative_to(survey.folder)}: {error.strerror}.")
-            continue
-        if folder != survey.folder and {it.name for it in entries} & {
-            "pyvenv.cfg",
-            "conda-meta",
-            OUTPUT_MARK,
-        }:
-            continue
-        for entry in entries:
-            path = Path(entry.path)
-            if not entry.name.isprintable():
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                if not re.fullmatch(
-                    r"\.(?!docker|devcontainer).*|node_modules|site-packages|build", entry.name
-                ):
-                    folders.append(path)
-            elif os.path.isfile(path) and (
-                not entry.is_symlink() or path.resolve().is_relative_to(survey.folder)
-            ):
-                files.append(path.relative_to(survey.folder).as_posix())
-        if len(files) > MAX_FILES:
-            survey.note(f"Only the {len(files):,} files nearest to the repository's root were looked at.")
-            break
-    return files
+    """The project's files that may say what it needs, shallowest first."""
+    found = of_folder(survey.folder, survey.folder / "matrix.toml")
+    if not found.has_tracked:  # As in a downloaded archive. Its documents and lists are only read.
+        found.take_data(survey.folder, found.data)
+    names = (name for name in found.files if name.isprintable() and not _ASIDE.search(name))
+    files = [name for name in names if os.path.isfile(survey.folder / name)]
+    files.sort(key=lambda name: (name.count("/"), name.split("/")))
+    if len(files) > MAX_FILES:
+        survey.note(f"Only the {MAX_FILES:,} files nearest to the repository's root were looked at.")
+    return files[:MAX_FILES]
 
 
 def package_folders(survey: Survey, files: list[str]) -> Iterator[Folder]:

@@ -62,6 +62,7 @@ def _read_check(table: TomlTable, folder: Path) -> UserCheck:
         levels=_levels(table, LEVELS),
         required=table.one("required", values.boolean, True),
         timeout=table.one("timeout", values.count, None),
+        matrix_file=table.mistakes.file.name,
     )
 
 

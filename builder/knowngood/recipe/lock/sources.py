@@ -58,7 +58,7 @@ def locate(
     """The tree or the file, and the source with the commit that its ``rev`` names now."""
     if place.git:
         folder, commit = git.checkout(expanded(place.git), place.rev, log, day)
-        return read_tree(folder, place.exclude, keeps_all=True), replace(place, rev=commit)
+        return read_tree(folder, place.exclude), replace(place, rev=commit)
     if place.url:
         return wheels.fetch(File("", "", expanded(place.url), None))[0], place
     path = matrix_file.parent / str(place.path)
