@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from knowngood.backends.docker.found import of_image
 from knowngood.backends.local.found import FoundRunner, of_environment
 from knowngood.backends.local.runner import tidy_on_interrupt
 from knowngood.cli.options import host_option, note
+from knowngood.core import redact
 from knowngood.core.errors import CellFailure, InputError
 from knowngood.core.files import write_atomically
 from knowngood.core.model import ALL_LEVELS, LEVELS, Indexes, Level, Plan
@@ -26,6 +28,7 @@ from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Result
 from knowngood.evidence.requirements import Requirements
 from knowngood.matrix.plan import load_plan
+from knowngood.matrix.withheld import refuse_missing
 from knowngood.trials.backend import Runner
 from knowngood.trials.plan import Subject
 from knowngood.trials.summary import Summary, shareable, shortfall, summarise
@@ -80,6 +83,7 @@ def command(
         load_plan(file or default) if file or (record and default.exists()) else Plan(default.absolute(), ())
     )
     _refuse_mistakes(require, report, plan)
+    refuse_missing(plan.smoke)
     smoke = structs.replace(
         plan.smoke,
         require=(*plan.smoke.require, *require),
@@ -93,6 +97,7 @@ def command(
             stack.enter_context(tidy_on_interrupt())
             runner: Runner = FoundRunner(host, levels)
             if image is None:
+                redact.learn_inherited()
                 subject = of_environment(python)
             else:
                 runner = backend = stack.enter_context(open_docker(Indexes(), note, host))
@@ -115,7 +120,7 @@ def command(
         merge.add(found, plan.results_dir)
         note(f"recorded as {found[0].cell}")
     if report:
-        write_atomically(report, shareable(summary, results))
+        write_atomically(report, shareable(summary, results, plan.folder))
         note(f"wrote {report}")
     if summary.status not in ("passed", "cpu-only"):
         return 3 if summary.status == "error" else 1
@@ -136,6 +141,14 @@ def _refuse_mistakes(require: tuple[str, ...], report: Path | None, plan: Plan) 
             raise InputError(f"--report {report}: {folder} is not a folder that can be written to")
         if report.exists() and not report.is_file():
             raise InputError(f"--report {report}: not a plain file")
+        if report.exists() and report.stat().st_size and not _is_report(report):
+            raise InputError(f"--report {report}: it exists, and is no earlier report", "Name another file.")
+
+
+def _is_report(path: Path) -> bool:
+    """Every release has begun its reports with these two keys."""
+    with path.open("rb") as file:
+        return re.match(rb'\s*\{\s*"format": *\d+,\s*"knowngood":', file.read(200)) is not None
 
 
 def _run_levels(

@@ -6,16 +6,19 @@ from pathlib import Path
 
 import msgspec
 
+from knowngood.core.errors import InputError
 from knowngood.core.files import write_atomically
 from knowngood.evidence.store import RECIPES
-from knowngood.recipe.stored import SHARED_NAME, recipe_hash
+from knowngood.recipe.lock.model import FILE_NAME
+from knowngood.recipe.lock.secrets import without_secrets
+from knowngood.recipe.stored import SHARED_NAME, decode_lock, recipe_hash
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 def keep_recipe(results_dir: Path, files: Mapping[str, bytes]) -> None:
     digest = recipe_hash(files)
-    if not kept_recipe(results_dir, digest):
+    if not kept_recipe(results_dir, digest) and not _holds_secret(files):
         texts = {name: data.decode() for name, data in files.items()}
         write_atomically(_path(results_dir, digest), msgspec.json.encode(texts, order="sorted") + b"\n")
 
@@ -31,6 +34,15 @@ def kept_recipe(results_dir: Path, digest: str | None) -> dict[str, bytes] | Non
     names = (name for name in texts if _PLAIN_NAME.fullmatch(name) or SHARED_NAME.fullmatch(name))
     files = {name: texts[name].encode() for name in names}
     return files if recipe_hash(files) == digest else None
+
+
+def _holds_secret(files: Mapping[str, bytes]) -> bool:
+    """A lock of version 0.2.0 may. Such a recipe is copied nowhere."""
+    try:
+        lock = decode_lock(files.get(FILE_NAME, b""), FILE_NAME)
+    except InputError:
+        return False
+    return without_secrets(lock) != lock
 
 
 def _path(results_dir: Path, digest: str) -> Path:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from knowngood.core.model import Plan
 from knowngood.core.redact import Redactor, variables
 from knowngood.core.redact.public import PublicRedactor
+from knowngood.core.redact.shapes import secrets_in
 from knowngood.evidence.model import Evidence, Row, Table
 
 
@@ -42,11 +43,12 @@ def redact(table: Table, plan: Plan | None = None) -> Table:
     """The table with its free text cleaned. Versions, verdicts and image references stay as they are."""
     settings = (item.settings for row in table.cells for item in row.evidence if item.settings)
     env = {pair for each in settings for pair in each.env.items()}
-    public = (
-        PublicRedactor(plan.indexes, env.union(plan.smoke.env), plan.folder)
-        if plan
-        else PublicRedactor(env=env)
-    )
+    public = PublicRedactor(env=env)
+    if plan:
+        options = {each for cell in plan.cells if cell.project for _, each in cell.project.options}
+        words = {value for each in options for name, value in each.env if variables.is_secret(name, value)}
+        words.update(*(secrets_in(check.command + check.args) for check in plan.smoke.checks))
+        public = PublicRedactor(plan.indexes, env.union(plan.smoke.env), plan.folder, words)
     rows = [
         replace(cleaned(row, public.hide, public.variables), log=None, check_logs={}) for row in table.cells
     ]

@@ -19,6 +19,7 @@ from knowngood.evidence.requirements import Requirements
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Halt, Journal
 from knowngood.recipe import carried
+from knowngood.recipe.lock import secrets
 from knowngood.recipe.lock.make import make_lock
 from knowngood.recipe.lock.refresh import refreshed
 from knowngood.recipe.render import render, write_recipe
@@ -117,7 +118,7 @@ class Session:
                 earlier = any_lock(recipes_dir, cell) if cell.trees and not self.options.relock else None
                 lock = earlier and refreshed(earlier, cell, self.plan.file)
                 lock = lock or make_lock(cell, self.plan.indexes, progress.log, self.plan.file)
-        lock = brought_up_to_date(lock, cell, recipes_dir)
+        lock = secrets.for_cell(brought_up_to_date(lock, cell, recipes_dir), cell)
         files, replaced = render(cell, lock), stored_files(recipes_dir, cell)
         built = {result.recipe for result in journal.results if result.image}
         if replaced != files and recipe_hash(replaced) in built:

@@ -1,6 +1,7 @@
 """What ``knowngood check`` makes of its results, and the file that can be sent to others."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -77,11 +78,12 @@ def shortfall(summary: Summary, machine: Machine, named: Sequence[Level]) -> str
     return None
 
 
-def shareable(summary: Summary, results: Sequence[Result]) -> bytes:
-    """The verdicts and the raw records, without secrets or the names of machines, users and registries."""
+def shareable(summary: Summary, results: Sequence[Result], folder: Path | None = None) -> bytes:
+    """The verdicts and the raw records, without secrets, paths, or names of machines and registries."""
     document = {"format": REPORT_FORMAT, "knowngood": VERSION}
     document |= msgspec.to_builtins(summary) | {"results": msgspec.to_builtins(results)}
-    public = PublicRedactor(env={pair for result in results for pair in result.settings.env.items()})
+    env = {pair for result in results for pair in result.settings.env.items()}
+    public = PublicRedactor(env=env, folder=folder)
 
     def clean(value: Any, key: str = "", free: bool = False) -> Any:
         free = free or key in _FREE_TEXT

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -39,11 +39,13 @@ class Secrets:
                 self._variables |= {name: value, name.upper(): value}
         redact.learn(indexes)  # A node of a cluster reads no matrix file.
 
-    def write(self, folder: Path) -> list[str]:
-        """Writes the secrets into a private folder and gives each as the value of a ``--secret``."""
+    def write(self, folder: Path, own: Mapping[str, bytes] | None = None) -> list[str]:
+        """Writes them and a step's ``own`` into a private folder. Gives the value of each ``--secret``."""
+        own = own or {}
+        redact.learn(env=[(name.rpartition(".")[2], os.fsdecode(value)) for name, value in own.items()])
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self._variables.items())
         bundle = net.ca_bundle()
-        secrets = {"network": exports.encode(), "ca": bundle.read_bytes() if bundle else b""}
+        secrets = {"network": exports.encode(), "ca": bundle.read_bytes() if bundle else b"", **own}
         for name, data in secrets.items():
             (folder / name).write_bytes(data)
         return [f"id={name},src={folder / name}" for name, data in secrets.items() if data]

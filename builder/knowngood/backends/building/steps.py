@@ -39,6 +39,8 @@ class StepImage:
     """The stages that it mounts or copies from, each as its last step."""
     carried: Mapping[str, bytes] = field(default_factory=dict)
     """The content of those of its files that the step holds only by their hashes."""
+    secrets: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """The values of the step's own build secrets, by their ids."""
 
     @cached_property
     def tag(self) -> str:
@@ -92,7 +94,8 @@ def link(
             sources = {name: last[name] for name in _stages_read(step)}
             names = [file.name for file in step.files if file.is_carried] if isinstance(step, Run) else []
             files = {name: carried[name] for name in names} if carried else {}
-            parent = last[stage.name] = StepImage(stage, step, parent, sources, files)
+            secrets = {it: carried[it] for it in step.secrets} if carried and isinstance(step, Run) else {}
+            parent = last[stage.name] = StepImage(stage, step, parent, sources, files, secrets)
     return last
 
 

@@ -7,6 +7,7 @@ import docker
 from knowngood.backends.docker.client import inspect_image
 from knowngood.backends.docker.sandbox import run_sandboxed
 from knowngood.backends.oci import image_content
+from knowngood.core import redact
 from knowngood.core.errors import HostError, InputError
 from knowngood.evidence.record import Image
 from knowngood.trials.found import PROBE_SECONDS, first_with_torch
@@ -29,6 +30,8 @@ def of_image(client: docker.DockerClient, reference: str, python: str | None) ->
             f"the engine has no image {reference!r}", "`docker images` lists them; `docker pull` fetches one."
         )
     image = Image(reference, attributes["Id"], image_content(attributes), attributes.get("Size", 0))
+    own = (attributes.get("Config") or {}).get("Env") or ()
+    redact.learn(env=[each.partition("=")[::2] for each in own])  # A check inherits them, and may print them.
     candidates: list[tuple[str, ...]] = [(python,)] if python else [("python",), ("python3",)]
     # Some images activate their environment in their entrypoint.
     if entrypoint := (attributes.get("Config") or {}).get("Entrypoint"):

@@ -1,14 +1,17 @@
 """Building a source's wheel on the host, by the script that also builds it in an image."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from knowngood.backends.folder.compile import hosts_toolkit, kept_wheel, sdist
 from knowngood.backends.folder.tools import Tools, plain_environment
+from knowngood.core import redact
 from knowngood.core.errors import CellFailure, HostError
 from knowngood.core.files import cache_dir
 from knowngood.core.model import fingerprint
+from knowngood.recipe.lock import secrets
 from knowngood.recipe.lock.model import Build, Lock
 from knowngood.recipe.render import own
 from knowngood.trials.system import missing_packages
@@ -45,6 +48,8 @@ def built_wheel(tools: Tools, lock: Lock, build: Build, carried: Mapping[str, by
             (work / pin.file).write_bytes(carried[pin.file])
         files = [work / name for name in (scripts[0].name, settings.name, pin.file, "wheel")]
         env = plain_environment(venv) | {"TMPDIR": str(work / "tmp"), "HOME": str(work / "tmp")}
+        env |= {name: os.fsdecode(carried[secret]) for name, secret in secrets.withheld(build).items()}
+        redact.learn(env=[(name, env[name]) for name in secrets.withheld(build)])
         try:
             command = [venv / "bin/python", *files, cache_dir("compile"), *compilers]
             tools.run(command, env, f"{build.name} does not build")

@@ -6,13 +6,14 @@ this process was told of with ``learn``. ``public.PublicRedactor`` is for text t
 
 import functools
 import os
+import re
 import threading
 from collections.abc import Iterable
 
 import msgspec
 
 from knowngood.core.model import Indexes
-from knowngood.core.redact.known import Redactor
+from knowngood.core.redact.known import Redactor, secrets_of, split_url
 from knowngood.core.redact.shapes import hide_by_shape, without_logins
 
 __all__ = ["PROXIES", "Redactor", "hide", "hide_by_shape", "learn", "name_of", "redactor", "without_logins"]
@@ -24,6 +25,7 @@ Pairs = frozenset[tuple[str, str]]
 # For the whole process, because an error can carry a secret to any place that prints or stores it.
 _urls: Pairs = frozenset()
 _env: Pairs = frozenset()
+_words: frozenset[str] = frozenset()
 _LEARNING = threading.Lock()
 _NO_INDEXES = Indexes()
 _made = functools.lru_cache(maxsize=64)(Redactor)
@@ -36,21 +38,40 @@ def urls_of(indexes: Indexes) -> Pairs:
     return frozenset([*urls, *(("proxy", url) for url in proxies if url)])
 
 
-def learn(indexes: Indexes = _NO_INDEXES, env: Iterable[tuple[str, str]] = ()) -> None:
-    """From now on, ``hide`` knows these indexes, the proxies, and the secrets among these variables."""
-    global _urls, _env
+def inherited_urls() -> Pairs:
+    """The role and URL of each index and proxy that this process's variables name for any program."""
+    return frozenset(
+        (kind[0].lower(), url)
+        for name, value in os.environ.items()
+        if (kind := re.search("PROXY|INDEX", name, re.IGNORECASE))
+        for url in value.split()
+        if "://" in url
+    )
+
+
+def learn(
+    indexes: Indexes = _NO_INDEXES, env: Iterable[tuple[str, str]] = (), words: Iterable[str] = ()
+) -> None:
+    """From now on, ``hide`` knows these indexes, the proxies, the secrets among ``env``, and ``words``."""
+    global _urls, _env, _words
     with _LEARNING:
-        _urls, _env = _urls | urls_of(indexes), _env.union(env)
+        _urls, _env, _words = _urls | urls_of(indexes), _env.union(env), _words.union(words)
+
+
+def learn_inherited() -> None:
+    """For a check that gets this process's variables, and so may print any secret among them."""
+    servers = filter(None, (split_url(url) for _, url in inherited_urls()))
+    learn(env=os.environ.items(), words=[secret for parts in servers for secret in secrets_of(parts)])
 
 
 def hide(text: str) -> str:
     """The text without the secrets that were learned, and without the login or query of any URL."""
-    return _made(_urls, _env).hide(text)
+    return _made(_urls, _env, _words).hide(text)
 
 
 def name_of(url: str) -> str:
     """What a message calls the URL's server: "the conda index", or the host if it is no configured one."""
-    return _made(_urls, _env).name_of(url)
+    return _made(_urls, _env, _words).name_of(url)
 
 
 def redactor(indexes: Indexes, env: Iterable[tuple[str, str]]) -> Redactor:

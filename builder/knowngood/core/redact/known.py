@@ -33,9 +33,9 @@ class Redactor:
             # A log is cleaned line by line, and a program may print only the password of a URL.
             secrets.update(line.strip() for line in value.splitlines() if len(line.strip()) >= 8)
             if "://" in value and (parts := split_url(value)):
-                secrets.update(_secrets_of(parts))
+                secrets.update(secrets_of(parts))
         servers = [(role, parts) for role, url in sorted(urls) if (parts := split_url(url))]
-        secrets.update(secret for _, parts in servers for secret in _secrets_of(parts))
+        secrets.update(secret for _, parts in servers for secret in secrets_of(parts))
         longest_first = sorted((s for s in secrets if len(s) >= SHORTEST_SECRET), key=lambda s: (-len(s), s))
         self._secrets = [re.compile(_any_spelling(secret)) for secret in longest_first]
         self._cut_secrets = [_cut_short(secret) for secret in longest_first if _is_long_token(secret)]
@@ -123,7 +123,7 @@ def tokens_in_path(path: str) -> list[str]:
     ]
 
 
-def _secrets_of(parts: SplitResult) -> Iterator[str]:
+def secrets_of(parts: SplitResult) -> Iterator[str]:
     """The parts of a URL that are hidden wherever they turn up."""
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     if user or password:

@@ -1,14 +1,15 @@
 """Cleaning text that others will see. When in doubt, a match is removed."""
 
-import contextlib
 import os
 import re
 import socket
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from knowngood.core.files import cache_dir
 from knowngood.core.model import Indexes
-from knowngood.core.redact import shapes, urls_of, variables
+from knowngood.core.redact import inherited_urls, paths, shapes, urls_of, variables
 from knowngood.core.redact.known import Redactor, split_url
 from knowngood.core.redact.shapes import URL_END
 
@@ -60,29 +61,32 @@ _IPV6 = re.compile(
     r"(?i)(?<![\w:])(?:(?:[0-9a-f]{1,4}:){7}[0-9a-f]{1,4}|"
     r"[23f][0-9a-f]{3}(?::[0-9a-f]{1,4}){0,5}::(?:[0-9a-f]{1,4}:){0,5}[0-9a-f]{1,4})(?!\w)"
 )
-_HOME = re.compile(
-    r"(?:(?<![\w.-])|(?<=-[IL]))(?:(?:/[\w.-]+){0,4}?/(?:home\d*|homes|[Uu]sers)/[^/\s\"':,;)]+|/root(?![\w.-]))"
-    r"|\b[A-Z]:\\+Users\\+[^\\\s]+"
-)
+_WINDOWS_HOME = re.compile(r"\b[A-Z]:\\+Users\\+[^\\\s]+")
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 class PublicRedactor:
     """Takes out the secrets of these settings and of this process's environment, whatever looks like a
-    credential, the names of machines, and home folders. ``folder`` holds the matrix file."""
+    credential, the names of machines, and their paths. ``folder`` holds the matrix file, and
+    ``words`` any further secrets."""
 
     def __init__(
-        self, indexes: Indexes = _NO_INDEXES, env: Iterable[tuple[str, str]] = (), folder: Path | None = None
+        self,
+        indexes: Indexes = _NO_INDEXES,
+        env: Iterable[tuple[str, str]] = (),
+        folder: Path | None = None,
+        words: Iterable[str] = (),
     ) -> None:
         urls = set(urls_of(indexes))
+        configured = {url for _, url in urls}
+        urls |= {(role, url) for role, url in inherited_urls() if url.rstrip("/") not in configured}
         secrets = {value for name, value in env if not variables.is_public(name, value)}
-        for name, value in os.environ.items():
-            if kind := re.search(r"PROXY|INDEX", name, re.IGNORECASE):
-                role = "proxy" if kind[0].upper() == "PROXY" else "index"
-                if not any(value.rstrip("/") == url for _, url in urls):
-                    urls.update((role, url) for url in value.split() if "://" in url)
-            elif shapes.SECRET_NAME.search(name) and len(value) >= _SHORTEST_INHERITED_SECRET:
-                secrets.add(value)
+        secrets |= {
+            value
+            for name, value in os.environ.items()
+            if variables.is_secret(name, value) and len(value) >= _SHORTEST_INHERITED_SECRET
+        }
+        secrets.update(words)
         self._known = Redactor(urls, (), secrets)
 
         addresses = [*(url for _, url in urls), *(value for value in secrets if "://" in value)]
@@ -90,18 +94,19 @@ class PublicRedactor:
         names = {re.escape(host): HOST for host in hosts if host and not _is_public(host)}
         if (own := socket.gethostname().partition(".")[0]) not in ("", "localhost"):
             names[rf"{re.escape(own)}(?:\.[\w-]+)*"] = HOST
-        with contextlib.suppress(RuntimeError):
-            if len(Path.home().parts) > 1:
-                names[re.escape(str(Path.home()))] = "~"
-        if folder and len(folder.absolute().parts) > 2:
-            names[re.escape(str(folder.absolute()))] = "."
         self._names = names
+        self._home = Path(os.path.expanduser("~"))
+        self._folder = folder and Path(os.path.abspath(folder))
+        self._own = [Path(tempfile.gettempdir()), cache_dir()]
         self._seen: dict[str, str] = {}
 
     def hide(self, text: str) -> str:
         if text not in self._seen:
             self._seen[text] = self._clean(text)
         return self._seen[text]
+
+    def without_paths(self, text: str) -> str:
+        return paths.without_paths(text, self._home, self._folder, self._own)
 
     def variables(self, recorded: Mapping[str, str]) -> dict[str, str]:
         """A result's variables, with each value that may be private withheld."""
@@ -114,6 +119,7 @@ class PublicRedactor:
 
     def _clean(self, text: str) -> str:
         text = shapes.without_credentials(self._known.hide(_CONTROL.sub("", text)))
+        text = self.without_paths(text)
         text = _URL_PATH.sub(lambda m: m[0] if _PUBLIC_SITE.fullmatch(m[2] or "") else f"{m[1]}...", text)
         found = {name for place in _HOST_PLACES for name in place.findall(text)}
         found = {
@@ -122,7 +128,7 @@ class PublicRedactor:
         text = _DOMAIN.sub(lambda m: m[0] if _is_public(m[0]) or _PYTHON_NAME.fullmatch(m[0]) else HOST, text)
         text = _IPV6.sub(HOST, _IPV4.sub(HOST, text))
         text = _replace_whole(text, {re.escape(name): HOST for name in found})
-        return _HOME.sub("~", _replace_whole(text, self._names))
+        return _WINDOWS_HOME.sub("~", _replace_whole(text, self._names))
 
 
 def _replace_whole(text: str, marks: Mapping[str, str]) -> str:

@@ -1,6 +1,7 @@
 """Recognising a secret by its form, for those that no setting names."""
 
 import re
+from collections.abc import Iterable
 
 SECRET = "[redacted]"
 URL_END = r"""\s"'`<>)"""
@@ -17,6 +18,19 @@ CONDA_TOKEN = re.compile(rf"(://[^/\s]{{1,256}}/t/)[^/${{{URL_END}]+(?=/[A-Za-z]
 _QUERY = re.compile(r"""(://[^\s?"']{1,512})\?[^\s"')]+""")
 
 _VALUE = r"""(?:"[^"\n]+"|'[^'\n]+'|[^\s"',;]+)"""
+WELL_KNOWN_TOKEN = (
+    r"\b(?:gh[pousr]_|github_pat_|glpat-|dckr_pat_|pypi-|sk-|nvapi-|xox[abps]-)[\w-]{16,}"
+    r"|\bhf_[A-Za-z0-9]{20,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]*"
+)
+# Stricter than for a log: `--max_tokens 4096`, `--token-file a.txt` and `token=args.token` hold no secret.
+_IN_COMMAND = (
+    rf"({WELL_KNOWN_TOKEN})",
+    r"\b(?:Bearer|Basic) ([\w.~+/=-]{12,})",
+    r"""https?://(?:[^\s/:@]*:)?([^\s/:@$'"]{4,})@|://[^\s/:@]*:([^\s/@$'"]{4,})@""",
+    rf"""(?i)(?:(?:{_SECRET_WORD}|[_-]key|[?&]sig(?:nature)?)(?:=["']?|["']? *[:=] *["'])"""
+    rf"""|--[\w-]{{0,40}}{_SECRET_WORD} +["']?)(?![-/.]|\d+\b|[a-z_]+(?:\.[a-z_]+)+\b|(?:true|false)\b)"""
+    r"""([\w+/=.~@!#%^*-]{6,})(?![^\s"',;&)])""",
+)
 # Compiled on first use, since most commands never need them.
 _CREDENTIALS = (
     (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)", SECRET),
@@ -25,8 +39,7 @@ _CREDENTIALS = (
     (rf"""(?i)({_SECRET_WORD}[\w-]{{0,40}}["']?[ \t]*[:=][ \t]*){_VALUE}""", rf"\1{SECRET}"),
     (rf"""(?i)(--[\w-]{{0,40}}{_SECRET_WORD}["']?,? +){_VALUE}""", rf"\1{SECRET}"),
     (rf"""(_(?:KEY|PASS|PAT|PWD|AUTH)=|"auth": *){_VALUE}""", rf"\1{SECRET}"),
-    (r"\b(?:gh[pousr]_|github_pat_|glpat-|dckr_pat_|pypi-|sk-|nvapi-|xox[abps]-)[\w-]{16,}", SECRET),
-    (r"\bhf_[A-Za-z0-9]{20,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]*", SECRET),
+    (WELL_KNOWN_TOKEN, SECRET),
 )
 _WORD = re.compile(
     r"[A-Za-z]?[a-z]{0,11}|\d{1,4}|(?i:cu|cuda|(?:py)?torch|py|pypi|python|mmcv|openmmlab|debian|x)\d{0,4}"
@@ -61,3 +74,9 @@ def hide_by_shape(value: str) -> str:
     """A mistyped value of a matrix file, without anything that might be a secret."""
     value = re.sub(r"(?s)(://[^/]*/).+", r"\1...", without_url_secrets(value))
     return without_credentials(re.sub(r"(?s)\A.*@(?!sha256:)", "***@", value)[:4096])
+
+
+def secrets_in(command: Iterable[str]) -> set[str]:
+    """The passwords, tokens and keys in a command's arguments."""
+    text = " ".join(command)
+    return {found[found.lastindex or 0] for each in _IN_COMMAND for found in re.finditer(each, text)}

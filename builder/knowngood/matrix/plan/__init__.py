@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import FOUND, VISITED, Cell, Plan
+from knowngood.matrix import withheld
 from knowngood.matrix.parse import indexes_from_env, parse_spec, read_text
 from knowngood.matrix.parse.model import Spec
 from knowngood.matrix.parse.reader import show
@@ -29,9 +30,9 @@ def load_spec(file: Path) -> Spec:
 
 
 def plan_of(spec: Spec, file: Path, cells: Iterable[Cell]) -> Plan:
-    return Plan(
-        file.absolute(), tuple(cells), spec.gpus, spec.smoke, indexes_from_env(spec.indexes), spec.files
-    )
+    smoke = withheld.from_environment(spec.smoke)
+    withheld.learn(replace(spec, smoke=smoke))
+    return Plan(file.absolute(), tuple(cells), spec.gpus, smoke, indexes_from_env(spec.indexes), spec.files)
 
 
 def load_plan(file: Path, only: Sequence[str] = (), visited: bool = False) -> Plan:

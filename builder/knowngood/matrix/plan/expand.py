@@ -2,13 +2,15 @@
 
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
 from knowngood import facts
-from knowngood.core.model import Cell, OpsKind, Pairs
+from knowngood.core.model import Cell, OpsKind, Pairs, Project
+from knowngood.core.redact.sources import project_without_secrets
 from knowngood.facts import packages
 from knowngood.facts.gpus import Gpu, compile_targets, find_gpu
 from knowngood.facts.packages.mmcv import ops
@@ -166,6 +168,7 @@ def _cell(
         devel_image=how.devel_image,
         resolve_as_of=settings.resolve_as_of,
         project=taken.project,
+        project_without_secrets=_without_secrets(taken.project),
         trees=taken.trees,
         ops=None if others == AUTO else cast("OpsKind", others),
         targets=() if lower.cuda == "cpu" else compile_targets(lower.torch, lower.cuda, gpus),
@@ -178,3 +181,10 @@ def _cell(
         nearest=nearest,
         notes=tuple(notes),
     )
+
+
+@lru_cache(maxsize=256)
+def _without_secrets(project: Project | None) -> Project | None:
+    """``None`` if it holds no secret."""
+    cleaned = project and project_without_secrets(project)
+    return cleaned if cleaned != project else None

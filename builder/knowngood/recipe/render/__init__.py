@@ -9,12 +9,13 @@ from knowngood.core.errors import InputError
 from knowngood.core.model import Cell
 from knowngood.recipe import carried
 from knowngood.recipe.lock.model import FILE_NAME, Lock, Own
+from knowngood.recipe.lock.secrets import withheld
 from knowngood.recipe.render.dockerfile import dockerfile
 from knowngood.recipe.render.stages import build_stages
 from knowngood.recipe.render.steps import File, Run
 from knowngood.recipe.stored import location, shared_name, write_recipe
 
-__all__ = ["build_stages", "refuse_syntax", "render", "write_recipe"]
+__all__ = ["build_stages", "lock_json", "refuse_syntax", "render", "write_recipe"]
 
 # Nothing that a shell, a Dockerfile or a requirements file gives a meaning to.
 _WORD = re.compile(r"\w[\w.+!@:/-]*", re.ASCII)
@@ -28,7 +29,7 @@ def render(cell: Cell, lock: Lock) -> dict[str, bytes]:
     runs = [step for stage in stages for step in stage.steps if isinstance(step, Run)]
     files = {_name(file): file.data for run in runs for file in run.files if not file.is_carried}
     text = dockerfile(cell.id, stages, partial(_location, cell.id))
-    return files | {FILE_NAME: _lock_json(lock), "Dockerfile": text.encode()}
+    return files | {FILE_NAME: lock_json(lock), "Dockerfile": text.encode()}
 
 
 def _location(cell_id: str, file: File) -> str:
@@ -41,7 +42,7 @@ def _name(file: File) -> str:
     return shared_name(file.name, file.data) if file.is_shared else file.name
 
 
-def _lock_json(lock: Lock) -> bytes:
+def lock_json(lock: Lock) -> bytes:
     """The lock with one pin on each line, so that a diff shows what changed."""
     fields = msgspec.structs.asdict(lock)
     if lock.own == Own():
@@ -58,6 +59,7 @@ def refuse_syntax(lock: Lock, name: str, *further: str) -> None:
         lock.own.nvcc_image,
         *(it for each in lock.builds for it in (each.name, *each.archs)),
     ]
+    words += [secret for each in lock.builds for secret in withheld(each).values()]
     words += [word for name, modules in lock.marks().items() for word in (name, *modules)]
     pins = [*lock.pins, *(pin for build in lock.builds for pin in build.pins)]
     words += [word for pin in pins for word in msgspec.structs.astuple(pin)]

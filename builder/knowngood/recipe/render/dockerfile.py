@@ -62,6 +62,8 @@ def _assign(instruction: str, pairs: Pairs) -> str:
 def _mounts(step: Run, locate: Locate) -> Iterator[str]:
     if step.downloads:
         yield "--mount=type=secret,id=ca --mount=type=secret,id=network"
+    for secret in step.secrets:
+        yield f"--mount=type=secret,id={secret},required=true"
     if step.object_cache:
         yield f"--mount=type=cache,id=knowngood-objects,sharing=locked,target={step.object_cache}"
     for mount in step.mounts:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from knowngood.core.model import Cell, fingerprint
+from knowngood.recipe.lock import secrets
 from knowngood.recipe.lock.model import UNVERSIONED, Build, Lock, Pin
 from knowngood.recipe.render import installers
 from knowngood.recipe.render.compiled import add_cudart
@@ -30,6 +31,7 @@ def settings(lock: Lock, build: Build) -> File:
         "uses_torch": build.uses_torch,
         "compilers": fingerprint([compilers, lock.own.nvcc_image if build.archs else None])[:16],
         "env": dict(build.env),
+        **({"secrets": ids} if (ids := secrets.withheld(build)) else {}),
         **{
             key: getattr(build, key) for key in ("archs", "imports", "gib_per_job", "backend", "backend_path")
         },
@@ -78,6 +80,7 @@ def _build(lock: Lock, build: Build, pin: Pin) -> Run:
         (" ".join(words),),
         (*scripts, told, _carried(pin)) if is_carried else (*scripts, told),
         mounts=(*dict.fromkeys(tools), *downloaded),
+        secrets=tuple(secrets.withheld(build).values()),
         object_cache=cache if build.compiles else None,
         failure=f"{build.name} does not build",
         comment=f"CUDA ops for {', '.join(build.archs)}. Compiling them needs no GPU."

@@ -39,6 +39,8 @@ class Run(Struct, frozen=True):
     """Variables for this step and all that follow it."""
     downloads: bool = False
     """Whether it gets the CA bundle, the proxies and the URLs of the indexes."""
+    secrets: tuple[str, ...] = ()
+    """The ids of further build secrets, which it finds in ``/run/secrets``."""
     object_cache: str | None = None
     """Where it sees the object files that earlier compiles kept. One step at a time may use them."""
     failure: str | None = None

@@ -49,6 +49,12 @@ def go_offline() -> None:
         os.environ[name] = os.environ[name.upper()] = "none://only-what-is-in-the-lock"
 
 
+def secret(name: str, secret_id: str) -> str:
+    """In an image it is a build secret. In a folder it is a variable of this process."""
+    path = Path("/run/secrets", secret_id)
+    return os.fsdecode(path.read_bytes()) if path.exists() else os.environ[name]
+
+
 def jobs(gib_per_job: float) -> int:
     """As many as there are cores, if the memory allows."""
     found = re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())
@@ -120,6 +126,7 @@ def main(
     file: str, source: str, wheel_dir: str, cache: str, compilers: str = "", cuda: Optional[str] = None
 ) -> None:
     settings = json.loads(Path(file).read_text(encoding="utf-8"))
+    secrets = {name: secret(name, secret_id) for name, secret_id in settings.get("secrets", {}).items()}
     warnings.simplefilter("ignore")  # setuptools has pages of advice for the package's authors.
     folder = unpack(source, settings["subdirectory"])
     os.chdir(str(folder))
@@ -129,6 +136,7 @@ def main(
     if settings["is_tree"]:
         os.environ["SETUPTOOLS_SCM_PRETEND_VERSION"] = settings["version"]  # It has no .git to ask.
     os.environ.update(settings["env"])
+    os.environ.update(secrets)
     # setuptools goes first, so that torch gets its copy of distutils.
     importlib.import_module("setuptools")
     if compilers:
@@ -144,6 +152,8 @@ def main(
         lines = (WORK / "ccache.log").read_text().splitlines()
         total = sum(line.startswith("#") for line in lines)
         print("{} of {} object files came from the cache".format(lines.count("direct_cache_hit"), total))
+    if secrets:
+        shutil.rmtree(str(WORK), ignore_errors=True)  # CMake and others write their variables to files.
 
 
 if __name__ == "__main__":
