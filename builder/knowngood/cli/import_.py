@@ -8,6 +8,7 @@ import msgspec
 
 from knowngood.cli.options import note
 from knowngood.core.errors import InputError
+from knowngood.core.files import write_new
 from knowngood.diagnose.logs import Source
 from knowngood.diagnose.logs.text import label
 from knowngood.diagnose.reports.environment import read_environment
@@ -26,36 +27,75 @@ _KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu", "packages")
     is_flag=True,
     help="Use PyPI's CUDA variants of torch and compile only CPU ops, so that no other index is needed.",
 )
-def command(report: str, as_json: bool, pypi_builds: bool) -> None:
-    """Print a matrix for a repository, or for a report's environment and its neighbours. REPORT may be -.
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(allow_dash=True, readable=False, path_type=Path),
+    help="Write to this new file, and not to standard output. No file is ever written over.",
+)
+def command(report: str, as_json: bool, pypi_builds: bool, output: Path | None) -> None:
+    """Make a matrix for a repository, or for a report's environment and its neighbours. REPORT may be -.
 
     \b
-    knowngood import . > matrix.toml && knowngood run && knowngood pick
-    knowngood import report.txt > matrix.toml && knowngood run && knowngood pick
+    knowngood import . -o matrix.toml && knowngood run && knowngood pick
+    knowngood import report.txt -o matrix.toml && knowngood run && knowngood pick
     """
-    if report not in ("", "-") and os.path.isdir(report):
-        _repository(Path(report), as_json, pypi_builds)
-    else:
-        _report(report, as_json, pypi_builds)
-
-
-def _repository(folder: Path, as_json: bool, pypi_builds: bool) -> None:
+    output = None if str(output) == "-" else output
+    if output:
+        _refuse_target(output)
+    is_folder = report not in ("", "-") and os.path.isdir(report)
     try:
-        matrix = import_repository(folder, pypi_builds=pypi_builds)
+        if is_folder:
+            data = _repository(Path(report), as_json, pypi_builds)
+        else:
+            data = _report(report, as_json, pypi_builds)
     except NeedsEdit as error:
+        # It is a start, but no matrix that can be run, so it is printed and never written.
         if not as_json:
             click.echo(error.text.encode(), nl=False)
+        if output:
+            note(f"{output} was not written.")
         raise
+    if output is None:
+        click.echo(data, nl=False)
+        return
+    try:
+        write_new(output, data)
+    except FileExistsError:
+        raise _taken(output) from None
+    note(f"wrote {output}")
+    if is_folder and not as_json and not output.parent.samefile(report):
+        note(f"Its paths are relative to {report}, so move it there before you run it.")
+
+
+def _refuse_target(output: Path) -> None:
+    if os.path.lexists(output):
+        raise _taken(output)
+    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
+        raise InputError(f"cannot write {output}: {output.parent} is not a folder that can be written to")
+
+
+def _taken(output: Path) -> InputError:
+    return InputError(
+        f"{output} exists, and is left as it is", "Name a new file with -o, or remove that one."
+    )
+
+
+def _json(said: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(said)) + b"\n"
+
+
+def _repository(folder: Path, as_json: bool, pypi_builds: bool) -> bytes:
+    matrix = import_repository(folder, pypi_builds=pypi_builds)
     for line in matrix.notes:
         note(line)
     if as_json:
-        said = {key: getattr(matrix.cell, key, None) for key in _KEYS} | {"packages": matrix.pins}
-        click.echo(msgspec.json.format(msgspec.json.encode(said)))
-    else:
-        click.echo(matrix.text.encode(), nl=False)
+        return _json({key: getattr(matrix.cell, key, None) for key in _KEYS} | {"packages": matrix.pins})
+    return matrix.text.encode()
 
 
-def _report(report: str, as_json: bool, pypi_builds: bool) -> None:
+def _report(report: str, as_json: bool, pypi_builds: bool) -> bytes:
     source = Source(report)
     findings = source.diagnose().findings
     environment = read_environment(source.kept())
@@ -73,9 +113,8 @@ def _report(report: str, as_json: bool, pypi_builds: bool) -> None:
         shown = {*environment.packages, *(key for key, value in said.items() if value)}
         if others := [str(it) for it in environment.listed.needs if it.name not in shown]:
             note(f"Not in the JSON, but in the matrix: {', '.join(others)}.")
-        click.echo(msgspec.json.format(msgspec.json.encode(said)))
-        return
+        return _json(said)
     matrix = write_matrix(environment, findings, pypi_builds=pypi_builds)
     for line in matrix.notes:
         note(line)
-    click.echo(matrix.text.encode(), nl=False)
+    return matrix.text.encode()
