@@ -42,10 +42,12 @@ def test_clean_removes_only_what_knowngood_made(tiny, small_engine, base_image):
         command = [*buildx.ensure_buildx(Indexes()), "build", "--network=none", "--tag", tag, "-"]
         subprocess.run(command, input=text.encode(), env=buildx.environment() | tiny.env, check=True)
 
-    build("knowngood:cell", f"FROM {base_image}\nRUN echo ours > /ours # /knowngood/")
+    title = "LABEL org.opencontainers.image.title=cell"
+    build("knowngood:cell", f"FROM {base_image}\nRUN echo ours > /ours # knowngood-step\n{title}")
     engine.api.tag("knowngood:cell", "knowngood-step", "used")
     build("knowngood-step:spare", f"FROM {base_image}\nRUN echo spare > /spare # knowngood-step")
-    build("mine:latest", f"FROM {base_image}\nRUN echo theirs > /theirs")
+    build("mine:latest", f"FROM {base_image}\nRUN echo theirs /knowngood/ > /theirs")
+    engine.api.tag("mine:latest", "knowngood", "mine")
     folder = tiny.folder / "cache"
     tiny.env["KNOWNGOOD_CACHE_DIR"] = str(folder)
     for name in ("knowngood-files/uv", "photos"):
@@ -62,14 +64,14 @@ def test_clean_removes_only_what_knowngood_made(tiny, small_engine, base_image):
             {p.parent.name for p in folder.rglob("file")},
         )
 
-    images = {base_image, "knowngood:cell", "knowngood-step:used", "mine:latest"}
+    images = {base_image, "knowngood:cell", "knowngood-step:used", "mine:latest", "knowngood:mine"}
     everything = (images | {"knowngood-step:spare"}, {"ours", "spare", "theirs"}, {"uv", "photos"})
     assert "knowngood:cell" in tiny.run("clean", "--dry-run").stdout
     assert state() == everything
     tiny.run("clean", "--keep-images")
     assert state() == (images, {"ours", "theirs"}, {"photos"})
     assert "freed" in tiny.run("clean").stdout
-    assert state() == ({"mine:latest"}, {"theirs"}, {"photos"})
+    assert state() == ({"mine:latest", "knowngood:mine"}, {"theirs"}, {"photos"})
 
 
 def layers_in_no_image(client):

@@ -26,10 +26,6 @@ def run_cell(session: Session, backend: Backend, journal: Journal) -> None:
         images.drop_if_asked(session, backend, journal, made)
 
 
-def build_cell(session: Session, backend: Backend, journal: Journal) -> None:
-    images.provide(session, backend, journal, session.recipe(journal))
-
-
 def work_on_cells(
     plan: Plan,
     options: Options,

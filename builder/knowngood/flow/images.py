@@ -10,7 +10,7 @@ from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Result
-from knowngood.flow import exported
+from knowngood.flow import exported, tags
 from knowngood.flow.journal import Journal
 from knowngood.flow.pushes import needs_push
 from knowngood.flow.session import NOT_EXPORTED, Options, Session
@@ -33,6 +33,12 @@ def provide(session: Session, backend: Backend, journal: Journal, recipe: Recipe
 
     Gives ``None`` if the image was dropped on purpose and nothing is left to do with it.
     """
+    if made := _find_or_make(session, backend, journal, recipe):
+        tags.update(session, backend, journal, made)
+    return made
+
+
+def _find_or_make(session: Session, backend: Backend, journal: Journal, recipe: Recipe) -> Result | None:
     options, history = session.options, journal.history()
     if options.images:
         return _from_export(session, backend, journal, recipe, options.images)
@@ -97,3 +103,4 @@ def drop_if_asked(session: Session, backend: Backend, journal: Journal, made: Re
     if session.options.drop and made.image and "error" not in statuses:
         journal.show("dropping the image")
         backend.discard(journal.cell, made.image)
+        tags.update(session, backend, journal, made)  # It goes back to an earlier pass, if one is left.

@@ -9,6 +9,7 @@ from knowngood.core.model import is_gpu_level
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.record import Result
+from knowngood.flow import tags
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Session
 from knowngood.recipe.stored import Recipe
@@ -97,3 +98,4 @@ def test(
         journal.show("waiting to test")
         with session.testing:
             list(threads.each(in_turn, list(queues.values()), len(queues)))
+        tags.update(session, runner, journal, made)

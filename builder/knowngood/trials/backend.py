@@ -3,7 +3,7 @@
 A backend does what it is told. What to redo, push or drop is decided in ``flow``, once for all backends.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -76,6 +76,13 @@ class Backend(Runner, Protocol):
 
     def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
         """Takes the image from a folder in the OCI layout. ``None`` if it is not in there."""
+        return None
+
+    def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
+        """Puts the tag ``knowngood:<cell id>`` on the first of these images that it has.
+
+        The tag stays where it is if that content is in ``may_stay``. Gives the content that it now names.
+        """
         return None
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -129,6 +129,9 @@ class ApptainerBackend(LocalBackend):
             return sif.from_layout(Layout(work / "saved"), image, work)
 
         return InApptainer(sif.program(), sif.convert(image, from_engine, progress))
+
+    def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
+        return self._docker.tag(cell, wanted, may_stay) if self._docker else None
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         if self._docker is None:

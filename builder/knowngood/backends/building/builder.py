@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from knowngood.backends.building import base, claims, steps
+from knowngood.backends.building import base, claims, steps, tags
 from knowngood.backends.building.engine import Engine, Secrets
 from knowngood.backends.building.steps import Base, StepImage
 from knowngood.backends.oci import image_content
@@ -26,7 +26,6 @@ from knowngood.recipe.render.steps import SCRATCH, BaseImage, Configure, Run
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Say
 
-REPOSITORY = "knowngood"
 _EXPORTING = re.compile(r"#\d+ exporting to ")
 
 
@@ -160,10 +159,8 @@ class Builder:
         if attributes is None:
             raise HostError("the image was removed as soon as it was built")
         content = image_content(attributes)
-        exact = f"{cell_id}-{content[:12]}"
-        for name in (exact, cell_id):
-            self._engine.tag(built, f"{REPOSITORY}:{name}")
-        tag = f"{REPOSITORY}:{exact}"
+        tag = tags.exact_tag(cell_id, content)
+        self._engine.tag(built, tag)
         return Image(tag, attributes["Id"], content, attributes["Size"], base_digest, builder=VERSION)
 
 

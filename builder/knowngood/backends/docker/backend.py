@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
@@ -10,7 +10,8 @@ from typing import IO, cast
 import docker
 from msgspec.structs import replace
 
-from knowngood.backends.building.builder import REPOSITORY, Builder
+from knowngood.backends.building.builder import Builder
+from knowngood.backends.building.tags import move_plain_tag
 from knowngood.backends.docker import containers, leases, leftovers, space
 from knowngood.backends.docker.client import connect, engine_errors, inspect_image
 from knowngood.backends.docker.images.engine import DockerEngine
@@ -55,7 +56,8 @@ class DockerBackend(Backend):
     ) -> None:
         self._host = host
         self.client = client
-        self.builder = Builder(DockerEngine(client, indexes), indexes, say)
+        self._engine = DockerEngine(client, indexes)
+        self.builder = Builder(self._engine, indexes, say)
         self.dropper = Dropper(client)
         self._say = say
         self._last_discarded: Cell | None = None
@@ -79,8 +81,6 @@ class DockerBackend(Backend):
         if attributes is None or image_content(attributes) != image.content:
             return None
         cell = recipe.cell
-        with engine_errors("tag the image"):
-            self.client.api.tag(attributes["Id"], REPOSITORY, cell.id)
         with contextlib.suppress(HostError):
             if image.base != self.builder.base_digest(recipe):
                 self._say(
@@ -122,6 +122,9 @@ class DockerBackend(Backend):
         ):
             answer.raise_for_status()
             Layout(layout).add(image, cast(IO[bytes], answer.raw))
+
+    def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
+        return move_plain_tag(self._engine, cell.id, wanted, may_stay)
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         progress.show("pushing")

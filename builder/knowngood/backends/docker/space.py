@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import docker
 from packaging.version import Version
 
-from knowngood.backends.building.builder import REPOSITORY
+from knowngood.backends.building.tags import plain_tag
 from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import inspect_image
 from knowngood.core.model import Cell
@@ -66,7 +66,7 @@ def free(client: docker.DockerClient) -> int | None:
 
 def forecast(client: docker.DockerClient, cells: Sequence[Cell], drop: bool) -> str | None:
     """A sentence on the disk that the unbuilt cells need, or ``None`` if all are built."""
-    unbuilt = [cell for cell in cells if not inspect_image(client, f"{REPOSITORY}:{cell.id}")]
+    unbuilt = [cell for cell in cells if not inspect_image(client, plain_tag(cell.id))]
     if not unbuilt:
         return None
     wanted, available = needed(unbuilt, drop, storage.is_containerd(client)), free(client)

@@ -7,15 +7,15 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from knowngood.backends import owners
-from knowngood.backends.building import claims, steps
-from knowngood.backends.building.builder import REPOSITORY, Builder
+from knowngood.backends.building import claims, steps, tags
+from knowngood.backends.building.builder import Builder
 from knowngood.backends.docker.registry import tags_for
 from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Command, Sandbox, Scratch, jit_variables
@@ -63,10 +63,12 @@ def _remove(*containers: str) -> None:
 def own_tags() -> list[str]:
     """The tags of knowngood's images and steps. The label is not enough: images built on ours inherit it."""
     listed = json.loads(podman("images", f"--filter=label={LABEL}", "--format=json"))
-    tags = {tag.removeprefix("localhost/") for image in listed for tag in image.get("Names") or ()}
-    return sorted(
-        tag for tag in tags if tag.partition(":")[0] in (REPOSITORY, steps.REPOSITORY, "knowngood-base")
-    )
+    return sorted({tag for image in listed for tag in _own(image.get("Names"), image.get("Labels"))})
+
+
+def _own(names: list[str] | None, labels: dict[str, str] | None) -> list[str]:
+    short = [name.removeprefix("localhost/") for name in names or ()]
+    return tags.own_tags(short, labels, ()) or list(filter(tags.is_step, short))
 
 
 def untag(tag: str) -> None:
@@ -145,9 +147,7 @@ class PodmanBackend(LocalBackend):
         raise ImageGone(f"Podman does not have the content that was recorded for {image.tag}")
 
     def find(self, recipe: Recipe, image: Image) -> Image | None:
-        if found := self.held(image):
-            self._engine.tag(found.id, f"{REPOSITORY}:{recipe.cell.id}")
-        return found
+        return self.held(image)
 
     def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
         began = time.monotonic()
@@ -190,6 +190,9 @@ class PodmanBackend(LocalBackend):
         assert subject.image
         return InPodman(self._required(subject.image).id)
 
+    def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
+        return tags.move_plain_tag(self._engine, cell.id, wanted, may_stay)
+
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         progress.show("pushing")
         if image.pushed and not self.held(image):
@@ -204,12 +207,16 @@ class PodmanBackend(LocalBackend):
 
     def discard(self, cell: Cell, image: Image) -> None:
         """Removes the image, and the steps that no remaining image stands on."""
-        if found := self.held(image):
-            podman("rmi", "--force", "--ignore", found.id)
+        if (found := self.held(image)) and (attributes := self._engine.inspect(found.id)):
+            # Tag by tag, so that the image stays if the user has a tag on it, or a container.
+            for tag in _own(attributes["RepoTags"], attributes.get("Labels")):
+                untag(tag)
+            if (left := self._engine.inspect(found.id)) and not left["RepoTags"]:
+                untag(found.id)  # One that was pulled is also named by its digest.
         layers = {
             tag: (self._engine.inspect(tag) or {}).get("RootFS", {}).get("Layers") for tag in own_tags()
         }
-        kept = [own for tag, own in layers.items() if own and tag.startswith(f"{REPOSITORY}:")]
+        kept = [own for tag, own in layers.items() if own and tag.startswith(f"{tags.REPOSITORY}:")]
         for tag, own in layers.items():
             is_spare = own and not any(other[: len(own)] == own for other in kept)
             if (

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -62,6 +62,19 @@ class RayBackend(Backend):
 
         return self._pool.work(lambda members: to_build(members, self._jobs), supply, progress)
 
+    def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
+        """Each node's engine has a tag of its own, so there is no one content to give."""
+        for member in self._engines():
+            try:
+                self._pool.ask(member, tasks.tag, cell.id, wanted, may_stay)
+            except (HostError, NodeLost) as error:
+                self._say(f"{member.address} could not tag the image of {cell.id}: {error}")
+        return None
+
+    def _engines(self) -> list[Member]:
+        """One live member for each Docker engine."""
+        return list({member.machine.id: member for member in self._pool.live()}.values())
+
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         def need(members: Sequence[Member]) -> Need | None:
             # A node that lacks the image would have to pull it first.
@@ -74,7 +87,7 @@ class RayBackend(Backend):
         return self._pool.work(need, push, progress)
 
     def discard(self, cell: Cell, image: Image) -> None:
-        for member in {member.machine.id: member for member in self._pool.live()}.values():
+        for member in self._engines():
             try:
                 self._pool.ask(member, tasks.drop, image)
             except (HostError, NodeLost) as error:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,8 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from knowngood.backends import network
+from knowngood.backends.building.tags import move_plain_tag
 from knowngood.backends.docker import leases, leftovers
 from knowngood.backends.docker.client import connect, inspect_image
+from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.backends.docker.images.housekeeping import Dropper, untag
 from knowngood.backends.docker.machine import engine_machine
 from knowngood.backends.docker.registry import is_in_registry, pull_image, push_image
@@ -21,6 +23,7 @@ from knowngood.backends.ray.worker import Worker
 from knowngood.core import redact
 from knowngood.core.errors import HostError
 from knowngood.core.files import cache_dir, scratch_dir
+from knowngood.core.model import Indexes
 from knowngood.core.release import VERSION
 from knowngood.evidence.record import Host, Image, Problem
 from knowngood.recipe.stored import Recipe
@@ -80,6 +83,10 @@ def in_registry(image: Image) -> bool:
 
 def on_engine(image: Image) -> bool:
     return inspect_image(connect(), image.tag) is not None
+
+
+def tag(cell_id: str, wanted: Sequence[Image], may_stay: Collection[str]) -> None:
+    move_plain_tag(DockerEngine(connect(), Indexes()), cell_id, wanted, may_stay)
 
 
 def drop(image: Image) -> None:

@@ -5,7 +5,7 @@ import shlex
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -85,6 +85,9 @@ class SlurmBackend(Backend):
     def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
         with self._providing:
             return self._inner.load(layout, image, progress)
+
+    def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
+        return self._inner.tag(cell, wanted, may_stay)
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         return self._inner.push(image, registry, cell_id, is_best, progress)

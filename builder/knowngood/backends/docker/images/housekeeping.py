@@ -1,13 +1,13 @@
 """Finding, among an engine's images, those that knowngood made, and removing only those."""
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import docker
 from docker.errors import APIError
 
 from knowngood.backends.building import claims, steps
-from knowngood.backends.building.base import BOOTSTRAPPED
-from knowngood.backends.building.builder import REPOSITORY
+from knowngood.backends.building.tags import is_step, own_tags
 from knowngood.backends.docker.client import engine_errors, inspect_image
 from knowngood.backends.docker.images import cache
 from knowngood.core.model import LABEL
@@ -16,30 +16,22 @@ from knowngood.evidence.record import Image
 Layers = tuple[str, ...]
 
 
-def own_tags(tags: Collection[str]) -> list[str]:
-    """Those of an image's tags that knowngood gave it, in a build or a push. Empty if it is not ours."""
-    names = {tag.rpartition(":")[2] for tag in tags if tag.rpartition(":")[0] == REPOSITORY}
-    own = sorted(tag for tag in tags if tag == BOOTSTRAPPED or tag.rpartition(":")[2] in names)
-    # A cell's image is also the last of its steps.
-    return [*own, *filter(_is_step, tags)] if own else []
-
-
-def _is_step(tag: str) -> bool:
-    return tag.startswith(f"{steps.REPOSITORY}:")
-
-
-def _labelled(client: docker.DockerClient) -> list[list[str]]:
+def _labelled(client: docker.DockerClient) -> list[dict[str, Any]]:
     with engine_errors("list images"):
-        return [image.get("RepoTags") or [] for image in client.api.images(filters={"label": LABEL})]
+        return client.api.images(filters={"label": LABEL})
+
+
+def _own_tags(image: dict[str, Any], labels: dict[str, str] | None) -> list[str]:
+    return own_tags(image.get("RepoTags") or (), labels, image.get("RepoDigests") or ())
 
 
 def own_images(client: docker.DockerClient) -> list[list[str]]:
     """The tags of each of our images. The label alone is not enough: an image built on ours inherits it."""
-    return [tags for every_tag in _labelled(client) if (tags := own_tags(every_tag))]
+    return [tags for image in _labelled(client) if (tags := _own_tags(image, image["Labels"]))]
 
 
 def own_steps(client: docker.DockerClient) -> list[str]:
-    return [tag for tags in _labelled(client) for tag in tags if _is_step(tag)]
+    return [tag for image in _labelled(client) for tag in image.get("RepoTags") or () if is_step(tag)]
 
 
 def spare_steps(client: docker.DockerClient) -> dict[str, Layers]:
@@ -51,8 +43,7 @@ def spare_steps(client: docker.DockerClient) -> dict[str, Layers]:
 
 def image_bytes(client: docker.DockerClient, tags: Collection[str]) -> int:
     """The disk that these images take together, with shared layers counted once."""
-    with engine_errors("list images"):
-        images = client.api.images(filters={"label": LABEL})
+    images = _labelled(client)
     sizes = {_layers(client, i["Id"]): i["Size"] for i in images if set(i.get("RepoTags") or ()) & set(tags)}
 
     def beneath(layers: Layers) -> int:
@@ -95,7 +86,7 @@ class Dropper:
     def drop(self, image: Image) -> None:
         if attributes := inspect_image(self._client, image.tag):
             self._dropped.append(tuple(attributes["RootFS"]["Layers"]))
-            untag(self._client, own_tags(attributes["RepoTags"]))
+            untag(self._client, _own_tags(attributes, attributes["Config"].get("Labels")))
 
     def free_layers(self) -> None:
         """Removes the dropped images' steps, but not those of Debian's packages, which every cell needs."""

@@ -1,0 +1,51 @@
+"""Which image has the tag ``knowngood:<cell id>``: the last that passed, and with none, the newest build."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from knowngood.evidence.levels import join
+from knowngood.evidence.record import Image, Result
+from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.table import row_of
+from knowngood.evidence.verdict import TROUBLE, Ask, verdict
+from knowngood.flow.journal import Journal
+from knowngood.flow.session import Session
+from knowngood.trials.backend import Backend
+
+
+def update(session: Session, backend: Backend, journal: Journal, made: Result) -> bool:
+    """Puts the tag where it belongs. Gives whether that is on ``made``, the image that is being worked on."""
+    if made.image is None or made.subject != "image":
+        return False
+    row = row_of(session.plan, journal.history())
+    passed = _passed(journal.results, session.requirements)
+    if verdict(row, Ask(content=made.image.content, subject="image")).works:
+        named = backend.tag(journal.cell, [made.image, *passed], ())
+    else:
+        # The tag may be on an earlier pass than the last, if the user went back to that source.
+        named = backend.tag(journal.cell, [*passed, made.image], {image.content for image in passed})
+    return named == made.image.content
+
+
+def _passed(results: Sequence[Result], requirements: Requirements) -> list[Image]:
+    """The cell's images that passed all their tests, the last tested first, whichever source they hold."""
+    images: dict[str, Image] = {}
+    groups: dict[str, dict[object, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in sorted(results, key=lambda result: result.time):
+        if result.stage == "smoke" and result.subject == "image" and (image := result.image):
+            images.pop(image.content, None)
+            images[image.content] = image
+            groups[image.content][result.level, result.host.id, result.host.gpu].append(result)
+
+    def has_passed(image: Image) -> bool:
+        is_proven = False
+        for group in groups[image.content].values():
+            test = join(group, requirements, lambda _: None)
+            if test.verdict.status in TROUBLE or test.in_doubt:
+                return False
+            # An edit of a check makes a pass stale, and it is still the last pass.
+            has_run_all = any(result.attempts and result.only is None for result in group)
+            is_proven |= has_run_all and test.verdict.status in ("passed", "stale")
+        return is_proven
+
+    return list(filter(has_passed, reversed(images.values())))
