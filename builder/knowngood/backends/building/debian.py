@@ -23,8 +23,11 @@ PACKAGES_DIR = "var/cache/bootstrap"
 _NAME = "the debian index"
 _INDEX = "main/binary-amd64/Packages.xz"
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+# For hosts that are not Debian: its "stable" and "automatic" keys for SUITE, from debian-archive-keyring.
+_OWN_KEYRING = Path(__file__).with_name(f"debian-{SUITE}.gpg")
 _MERGED = ("bin", "sbin", "lib", "lib64")
-_FIX = "Set KNOWNGOOD_DEBIAN_INDEX to the https URL of a Debian mirror, or name another base_image."
+_FIX = "Set KNOWNGOOD_DEBIAN_INDEX to the URL of a Debian mirror, or name another base_image."
+_NO_GPGV = "Install gpgv, which some systems have in gnupg2, or name another base_image."
 # As in Debian's own slim images.
 _SETTINGS = {
     "etc/dpkg/dpkg.cfg.d/slim": "force-unsafe-io\n"
@@ -58,17 +61,20 @@ def _fetch(url: str, sha256: str | None = None) -> bytes:
 
 
 def _release(mirror: str) -> str:
-    """The mirror's list of hashes, vouched for by Debian's signature or, with no keyring here, by TLS."""
+    """The mirror's list of hashes, if Debian has signed it. https only says who the mirror is."""
     signed = _fetch(f"{mirror}/dists/{SUITE}/InRelease")
-    if shutil.which("gpgv") and _KEYRING.is_file():
-        command = ["gpgv", "--status-fd", "2", "--keyring", str(_KEYRING), "--output", "-"]
-        done = subprocess.run(command, input=signed, capture_output=True, check=False)
-        # The file bears several signatures, and a keyring may know only some of them.
-        if b"[GNUPG:] GOODSIG" in done.stderr and b"[GNUPG:] BADSIG" not in done.stderr:
-            return done.stdout.decode()
-    if not mirror.startswith("https://"):
-        raise HostError(f"the signature of {_NAME} cannot be verified on this host", _FIX)
-    return signed.decode()
+    if not shutil.which("gpgv"):
+        raise HostError(f"the signature of {_NAME} cannot be checked, since this host has no gpgv", _NO_GPGV)
+    keyrings = [f"--keyring={path}" for path in (_KEYRING, _OWN_KEYRING) if path.is_file()]
+    command = ["gpgv", "--status-fd=2", *keyrings, "--output=-"]
+    done = subprocess.run(command, input=signed, capture_output=True, check=False)
+    said = set(re.findall(rb"^\[GNUPG:\] (\w+)", done.stderr, re.MULTILINE))
+    # The file bears several signatures, and the keyrings may know only some of them.
+    if b"GOODSIG" not in said or b"BADSIG" in said:
+        raise HostError(
+            f"{_NAME} has no good signature of Debian's", _FIX, done.stderr.decode(errors="replace")
+        )
+    return done.stdout.decode()
 
 
 def _stanzas(mirror: str) -> dict[str, Stanza]:
