@@ -156,8 +156,8 @@ class Project(Struct, frozen=True, omit_defaults=True):
     """Pages that link to wheels, and folders that hold them."""
     replaces_pypi: bool = False
     """Whether ``indexes`` take the place of PyPI, as with ``--index-url``, and do not only come before it."""
-    index_of: tuple[tuple[str, int], ...] = ()
-    """Each package that has an index of its own, with the position of that index in ``indexes``."""
+    index_of: tuple[tuple[str, int | None], ...] = ()
+    """Each package that has an index of its own, with its position in ``indexes``. ``None`` is PyPI."""
 
 
 class Cell(Struct, frozen=True):
@@ -206,8 +206,6 @@ class Cell(Struct, frozen=True):
     """Which of ``torchvision``, ``mmcv_ops`` and ``devel_image`` the matrix file leaves to the planner."""
     former_id: str | None = None
     """The id that it had while its torch was newer than the data."""
-    exported_as: tuple[str, str | None] | None = None
-    """In an export, whose matrix lacks the secrets: ``inputs`` and ``asked`` as they were with them."""
 
     needs_gpu: bool = False
     status: Literal["possible", "impossible"] = "possible"
@@ -218,8 +216,6 @@ class Cell(Struct, frozen=True):
 
     def inputs(self) -> str:
         """A hash of all that a lock is made from. Stored locks and results hold it, so it must not change."""
-        if self.exported_as:
-            return self.exported_as[0]
         further = [self.project_without_secrets or self.project, self.trees, self.ops]
         return fingerprint(
             [
@@ -232,8 +228,6 @@ class Cell(Struct, frozen=True):
 
     def asked(self) -> str | None:
         """A hash of its project, which an edit of a source's code leaves as it is."""
-        if self.exported_as:
-            return self.exported_as[1]
         return fingerprint(self.project_without_secrets or self.project)[:16] if self.project else None
 
     def has_project(self, asked: str | None) -> bool:

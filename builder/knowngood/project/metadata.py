@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from knowngood.core.errors import InputError
 from knowngood.core.model import Need, Source
 from knowngood.core.text import decode
+from knowngood.project.pyproject_indexes import add_indexes
 from knowngood.project.pyproject_shape import Pyproject
 from knowngood.project.requirements import Read, Requirements, parse_need, read_requirements
 from knowngood.project.setup_py import SetupPy
@@ -67,6 +68,9 @@ def read_metadata(read: Read, names: Collection[str] = (), extras: tuple[str, ..
                 found.requires.needs += part.needs
                 found.requires.notes += part.notes
                 found.requires.files += part.files
+                found.requires.indexes += part.indexes
+                found.requires.main_indexes |= part.main_indexes
+                found.requires.find_links += part.find_links
             found.is_complete = setup.is_complete
     if setup:
         found.setup_imports = setup.imports()
@@ -92,6 +96,7 @@ def add_pyproject(
     project, tool = pyproject.get("project", {}), pyproject.get("tool", {})
     dynamic = tool.get("setuptools", {}).get("dynamic", {})
     folder = name.removesuffix("pyproject.toml")
+    add_indexes(tool, name, found)
     if "dependencies" in dynamic:
         optional = dynamic.get("optional-dependencies", {})
         for entry in (dynamic["dependencies"], *(optional[each] for each in extras if each in optional)):

@@ -22,7 +22,18 @@ class _Dynamic(msgspec.Struct, rename="kebab"):
     optional_dependencies: dict[str, _Files] = {}
 
 
-class _Tool(msgspec.Struct):
+class _Index(msgspec.Struct):
+    name: str = ""
+    url: str = ""
+
+
+class _Urls(msgspec.Struct, rename="kebab"):
+    index_url: str = ""
+    extra_index_url: list[str] = []
+    find_links: list[str] = []
+
+
+class _Tool(_Urls):
     """The keys that are read of setuptools, Poetry and uv."""
 
     name: str = ""
@@ -30,12 +41,20 @@ class _Tool(msgspec.Struct):
     dependencies: dict[str, str | dict[str, Any] | list[dict[str, Any]]] = {}
     extras: dict[str, list[str]] = {}
     sources: dict[str, Any] = {}
+    index: list[_Index] = []
+    source: list[_Index] = []
+    pip: _Urls | None = None
+
+
+class _Pdm(msgspec.Struct):
+    source: list[_Index] = []
 
 
 class _Tools(msgspec.Struct):
     setuptools: _Tool | None = None
     poetry: _Tool | None = None
     uv: _Tool | None = None
+    pdm: _Pdm | None = None
 
 
 class _BuildSystem(msgspec.Struct):

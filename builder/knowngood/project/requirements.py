@@ -46,10 +46,23 @@ class Requirements:
     needs: list[tuple[str, Need]] = field(default_factory=list)
     constraints: list[tuple[str, Need]] = field(default_factory=list)
     indexes: list[tuple[str, str]] = field(default_factory=list)
+    main_indexes: set[str] = field(default_factory=set)
+    """Those of ``indexes`` that take the place of PyPI, as an ``--index-url`` does."""
+    index_of: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The packages that have an index of their own."""
     find_links: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was set aside."""
     files: list[str] = field(default_factory=list)
+
+    def add_index(self, where: str, url: str, is_main: bool = False) -> None:
+        self.indexes.append((where, url.rstrip("/")))
+        if is_main:
+            self.main_indexes.add(url.rstrip("/"))
+
+    def urls(self) -> list[tuple[str, str]]:
+        """Every index and page."""
+        return [*self.indexes, *self.index_of.values(), *self.find_links]
 
 
 def reader(folder: Path) -> Read:
@@ -185,8 +198,10 @@ def add_line(
 
 
 def _add_options(options: dict[str, Any], where: str, found: Requirements, folder: str) -> None:
-    urls = [*filter(None, [options.get("index_url")]), *options.get("extra_index_urls", ())]
-    found.indexes += [(where, url.rstrip("/")) for url in urls]
+    if url := options.get("index_url"):
+        found.add_index(where, url, is_main=True)
+    for url in options.get("extra_index_urls", ()):
+        found.add_index(where, url)
     for link in options.get("find_links", ()):
         found.find_links.append((where, link if "://" in link else posixpath.normpath(f"./{folder}/{link}")))
     found.notes += [

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from knowngood.core.files import write_atomically
-from knowngood.core.model import Cell
+from knowngood.core.model import Cell, Project
 from knowngood.core.versions import parsed
 from knowngood.matrix.parse import read_text
 from knowngood.matrix.parse.model import Block
 from knowngood.matrix.plan import load_spec, plan_of, select, visited_file
 from knowngood.matrix.plan.expand import Planner
-from knowngood.recipe.lock import sources
+from knowngood.recipe.lock import private
 from knowngood.recipe.lock.releases import Release, releases
 from knowngood.search import blocks
 
@@ -52,8 +52,8 @@ class Space:
 
     def releases(self, name: str, cell: Cell | None = None) -> list[Release]:
         """Oldest first. With a cell, the indexes that its requirements name are asked first."""
-        further = cell.project.indexes if cell and cell.project and name != "torch" else ()
-        return releases(name, self.plan.indexes.pypi, [*map(sources.expanded, further)])
+        project = (cell and cell.project) or Project()
+        return releases(name, self.plan.indexes.pypi, *private.indexes_for(name, project))
 
     def release(self, name: str, version: str, cell: Cell) -> Release:
         """One that the index lacks has no files."""

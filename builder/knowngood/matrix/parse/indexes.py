@@ -1,12 +1,14 @@
 """``[indexes]``, and the environment variables that win over it."""
 
 import os
+import posixpath
 import re
 from urllib.parse import urlsplit
 
 from knowngood.core import redact
 from knowngood.core.errors import InputError
 from knowngood.core.model import Indexes
+from knowngood.facts.indexes import PYPI
 from knowngood.matrix.parse import keys, values
 from knowngood.matrix.parse.reader import TomlTable
 
@@ -28,6 +30,21 @@ def url(value: object) -> str:
             "Write it as https://example.org/path, and percent-encode the symbols in a password.",
         )
     return parts.scheme + said[len(parts.scheme) :].rstrip("/")
+
+
+def project_url(value: object) -> str:
+    """One of the project's own indexes. As in a requirements file, it may hold ``${NAME}``."""
+    said = values.text(value).strip()
+    if said != PYPI:
+        plain = re.sub(r"\$\{\w+\}", "1", said)
+        redact.learn(Indexes(wheels=said if "://" in said else None))
+        url(f"https://{plain}" if said.startswith("${") else plain)
+    return re.sub("^https?", lambda scheme: scheme[0].lower(), said, flags=re.IGNORECASE).rstrip("/")
+
+
+def page_or_folder(value: object) -> str:
+    said = values.text(value).strip()
+    return posixpath.normpath(said) if said.startswith("./") else project_url(said)
 
 
 def read_indexes(table: TomlTable) -> Indexes:

@@ -3,13 +3,13 @@
 from knowngood.facts import packages
 
 SETTINGS = ("base_image", "devel_image", "resolve_as_of")
-PROJECT = ("requirements", "apt", "wheel_indexes")
+PROJECT = ("requirements", "apt", "wheel_indexes", "index_url", "extra_index_url")
 TOP = ("gpus", "matrix", "exclude", "smoke", "indexes", "package", *SETTINGS, *PROJECT)
 AXES = ("python", "torch", "torchvision", "cuda", "mmcv", "mmcv_ops", "ops", "packages")
 BLOCK = (*AXES, "needs_gpu", *SETTINGS, *PROJECT)
 PACKAGE = (
     *("path", "git", "rev", "url", "subdirectory", "exclude", "extras"),
-    *("imports", "env", "build_requires", "kernels"),
+    *("imports", "env", "build_requires", "kernels", "index_url"),
 )
 SMOKE = ("require", "env", "gpu_count", "timeout", "levels", "share_gpus", "check")
 CHECK = ("name", "script", "command", "args", "files", "levels", "required", "timeout")

@@ -39,10 +39,13 @@ class ProjectSettings(Struct, frozen=True):
     requirements: tuple[tuple[str, Requirements], ...] = ()
     apt: tuple[str, ...] = ()
     wheel_indexes: tuple[str, ...] = ()
+    index_url: tuple[str, ...] = ()
+    extra_index_url: tuple[str, ...] = ()
 
     def lists(self) -> tuple[tuple[str, ...], ...]:
         """The values as the matrix file has them."""
-        return tuple(name for name, _ in self.requirements), self.apt, self.wheel_indexes
+        files = tuple(name for name, _ in self.requirements)
+        return files, self.apt, self.wheel_indexes, self.index_url, self.extra_index_url
 
 
 class Package(Struct, frozen=True):
@@ -51,6 +54,7 @@ class Package(Struct, frozen=True):
     name: str
     need: Need
     options: BuildOptions
+    index_url: str | None = None
 
 
 class Local(Struct, frozen=True):
@@ -60,6 +64,8 @@ class Local(Struct, frozen=True):
     name: str | None
     needs: tuple[Need, ...]
     note: str | None = None
+    declared: Requirements | None = None
+    """What a folder's metadata says, with the indexes that it names."""
 
 
 class Block(Struct, frozen=True):

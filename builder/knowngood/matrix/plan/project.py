@@ -1,6 +1,5 @@
 """What a cell takes of the user's requirements and sources, once its own versions have won."""
 
-import re
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,14 +7,11 @@ from msgspec.structs import replace
 from knowngood.core.model import BuildOptions, Need, Pairs, Project, fingerprint
 from knowngood.facts import packages
 from knowngood.matrix.parse.model import NONE, Block, Spec, is_range
+from knowngood.matrix.plan.indexes import with_indexes
 from knowngood.matrix.plan.runtime import Runtime
 from knowngood.matrix.plan.stack import BASE, Stack
 from knowngood.project.overrule import follows_torch, overrule
-from knowngood.project.requirements import applies
-
-# The lock picks the page that matches the cell, where a requirements file names that of one torch.
-_FOR_ONE_TORCH = re.compile(r"download\.(pytorch\.org|openmmlab\.com)|pytorch-wheels|/whl/(cpu|cu\d+)$")
-_PUBLIC_MIRROR = re.compile(r"//(pypi\.(python\.)?org|[\w.-]*(\.edu\.cn|aliyun|douban|tencent|huaweicloud))")
+from knowngood.project.requirements import Requirements, applies
 
 
 class Taken(NamedTuple):
@@ -48,7 +44,11 @@ class Asked:
             if need.name in sourced and need.versions
         ]
         self.is_empty = not (self._own or self._lines or any(self._settings.lists()))
-        self.declared = fingerprint([self._own, sorted(self._without), self._settings.lists()])
+        # Ids hold this hash, so the keys for indexes, which came later, count only where they are set.
+        lists = self._settings.lists()
+        self.declared = fingerprint(
+            [self._own, sorted(self._without), lists if any(lists[3:]) else lists[:3]]
+        )
         """Tells blocks apart, and stays the same when a file or a source is edited."""
 
     def needs(self) -> list[Need]:
@@ -59,6 +59,17 @@ class Asked:
         elsewhere = {need.name for need in lines if need.source} | self._without | set(self._ranges)
         kept = (need for need in lines if need.name not in elsewhere and applies(need, "3.10"))
         return [*self._own, *(need for need in kept if not follows_torch(need.name))]
+
+    def _named_indexes(self) -> Requirements:
+        """Those that the matrix file itself names."""
+        found = Requirements()
+        for key in ("index_url", "extra_index_url"):
+            for url in getattr(self._settings, key):
+                found.add_index(key, url, is_main=key == "index_url")
+        for each in self._spec.packages:
+            if each.index_url:
+                found.index_of[each.need.name] = (f"[package.{each.name}]", each.index_url)
+        return found
 
     def take(self, runtime: Runtime, stack: Stack) -> Taken:
         if self.is_empty:
@@ -80,8 +91,6 @@ class Asked:
         limits = (line for file in files for line in file.constraints if applies(line[1], runtime.python))
         constraints, more = overrule(limits, own)
         notes += [*more, *self._notes, *(note for file in files for note in file.notes)]
-        indexes = _usable([line for file in files for line in file.indexes], notes)
-        pages = _usable([line for file in files for line in file.find_links], notes)
         local = {it.name: self._spec.locals[it.source] for it in needs if it.source in self._spec.locals}
         options = ((each.need.name, each.options) for each in self._spec.packages)
         project = Project(
@@ -91,21 +100,10 @@ class Asked:
             without=tuple(sorted(self._without)),
             options=tuple(sorted(pair for pair in options if pair[1] != BuildOptions())),
             apt=tuple(sorted(self._settings.apt)),
-            indexes=indexes,
-            find_links=(*self._settings.wheel_indexes, *pages),
+            find_links=self._settings.wheel_indexes,
         )
+        declared = (each.declared for each in local.values() if each.declared)
+        project = with_indexes(project, [self._named_indexes(), *files, *declared], notes)
         notes += [each.note for each in local.values() if each.note]
         trees = tuple(sorted((name, each.hash) for name, each in local.items()))
         return Taken(project, trees, tuple(dict.fromkeys(notes)))
-
-
-def _usable(links: list[tuple[str, str]], notes: list[str]) -> tuple[str, ...]:
-    kept = []
-    for where, url in links:
-        if _FOR_ONE_TORCH.search(url) or packages.is_makers_page(url):
-            notes.append(f"{where}: its index is set aside, and the one that matches the cell is used")
-        elif _PUBLIC_MIRROR.search(url):
-            notes.append(f"{where}: its index is set aside; a mirror of PyPI goes under [indexes]")
-        else:
-            kept.append(url)
-    return tuple(dict.fromkeys(kept))

@@ -1,7 +1,7 @@
 """Making a cell's lock."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from knowngood import facts
@@ -9,16 +9,19 @@ from knowngood.core.errors import CellFailure, NotRunnable
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes, Project
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
-from knowngood.recipe.lock import conda, constraints, extensions, needs, sources, torch, wheels
+from knowngood.recipe.lock import conda, constraints, extensions, needs, private, sources, torch, wheels
 from knowngood.recipe.lock.builds import Builds, compiler_specs
 from knowngood.recipe.lock.dating import Dating
 from knowngood.recipe.lock.model import FORMAT, Layer, Lock, Own, Pin
 from knowngood.recipe.lock.prebuilt import Platform
+from knowngood.recipe.lock.private import ProjectResolver
 from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.wheels import File, Target
 from knowngood_smoke.versions import without_checks
 
 _INSTALLERS = ("pip", "setuptools")
+# knowngood adds these to builds that do not ask for them, so a project's own index need not have them.
+_BUILD_TOOLS = ("setuptools", "wheel", "numpy", "packaging", "cython", "pybind11", "psutil")
 
 
 def make_lock(
@@ -28,12 +31,13 @@ def make_lock(
 
     Each is dated by its own pins alone, so that cells share all the layers that they can.
     """
-    locking = _Locking(cell, indexes, log, matrix_file)
-    files = locking.resolve()
-    if "torchaudio" in files and "torchaudio" not in locking.own.versions:
-        # Some package depends on it, and it must come from where torch does.
-        locking.choose_torch(torch.torchaudio_for(cell.torch))
+    with private.blaming_indexes():
+        locking = _Locking(cell, indexes, log, matrix_file)
         files = locking.resolve()
+        if "torchaudio" in files and "torchaudio" not in locking.own.versions:
+            # Some package depends on it, and it must come from where torch does.
+            locking.choose_torch(torch.torchaudio_for(cell.torch))
+            files = locking.resolve()
     return locking.lock(files)
 
 
@@ -45,13 +49,16 @@ class _Locking:
         interpreter = conda.install_on_host(self.python, indexes.conda) / "bin/python"
         target = Target(cell.python, glibc=36 if cell.base_image == DEFAULT_BASE_IMAGE else 28)
         self.plain = Resolver(target, interpreter, indexes.pypi, log)
-        self.needs = needs.gather(cell, self.plain, matrix_file)
-        self.resolver = dataclasses.replace(
-            self.plain,
-            further=tuple(map(sources.expanded, self.project.indexes)),
-            pages=tuple(sources.pages(self.project, matrix_file)),
-            excluded=(*self.needs.fetched, *self.needs.left_out),
-        )
+        for page in self.project.find_links:
+            private.expanded(page)
+        self.with_indexes = ProjectResolver.of(self.project, self.plain, ())
+        self.needs = needs.gather(cell, self.with_indexes, matrix_file)
+        self.pages = tuple(sources.pages(self.project, matrix_file))
+        self.excluded = (*self.needs.fetched, *self.needs.left_out)
+        named = [need.name for need in (*self.needs.of_index, *self.project.constraints)]
+        named += [*dict(cell.packages), *self.with_indexes.index_of]
+        self.resolver = self._resolver_for(named, self.excluded)
+        self.tool_files: list[File] = []
         wants_audio = any(need.name == "torchaudio" for need in self.needs.of_index)
         self.choose_torch(torch.torchaudio_for(cell.torch) if wants_audio else None)
         # A lock has room for one package with a hook.
@@ -60,10 +67,16 @@ class _Locking:
             cell, self.extension, self.cuda, self.plain, indexes
         )
 
+    def _resolver_for(self, named: Iterable[str], excluded: tuple[str, ...] = ()) -> ProjectResolver:
+        """One for which the project asks for these names. torch and its own pins never count."""
+        asked = frozenset(name for name in named if not private.keeps_its_source(name))
+        base = dataclasses.replace(self.with_indexes.base, pages=self.pages, excluded=excluded)
+        return dataclasses.replace(self.with_indexes, base=base, asked=asked)
+
     def choose_torch(self, torchaudio: str | None) -> None:
         cell = self.cell
         self.own = own = torch.choose(cell, self.plain, self.indexes.torch, torchaudio)
-        elsewhere = {*own.versions, *self.resolver.excluded}
+        elsewhere = {*own.versions, *self.excluded}
         extra = {name: version for name, version in cell.packages if name not in elsewhere}
         self.pinned = own.versions | extra | {each.name: each.version for each in cell.extensions}
         self.dating = Dating(cell, self.pinned, own, self.resolver)
@@ -71,17 +84,21 @@ class _Locking:
         overrides = [
             requirement for requirement in self.named if requirement.startswith(("nvidia-", "triton"))
         ]
-        roots = [*own.requirements.values(), *overrides]
-        first = self.plain.resolve(roots, constraints.limits(own.versions), self.dating.of(own.versions))
+        if self.project.indexes:
+            overrides = [each for each in overrides if private.name_in(each) not in self.resolver.asked]
+        roots, day = [*own.requirements.values(), *overrides], self.dating.of(own.versions)
+        first = self.dating.resolve(self.plain, roots, constraints.limits(own.versions), day)
         self.heavy = {name: file for name, file in first.items() if _layer(file) != "packages"}
         self.fixed = [f"{name}=={it.version}" for name, it in self.heavy.items() if name not in own.versions]
+        self.resolver = dataclasses.replace(self.resolver, asked=self.resolver.asked.difference(self.heavy))
         self.cuda = cell.cuda or torch.cuda_of(first)
 
     def resolve(self) -> dict[str, File]:
         """The whole cell. Rules also apply to the versions that a project or a source brings."""
         of_index = [need for need in self.needs.of_index if need.name not in self.own.versions]
         pins = self.needs.pins() | self.pinned
-        self.date = self.dating.of(self.pinned, of_index)
+        day = self.dating.of(self.pinned, of_index)
+        self.date = self.dating.kept or day
         wanted = [*self.own.requirements.values(), *_INSTALLERS, "numpy", *self.named, *map(str, of_index)]
         wanted += [*constraints.additions(pins), *(self.chosen.requirements if self.chosen else ())]
         limits = [
@@ -90,7 +107,7 @@ class _Locking:
             *(f"{it.name}{it.versions}" for it in self.project.constraints),
         ]
         while True:
-            files = self.resolver.resolve(wanted, limits, self.date)
+            files = self.dating.resolve(self.resolver, wanted, limits, day)
             resolved = {name: file.version for name, file in files.items()}
             resolved |= {name: each.pin.version for name, each in self.needs.fetched.items()}
             additions, further = constraints.of_resolved(resolved, pins)
@@ -136,7 +153,7 @@ class _Locking:
             self.cuda,
             Platform(self.plain.target, cell.torch, self.cuda or ""),
             self.matrix_file,
-            list(self.resolver.pages),
+            list(self.pages),
             self.indexes.wheels,
             files,
             lambda wanted, with_torch: self._tools(wanted, with_torch, files),
@@ -160,10 +177,11 @@ class _Locking:
             pins += _cudart(self.cuda, self.indexes)
         notes = [*(chosen.notes if chosen else ()), *self.needs.notes, *builds.notes]
         notes += [f"{name} is left out, since it has no CPU ops" for name in part.left_out]
-        if cell.resolve_as_of not in ("era", "latest", self.date):
-            notes.append(
-                f"it is resolved as of {self.date}, since it needs releases after {cell.resolve_as_of}"
-            )
+        notes += self.dating.notes([*files.values(), *self.tool_files])
+        from_pypi = {pin.name for pin in pins if pin.source == "pypi"}
+        chosen_files = [*(files[name] for name in files.keys() & from_pypi), *self.tool_files]
+        if fallen := ", ".join(sorted({file.name for file in chosen_files if file.is_fallback})):
+            notes.append(f"these come from PyPI, and not from the project's own indexes or pages: {fallen}")
         return Lock(
             format=FORMAT,
             inputs=cell.inputs(),
@@ -226,15 +244,22 @@ class _Locking:
         same = {name: f"{name}=={file.version}" for name, file in self.light(files).items()}
         numpy = [same["numpy"]] if "numpy" in same else []
         limits = [limit for limit in limits if not (numpy and limit.startswith("numpy"))]
+        public = {name for name, file in files.items() if not file.is_foreign}
+        public |= {*_BUILD_TOOLS} - files.keys()
+        resolver = self._resolver_for(
+            {*map(private.name_in, wanted)} - public | {*self.with_indexes.index_of}
+        )
         for pins, date in ((list(same.values()), self.date), (numpy, self.date), (numpy, None)):
             try:
-                found = self.plain.resolve(wanted, [*limits, *pins], date, only_wheels=True)
-                return tuple(
-                    _pin("build", file, "pypi") for name, file in found.items() if name not in self.heavy
-                )
+                found = self.dating.resolve(resolver, wanted, [*limits, *pins], date, only_wheels=True)
             except CellFailure as error:
                 failure = error
-        raise failure
+                continue
+            tools = [file for name, file in found.items() if name not in self.heavy]
+            self.tool_files += tools
+            return tuple(_pin("build", file, "index" if file.is_foreign else "pypi") for file in tools)
+        with private.blaming_indexes():
+            raise failure
 
     def _mmcv_pins(self) -> list[Pin]:
         if not self.extension or not self.chosen:
@@ -245,7 +270,8 @@ class _Locking:
         inputs = self.own.versions | {self.extension.name: self.extension.version}
         wanted = [self.own.requirements["torch"], *_INSTALLERS, *constraints.additions(inputs, build=True)]
         limits = [*self.fixed, *constraints.limits(inputs, build=True)]
-        tools = self.light(self.plain.resolve(wanted, limits, self.dating.of(inputs)))
+        tools = self.light(self.dating.resolve(self.plain, wanted, limits, self.dating.of(inputs)))
+        self.tool_files += tools.values()
         pins += [_pin("build", file, "pypi") for file in tools.values()]
         if not (self.chosen.ops == "source" and self.cell.devel_image):
             pins += _toolchain(

@@ -1,5 +1,6 @@
 """All that a cell asks for beyond its exact versions: of the index, and from sources with their own needs."""
 
+import dataclasses
 import posixpath
 import re
 from dataclasses import dataclass, field
@@ -7,14 +8,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from knowngood.core.errors import CellFailure
+from knowngood.core import redact
+from knowngood.core.errors import CellFailure, HostError
 from knowngood.core.model import Cell, Need, Project, Source
 from knowngood.facts import packages
-from knowngood.project.overrule import exact, overrule
-from knowngood.project.requirements import applies
+from knowngood.facts.indexes import is_private
+from knowngood.project.overrule import exact, follows_torch, overrule
+from knowngood.project.requirements import Requirements, applies
 from knowngood.recipe.lock import sources
-from knowngood.recipe.lock.resolver import Resolver
+from knowngood.recipe.lock.private import ProjectResolver
+from knowngood.recipe.lock.resolver import index_name
 from knowngood.recipe.lock.sources import Fetched
+from knowngood.recipe.lock.torch import OWN_PACKAGES
 
 
 @dataclass
@@ -40,7 +45,7 @@ def from_git(name: str, version: str | None) -> Need:
     return Need(name, source=Source(git=build.git, rev=rev))
 
 
-def gather(cell: Cell, resolver: Resolver, matrix_file: Path) -> Needs:
+def gather(cell: Cell, resolver: ProjectResolver, matrix_file: Path) -> Needs:
     project, found = cell.project or Project(), Needs()
     own: dict[str, str | None] = dict.fromkeys(project.without)
     own |= {need.name: need.versions for need in project.needs if need.name in project.ranged}
@@ -63,7 +68,7 @@ def gather(cell: Cell, resolver: Resolver, matrix_file: Path) -> Needs:
         elif need.source or is_from_git:
             version = exact(need) if is_from_git else None
             wanted = from_git(need.name, version) if is_from_git else need
-            fetched = sources.fetch(wanted, matrix_file, resolver.log, version, day)
+            fetched = sources.fetch(wanted, matrix_file, resolver.base.log, version, day)
             name, metadata = fetched.pin.name, fetched.metadata
             if name in own and name != need.name:
                 found.notes.append(f"the source of {name} gives way to the cell's {name}")
@@ -75,6 +80,7 @@ def gather(cell: Cell, resolver: Resolver, matrix_file: Path) -> Needs:
             )
             waiting += [each for each in further if each not in waiting]
             found.notes += [*notes, *metadata.requires.notes, *filter(None, [fetched.note])]
+            found.notes += _check_indexes(name, metadata.requires, project)
             if not metadata.is_complete:
                 found.notes.append(incomplete(name))
             if metadata.python and not packages.is_in_range(f"{cell.python}.99", _tidy(metadata.python)):
@@ -114,8 +120,28 @@ def _tidy(pythons: str) -> str:
     )
 
 
-def _is_on_index(need: Need, resolver: Resolver) -> bool:
+def _is_on_index(need: Need, resolver: ProjectResolver) -> bool:
+    """A package that has an index of its own must come from there."""
     try:
-        return bool(resolver.look_up([need.name], [need.name]))
+        asking = dataclasses.replace(resolver, asked=frozenset([need.name]))
+        return bool(resolver.index_of.get(need.name) or asking.look_up([need.name], [need.name], False))
     except CellFailure:
         return False
+
+
+def _check_indexes(name: str, declared: Requirements, project: Project) -> list[str]:
+    """Only a folder's indexes are known before locking. Those of another source must be in the matrix."""
+    known = {redact.without_logins(url) for url in (*project.indexes, *project.find_links)}
+    notes = []
+    for _, url in declared.urls():
+        if not is_private(url) or "://" not in url or redact.without_logins(url) in known:
+            continue
+        own = {each for each, (_, its) in declared.index_of.items() if its == url}
+        own &= {need.name for _, need in declared.needs if not follows_torch(need.name)} - {*OWN_PACKAGES}
+        if (own - dict(project.index_of).keys()) or (url in declared.main_indexes and not project.indexes):
+            raise HostError(
+                f"{name} takes its dependencies from {index_name(url)}, which the matrix does not name",
+                "Name it as index_url or extra_index_url.",
+            )
+        notes.append(f"{name} names an index that is not used, since the matrix does not name it")
+    return notes

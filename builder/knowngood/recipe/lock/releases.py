@@ -76,11 +76,13 @@ class Release(Struct, frozen=True):
         return not self.files or has_sdist or self.has_wheel(python)
 
 
-def releases(name: str, index: str | None, further: Sequence[str] = ()) -> list[Release]:
+def releases(
+    name: str, index: str | None, further: Sequence[str] = (), with_pypi: bool = True
+) -> list[Release]:
     """Oldest first, from the first index that has the package. ``further`` ones come before PyPI."""
     redact.learn(Indexes(pypi=index))
     package = packages.get(name)
-    for root in (*further, index or default_index()):
+    for root in (*further, index or default_index()) if with_pypi else further:
         found = [
             release
             for distribution in (name, *(package.compiled.distributions if package.compiled else ()))

@@ -1,8 +1,9 @@
 """Whether a lock still gives what the matrix file asks, although the planner would now choose otherwise."""
 
+from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
-from knowngood.core.model import Cell
+from knowngood.core.model import Cell, fingerprint
 from knowngood.facts.gpus import runs_on
 from knowngood.recipe.lock.model import Lock
 
@@ -23,7 +24,26 @@ def satisfies(lock: Lock, cell: Cell) -> bool:
 
 def serves(lock: Lock, cell: Cell) -> bool:
     """Whether the lock was made for the cell, or would do all the same."""
-    return _has_kernels(lock, cell) if lock.inputs == cell.inputs() else satisfies(lock, cell)
+    if lock.inputs != cell.inputs():
+        return satisfies(lock, cell)
+    return _has_kernels(lock, cell) and not _has_moved(lock, cell)
+
+
+def why_untrusted(lock: Lock, cell: Cell) -> str | None:
+    """Why a lock that version 0.2.0 made for this cell must be made again, although the cell is the same."""
+    if _has_moved(lock, cell):
+        return f"its lock is as of {lock.date}, and not of {cell.resolve_as_of} as its id says"
+    if not cell.project or cell.has_project(lock.own.asked):
+        return None
+    # That version took every index for an extra one, and read none from a pyproject.toml.
+    as_extra = replace(cell.project, replaces_pypi=False, index_of=())
+    if lock.own.asked in [fingerprint(each)[:16] for each in (as_extra, replace(as_extra, indexes=()))]:
+        return "its lock may hold a stranger's package from PyPI, in place of one from the project's index"
+    return None
+
+
+def _has_moved(lock: Lock, cell: Cell) -> bool:
+    return cell.resolve_as_of[0].isdigit() and (lock.date or "") > cell.resolve_as_of
 
 
 def _has_kernels(lock: Lock, cell: Cell) -> bool:
@@ -46,9 +66,7 @@ def _has_kernels(lock: Lock, cell: Cell) -> bool:
 
 
 def _has_date(lock: Lock, cell: Cell) -> bool:
-    # A day that the matrix names is part of the cell's id, and a project may have moved the lock's past it.
-    has_moved = cell.project is not None and cell.resolve_as_of[0].isdigit() and lock.date is not None
-    return has_moved or cell.resolve_as_of in ("era" if lock.date else "latest", lock.date)
+    return cell.resolve_as_of in ("era" if lock.date else "latest", lock.date)
 
 
 def other_version(cell: Cell, versions: dict[str, str]) -> str | None:

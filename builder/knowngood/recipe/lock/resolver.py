@@ -5,13 +5,14 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import tomli
 import uv
+from packaging.utils import canonicalize_name
 
 from knowngood.core import net, processes, redact
 from knowngood.core.errors import CellFailure, HostError, InputError, KnowngoodError
@@ -39,6 +40,19 @@ _MAKING = threading.Lock()
 
 class _NeedsSetup(Exception):
     """uv wants to run the setup.py of this name and version, to learn its dependencies."""
+
+
+class Unsolvable(CellFailure):
+    """No versions fit together. ``output`` is all that uv said about it."""
+
+    resolver: "Resolver"
+    output: str
+
+
+def index_name(url: str) -> str:
+    """What a message calls one of the project's indexes. Its login and its path may be secret."""
+    host = redact.without_logins(url).partition("://")[2].partition("/")[0]
+    return f"the index at {host or url}"
 
 
 def _refusing(interpreter: Path) -> Path:
@@ -88,6 +102,10 @@ class Resolver:
     log: Callable[[str], object]
     further: tuple[str, ...] = ()
     """Indexes that come before PyPI."""
+    is_closed: bool = False
+    """Whether PyPI is asked only for the packages that ``places`` sends there."""
+    places: Mapping[str, str | None] = field(default_factory=dict)
+    """Packages that must come from this index, or with ``None`` from PyPI. Each is installed."""
     pages: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     """Packages that the cell gets from elsewhere, whoever asks for them."""
@@ -103,13 +121,26 @@ class Resolver:
     ) -> dict[str, File]:
         """The files of these packages alone."""
         flags = ["--no-deps", "--no-binary=:all:"] if sdist else ["--no-deps"]
-        return self._compile(requirements, (), [*flags, "--resolution=lowest"] if oldest else flags, names)
+        flags += ["--resolution=lowest"] if oldest else []
+        names = set(names)
+        places = {name: place for name, place in self.places.items() if name in names}
+        return replace(self, places=places)._compile(requirements, (), flags, names)
 
     def resolve(
-        self, requirements: Iterable[str], limits: Iterable[str], date: str | None, only_wheels: bool = False
+        self,
+        requirements: Iterable[str],
+        limits: Iterable[str],
+        date: str | None,
+        only_wheels: bool = False,
+        exempt: Mapping[str, str] | None = None,
     ) -> dict[str, File]:
-        """These packages and all that they need, as of the end of ``date``, but for what mmcv needs."""
+        """These packages and all that they need, as of the end of ``date``, but for what mmcv needs.
+
+        ``exempt`` gives some packages a later day of their own.
+        """
         flags = [f"--exclude-newer={date}T23:59:59Z"] if date else []
+        later = {name: day for name, day in (exempt or {}).items() if date and day > date}
+        flags += [f"--exclude-newer-package={name}={day}T23:59:59Z" for name, day in later.items()]
         flags += ["--only-binary=:all:"] if only_wheels else []
         wanted, limits = list(requirements), list(limits)
         opaque = compiled_distributions().difference(*(each.without_ops for each in compiled().values()))
@@ -140,14 +171,40 @@ class Resolver:
             lines = [*map(str, needs)]
             extras = sorted(set(re.findall(r'extra == "([^"]+)"', " ".join(lines))))
             fields = {"name": name, "version": version, "requires-dist": lines, "provides-extra": extras}
-            table = ", ".join(f"{key} = {json.dumps(value)}" for key, value in fields.items())
-            tables += [] if name in names else [f"{{{table}}}"]
-        # Few indexes besides PyPI say when a file was uploaded.
-        further = (f"{{url = {json.dumps(url)}, exclude-newer = false}}" for url in self.further)
+            tables += [] if name in names else [_table(fields)]
         return (
             f"dependency-metadata = [{', '.join(tables)}]\n"
-            f"index = [{', '.join(further)}]\nfind-links = {json.dumps(self.pages)}\n"
+            f"{self._indexes()}\nfind-links = {json.dumps(self.pages)}\n"
         )
+
+    @property
+    def _names(self) -> dict[str | None, str]:
+        """What uv's settings call each index. Empty if there is only PyPI, which a variable then names."""
+        urls = dict.fromkeys(filter(None, [*self.further, *self.places.values()]))
+        names: dict[str | None, str] = {url: f"index-{position}" for position, url in enumerate(urls)}
+        return names | {None: "pypi"} if names or self.places else {}
+
+    def _indexes(self) -> str:
+        """uv takes a name from the first index that has it, and asks its default index last."""
+        tables = []
+        for url, name in self._names.items():
+            if url is None:
+                url, is_default, is_explicit = self.index, not self.is_closed, self.is_closed
+            else:
+                is_default, is_explicit = self.is_closed and url == self.further[-1], url not in self.further
+            fields = {"name": name, "url": url, "default": is_default, "explicit": is_explicit}
+            # Few indexes besides PyPI say when a file was uploaded.
+            tables.append(_table(fields if name == "pypi" else fields | {"exclude-newer": False}))
+        return f"index = [{', '.join(tables)}]"
+
+    def _placed(self, wanted: list[str]) -> str:
+        """uv ties a package to an index only if it is a direct dependency in a pyproject.toml."""
+        by_url = {line.partition(" @ ")[0] for line in wanted if " @ " in line}
+        indexes = {name: self._names[url] for name, url in self.places.items() if name not in by_url}
+        return (
+            f'[project]\nname = "the-cell"\nversion = "0"\ndependencies = {json.dumps([*indexes])}\n'
+            f"[tool.uv]\n{self._indexes()}\n[tool.uv.sources]\n"
+        ) + "".join(f'{json.dumps(name)} = {{index = "{index}"}}\n' for name, index in indexes.items())
 
     def _compile(
         self, requirements: Iterable[str], limits: Iterable[str], flags: list[str], opaque: Iterable[str]
@@ -159,6 +216,9 @@ class Resolver:
             folder = Path(name)
             (folder / "in.txt").write_text("\n".join(wanted))
             (folder / "uv.toml").write_text(self._settings(opaque))
+            if self.places:
+                (folder / "pyproject.toml").write_text(self._placed(wanted))
+                flags = ["pyproject.toml", *flags]
             for option, lines in (("constraints", list(limits)), ("excludes", list(self.excluded))):
                 if lines:
                     (folder / f"{option}.txt").write_text("\n".join(lines))
@@ -175,15 +235,23 @@ class Resolver:
 
     def _run(self, command: list[str]) -> None:
         lines: list[str] = []
-        if processes.run(command, lines.append, environment(self.index)):
+        if processes.run(command, lines.append, environment(None if self._names else self.index)):
             output = redact.hide("".join(lines))
             sdist = re.search(r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`", output)
             if sdist and _REFUSED in output:
                 raise _NeedsSetup(*sdist.groups())
             self.log(output)
             error = _blame(output)
+            if isinstance(error, Unsolvable):
+                error.resolver, error.output = self, output
             if isinstance(error, CellFailure) and "not found in the package registry" in output:
                 self._check_index()
+            elif isinstance(error, HostError):
+                said = redact.without_logins("".join(lines))
+                named = [
+                    url for url in (*self._names, *self.pages) if url and redact.without_logins(url) in said
+                ]
+                error = _naming(max(named, key=len), error) if named else error
             raise error
 
     def _check_index(self) -> None:
@@ -196,11 +264,25 @@ class Resolver:
     def _offered(self, name: str) -> dict[str, str]:
         """The URLs on the further indexes and pages, by file name. uv does not say where it found a file."""
         found: dict[str, str] = {}
-        for page in (*(f"{index}/{name}/" for index in self.further), *self.pages):
-            if page not in self.listed:
+        for page in () if name in self.places else self.pages:
+            found = self._listing(page) | found
+        return found | self._listing(f"{index}/{name}/") if (index := self.holder(name)) else found
+
+    def searched(self, name: str) -> tuple[str, ...]:
+        """The further indexes that are asked for this package."""
+        return tuple(filter(None, [self.places[name]])) if name in self.places else self.further
+
+    def holder(self, name: str) -> str | None:
+        """The further index from which this package comes, if any has it."""
+        return next((index for index in self.searched(name) if self._listing(f"{index}/{name}/")), None)
+
+    def _listing(self, page: str) -> dict[str, str]:
+        if page not in self.listed:
+            try:
                 self.listed[page] = {filename(link): link for link in listed(page)}
-            found = self.listed[page] | found
-        return found
+            except HostError as error:
+                raise _naming(page, error) from None
+        return self.listed[page]
 
     def _file(self, package: dict[str, Any], folder: Path) -> File:
         name = package["name"]
@@ -209,15 +291,28 @@ class Resolver:
             url = entry.get("url") or (folder / entry["path"]).resolve().as_uri()
             uploaded = entry["upload-time"].date().isoformat() if "upload-time" in entry else None
             sha256 = entry.get("hashes", {}).get("sha256")
-            foreign = self._offered(name).get(filename(url))
+            offered = self._offered(name)
+            foreign = offered.get(filename(url))
+            is_on_page = any(canonicalize_name(each.partition("-")[0]) == name for each in offered)
+            is_fallback = not foreign and bool(self.searched(name) or is_on_page)
             url = foreign.partition("#")[0] if foreign else net.with_login(url, self.index)
-            return File(name, package["version"], url, sha256, uploaded, bool(foreign))
+            return File(name, package["version"], url, sha256, uploaded, bool(foreign), is_fallback)
 
         wheel = best_wheel(map(file, package.get("wheels", ())), self.target)
         other = package.get("archive") or package.get("sdist")
         if not wheel and not other:
             raise CellFailure(f"{name} has no file for Python {self.target.python} on Linux x86_64")
         return wheel or file(other or {})
+
+
+def _table(fields: Mapping[str, object]) -> str:
+    return "{" + ", ".join(f"{key} = {json.dumps(value)}" for key, value in fields.items()) + "}"
+
+
+def _naming(url: str, error: KnowngoodError) -> KnowngoodError:
+    """The same error, with the name of the project's index in place of a word for any index."""
+    message, count = re.subn(r"(an|the \w+) index", lambda _: index_name(url), error.message, count=1)
+    return type(error)(message if count else f"{index_name(url)}: {message}", error.fix, error.excerpt)
 
 
 def _blame(output: str) -> KnowngoodError:
@@ -227,7 +322,7 @@ def _blame(output: str) -> KnowngoodError:
     if "missing an upload date" in output:
         return HostError(*NO_DATES)
     if found := re.search(r"No solution found[^\n]*\n\W*(?:cause: )?([^\n]*)", output):
-        return CellFailure(f"no resolution: {found[1][:400]}", None, excerpt)
+        return Unsolvable(f"no resolution: {found[1][:400]}", None, excerpt)
     if found := re.search(r"Failed to (?:download and )?build (`[^`]+`)", output):
         return CellFailure(f"{found[1]} has no wheel, and its sdist cannot be read", None, excerpt)
     return HostError("uv could not resolve the cell", None, excerpt)

@@ -39,6 +39,8 @@ class File:
     uploaded: str | None = None
     is_foreign: bool = False
     """Whether it is from an index or page that the project names, and not from PyPI or its mirror."""
+    is_fallback: bool = False
+    """Whether it is from PyPI, although an index or page of the project's was asked for it too."""
 
     @property
     def filename(self) -> str:
