@@ -12,6 +12,7 @@ from knowngood.evidence.record import Result
 from knowngood.flow import tags
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Session
+from knowngood.matrix.withheld import refuse_missing
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Backend, Runner
 from knowngood.trials.plan import Subject, Trial
@@ -95,6 +96,7 @@ def test(
         kind = trial.level if trial.host.request else (trial.host.gpu, trial.host.sm)
         queues.setdefault(kind if session.is_scheduled else None, []).append(trial)
     if queues:
+        refuse_missing(plan.smoke)
         journal.show("waiting to test")
         with session.testing:
             list(threads.each(in_turn, list(queues.values()), len(queues)))

@@ -4,8 +4,6 @@ import msgspec
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import Cell, Plan
-from knowngood.core.redact import redactor
-from knowngood.core.redact.shapes import CONDA_TOKEN, URL_LOGIN
 from knowngood.evidence.archive import kept_recipe
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.redaction import redact
@@ -13,10 +11,10 @@ from knowngood.publish import sbom
 from knowngood.publish.badge import render_badge
 from knowngood.publish.commands import pip_command
 from knowngood.publish.page import render_index
+from knowngood.publish.recipes import for_others
 from knowngood.publish.table.formats import to_csv, to_json
 from knowngood.publish.table.markdown import to_markdown
 from knowngood.recipe.lock.model import FILE_NAME, Lock
-from knowngood.recipe.render import render
 from knowngood.recipe.stored import location, read_lock, recipe_hash, stored_files
 
 _SCHEMA_DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -67,30 +65,12 @@ def _cell_files(plan: Plan, cell: Cell, lock: Lock, row: Row) -> dict[str, bytes
     digest = row.recipe or recipe_hash(files)
     if digest != recipe_hash(files):
         files = kept_recipe(plan.results_dir, digest) or {FILE_NAME: files[FILE_NAME]}
-    _refuse_secrets(plan, cell, lock, files)
+    files = for_others(plan, cell, lock, files)
     # A Dockerfile names its folder, so one that was rendered under the cell's former id goes there.
     dockerfile = files.get("Dockerfile", b"")
     folder = next((name for name in cell.ids if f"source={name}/".encode() in dockerfile), cell.id)
     recipe = {location(folder, name): files[name] for name in sorted(files)}
     return recipe | {f"{cell.id}/{sbom.FILE_NAME}": _json(sbom.make_sbom(cell, lock, digest))}
-
-
-def _refuse_secrets(plan: Plan, cell: Cell, lock: Lock, files: dict[str, bytes]) -> None:
-    """A recipe is identified by its bytes, so it cannot be cleaned as a log is."""
-    known = redactor(plan.indexes, plan.smoke.env)
-    for name, data in files.items():
-        text, path = data.decode(errors="replace"), plan.recipes_dir / location(cell.id, name)
-        if ("@" in text and URL_LOGIN.search(text)) or CONDA_TOKEN.search(text):
-            raise InputError(
-                f"{path} holds a URL with a login, and is not published",
-                "Take the login out. One under [indexes] reaches the build as a secret.",
-            )
-        # A password may happen to be a word of the template. What rendering itself writes is no leak.
-        if (found := known.find(text)) and found - known.find(render(cell, lock).get(name, b"").decode()):
-            raise InputError(
-                f"{path} holds an index's URL or a secret of the matrix, and is not published",
-                "Take it out. What is under [indexes] reaches the build as a secret.",
-            )
 
 
 def _json(value: object) -> bytes:

@@ -150,7 +150,7 @@ class Builder:
 
         failure = step.step.failure if isinstance(step.step, Run) else None
         with tempfile.TemporaryDirectory(dir=scratch_dir()) as name:
-            secrets = self._secrets.write(Path(name))
+            secrets = self._secrets.write(Path(name), step.secrets)
             context = _write_context(Path(name, step.stage.name), step.context())
             net.with_retries(lambda: self._engine.build(context, output, secrets, take, failure))
 
