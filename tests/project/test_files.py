@@ -156,29 +156,25 @@ def test_a_project_that_the_checkout_around_it_ignores_is_outside_git(tmp_path):
 
 
 @pytest.mark.parametrize("has_git", [True, False])
-@pytest.mark.parametrize(
-    "declaration",
-    [
-        {"setup.py": 'setup(package_data={"lib": ["data/*.gz", "*.json"]}, **more)'},
-        {"MANIFEST.in": "graft lib/data\nexclude lib/notes.txt"},
-        {"pyproject.toml": '[tool.setuptools.package-data]\nlib = ["**/*.gz"]'},
-    ],
-)
-def test_outside_git_a_source_is_its_code_and_declared_data(tmp_path, monkeypatch, declaration, has_git):
-    fill(tmp_path, [*PACKAGE, *SECRETS, *OUTPUTS, "lib/data/vocab.gz", "lib/notes.txt"])
-    fill(tmp_path, declaration | {"lib/data/deploy.json": '"-----BEGIN PRIVATE KEY-----"'})
+def test_outside_git_a_source_is_its_code_and_its_packages_data(tmp_path, monkeypatch, has_git):
+    fill(tmp_path, [*PACKAGE, *SECRETS, *OUTPUTS, "lib/ckpt/9.pth", "lib/model.pt", "reqs/base.txt"])
+    fill(tmp_path, {"setup.py": 'open("reqs/base.txt"); setup(package_data={"lib": ["*.pt"]})'})
+    fill(tmp_path, {"lib/data/vocab.json": '{"password": 123456, "secret": 7}'})
+    fill(tmp_path, {"lib/a.json": "-----BEGIN PRIVATE KEY-----", "lib/b.yaml": "api_key: made-up"})
     if not has_git:
         monkeypatch.setenv("PATH", "")
-    assert source(tmp_path) == sorted({*PACKAGE, *declaration, "lib/data/vocab.gz"})
+    assert source(tmp_path) == sorted([*PACKAGE, "lib/data/vocab.json", "lib/model.pt", "reqs/base.txt"])
     note = read_tree(tmp_path).note("lib")
-    assert "lib/notes.txt" in note and "`git init` and `git add`" in note
+    assert "lib/b.yaml, lib/ckpt/9.pth" in note and "`git init` and `git add`" in note
 
 
 def test_outside_git_a_check_gets_the_data_of_a_folder_that_it_names(tmp_path):
     fill(tmp_path, [*PACKAGE, *SECRETS, *OUTPUTS, "lib/tokenizer.json", "lib/local.yaml"])
     fill(tmp_path, {".gitignore": "lib/local.yaml"})
     assert check(tmp_path, "lib") == ["lib/__init__.py", "lib/tokenizer.json"]
-    assert check(tmp_path, ".") == PACKAGE
+    fill(tmp_path, ["conf/a.yaml", "conf/secrets.yaml"])
+    assert check(tmp_path, "conf") == ["conf/a.yaml"]
+    assert check(tmp_path, ".") == sorted([*PACKAGE, "lib/tokenizer.json"])
 
 
 def test_a_cache_within_the_project_stays_out(tmp_path, monkeypatch):

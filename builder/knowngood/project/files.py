@@ -1,7 +1,7 @@
 """The one rule for which files are the project's: for sources, checks' files, exports and ``import``.
 
 In a git checkout they are the tracked files, and the untracked code that git does not ignore. Outside git
-they are the code, and the data that a package declares or that lies in a folder which a check names. In an
+they are the code, and the data in a package or in a folder that a check names, unless it looks secret. In an
 export they are those that were exported. knowngood's own files and virtual environments never count.
 """
 
@@ -96,7 +96,7 @@ def of_folder(folder: Path, matrix_file: Path | None = None, within: Path | None
     add(folder, root)
     holding = {folder / parent for name in found.files for parent in _parents(name)} if folder_links else ()
     found.files += [name for name in folder_links if (folder / name).resolve() in holding]
-    found.take_data(folder, untracked.declared(folder, found.data, found.files, not found.is_in_git))
+    found.take_data(folder, untracked.built_with(folder, found.data, found.files, not found.is_in_git))
     return found
 
 

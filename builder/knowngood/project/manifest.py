@@ -3,13 +3,13 @@
 import functools
 import json
 import os
-import re
 from pathlib import Path
 
 import msgspec
 
 from knowngood.core.errors import InputError
 from knowngood.core.files import OUTPUT_MARK, write_atomically
+from knowngood.project import old_rule
 from knowngood.project.outputs import Outputs
 
 FILE_NAME = ".knowngood-export.json"
@@ -58,7 +58,7 @@ def source_files(matrix_file: Path, folder: Path) -> list[str] | None:
             next((it for path, it in found.sources.items() if (home / path).resolve() == folder), None),
         )
     names = _unrecorded(matrix_file, folder)
-    return names and [name for name in names if not _was_left_out(folder, name)]
+    return names and [name for name in names if not old_rule.left_out(folder, name)]
 
 
 def check_files(matrix_file: Path, check: str, entry: str) -> list[str] | None:
@@ -72,19 +72,8 @@ def _present(folder: Path, names: list[str] | None) -> list[str] | None:
     return names and [name for name in names if os.path.lexists(folder / name)]
 
 
-# Version 0.2 wrote no manifest. In its exports all files count, but for those that it left out of a source.
-_LEFTOVER = re.compile(
-    r"\.git(ignore|modules|attributes)?|\.\w+_cache|\.eggs|\.ipynb_checkpoints|wandb|.*\.egg-info"
-    r"|.*\.(pyc|log|swp|cpython-[\w-]+\.so)|nohup\.out|slurm-.*\.out|\.DS_Store"
-)
-_DATA = re.compile(
-    r".*\.(pth?|ckpt|safetensors|onnx|bin|engine|gguf|np[yz]|h5|hdf5|pkl|pickle|parquet|arrow|csv|tsv|jsonl"
-    r"|mdb|tar|t?gz|zip|7z|jpe?g|png|gif|webp|tiff?|pdf|ipynb|mp[34]|avi|mov|webm|wav|flac|ply|obj)",
-    re.IGNORECASE,
-)
-
-
 def is_unrecorded_export(folder: Path) -> bool:
+    """Version 0.2 wrote no manifest. In its exports, all files count."""
     return (folder / "images" / OUTPUT_MARK).exists() and not (folder / FILE_NAME).exists()
 
 
@@ -96,8 +85,3 @@ def _unrecorded(matrix_file: Path, folder: Path) -> list[str] | None:
     paths = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
     names = (path.relative_to(folder) for path in paths if not outputs.hold(path))
     return sorted(str(name) for name in names if not {".git", "__pycache__"}.intersection(name.parts))
-
-
-def _was_left_out(folder: Path, name: str) -> bool:
-    limit = 10**6 if _DATA.fullmatch(name) else 20 * 10**6
-    return any(map(_LEFTOVER.fullmatch, name.split("/"))) or (folder / name).lstat().st_size > limit

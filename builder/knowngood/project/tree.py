@@ -3,13 +3,13 @@
 import hashlib
 import os
 import tarfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import fingerprint
-from knowngood.project import manifest
+from knowngood.project import manifest, old_rule
 from knowngood.project.files import of_source
 
 
@@ -45,11 +45,21 @@ def read_tree(folder: Path, exclude: Sequence[str] = (), matrix_file: Path | Non
     try:
         found = of_source(folder, exclude, matrix_file)
         files = tuple(sorted(found.files))
-        entries = ((ascii(name), *identity(folder / name)) for name in files)
-        digest = fingerprint([(name, kind, originals.get(it, it)) for name, kind, it in entries])
+        digest = _hash(folder, files, originals)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
     return Tree(folder, files, digest, found.note())
+
+
+def as_version_0_2_took_it(tree: Tree) -> Tree:
+    """For a source from git."""
+    files = tuple(name for name in tree.files if not old_rule.left_out(tree.folder, name, is_from_git=True))
+    return replace(tree, files=files, hash=_hash(tree.folder, files, {}))
+
+
+def _hash(folder: Path, files: Sequence[str], originals: Mapping[str, str]) -> str:
+    entries = ((ascii(name), *identity(folder / name)) for name in files)
+    return fingerprint([(name, kind, originals.get(digest, digest)) for name, kind, digest in entries])
 
 
 def file_hash(path: Path) -> str:

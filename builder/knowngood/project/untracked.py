@@ -1,8 +1,8 @@
-"""What a file that git does not track is: code, data that a package declares, a leftover or a secret."""
+"""What a file that git does not track is: code, a package's data, a leftover or a secret."""
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 _CODE = re.compile(
@@ -17,13 +17,18 @@ _LEFTOVER = re.compile(
     r"|(^|/)([^/]*\.(pyc|log|swp|cpython-[\w-]+\.so)|nohup\.out|slurm-[^/]*\.out|\.DS_Store)$"
 )
 _PRIVATE = re.compile(
-    r"(^|/)(\.(?!docker/|devcontainer/)|id_(rsa|dsa|ecdsa|ed25519)|kaggle\.json)|\.(env|pem|key|p12|pfx|jks|ppk|keytab)(\.|$)"
+    r"(^|/)(\.|id_(rsa|dsa|ecdsa|ed25519)|kaggle\.json)|\.(env|pem|key|p12|pfx|jks|ppk|keytab)(\.|$)"
     r"|(^|[/_.-])(secrets?|credentials?|passw(or)?ds?|token|(api)?keys?|netrc|service.account)([/_.-]|$)",
     re.IGNORECASE,
 )
-_BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in")
 _NOT_INCLUDED = re.compile(r"(?m)^\s*(#|prune\b|(global-|recursive-)?exclude\b).*")
-_SHIPS_WHOLE_PACKAGES = re.compile(r"""build-backend\s*=\s*["'](hatchling|flit|poetry|pdm|uv_build)""")
+_BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in")
+_HOLDS_SECRET = re.compile(
+    rb"PRIVATE KEY|\b(hf_|gh[pousr]_|glpat-|sk-|AKIA)[A-Za-z0-9]{16}|://[^\s/:@]+:[^\s/@]+@"
+    rb"|(?i:(api|access|secret|auth)_?(key|token)|secret|password)"
+    rb"[\"']? *[:=] *[\"']?(?=\d*[A-Za-z])[\w/+-]{6}"
+)
+_CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors")
 
 
 def is_code(name: str) -> bool:
@@ -39,7 +44,7 @@ def is_leftover(name: str) -> bool:
 def may_be_secret(folder: Path, name: str) -> bool:
     if _PRIVATE.search(name) or (folder / name).is_symlink():
         return True
-    return b"PRIVATE KEY" in _start(folder / name, 4096)
+    return bool(_HOLDS_SECRET.search(_start(folder / name, 1 << 16)))
 
 
 def in_packages(names: Collection[str], code: Collection[str]) -> list[str]:
@@ -48,33 +53,18 @@ def in_packages(names: Collection[str], code: Collection[str]) -> list[str]:
     return [name for name in names if packages.intersection(map(str, PurePosixPath(name).parents))]
 
 
-def declared(folder: Path, names: Collection[str], code: Collection[str], with_data: bool) -> set[str]:
-    """The names that a build file spells out and, ``with_data``, those that it ships in a package."""
-    found: set[str] = set()
-    packaged = in_packages(names, code) if with_data else []
+def built_with(folder: Path, names: Collection[str], code: Collection[str], with_data: bool) -> set[str]:
+    """The names that a build file spells out and, ``with_data``, those that lie in a package."""
+    found, words = set[str](), set[str]()
     for file in (name for name in code if posixpath.basename(name) in _BUILD_FILES):
-        base = posixpath.dirname(file)
-        words = set(_words(_start(folder / file, 1 << 20).decode(errors="replace")))
-        found.update(posixpath.normpath(posixpath.join(base, word)) for word in words)
-        globs = [word.replace("**/", "") for word in words if re.search(r"[\w*]\.[\w*]|(^|/)\*+$", word)]
-        below = (name for name in packaged if name.startswith(f"{base}/".lstrip("/")))
-        found.update(name for name in below if any(_matches(name, glob) for glob in globs))
+        text = _NOT_INCLUDED.sub("", _start(folder / file, 1 << 20).decode(errors="replace"))
+        words.update(said := re.findall(r"[\w./+-]+", text))
+        found.update(posixpath.normpath(posixpath.join(posixpath.dirname(file), word)) for word in said)
+    if with_data:
+        # Weights are taken for the output of training, unless the package ships files of their kind.
+        outputs = tuple(kind for kind in _CHECKPOINTS if not any(word.endswith(kind) for word in words))
+        found.update(name for name in in_packages(names, code) if not name.endswith(outputs))
     return found.intersection(names)
-
-
-def _matches(name: str, glob: str) -> bool:
-    path = PurePosixPath(name)
-    return any(each.match(glob) for each in (path, *(path.parents if glob.endswith("**") else ())))
-
-
-def _words(text: str) -> Iterator[str]:
-    """All that may be a path or a glob. setup.py is never run, so its lists cannot be read exactly."""
-    yield from re.findall(
-        r"[\w.*?/+-]+", re.sub(r"import \*|[(, ]\*+(?=[\w ])", "", _NOT_INCLUDED.sub("", text))
-    )
-    yield from (f"{name.rstrip('/')}/**" for name in re.findall(r"(?m)^graft\s+(\S+)", text))
-    if _SHIPS_WHOLE_PACKAGES.search(text):
-        yield "*"
 
 
 def _start(path: Path, size: int) -> bytes:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from knowngood.core.errors import HostError
+from knowngood.core.errors import HostError, KnowngoodError
 from knowngood.core.files import cache_dir, scratch_dir, write_atomically
 from knowngood.core.model import Cell, Indexes, Project, Source
 from knowngood.facts.tables import minor
-from knowngood.project.tree import Tree, file_hash
+from knowngood.project.tree import Tree, as_version_0_2_took_it, file_hash
 from knowngood.recipe.lock import sources, wheels
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.lock.prebuilt import Platform
@@ -42,6 +42,8 @@ def gather(
             continue
         if origin := origins[pin.name]:
             found = sources.locate(_with_login(origin, project), matrix_file, log)[0]
+            if origin.git and isinstance(found, Tree) and found.hash != pin.sha256:
+                found = as_version_0_2_took_it(found)
         elif file := next(_on_indexes(lock, pin, project, matrix_file, indexes), None):
             found = wheels.fetch(file)[0]
         else:
@@ -52,6 +54,28 @@ def gather(
         if pin.source not in ("path", "git"):
             write_atomically(kept, files[pin.file])
     return files
+
+
+def with_git_hashes(lock: Lock, cell: Cell, matrix_file: Path) -> Lock:
+    """The lock with each of the project's git sources hashed again, at the same commit.
+
+    Version 0.2 left some tracked files out of a source, and its locks hold the hash of the rest.
+    """
+    if not (project := cell.project):
+        return lock
+    origins = {build.name: build.origin for build in lock.builds}
+
+    def renewed(pin: Pin) -> Pin:
+        if pin.source != "git" or not (origin := origins[pin.name]):
+            return pin
+        try:
+            found = sources.locate(_with_login(origin, project), matrix_file, lambda _: None)
+        except KnowngoodError:  # A build needs the same files, and reports what is wrong.
+            return pin
+        assert isinstance(found[0], Tree)
+        return replace(pin, sha256=found[0].hash)
+
+    return replace(lock, pins=tuple(map(renewed, lock.pins)))
 
 
 def write(recipes_dir: Path, lock: Lock, files: dict[str, bytes]) -> None:

@@ -54,9 +54,9 @@ class Folder:
 def list_files(survey: Survey) -> list[str]:
     """The project's files that may say what it needs, shallowest first."""
     found = of_folder(survey.folder, survey.folder / "matrix.toml")
-    if not found.has_tracked:  # As in a downloaded archive. Its documents and lists are only read.
-        found.take_data(survey.folder, found.data)
-    names = (name for name in found.files if name.isprintable() and not _ASIDE.search(name))
+    # Where nothing is tracked, as in a downloaded archive, any file may be a document. They are only read.
+    every = found.files if found.has_tracked else [*found.files, *found.data]
+    names = (name for name in every if name.isprintable() and not _ASIDE.search(name))
     files = [name for name in names if os.path.isfile(survey.folder / name)]
     files.sort(key=lambda name: (name.count("/"), name.split("/")))
     if len(files) > MAX_FILES:
