@@ -70,6 +70,21 @@ def test_the_export_has_the_projects_hashes_and_none_of_its_untracked_secrets(ho
     assert all(theirs != ours for theirs, ours in zip(hashes(carry), hashes(home), strict=True))
 
 
+def test_the_export_has_no_secret_of_the_matrix_and_still_the_same_hashes(home):
+    top = 'requirements = "deps.txt"  # was https://me:MADEUP0pw@example.org/simple\n'
+    top += 'indexes.pypi = "https://me:MADEUP1pw@example.org/simple"\n'
+    matrix = MATRIX.replace('path = "."', 'path = "."\nenv = { GH_TOKEN = "MADEUP2pw" }')
+    matrix = matrix.replace("[[smoke.check]]", '[smoke.env]\nHF_TOKEN = "MADEUP3pw"\n[[smoke.check]]')
+    lines = "--extra-index-url https://me:MADEUP4pw@example.org/own\n-r more.txt\n# password: MADEUP5pw\n"
+    more = "tool @ git+https://MADEUP6pw@example.org/tool.git\n"
+    commit(home, {"matrix.toml": top + matrix, "deps.txt": lines, "more.txt": more})
+    carry = export(home)
+    assert [name for name, data in contents(carry).items() if b"MADEUP" in data] == []
+    assert hashes(carry) == hashes(home)
+    plans = [load_plan(folder / "matrix.toml") for folder in (home, carry)]
+    assert len({str(Requirements.of(it.smoke, it.folder).settings) for it in plans}) == 1
+
+
 def test_a_second_export_replaces_and_removes_only_its_own_files(home):
     carry = export(home)
     users = {"lib/ckpt/9.pth": "weights", "lib/mine.py": "code", "conf/a.yaml": "edited"}

@@ -12,12 +12,11 @@ from knowngood.cli.backends import opener
 from knowngood.cli.options import backend_option, note
 from knowngood.cli.stage_options import report_problems, stage_options
 from knowngood.core.errors import NegativeAnswer
-from knowngood.core.redact import hide
 from knowngood.core.text import counted
 from knowngood.flow import exported, images, work_on_cells
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Options, Session
-from knowngood.matrix.parse import read_text
+from knowngood.matrix import withheld
 from knowngood.matrix.plan import load_plan
 from knowngood.trials.backend import Backend
 
@@ -54,8 +53,8 @@ def command(file: Path, only: tuple[str, ...], backend: str, out: Path, **flags:
         click.echo(tag)
     if not tags and not status:
         raise NegativeAnswer("no cell has an image to export")
-    if hide(text := read_text(file)) != text:
-        note(f"warning: {out / 'matrix.toml'} is a copy of {file}, with its index URLs and any secrets")
+    if needed := withheld.needed_variables(plan.smoke):
+        note(f"The secrets were left out. On the other host, set in the environment: {', '.join(needed)}")
     note(
         f"{out} holds {counted(len(tags), 'image')}. In it, run: knowngood run --backend apptainer --images ."
     )

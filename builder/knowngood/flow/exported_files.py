@@ -12,6 +12,7 @@ from pathlib import Path
 from knowngood.core.errors import InputError
 from knowngood.core.model import Plan
 from knowngood.core.text import decode, warn
+from knowngood.matrix import withheld
 from knowngood.matrix.plan import load_spec
 from knowngood.project import manifest
 from knowngood.project.files import of_check, of_source
@@ -46,7 +47,7 @@ def gather(plan: Plan) -> Contents:
     # Those of all cells, since the matrix file cannot be read without them.
     for place in load_spec(plan.file).locals:
         _add_source(found, str(place.path), place.exclude, plan.file)
-    named = list(plan.files)
+    named = []
     for check in plan.smoke.checks:
         listings = of_check(check, home)
         found.record.checks[check.name] = {
@@ -61,12 +62,15 @@ def gather(plan: Plan) -> Contents:
                 warn(f"the check {check.name!r}: {note}")
     for name in named:
         _add_content(found, name)
+    hashed = set(found.origins)
+    for name in plan.files:
+        _add_content(found, name)
     for name, path in found.origins.items():
         if (name in plan.files or _LISTS_PACKAGES.fullmatch(name)) and not path.is_symlink():
-            _clean(found, name, decode(path.read_bytes()))
+            _clean(found, name, withheld.without_url_secrets(decode(path.read_bytes())), name in hashed)
     found.origins[MATRIX] = plan.file.resolve()
     for name in [name for name, path in found.origins.items() if path == found.origins[MATRIX]]:
-        _clean(found, name, decode(plan.file.read_bytes()))
+        _clean(found, name, withheld.matrix_text(plan.file), name in hashed)
     return found
 
 
@@ -94,13 +98,15 @@ def _add_content(found: Contents, name: str) -> None:
     found.origins[name] = path.resolve() if path.is_file() else path
 
 
-def _clean(found: Contents, name: str, text: str) -> None:
+def _clean(found: Contents, name: str, text: str, is_hashed: bool) -> None:
+    """``is_hashed``: the file is in a source or a check, whose hash must stay as it is in the project."""
     data = found.origins[name].read_bytes()
     if text != decode(data):
         found.cleaned[name] = text.encode()
-        before = hashlib.sha256(data).hexdigest()
-        before = manifest.originals(found.home).get(before, before)
-        found.record.originals[hashlib.sha256(found.cleaned[name]).hexdigest()] = before
+        if is_hashed:
+            before = hashlib.sha256(data).hexdigest()
+            before = manifest.originals(found.home).get(before, before)
+            found.record.originals[hashlib.sha256(found.cleaned[name]).hexdigest()] = before
 
 
 def write(found: Contents, folder: Path) -> None:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from knowngood.core.errors import HostError, KnowngoodError
 from knowngood.core.files import cache_dir, scratch_dir, write_atomically
-from knowngood.core.model import Cell, Indexes, Project, Source
+from knowngood.core.model import Cell, Indexes, Project
 from knowngood.facts.tables import minor
 from knowngood.project.tree import Tree, as_version_0_2_took_it, file_hash
-from knowngood.recipe.lock import sources, wheels
+from knowngood.recipe.lock import secrets, sources, wheels
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.wheels import File, Target
@@ -31,17 +31,17 @@ def location(sha256: str, name: str) -> str:
 def gather(
     lock: Lock, cell: Cell | None, matrix_file: Path, indexes: Indexes, log: Callable[[str], object]
 ) -> dict[str, bytes]:
-    """Each file by its name. ``cell`` has the logins and the further indexes, which no lock holds."""
+    """Each file by its name, and each build secret by its id. ``cell`` has the secrets, as no lock does."""
     project = (cell and cell.project) or Project()
     origins = {build.name: build.origin for build in lock.builds}
-    files = {}
+    files = secrets.values(lock, project)
     for pin in lock.carried():
         kept = cache_dir("carried") / pin.sha256
         if kept.is_file() and file_hash(kept) == pin.sha256:
             files[pin.file] = kept.read_bytes()
             continue
         if origin := origins[pin.name]:
-            found = sources.locate(_with_login(origin, project), matrix_file, log)[0]
+            found = sources.locate(secrets.as_in_project(origin, project), matrix_file, log)[0]
             if origin.git and isinstance(found, Tree) and found.hash != pin.sha256:
                 found = as_version_0_2_took_it(found)
         elif file := next(_on_indexes(lock, pin, project, matrix_file, indexes), None):
@@ -69,7 +69,7 @@ def with_git_hashes(lock: Lock, cell: Cell, matrix_file: Path) -> Lock:
         if pin.source != "git" or not (origin := origins[pin.name]):
             return pin
         try:
-            found = sources.locate(_with_login(origin, project), matrix_file, lambda _: None)
+            found = sources.locate(secrets.as_in_project(origin, project), matrix_file, lambda _: None)
         except KnowngoodError:  # A build needs the same files, and reports what is wrong.
             return pin
         assert isinstance(found[0], Tree)
@@ -94,13 +94,6 @@ def _archive(tree: Tree) -> bytes:
     with tempfile.NamedTemporaryFile(dir=scratch_dir()) as file:
         tree.write(Path(file.name))
         return file.read()
-
-
-def _with_login(origin: Source, project: Project) -> Source:
-    for place in (need.source for need in project.needs if need.source):
-        if (url := place.git or place.url) and sources.without_login(url) in (origin.git, origin.url):
-            return replace(origin, git=place.git, url=place.url)
-    return origin
 
 
 def _on_indexes(

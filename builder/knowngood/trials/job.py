@@ -13,6 +13,8 @@ from msgspec import Struct
 import knowngood_smoke
 from knowngood.core import redact
 from knowngood.core.model import SHARED_GPU, Level, SmokeSettings, UserCheck, suite_level
+from knowngood.core.redact.shapes import secrets_in
+from knowngood.core.redact.variables import is_withheld
 from knowngood.core.text import warn
 from knowngood.project.files import of_check
 from knowngood.trials.nvidia import Gpu
@@ -62,6 +64,11 @@ class Job(Struct, frozen=True):
     @property
     def world_size(self) -> int:
         return self.nodes * self.nproc
+
+    def learn_secrets(self) -> None:
+        """For a node, which reads no matrix file and yet writes the log of checks that may print them."""
+        commands = ([*check.get("command", ()), *check["args"]] for check in self.user_checks)
+        redact.learn(env=self.env.items(), words=[word for each in commands for word in secrets_in(each)])
 
     def share_out(self, gpus: Sequence[Gpu]) -> list[tuple[Gpu, ...]]:
         """The GPUs of each node, where all nodes are on one machine."""
@@ -123,7 +130,7 @@ def make_job(
         trial.nproc,
         subject.python,
         tuple(options),
-        dict(smoke.env),
+        {name: value for name, value in smoke.env if not is_withheld(value)},  # An export lacks its secrets.
         {**suite_snapshot()[1], **files},
         limit * ALLOWANCE if is_slow else limit,
         is_slow,
