@@ -53,3 +53,10 @@ def test_a_wheel_replaces_only_one_that_knowngood_put_there(tmp_path):
     with pytest.raises(InputError, match="would be overwritten"):
         place_wheel(wheel, tmp_path / "out")
     assert placed.read_bytes() == b"the user's"
+
+
+def test_a_report_is_not_written_over_another_kind_of_file(knowngood, tmp_path):  # noqa: F811
+    (tmp_path / "notes.json").write_text('{"format": 1, "mine": true}')
+    done = knowngood("check", "--report", "notes.json")
+    assert done.code == 2 and "no earlier report" in done.err
+    assert "mine" in (tmp_path / "notes.json").read_text()

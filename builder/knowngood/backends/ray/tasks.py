@@ -20,7 +20,6 @@ from knowngood.backends.docker.machine import engine_machine
 from knowngood.backends.docker.registry import is_in_registry, pull_image, push_image
 from knowngood.backends.docker.sandbox import run_node
 from knowngood.backends.ray.worker import Worker
-from knowngood.core import redact
 from knowngood.core.errors import HostError
 from knowngood.core.files import cache_dir, scratch_dir
 from knowngood.core.model import Indexes
@@ -49,8 +48,7 @@ class PackedJob(Struct, frozen=True):
         return cls(replace(job, files=files), executable)
 
     def unpack(self, folder: Path) -> Job:
-        # This node writes the log of the checks, which may print these variables.
-        redact.learn(env=self.job.env.items())
+        self.job.learn_secrets()
         files = dict(self.job.files)
         for number, name in enumerate(self.executable):
             content, path = files[name], folder / str(number)

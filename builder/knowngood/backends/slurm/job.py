@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from knowngood.backends import network
 from knowngood.backends.local.runner import jit_cache, test_here, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox, run_node
-from knowngood.core import processes, redact
+from knowngood.core import processes
 from knowngood.core.errors import HostError, KnowngoodError
 from knowngood.core.files import write_atomically
 from knowngood.core.model import SmokeSettings
@@ -157,7 +157,7 @@ def node(rank: int, folder: Path) -> tuple[NodeOutput | KnowngoodError, bytes]:
     """How this node's part ended, and its log."""
     order: Order = read(folder / ORDER)
     job, nodes = read(folder / "launch")
-    redact.learn(env=job.env.items())
+    job.learn_secrets()
     log = folder / f"{LOG}-{rank}"
     log.write_bytes(b"")
     try:
