@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from knowngood.core.model import is_gpu_level
+from knowngood.core.release import VERSION
 from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence import store
 from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Problem, Rank, Result
@@ -65,7 +66,7 @@ class Lab:
             pins=pins,
         )
         (folder / "lock.json").write_bytes(msgspec.json.encode(lock))
-        (folder / "Dockerfile").write_text(dockerfile)
+        (folder / "Dockerfile").write_text(f"# Rendered by knowngood\n{dockerfile}")
 
     def record(self, stage, cell=None, content="c1", **fields):
         cell = cell or self.cell
@@ -76,6 +77,7 @@ class Lab:
         defaults = {
             "id": f"{tick:032x}",
             "time": (datetime(2026, 1, 1) + timedelta(minutes=tick)).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "knowngood": VERSION,
             "inputs": cell.inputs(),
             "recipe": recipe and recipe.hash,
             "environment": recipe and recipe.environment,

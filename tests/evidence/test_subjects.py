@@ -74,9 +74,9 @@ def test_a_folders_build_does_not_clear_a_failed_build_of_the_image(lab):
     )
 
 
-def test_what_the_first_release_would_misread_has_a_format_that_it_refuses(lab):
+def test_every_kind_of_result_is_written_in_one_format(lab):
     results = [lab.smoke(), lab.smoke(**IN_FOLDER), shared(lab)]
-    assert [json.loads(store.encode(result))["format"] for result in results] == [1, 2, 2]
+    assert [json.loads(store.encode(result))["format"] for result in results] == [2, 2, 2]
     lab.add(*results)
     assert load_table(lab.plan).format == 2 and len(store.load(lab.plan.results_dir)) == 3
 

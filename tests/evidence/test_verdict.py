@@ -20,7 +20,7 @@ def status(lab, result):
 
 
 def settled(result, requirements):
-    return join([result], requirements, lambda _: None).to_run == []
+    return join([result], requirements, lambda _: None, lambda _: {}).to_run == []
 
 
 def with_own_check(folder, extra=""):

@@ -52,10 +52,9 @@ def test_a_required_check_that_failed_is_not_excused_by_a_comment(lab, outcome, 
     assert outcome() == "stale"
     lab.add(lab.smoke("multi-cpu", problem=FULL_DISK))
     assert outcome() == "error"
-    assert lab.table().format == (2 if "cpu" in levels else 1)
     assert knowngood("pick", "--level", "cpu").code == (0 if "cpu" in levels else 1)
     lab.add(lab.smoke("multi-cpu", only=["mine"]))
-    assert (outcome(), lab.table().format) == ("cpu-only", 1)
+    assert outcome() == "cpu-only"
 
 
 def test_an_edit_does_not_excuse_the_host_on_which_a_check_failed(lab, outcome):

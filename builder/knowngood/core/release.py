@@ -6,8 +6,6 @@ import importlib.metadata
 from pathlib import Path
 
 VERSION = importlib.metadata.version("knowngood")
-FIRST_VERSION = "0.1.0"
-"""The only release that left its version out of its records."""
 
 
 @functools.cache

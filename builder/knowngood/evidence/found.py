@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from knowngood.core.errors import InputError
+from knowngood.core.migration import backend_in_report
 from knowngood.core.model import FOUND, Cell, fingerprint
 from knowngood.core.text import decode, one_line
 from knowngood.evidence import store
@@ -78,10 +79,11 @@ def read_report(path: Path) -> list[Result]:
         raise InputError(one_line(f"{path} is not a whole report: {error}"), _SOURCE) from None
     if not results or any(result.stage != "smoke" for result in results):
         raise InputError(one_line(f"{path} holds no test: {report.reason or 'nothing ran'}"))
-    # Version 0.1 named neither itself nor a backend in each result.
     return as_found(
         [
-            replace(each, knowngood=report.knowngood, backend=each.backend if each.image else "process")
+            replace(
+                each, knowngood=report.knowngood, backend=backend_in_report(each.backend, bool(each.image))
+            )
             for each in results
         ]
     )

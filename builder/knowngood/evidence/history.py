@@ -13,20 +13,26 @@ from knowngood.core.model import FOUND, Cell, is_gpu_level
 from knowngood.evidence import selection
 from knowngood.evidence.findings import Verdict
 from knowngood.evidence.hardware import why_no_gpu
-from knowngood.evidence.levels import LevelResult, join, judge
+from knowngood.evidence.levels import LevelResult, as_last_tested, join, judge
 from knowngood.evidence.order import is_in_future, ordering
 from knowngood.evidence.record import Host, Image, Result
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.store import Damaged, Records
-from knowngood.evidence.withdrawn import why_withdrawn
+from knowngood.evidence.withdrawn import why_withdrawn, withdrawn_passes
 from knowngood.recipe.lock.request import other_version
 from knowngood.recipe.stored import Stored
 
 
 class History:
     def __init__(
-        self, cell: Cell, recipe: Stored | None, records: Records, requirements: Requirements
+        self,
+        cell: Cell,
+        recipe: Stored | None,
+        records: Records,
+        requirements: Requirements,
+        why_no_recipe: str | None = None,
     ) -> None:
+        self._why_no_recipe = why_no_recipe or "dockerfiles/ has no recipe for the cell as it now stands"
         self.cell, self.recipe, self.requirements = cell, recipe, requirements
         self._damaged = records.damaged
         self._place = ordering(records.results, self._is_pass)
@@ -133,7 +139,9 @@ class History:
                 host = result.host
                 hardware = (host.gpu, host.sm, host.driver) if is_gpu_level(result.level or "") else None
                 groups[result.level, host.id, hardware, result.content].append(result)
-        return [join(results, self.requirements, self._objection) for results in groups.values()]
+        return [
+            join(results, self.requirements, self._objection, self._withheld) for results in groups.values()
+        ]
 
     @cached_property
     def shown(self) -> list[LevelResult]:
@@ -142,7 +150,20 @@ class History:
         found += filter(None, (self._outdated(each) for each in self._all if each.stage == "smoke"))
         for damaged in self._damaged:
             found += list(_doubts(damaged, found))
-        return selection.select(found, self._place)
+        return [self._with_last_test(test) for test in selection.select(found, self._place)]
+
+    def _with_last_test(self, test: LevelResult) -> LevelResult:
+        if test.verdict.status != "stale":
+            return test
+
+        def subject(result: Result) -> object:
+            return result.content, result.level, result.host.id, result.host.gpu
+
+        results = [each for each in self._all if subject(each) == subject(test.result)]
+        return replace(test, last=as_last_tested(results, self.requirements))
+
+    def _withheld(self, result: Result) -> dict[str, str]:
+        return withdrawn_passes(result, self.cell, self.requirements)
 
     def _stands(self, result: Result) -> bool:
         if result.image and result.recipe:
@@ -185,7 +206,7 @@ class History:
             return None
         reason = "tested with another recipe"
         if self.recipe is None:
-            reason = "dockerfiles/ has no recipe for the cell as it now stands"
+            reason = self._why_no_recipe
         elif result.image:
             reason = self._withdrawn.get(result.image.content, reason)
         return LevelResult(result, Verdict("stale", reason), result)

@@ -1,6 +1,7 @@
 """Joins the results of one image at one level, on one host, GPU and driver, check by check."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,8 +15,19 @@ from knowngood.evidence.requirements import Requirements
 Objection = Callable[[Result], Verdict | None]
 """Gives any outside reason to withhold the passes in a result, such as a damaged record after it."""
 
+Withheld = Callable[[Result], Mapping[str, str]]
+"""Gives the checks whose passes in a result no longer count, each with the reason."""
+
 _WHOLE_LEVEL = ""
 """Used in place of a check's name for a failure that belongs to no check, such as a crash."""
+
+
+class LastTest(Struct, frozen=True):
+    """What a stale test found when it ran. ``table --since`` follows a cell across an edit with it."""
+
+    status: Literal["passed", "failed"]
+    optional: dict[str, Literal["passed", "failed"]]
+    """The outcome of each check that need not pass."""
 
 
 class LevelResult(Struct, frozen=True):
@@ -36,6 +48,7 @@ class LevelResult(Struct, frozen=True):
     """A pass that came only on the retry. It is kept so that a later failure cannot hide it."""
     logs: dict[str, str] = {}
     """For each check that has not passed, the log of the run that says so."""
+    last: LastTest | None = None
 
 
 def judge(result: Result, requirements: Requirements) -> Verdict:
@@ -43,7 +56,7 @@ def judge(result: Result, requirements: Requirements) -> Verdict:
     if result.stage != "smoke":
         return of_problem(result.problem) if result.problem else Verdict("not-run", "not tested yet")
     joined = _Joined(result, requirements, result.only)
-    joined.add(result, None)
+    joined.add(result, None, {})
     return joined.conclude().verdict
 
 
@@ -64,13 +77,37 @@ def judge_attempt(
     return found.crash or (describe_failures(failures) if failures else Verdict("passed"))
 
 
-def join(results: Sequence[Result], requirements: Requirements, objection: Objection) -> LevelResult:
+def join(
+    results: Sequence[Result], requirements: Requirements, objection: Objection, withheld: Withheld
+) -> LevelResult:
     """What these results, oldest first, add up to."""
     tested = next((result for result in reversed(results) if result.attempts), results[-1])
     joined = _Joined(tested, requirements, None)
     for result in results:
-        joined.add(result, objection(result))
+        joined.add(result, objection(result), withheld(result))
     return joined.conclude()
+
+
+def as_last_tested(results: Sequence[Result], requirements: Requirements) -> LastTest | None:
+    """What one image's results at one level found, oldest first, whatever has changed since they ran."""
+    has_crashed, optional = False, {}
+    needed: dict[str, bool] = {}
+    for result in results:
+        problem = result.last_problem
+        if problem and problem.status != "failed":
+            continue
+        has_crashed = bool(problem) or (has_crashed and result.only is not None)
+        expected = requirements.expected(result.level or "", result.versions)
+        for attempt in result.attempts[-1:]:
+            for run in attempt.checks:
+                status = findings.outcome(run, attempt.world_size).status
+                if run.core or (run.name in expected and expected[run.name].must_pass):
+                    needed[run.name] = status == "passed"
+                elif status != "skipped":
+                    optional[run.name] = status
+    if has_crashed or not all(needed.values()):
+        return LastTest("failed", optional)
+    return LastTest("passed", optional) if needed else None
 
 
 class _Joined:
@@ -99,8 +136,10 @@ class _Joined:
         """The checks that have been revised since they ran."""
         self.last_failed: set[str] = set()
         """What failed when it last ran, under whatever revision and settings."""
+        self.withheld: dict[str, str] = {}
+        """The checks whose newest pass no longer counts, each with the reason."""
 
-    def add(self, result: Result, objection: Verdict | None) -> None:
+    def add(self, result: Result, objection: Verdict | None, withheld: Mapping[str, str]) -> None:
         self.newest = result
         tries = findings.read_result(result, self.expected, self.requirements.suite)
         setting = changed_setting(result, self.requirements)
@@ -128,6 +167,14 @@ class _Joined:
             return
         self._count(result, tries, passes_count=self.discarded is None)
         self.discarded = None
+        self._withhold(result, withheld)
+
+    def _withhold(self, result: Result, reasons: Mapping[str, str]) -> None:
+        """Takes back the result's passes of these checks, which must then be run again."""
+        for name, reason in reasons.items():
+            if self.outcomes.get(name) == (PASSED, result):
+                del self.outcomes[name]
+                self.withheld[name] = reason
 
     def _note_failures(self, result: Result, tries: list[Findings]) -> None:
         """Updates ``last_failed`` and ``changed``, which also follow results that no longer count."""
@@ -224,6 +271,8 @@ class _Joined:
         if self.counted is None:
             assert self.unproven
             return self.unproven
+        if withheld := next((name for name in missing if name in self.withheld), None):
+            return Verdict("stale", self.withheld[withheld]), self.counted
         if not self.is_whole and not self.changed:
             return Verdict("not-run", f"only {', '.join(self.outcomes)} has been run"), self.counted
         name = missing[0]

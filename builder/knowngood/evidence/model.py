@@ -4,12 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from knowngood.core.migration import FORMAT
 from knowngood.core.model import Extension, Level, OpsKind, Status, SubjectKind
 from knowngood.evidence.record import BinaryKernels, RunSettings
 
-FORMAT = 1
-GUARDED_FORMAT = 2
-"""The same fields. Version 0.1 refuses it, so it marks a table from which 0.1 would pick without proof."""
 EXTENSIONS = ("mmcv",)
 """The compiled packages that have a field of their own in a row. All others are in ``Row.packages``."""
 
@@ -33,8 +31,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     image: str | None
     """The image that was tested: by digest once pushed, and until then by its local tag.
 
-    ``None`` for any other subject, and for a pass whose image lacks a required check, so that no reader,
-    however old, hands it out.
+    ``None`` for any other subject, and for a pass whose image lacks a required check, so that a script
+    which reads only this field does not hand it out.
     """
     content: str | None = None
     recipe: str | None
@@ -44,6 +42,10 @@ class Evidence(Struct, frozen=True, kw_only=True):
     """The checks beyond the core ones that passed in this very test."""
     in_doubt: bool = False
     """It is ``stale`` or an ``error``, that may hide a failure. It counts as one until a retest."""
+    last_status: Literal["passed", "failed"] | None = None
+    """If it is ``stale``: what that test found when it ran. It is history, and proves nothing."""
+    last_checks: dict[str, Literal["passed", "failed"]] = {}
+    """The same, for each check that need not pass."""
 
 
 class Check(Struct, frozen=True, kw_only=True, gc=False):

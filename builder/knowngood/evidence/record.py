@@ -6,11 +6,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from knowngood.core.model import SHARED_GPU, Level, SubjectKind
-
-FORMAT = 1
-GUARDED_FORMAT = 2
-"""The same fields. Version 0.1 refuses it, so it marks what 0.1 would mistake for a test of an image."""
+from knowngood.core.migration import FORMAT
+from knowngood.core.model import Level, SubjectKind
 
 
 def now() -> str:
@@ -113,6 +110,8 @@ class Static(Struct, frozen=True):
     mmcv_ops: Literal["cpu", "cuda"] | None = None
     unresolved: list[str] = []
     """Shared libraries that are needed and missing, apart from the driver's."""
+    without_modules: list[str] = []
+    """The named packages that hold nothing to import, such as metapackages and wheels of data or programs."""
 
     @property
     def ops(self) -> dict[str, str]:
@@ -158,10 +157,6 @@ class Result(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     log: str | None = None
     """Relative to the results folder."""
-
-    @property
-    def lowest_format(self) -> int:
-        return FORMAT if self.subject == "image" and self.level != SHARED_GPU else GUARDED_FORMAT
 
     @property
     def content(self) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from knowngood.core.model import ALL_LEVELS, SHARED_GPU, Level, is_gpu_level
+from knowngood.core.model import ALL_LEVELS, Level, is_gpu_level
 from knowngood.evidence.findings import PASSED, Outcome, Verdict
 from knowngood.evidence.levels import LevelResult
 from knowngood.evidence.model import Check, Evidence, Row
@@ -101,6 +101,8 @@ def _evidence(test: LevelResult, requirements: Requirements, reference: Callable
         settings=None if result.settings == _NO_SETTINGS else result.settings,
         capabilities=[name for name in passed if name in expected and not expected[name].core],
         in_doubt=test.in_doubt,
+        last_status=test.last.status if test.last else None,
+        last_checks=test.last.optional if test.last else {},
     )
 
 
@@ -157,25 +159,8 @@ def passes_of_lock_alone(row: Row) -> list[Evidence]:
     return [item for item in passes if item.subject == "folder" and (item.level, item.sm) not in of_images]
 
 
-def misleads_first_release(row: Row) -> bool:
-    """Whether version 0.1 could not read the row, or would pick on a pass that ``verdict`` withholds."""
-    if SHARED_GPU in row.levels:
-        return True
-    if row.status in ("stale", "not-run"):
-        return False
-    for item in row.evidence:
-        if item.status != "passed" or item.image is None or item.level not in ("cpu", "gpu"):
-            continue
-        answer = verdict(row, Ask(sm=item.sm, cpu=item.sm is None, content=item.content))
-        if answer.works or answer.status in ("failed", "flaky"):
-            continue
-        if (answer.culprit and answer.culprit.in_doubt) or required_lack(row, Ask(), item):
-            return True
-    return False
-
-
 def _without_unproven_image(row: Row, item: Evidence) -> Evidence:
-    """Drops the image of a pass that lacks a required check, which version 0.1 would otherwise pick."""
+    """Drops the image of a pass that lacks a required check."""
     if item.status == "passed" and required_lack(row, Ask(level=item.level, driver=item.driver), item):
         return replace(item, image=None)
     return item

@@ -14,10 +14,11 @@ from pathlib import Path
 import msgspec
 
 from knowngood.core.files import write_atomically
+from knowngood.core.migration import FORMAT, READABLE
 from knowngood.core.model import ALL_LEVELS, VISITED, Level
 from knowngood.core.release import VERSION, source_hash
 from knowngood.core.text import warn
-from knowngood.evidence.record import FORMAT, GUARDED_FORMAT, Result, Versioned, as_text, now
+from knowngood.evidence.record import Result, Versioned, as_text, now
 
 LOGS = "logs"
 RECIPES = "recipes"
@@ -55,8 +56,7 @@ def stamped(result: Result, known: Iterable[Result]) -> Result:
 
 
 def encode(result: Result) -> bytes:
-    marked = msgspec.structs.replace(result, format=max(result.format, result.lowest_format))
-    return msgspec.json.encode(marked) + b"\n"
+    return msgspec.json.encode(result) + b"\n"
 
 
 def save(results_dir: Path, result: Result) -> Path:
@@ -109,7 +109,7 @@ def decode(data: bytes) -> Result:
         result = _DECODER.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise Unreadable(_why_unreadable(data, error)) from None
-    if result.format not in (FORMAT, GUARDED_FORMAT):
+    if result.format not in READABLE:
         raise Unreadable(_other_format(result.format))
     # Decoding fills in a missing time with the present, which would make an undated record the newest.
     if b'"format"' not in data or result.time.encode() not in data or b'"id"' not in data:
@@ -166,7 +166,7 @@ def _why_unreadable(data: bytes, error: Exception) -> str:
         if data.strip() and b'"format"' not in data:
             return _FOREIGN
         return f"truncated or damaged ({error})"
-    if found not in (FORMAT, GUARDED_FORMAT):
+    if found not in READABLE:
         return _other_format(found)
     if b'"results"' in data and b'"level_reasons"' in data:
         return f"{_FOREIGN}, but a report: name the file itself to `knowngood merge`"
@@ -174,9 +174,9 @@ def _why_unreadable(data: bytes, error: Exception) -> str:
 
 
 def _other_format(found: int) -> str:
-    if found < FORMAT:
+    if found < READABLE.start:
         return f"{_FOREIGN}: there is no format {found}"
     return (
-        f"it has the newer result format {found}, and this knowngood reads up to {GUARDED_FORMAT}. "
+        f"it has the newer result format {found}, and this knowngood reads up to {FORMAT}. "
         "Upgrade knowngood: until then, earlier passes of that level do not count"
     )

@@ -6,23 +6,24 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
+from knowngood.core.migration import FIRST_VERSION
 from knowngood.core.model import FOUND, LEVELS, Cell, Level, Plan, Status, is_gpu_level
 from knowngood.core.redact import redactor
-from knowngood.core.release import FIRST_VERSION
 from knowngood.core.text import printable
 from knowngood.core.versions import numbers
 from knowngood.evidence.found import cell_of
 from knowngood.evidence.hardware import why_no_gpu
 from knowngood.evidence.history import History
-from knowngood.evidence.model import FORMAT, GUARDED_FORMAT, Row, Table
+from knowngood.evidence.model import Row, Table
 from knowngood.evidence.record import Result
 from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.rows import misleads_first_release, passes_of_lock_alone, with_evidence
+from knowngood.evidence.rows import passes_of_lock_alone, with_evidence
 from knowngood.evidence.store import Records, reader
 from knowngood.evidence.verdict import NOT_YET, WORKING, Ask, verdict
 from knowngood.facts.gpus import find_gpu
-from knowngood.recipe.stored import stored_recipe
+from knowngood.recipe.lock.model import Own
+from knowngood.recipe.stored import stored_recipe, why_no_recipe
 from knowngood_smoke import catalogue
 
 
@@ -43,7 +44,9 @@ def load_table(
             rows.append(_bare_row(cell, "impossible"))
             continue
         records = records_of(cell.ids)
-        history = History(cell, stored_recipe(plan.recipes_dir, cell), records, requirements)
+        recipe = stored_recipe(plan.recipes_dir, cell)
+        why = None if recipe else why_no_recipe(plan.recipes_dir, cell)
+        history = History(cell, recipe, records, requirements, why)
         rows.append(_safe_to_show(row_of(plan, history), plan, records.results))
 
     further: dict[str, list[Result]] = {path.name: [] for path in plan.results_dir.glob(f"{FOUND}*")}
@@ -54,7 +57,7 @@ def load_table(
         if results := [*stored.results, *further[name]]:
             row = _found_row(plan, name, Records(results, stored.damaged), requirements)
             rows.append(_safe_to_show(row, plan, results))
-    return Table(format=GUARDED_FORMAT if any(map(misleads_first_release, rows)) else FORMAT, cells=rows)
+    return Table(cells=rows)
 
 
 def _found_row(plan: Plan, name: str, records: Records, requirements: Requirements) -> Row:
@@ -132,6 +135,10 @@ def _without_evidence(history: History) -> Row:
     cuda = cell.cuda or versions.get("cuda")
     others = lock.other_ops() if lock else {}
     has_gpu_ops = cuda != "cpu" and "cpu" not in (ops, *others.values())
+    empty = static.without_modules if static else []
+    notes = [*cell.notes, *(lock.notes if lock and lock.own != Own() else ()), *_failed_builds(history)]
+    if empty:
+        notes.append(f"installed, with no module to import: {', '.join(empty)}")
     return replace(
         row,
         installed=lock.packages() if lock else {},
@@ -140,11 +147,11 @@ def _without_evidence(history: History) -> Row:
         torchvision=cell.torchvision and versions.get("torchvision", row.torchvision),
         mmcv_ops=ops,
         required=history.requirements.required(versions, has_gpu_ops) if versions else {},
-        only_imported=catalogue.only_imported(versions),
+        only_imported=[name for name in catalogue.only_imported(versions) if name not in empty],
         environment=recipe.environment if recipe else None,
         recipe=recipe.hash if recipe else None,
         kernels=static.kernels if static else {},
-        notes=[*cell.notes, *(lock.notes if lock and lock.format > 1 else ()), *_failed_builds(history)],
+        notes=notes,
     )
 
 

@@ -1,4 +1,4 @@
-"""The images that a faulty builder made, as ``withdrawn.toml`` lists them."""
+"""The images and passes of earlier releases that are no longer trusted. Images are in ``withdrawn.toml``."""
 
 import functools
 from collections.abc import Mapping
@@ -7,8 +7,11 @@ from importlib import resources
 import msgspec
 import tomli
 
-from knowngood.core.release import FIRST_VERSION
-from knowngood.evidence.record import Image
+from knowngood.core.migration import FIRST_VERSION
+from knowngood.core.model import Cell
+from knowngood.core.versions import numbers
+from knowngood.evidence.record import Image, Result
+from knowngood.evidence.requirements import Requirements
 from knowngood.facts.packages import Rule, is_in_range
 
 
@@ -28,3 +31,18 @@ def why_withdrawn(image: Image, versions: Mapping[str, str]) -> str | None:
         if is_in_range(builder, entry.builder) and entry.applies(versions):
             return f"images that knowngood {builder} built are withdrawn: {entry.reason}"
     return None
+
+
+def withdrawn_passes(result: Result, cell: Cell, requirements: Requirements) -> dict[str, str]:
+    """The checks in the result that its release could pass wrongly, each with the reason."""
+    release = result.knowngood or FIRST_VERSION
+    if numbers(release) >= (0, 3):
+        return {}
+    ran = {run.name for attempt in result.attempts for run in attempt.checks}
+    faults = dict.fromkeys(ran & requirements.may_run_tests, "passed pytest or unittest when no test ran")
+    project = cell.project
+    if project and (project.options or any(need.source for need in project.needs)):
+        faults["imports"] = "passed a package whose wheel held no code"
+    if result.subject == "folder":
+        faults = dict.fromkeys(ran, "let the host's programs and edited files into a folder")
+    return {name: f"tested by knowngood {release}, which {fault}" for name, fault in faults.items()}

@@ -9,15 +9,15 @@ import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from knowngood.core.errors import InputError
 from knowngood.core.files import cache_dir, write_atomically
+from knowngood.core.migration import FORMAT, is_first_release_lock, upgraded_lock
 from knowngood.core.model import Cell
-from knowngood.recipe.lock.model import FILE_NAME, FORMAT, Lock
-from knowngood.recipe.lock.request import serves
+from knowngood.recipe.lock.model import FILE_NAME, Lock
+from knowngood.recipe.lock.request import serves, why_untrusted
 
 SHARED_NAME = re.compile(r"_shared/[0-9a-f]{12}/\w[\w.-]*", re.ASCII)
 # Every step's file that any release has put in a cell's folder. No file of another name is ever removed.
@@ -28,12 +28,12 @@ _STEP_FILES = (
     *("torch.txt", "torch-index.txt", "packages.txt", "sdists.txt", "mmcv.txt", "build.txt"),
     *("compilers.txt", "basics.txt"),
 )
+_MARK = b"Rendered by knowngood"  # In the header of every release's Dockerfile.
 _BUILD_FILE = re.compile(r"own-[\w.-]+\.(txt|json)", re.ASCII)
 # The source of a mount, with or without the cell's folder, and the words of a COPY.
 _MOUNTED = re.compile(r"source=(?:py[^/\s,]+/)?([^\s,]+)[ ,]")
 _COPIED = re.compile(r"^COPY (.*) ", re.MULTILINE)
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
-_T = TypeVar("_T")
 
 
 class _Header(msgspec.Struct):
@@ -106,6 +106,7 @@ def write_recipe(folder: Path, files: Mapping[str, bytes]) -> None:
     # Without the lock, one cell could remove a shared file just as another begins to use it.
     with FileLock(cache_dir("locks") / "recipes.lock"):
         present = read_files(folder)
+        _refuse_users_files(folder, present, files)
         dropped = present.keys() - files.keys()
         unused = {name for name in dropped if SHARED_NAME.fullmatch(name) and not _others_use(name, folder)}
         # Files are removed first, while the old Dockerfile still says that they are knowngood's.
@@ -117,6 +118,22 @@ def write_recipe(folder: Path, files: Mapping[str, bytes]) -> None:
         for name, data in files.items():
             if present.get(name) != data:
                 write_atomically(_path(folder, name), data)
+
+
+def _refuse_users_files(folder: Path, present: Mapping[str, bytes], files: Mapping[str, bytes]) -> None:
+    """A Dockerfile is knowngood's by its header, and the other files because that Dockerfile uses them."""
+    dockerfile = present.get("Dockerfile")
+    if dockerfile and _MARK not in dockerfile:
+        theirs = ["Dockerfile"]
+    elif not dockerfile and FILE_NAME in present:
+        return  # The Dockerfile was deleted, to have the recipe rendered again.
+    else:
+        paths = {name: folder / name for name in files.keys() - present.keys() if _is_step_file(name)}
+        theirs = [name for name, path in paths.items() if path.is_file() and path.read_bytes() != files[name]]
+    if theirs:
+        raise InputError(
+            f"{folder / min(theirs)} was not written by knowngood, and would be overwritten", "Move it away."
+        )
 
 
 def _others_use(name: str, folder: Path) -> bool:
@@ -135,12 +152,18 @@ class Stored(msgspec.Struct, frozen=True):
 def stored_recipe(recipes_dir: Path, cell: Cell) -> Stored | None:
     """``None`` if there is no recipe that serves the cell as it now stands."""
     files = stored_files(recipes_dir, cell)
-    if (header := _decode(files, _Header)) is None:
+    if (header := _header_in(files)) is None:
         return None
-    lock = _decode(files, Lock) if header.format <= FORMAT else None
+    lock = _lock_in(files, cell)
     if not (serves(lock, cell) if lock else header.inputs == cell.inputs()):
         return None
     return Stored(recipe_hash(files), lock, lock.environment(cell) if lock else None)
+
+
+def why_no_recipe(recipes_dir: Path, cell: Cell) -> str | None:
+    """Why the cell's stored lock is not trusted, if that is why it has no recipe."""
+    lock = _lock_in(stored_files(recipes_dir, cell), cell)
+    return why_untrusted(lock, cell) if lock else None
 
 
 def stored_files(recipes_dir: Path, cell: Cell) -> dict[str, bytes]:
@@ -151,7 +174,7 @@ def any_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
     """The lock in the cell's folder, whatever it was made for."""
     path = _folder(recipes_dir, cell) / FILE_NAME
     try:
-        return decode_lock(path.read_bytes(), path)
+        return decode_lock(path.read_bytes(), path, cell)
     except FileNotFoundError:
         return None
 
@@ -166,38 +189,40 @@ def read_lock(recipes_dir: Path, cell: Cell) -> Lock | None:
     return lock
 
 
-def decode_lock(data: bytes, name: object) -> Lock:
+def decode_lock(data: bytes, name: object, cell: Cell | None = None) -> Lock:
     try:
         if (found := msgspec.json.decode(data, type=_Header).format) > FORMAT:
             raise InputError(
                 f"{name} has lock format {found}, and this knowngood reads up to {FORMAT}",
                 "Upgrade knowngood.",
             )
-        return msgspec.json.decode(data, type=Lock)
+        msgspec.json.decode(data, type=Lock)  # The migration relies on the fields that every lock has.
+        return msgspec.convert(upgraded_lock(msgspec.json.decode(data), cell), Lock)
     except _UNREADABLE as error:
         raise _damaged(name, "it is nested too deeply" if type(error) is RecursionError else error) from None
 
 
 def brought_up_to_date(lock: Lock, cell: Cell, recipes_dir: Path) -> Lock:
-    """The lock with the fields that the first release left out, and that release's recipes for the cell."""
+    """The lock, with the environment of each recipe that the first release wrote for the cell."""
     files = stored_files(recipes_dir, cell)
-    earlier = _decode(files, Lock)
+    earlier = _lock_in(files, cell)
     former = dict(earlier.former_recipes) if earlier else {}
-    if earlier and not earlier.apt:
+    if earlier and is_first_release_lock(msgspec.json.decode(files[FILE_NAME])):
         former[recipe_hash(files)] = earlier.environment(cell)
-    is_first_release = lock.archs_asked is None and lock.inputs == cell.inputs()
-    return msgspec.structs.replace(
-        lock,
-        archs_asked=cell.archs if is_first_release else lock.archs_asked,
-        apt=lock.system_packages(cell),
-        former_recipes=former,
-    )
+    return msgspec.structs.replace(lock, former_recipes=former)
 
 
-def _decode(files: Mapping[str, bytes], kind: type[_T]) -> _T | None:
-    """What the recipe's lock file holds, or ``None`` if that is missing or damaged."""
+def _lock_in(files: Mapping[str, bytes], cell: Cell) -> Lock | None:
+    """The recipe's lock, or ``None`` if that is missing, damaged or of a newer format."""
     try:
-        return msgspec.json.decode(files.get(FILE_NAME, b""), type=kind)
+        return decode_lock(files.get(FILE_NAME, b""), FILE_NAME, cell)
+    except InputError:
+        return None
+
+
+def _header_in(files: Mapping[str, bytes]) -> _Header | None:
+    try:
+        return msgspec.json.decode(files.get(FILE_NAME, b""), type=_Header)
     except _UNREADABLE:
         return None
 

@@ -10,8 +10,9 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 import msgspec
 
 from knowngood.core.errors import HostError, InputError
+from knowngood.core.migration import FORMAT
 from knowngood.core.text import decode, one_line
-from knowngood.evidence.model import GUARDED_FORMAT, Table
+from knowngood.evidence.model import Table
 from knowngood.evidence.record import Versioned
 
 FILE_NAME = "table.json"
@@ -36,9 +37,9 @@ def read_table(path_or_url: str | Path) -> Table:
         text = decode(data, "strict")
         del data  # It may be a gigabyte.
         found = msgspec.json.decode(text, type=Versioned).format
-        if found > GUARDED_FORMAT:
+        if found > FORMAT:
             raise InputError(
-                f"{name} has the newer table format {found}, and this knowngood reads up to {GUARDED_FORMAT}",
+                f"{name} has the newer table format {found}, and this knowngood reads up to {FORMAT}",
                 "Upgrade knowngood.",
             )
         return msgspec.json.decode(text, type=Table)

@@ -4,12 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from knowngood.core.migration import FORMAT
 from knowngood.core.model import Cell, Extension, KernelsKind, OpsKind, Pairs, Source, fingerprint
 from knowngood_smoke.packages import PACKAGES
 from knowngood_smoke.versions import ANY
 
-FORMAT = 2
-"""The newest. A lock that needs nothing of it is written as format 1, which every release reads."""
 UNVERSIONED = "source"
 """The version in the pin of a source, which only its build can tell."""
 FILE_NAME = "lock.json"
@@ -60,7 +59,7 @@ class Build(Struct, frozen=True, omit_defaults=True):
 
 
 class Own(Struct, frozen=True, omit_defaults=True):
-    """All that format 2 adds: the part of a lock that is about the user's project and about builds."""
+    """The part of a lock that is about the user's project and about builds."""
 
     asked: str | None = None
     """``Cell.asked()`` at the time of locking."""
@@ -80,7 +79,7 @@ class Own(Struct, frozen=True, omit_defaults=True):
 
 
 class Lock(Struct, frozen=True, kw_only=True):
-    format: int = 1
+    format: int = FORMAT
     inputs: str
     """``Cell.inputs()`` at the time of locking."""
     date: str | None
@@ -93,7 +92,7 @@ class Lock(Struct, frozen=True, kw_only=True):
     archs_asked: tuple[str, ...] | None = None
     """``Cell.archs`` at the time of locking."""
     apt: tuple[str, ...] = ()
-    """The image's Debian packages. Empty in a lock of the first release: use ``system_packages``."""
+    """The image's Debian packages."""
     notes: tuple[str, ...] = ()
     former_recipes: dict[str, str] = {}
     """The environment hash of each recipe of the first release, whose results hold only a recipe's hash."""
@@ -114,7 +113,8 @@ class Lock(Struct, frozen=True, kw_only=True):
 
     def carried(self) -> tuple[Pin, ...]:
         """The files that the host must hand to a build."""
-        return tuple(pin for pin in self.layer("own") if pin.source != "pypi")
+        tools = (pin for build in self.builds for pin in build.pins)
+        return tuple(dict.fromkeys(pin for pin in (*self.layer("own"), *tools) if pin.source != "pypi"))
 
     def kernels(self) -> dict[str, tuple[str, ...]]:
         """Each package with compiled ops, and their architectures. Empty: no GPU can run it."""
@@ -168,13 +168,6 @@ class Lock(Struct, frozen=True, kw_only=True):
         """Whether torch loads a libcudart that other extensions can link to."""
         return any(pin.name.startswith("nvidia-cuda-runtime") for pin in self.layer("nvidia"))
 
-    def system_packages(self, cell: Cell) -> tuple[str, ...]:
-        if self.apt:
-            return self.apt
-        # What the first release installed. This must not follow `lock.make.system_packages`.
-        compiler = () if cell.torch.startswith(("0.", "1.")) else ("g++",)
-        return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler)
-
     def environment(self, cell: Cell) -> str:
         """A hash of what the image holds. Images with the same one are the same cell, however rendered.
 
@@ -185,7 +178,7 @@ class Lock(Struct, frozen=True, kw_only=True):
             "mmcv_ops": self.mmcv_ops,
             "archs": sorted(self.archs),
             "devel_image": self.devel_image,
-            "apt": sorted({*self.system_packages(cell), *self.own.apt}),
+            "apt": sorted({*self.apt, *self.own.apt}),
             "builds": self._how_built(),
             "base_image": cell.base_image,
         }

@@ -60,7 +60,7 @@ def build_stages(cell: Cell, lock: Lock) -> Iterator[BuildStage]:
 
 
 def _system_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
-    packages = lock.system_packages(cell)
+    packages = lock.apt
     libraries = [name for name in packages if name != "g++"]
     add_user = "useradd --create-home --non-unique --uid 1000 knowngood"
     yield apt(libraries, add_user, comment="OpenCV needs libGL and glib.")
@@ -104,7 +104,7 @@ def _sdists(lock: Lock) -> list[Pin]:
 
 
 def _sdists_stage(cell: Cell, lock: Lock) -> BuildStage:
-    compiler = [] if "g++" in lock.system_packages(cell) else [apt(["g++"])]
+    compiler = [] if "g++" in lock.apt else [apt(["g++"])]
     dated = [f"--exclude-newer {lock.date}T23:59:59Z"] if lock.date else []
     failure = "a package that has no wheel does not build"
     build = uv(requirements("sdists", _sdists(lock)), "--prefix /built", *dated, failure=failure)
