@@ -88,7 +88,7 @@ def test_json_has_the_promised_names_and_reads_back(busy, knowngood, tmp_path):
     out = knowngood("table", "--format", "json").out
     table = json.loads(out)
     cell = table["cells"][0]
-    assert table["format"] == 1
+    assert table["format"] == 2
     assert set(cell) >= {
         "id",
         "python",
@@ -198,6 +198,85 @@ def test_stale_evidence_is_listed_and_is_no_regression(lab, since):
     changes = since()
     lab.write(f"{ONE_CELL}[smoke]\ntimeout = 99\n")
     assert changes() == (0, [("unproven", "cpu", None, None)])
+
+
+def with_own_check(lab, script, required="true"):
+    (lab.folder / "mine.py").write_text(script)
+    lab.write(f'{ONE_CELL}[[smoke.check]]\nname = "mine"\nscript = "mine.py"\nrequired = {required}\n')
+
+
+@pytest.mark.parametrize("edit", ["source", "check"])
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ([], ["mine"], (1, [("regression", "cpu", None, None)])),
+        ([], [CAPABILITY], (1, [("regression", "cpu", None, CAPABILITY)])),
+        ([], [], (0, [])),
+        (["mine"], ["mine"], (0, [])),
+        ([CAPABILITY], [CAPABILITY], (0, [])),
+        (["mine"], [], (0, [("fix", "cpu", None, None)])),
+    ],
+)
+def test_since_follows_a_cell_whose_baseline_was_made_after_the_edit(
+    lab, since, edit, first, second, expected
+):
+    with_own_check(lab, "old = 1")
+    lab.add(lab.smoke(fail=first))
+    if edit == "source":
+        lab.render(sha256="1" * 64)
+    else:
+        with_own_check(lab, "new = 1")
+    assert lab.add().status == "stale"
+    changes = since()
+    assert changes() == (2, [])
+    lab.add(lab.smoke(fail=second, content="c2" if edit == "source" else "c1"))
+    assert changes() == expected
+
+
+def test_a_stale_baseline_of_an_older_release_hides_no_regression(lab, since, tmp_path):
+    lab.add(lab.smoke())
+    lab.render(sha256="1" * 64)
+    changes, file = since(), tmp_path / "before.json"
+    table = json.loads(file.read_text())
+    for item in table["cells"][0]["evidence"]:
+        del item["last_status"], item["last_checks"]
+    file.write_text(json.dumps(table))
+    lab.add(lab.smoke(fail=[CORE], content="c2"))
+    assert changes() == (1, [("regression", "cpu", None, None)])
+
+
+def test_since_refuses_when_it_compared_no_cell(lab, since, knowngood):
+    changes = since()
+    assert changes() == (2, [])
+    lab.add(lab.smoke(fail=[CORE]))
+    assert changes() == (2, [])
+    lab.add(lab.smoke())
+    assert changes() == (0, [])
+    since()
+    lab.write(ONE_CELL.replace("3.10", "3.11"))
+    done = knowngood("table", "--since", "before.json")
+    assert done.code == 2 and "no cell was compared" in done.err
+
+
+@pytest.mark.parametrize("stage", ["build", "smoke", "engine"])
+def test_since_does_not_pass_when_an_error_kept_a_pass_from_being_tested(
+    lab, since, knowngood, monkeypatch, stage
+):
+    lab.add(lab.build(), lab.smoke())
+    changes = since()
+    lab.render(sha256="1" * 64)
+    if stage == "engine":
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{lab.folder}/no-engine.sock")
+        assert knowngood("run").code == 3
+    elif stage == "build":
+        lab.add(lab.build(problem="error"))
+    else:
+        lab.add(
+            lab.build(content="c2"), lab.smoke(content="c2", problem=Problem("error", "the disk is full"))
+        )
+    assert changes() == (3, [("unproven", "cpu", None, None)])
+    lab.add(lab.build(content="c2"), lab.smoke(content="c2"))
+    assert changes() == (0, [])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import click
 from msgspec.structs import replace
 
 from knowngood.cli.options import include_option, matrix_options, note, package_option, visited_option
-from knowngood.core.errors import InputError, NegativeAnswer
+from knowngood.core.errors import HostError, InputError, NegativeAnswer
 from knowngood.core.text import counted, one_line
 from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence.found import read_reports
@@ -38,7 +38,8 @@ FORMATS = ("text", "markdown", "json", "csv", "html")
 @click.option(
     "--since",
     metavar="TABLE",
-    help="List regressions and fixes since this table.json (a path or URL), and exit 1 on a regression.",
+    help="List regressions and fixes since this table.json (a path or URL). Exits with 1 on a regression, "
+    "2 if no cell was compared, and 3 if an error kept a former pass from being tested.",
 )
 def command(
     file: Path,
@@ -71,9 +72,22 @@ def command(
         and (gone := {row.id for row in before.cells} - {row.id for row in after.cells})
     ):
         note(f"not compared: {counted(len(gone), 'cell')} that {file} no longer has, such as {min(gone)!r}")
-    changes = compare(before, after)
-    click.echo(format_changes(changes, format).encode(), nl=False)
-    return int(any(change.change == "regression" for change in changes))
+    comparison = compare(before, after)
+    click.echo(format_changes(comparison.changes, format).encode(), nl=False)
+    if any(change.change == "regression" for change in comparison.changes):
+        return 1
+    if comparison.blocked:
+        first = comparison.blocked[0]
+        raise HostError(
+            one_line(f"{first.cell} passed before, and could not be tested: {first.reason}"),
+            "Mend that, run again, and compare again.",
+        )
+    if not comparison.compared:
+        raise InputError(
+            "no cell was compared: the earlier table has no test of any of these cells",
+            "Make that table from the results of a run, with the same cells.",
+        )
+    return 0
 
 
 def print_table(table: Table, format: str, folder: Path, *, fold: bool = True) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 from msgspec.structs import replace
 
 from knowngood.core import redact
-from knowngood.core.errors import InputError
+from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import Cell, Level, Plan, SubjectKind
 from knowngood.core.release import source_hash
 from knowngood.evidence import store
@@ -130,3 +130,15 @@ class Journal:
                 stream.write(f"{self.problem.reason}\n{self.problem.excerpt}\n")
             self.add(self.result(stage, recipe, problem=self.problem, seconds=time.monotonic() - began), path)
             raise Halt from None
+
+
+def record_outage(plan: Plan, cells: Sequence[Cell], error: HostError) -> None:
+    """Records why no cell could be tested, for those whose earlier tests have gone stale.
+
+    Without it, `table --since` could not tell a run that never started from one that was not asked for.
+    """
+    requirements = Requirements.of(plan.smoke, plan.folder)
+    for cell in cells:
+        journal = Journal(cell, plan, requirements, host="", show=lambda _: None)
+        if any(test.verdict.status == "stale" for test in journal.history().shown):
+            journal.add(journal.result("build", None, problem=as_problem(error)))

@@ -4,14 +4,17 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from knowngood.core.model import Level, is_gpu_level
+from knowngood.core.model import Level, Status, is_gpu_level
 from knowngood.core.text import counted, headline, one_line
-from knowngood.evidence.model import FORMAT, Row, Table
-from knowngood.evidence.verdict import WORKING, precedence
+from knowngood.evidence.model import Evidence, Row, Table
+from knowngood.evidence.verdict import WORKING, Ask, precedence, verdict, with_levels
 from knowngood.facts.gpus import gpu_name
 from knowngood.publish.table.formats import csv_text
 from knowngood.publish.table.markdown import escape, grid
+
+_FORMAT = 1
 
 Kind = Literal["regression", "fix", "unproven"]
 _KINDS: tuple[Kind, ...] = ("regression", "fix", "unproven")
@@ -34,18 +37,66 @@ class Change(Struct, frozen=True):
     reason: str | None
 
 
-def compare(before: Table, after: Table) -> list[Change]:
-    """The changes in the cells that both tables have, regressions first."""
+class Comparison(Struct, frozen=True):
+    changes: list[Change]
+    """Regressions first."""
+    compared: int
+    """How many cells it says something about."""
+    blocked: list[Change]
+    """The former passes that an error, or a result in doubt, kept from being tested."""
+
+
+def compare(before: Table, after: Table) -> Comparison:
+    """What changed in the cells that both tables have."""
     earlier = {row.id: row for row in before.cells}
-    changes = [
-        change for row in after.cells if row.id in earlier for change in _of_cell(earlier[row.id], row)
-    ]
-    return sorted(changes, key=lambda change: _KINDS.index(change.change))
+    changes, blocked, compared = [], [], 0
+    for row in after.cells:
+        if (old := earlier.get(row.id)) is None:
+            continue
+        then = _as_last_tested(old)
+        # A cell that works now has not regressed, whatever it was before.
+        compared += row.status in WORKING or _was_tested(old) or (_was_tested(then) and _was_tested(row))
+        doubts = {item.level for item in row.evidence if item.in_doubt}
+        lost = {(change.level, change.sm) for change in _of_cell(old, row) if change.change == "unproven"}
+        for change in _of_cell(then, row):
+            is_in_doubt = change.level in doubts if change.level else bool(doubts)
+            if change.change == "unproven" and (change.after == "error" or is_in_doubt):
+                blocked.append(change)
+            elif change.change == "unproven" and (change.level, change.sm) not in lost:
+                continue  # It was already stale in the earlier table.
+            changes.append(change)
+    return Comparison(sorted(changes, key=lambda change: _KINDS.index(change.change)), compared, blocked)
+
+
+def _was_tested(row: Row) -> bool:
+    decided = (*WORKING, "failed", "flaky")
+    return row.status in decided or any(item.status in decided for item in row.evidence)
+
+
+def _as_last_tested(row: Row) -> Row:
+    """The row with what each stale test found when it ran.
+
+    A table that is made after an edit of the code, and before the next run, is all stale. It must still
+    serve as a baseline.
+    """
+    if not any(item.status == "stale" for item in row.evidence):
+        return row
+    evidence = [replace(item, status=_last_status(item), in_doubt=False) for item in row.evidence]
+    then = with_levels(replace(row, evidence=evidence), row.level_reasons)
+    status = verdict(then, Ask()).status if row.status == "stale" else row.status
+    return replace(then, status=status)
+
+
+def _last_status(item: Evidence) -> Status:
+    if item.status != "stale":
+        return item.status
+    # A table of 0.2 does not say. To take it for a pass can raise a false alarm, but hides no regression.
+    return item.last_status or ("failed" if item.in_doubt else "passed")
 
 
 def format_changes(changes: list[Change], format: str) -> str:
     if format == "json":
-        return msgspec.json.encode({"format": FORMAT, "changes": changes}).decode() + "\n"
+        return msgspec.json.encode({"format": _FORMAT, "changes": changes}).decode() + "\n"
     if format == "csv":
         return csv_text([Change.__struct_fields__, *map(msgspec.structs.astuple, changes)])
     regressions, fixes, unproven = ([change.change for change in changes].count(kind) for kind in _KINDS)
@@ -80,6 +131,9 @@ def _of_cell(before: Row, after: Row) -> list[Change]:
         return Change(kind, after.id, None, None, None, before.status, after.status, after.reason)
 
     then, now = _states(before), _states(after)
+    for item in before.evidence:
+        for name, last in item.last_checks.items():
+            then.setdefault((item.level, item.sm, name), (last, None))
     no_image = after.status in ("failed", "impossible") and after.image is None and after.subject == "image"
     if no_image and (before.status in WORKING or any(was == "passed" for was, _ in then.values())):
         return [whole("regression")]
@@ -87,6 +141,8 @@ def _of_cell(before: Row, after: Row) -> list[Change]:
     for place, (was, _) in then.items():
         level, sm, check = place
         status, reason = now.get(place, ("not-run", after.level_reasons.get(level)))
+        if after.status == "error" and status == "stale":  # The lock or the build ended in the error.
+            status, reason = after.status, after.reason
         if (place in now or not check) and (kind := _kind(was, status)):
             changes.append(Change(kind, after.id, level, sm, check, was, status, reason and headline(reason)))
     # The cell's own change is listed only where no level shows each, as when each fails on a new GPU.
