@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from knowngood.diagnose.repository.dockerfile import instructions, substituted
+from knowngood.diagnose.repository.dockerfile import as_export, instructions, substituted
 from knowngood.diagnose.repository.installers import Install, parse_install
 from knowngood.diagnose.repository.shell import split_commands
 
@@ -34,7 +34,7 @@ class Dockerfile:
             lines += map(_as_pin, install.targets)
             lines += [f"python={python}" for python in install.pythons]
             if any(re.match(r"torch\b(?![-_])", target) for target in install.targets):
-                lines += [f"--index-url {url}" for url in install.indexes]
+                lines += [f"--index-url {url}" for url in (*install.indexes, *install.extra_indexes)]
         return "".join(f"{line}\n" for line in lines if "$" not in line)
 
 
@@ -68,8 +68,9 @@ def read_dockerfile(text: str) -> Dockerfile:
         if keyword == "FROM":
             words = [word.strip("\"'") for word in arguments.split() if not word.startswith("--")]
             found.images += words[:1]
-        elif keyword == "RUN":
-            installs = (parse_install(words) for words, _ in split_commands(_as_shell(arguments)))
+        elif keyword in ("RUN", "ENV", "ARG"):
+            script = _as_shell(arguments) if keyword == "RUN" else as_export(arguments)
+            installs = (parse_install(words, env) for words, env in split_commands(script))
             found.installs += filter(None, installs)
     return found
 

@@ -8,11 +8,13 @@ from msgspec import Struct
 from knowngood import facts
 from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import one_line
+from knowngood.diagnose.indexes import Use
 from knowngood.diagnose.reports.cuda import VALUE, first, partner_cuda, torch_cuda, typed_cuda
 from knowngood.diagnose.reports.dockerfile import read_dockerfile
 from knowngood.diagnose.reports.forms import in_one_form
 from knowngood.diagnose.reports.gpu import read_gpu
 from knowngood.diagnose.reports.images import named_images, versions_in
+from knowngood.diagnose.reports.indexes import index_uses
 from knowngood.diagnose.reports.listed import Listed, add_install, read_listed
 from knowngood.diagnose.reports.plausible import is_plausible
 from knowngood.diagnose.reports.versions import Mention, Trust, installed
@@ -48,6 +50,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     doubts: tuple[str, ...]
     is_rocm: bool
     listed: Listed
+    indexes: tuple[Use, ...] = ()
 
     def names_packages(self) -> bool:
         return bool(self.torch or self.torchvision or self.mmcv or self.packages or self.listed.needs)
@@ -102,6 +105,7 @@ def read_environment(text: str) -> Environment:
         doubts=tuple(doubts),
         is_rocm=is_rocm,
         listed=listed,
+        indexes=tuple(index_uses(dockerfile, listed)),
     )
 
 

@@ -30,6 +30,8 @@ class Listed:
     """From lines in the form of a requirements file or an environment.yml."""
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """By reason."""
+    from_conda: list[str] = field(default_factory=list)
+    """The names of those needs that conda installs, on which pip's indexes have no say."""
 
     def range_of(self, name: str) -> str | None:
         """What it asks of a package, or ``None`` if it does not name it."""
@@ -97,6 +99,7 @@ def _add_conda_spec(spec: str, found: Listed) -> None:
     need, is_python = conda_need(spec) or (None, False)
     if need and is_python:
         found.needs.append(need)
+        found.from_conda.append(need.name)
     else:
         found.leave(need.name if need else spec, "PyPI has no such Python packages")
 
@@ -112,7 +115,7 @@ def _add_pip(line: str, found: Listed) -> None:
     found.needs += plain
     if read.notes:
         found.leave(line, "they belong to the machine that the list was made on")
-    elif not plain:
+    elif not plain and not read.urls():
         found.leave(line, "only `requirements = FILE` follows URLs, paths and options")
     return None
 

@@ -1,5 +1,6 @@
 """Write the matrix for a report: its own cell, the nearest possible ones, and every assumption made."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ from packaging.specifiers import SpecifierSet
 
 from knowngood import facts
 from knowngood.core.errors import InputError
+from knowngood.core.text import one_line
+from knowngood.diagnose.indexes import IndexKeys, index_keys
 from knowngood.diagnose.logs import Finding
 from knowngood.diagnose.reports.blocks import CellBlock, gpus_line
 from knowngood.diagnose.reports.environment import Environment
@@ -16,7 +19,7 @@ from knowngood.diagnose.reports.neighbours import Neighbourhood, ops_for
 from knowngood.diagnose.reports.remedy import remedy_for, shown
 from knowngood.diagnose.reports.reported import NO_VERSIONS_FIX, reported_block
 from knowngood.diagnose.toml_text import comment
-from knowngood.facts import pypi_cuda
+from knowngood.facts import packages, pypi_cuda
 from knowngood.facts.gpus import find_gpu
 
 _HEADING = "Made by `knowngood import`. Next: knowngood run && knowngood pick"
@@ -68,13 +71,26 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
             "No check is known to show this error, so a cell without the fix may pass too. "
             f"For the nearest cell with the fix: knowngood pick --only {fixed.id}"
         )
+    indexes = _indexes(environment, blocks)
+    notes += dict.fromkeys(map(one_line, indexes.notes))
     sections = [
         "\n".join(map(comment, [_HEADING, *notes])),
-        gpus_line(gpus),
+        "\n".join(filter(None, [gpus_line(gpus), *indexes.top()])),
+        *indexes.tables(),
         *(block.text() for block in blocks),
         f"[smoke]\nrequire = {json.dumps(checks)}" if checks else "",
     ]
     return Matrix("\n\n".join(filter(None, sections)) + "\n", notes)
+
+
+def _indexes(environment: Environment, blocks: list[CellBlock]) -> IndexKeys:
+    """An index that is set for everything is only a mirror, if the report lists just well-known packages."""
+    further = {need.name for block in blocks for need in block.further}
+    has_unknown = bool(further - packages.known().keys())
+    uses = [
+        dataclasses.replace(use, is_for_all=use.is_for_all and has_unknown) for use in environment.indexes
+    ]
+    return index_keys(uses, further.union(*(block.packages for block in blocks)))
 
 
 def _gpus(name: str | None, notes: list[str]) -> tuple[str, ...]:

@@ -30,8 +30,16 @@ def commands(survey: Survey, files: list[str]) -> Iterator[Command]:
             elif instruction == "RUN":
                 for words, env in split_commands(rest):
                     yield Command(words, env, where, Rank.DOCKERFILE, where)
+            elif instruction in ("ENV", "ARG"):
+                for words, _ in split_commands(as_export(rest)):
+                    yield Command(words, {}, where, Rank.DOCKERFILE, where)
             elif instruction == "WORKDIR":
                 yield Command(("cd", rest.strip().rpartition("/")[2]), {}, where, Rank.DOCKERFILE, where)
+
+
+def as_export(arguments: str) -> str:
+    """The shell's form of an ``ENV`` or ``ARG``, which may also be written as ``ENV NAME VALUE``."""
+    return "export " + re.sub(r"^(\w+)[ \t]+(?=[^=\s])", r"\1=", arguments)
 
 
 def substituted(text: str, variables: Mapping[str, str]) -> str:

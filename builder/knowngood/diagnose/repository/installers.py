@@ -1,20 +1,27 @@
 """What one install command of pip, conda, uv or apt asks for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 _PIP_VALUES = {
     **dict.fromkeys(("-r", "--requirement"), "files"),
     **dict.fromkeys(("-f", "--find-links"), "pages"),
-    **dict.fromkeys(("-i", "--index-url", "--extra-index-url", "--index"), "indexes"),
+    **dict.fromkeys(("-i", "--index-url", "--pypi-url", "--default-index"), "indexes"),
+    **dict.fromkeys(("--extra-index-url", "--index"), "extra_indexes"),
     "--extra": "extras",
     "--python": "pythons",
     **dict.fromkeys(("-c", "--constraint", "-t", "--target", "--prefix", "--root", "--trusted-host"), ""),
     **dict.fromkeys(("--no-binary", "--only-binary", "--config-settings", "-C", "--global-option"), ""),
     **dict.fromkeys(("--cache-dir", "--timeout", "--default-timeout", "--retries", "--proxy", "--group"), ""),
     **dict.fromkeys(("--upgrade-strategy", "--progress-bar", "--torch-backend", "--index-strategy"), ""),
+}
+_SETTINGS = {
+    **dict.fromkeys(("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"), "indexes"),
+    **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX"), "extra_indexes"),
+    **dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), "pages"),
 }
 _CONDA_VALUES = {
     **dict.fromkeys(("-f", "--file"), "files"),
@@ -29,18 +36,52 @@ class Install:
     files: list[str] = field(default_factory=list)
     pages: list[str] = field(default_factory=list)
     indexes: list[str] = field(default_factory=list)
+    """Those that take the place of PyPI. The last one counts."""
+    extra_indexes: list[str] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
     pythons: list[str] = field(default_factory=list)
 
+    def urls(self) -> list[str]:
+        return [*self.pages, *self.indexes, *self.extra_indexes]
 
-def parse_install(words: Sequence[str]) -> Install | None:
-    """``None`` for a command that installs nothing."""
+
+def parse_install(words: Sequence[str], env: Mapping[str, str] | None = None) -> Install | None:
+    """``None`` for a command that installs nothing. One that only sets an index has no targets."""
+    if variables := settings_of(words):
+        return with_settings(Install("pip"), variables)
+    found = _parse(words)
+    return with_settings(found, env or {}) if found and found.tool == "pip" else found
+
+
+def settings_of(words: Sequence[str]) -> dict[str, str]:
+    """The indexes that a command such as ``export`` or ``pip config set`` sets, as pip's variables."""
+    pairs = [word.partition("=")[::2] for word in words[1:]] if words[0] in ("export", "set") else []
+    if "config" in words and "set" in words[:-2]:
+        pairs = [(variable_of(key), value) for key, value in pairwise(words[words.index("set") + 1 :])]
+    return {name: value for name, value in pairs if name in _SETTINGS and value}
+
+
+def variable_of(key: str) -> str:
+    """The variable that stands for a key of pip.conf, such as ``global.index-url``."""
+    return f"PIP_{key.rpartition('.')[2].upper().replace('-', '_')}"
+
+
+def with_settings(install: Install, env: Mapping[str, str]) -> Install:
+    """Adds the indexes that the variables name, before those of the options, which win."""
+    for name, kind in _SETTINGS.items():
+        getattr(install, kind)[:0] = env.get(name, "").split()
+    for urls in (install.indexes, install.extra_indexes):
+        urls[:] = [re.sub(r"^[\w-]+=", "", url) for url in urls]  # uv takes NAME=URL.
+    return install
+
+
+def _parse(words: Sequence[str]) -> Install | None:
     program, *rest = words
     program = re.sub(r"(?<=pip)[\d.]+$|(?<=python)[\d.]+$", "", program.rpartition("/")[2])
     verb = next((word for word in rest if not word.startswith("-")), "")
     after = rest[rest.index(verb) + 1 :] if verb else []
     if (program == "python" and rest[:1] == ["-m"] and rest[1:]) or (program, verb) == ("uv", "pip"):
-        return parse_install([verb, *after])
+        return _parse([verb, *after])
     if program == "python" and verb.rpartition("/")[2] == "setup.py":
         is_building = {"install", "develop", "build", "build_ext"} & set(after)
         return Install("pip", [f"./{verb.removesuffix('setup.py')}"]) if is_building else None
@@ -62,7 +103,7 @@ def parse_install(words: Sequence[str]) -> Install | None:
 def _options(found: Install, words: Sequence[str], with_values: dict[str, str]) -> Install:
     remaining = iter(words)
     for word in remaining:
-        option, equals, value = word.partition("=")
+        option, equals, value = re.sub(r"^(-[if])(?=http)", r"\1=", word).partition("=")
         if option in with_values:
             value = value if equals else next(remaining, "")
             if with_values[option] and value:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from knowngood.core.model import BuildOptions, Need, Pairs, Project, fingerprint
+from knowngood.core.redact.sources import url_without_secrets
 from knowngood.facts import packages
 from knowngood.matrix.parse.model import NONE, Block, Spec, is_range
 from knowngood.matrix.plan.indexes import with_indexes
@@ -45,7 +46,7 @@ class Asked:
         ]
         self.is_empty = not (self._own or self._lines or any(self._settings.lists()))
         # Ids hold this hash, so the keys for indexes, which came later, count only where they are set.
-        lists = self._settings.lists()
+        lists = [[*map(url_without_secrets, each)] for each in self._settings.lists()]
         self.declared = fingerprint(
             [self._own, sorted(self._without), lists if any(lists[3:]) else lists[:3]]
         )

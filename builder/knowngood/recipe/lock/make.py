@@ -12,7 +12,7 @@ from knowngood.facts import packages
 from knowngood.recipe.lock import conda, constraints, extensions, needs, private, sources, torch, wheels
 from knowngood.recipe.lock.builds import Builds, compiler_specs
 from knowngood.recipe.lock.dating import Dating
-from knowngood.recipe.lock.model import FORMAT, Layer, Lock, Own, Pin
+from knowngood.recipe.lock.model import Layer, Lock, Own, Pin
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.private import ProjectResolver
 from knowngood.recipe.lock.resolver import Resolver
@@ -183,7 +183,6 @@ class _Locking:
         if fallen := ", ".join(sorted({file.name for file in chosen_files if file.is_fallback})):
             notes.append(f"these come from PyPI, and not from the project's own indexes or pages: {fallen}")
         return Lock(
-            format=FORMAT,
             inputs=cell.inputs(),
             date=self.date,
             cuda=self.cuda,
