@@ -11,10 +11,12 @@ import time
 from typing import Any, Dict, List, Mapping, Optional, Sequence
 
 from knowngood_smoke import space
+from knowngood_smoke.hooks import records
 from knowngood_smoke.outcomes import TIMED_OUT, Outcome, blame, failed_by_itself
 from knowngood_smoke.output import Output
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.processes import ProcessTree, die_with_parent
+from knowngood_smoke.summaries import Summaries
 from knowngood_smoke.watchdog import pipe
 
 _TICK = 0.05
@@ -27,6 +29,7 @@ class _Rank:
 
     def __init__(self, folder: str, local_rank: int, rank: int) -> None:
         self.rank = rank
+        self.summaries = Summaries()
         self.output = Output(f"rank {rank}")
         self.pipes = {}
         for kind in ("events", "output", "steps"):
@@ -43,7 +46,9 @@ class _Rank:
         for line in lines:
             self.events.update(json.loads(line.decode()))
             self.last_event_at = time.monotonic()
-        self.output.feed(_read_available(self.pipes["output"]))
+        data = _read_available(self.pipes["output"])
+        self.output.feed(data)
+        self.summaries.feed(data)
         return bool(lines)
 
     def outcome(self, goal: str, started: float) -> Optional[Outcome]:
@@ -114,6 +119,11 @@ class Job:
                     rank.output.finish()
             own = [rank.rank for rank in self._ranks]
             return [self._space.explain(each) if each.rank in own else each for each in blame(ended, coupled)]
+
+    def records(self) -> List[Dict[str, Any]]:
+        """What the hooks saw in a user's check on this node. If they saw nothing, what its output says."""
+        printed = [record for rank in self._ranks for record in rank.summaries.records()]
+        return records.read(records.path_in(self._folder)) or printed
 
     def close(self) -> None:
         """Kill every process of the job, and remove its folder."""

@@ -4,9 +4,11 @@ import json
 import os
 import sys
 import tempfile
+from pathlib import Path
 from typing import Dict, List
 
-from knowngood_smoke import versions
+from knowngood_smoke import hooks, versions
+from knowngood_smoke.hooks import records
 from knowngood_smoke.job import Job
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.settings import Settings, UserCheck
@@ -44,6 +46,7 @@ class Launcher:
         settings, folder = self._settings, tempfile.mkdtemp(prefix="knowngood-")
         env, watchdog = self._environment(), [_WATCHDOG, folder, check.cwd or "."]
         env["KNOWNGOOD_LEVEL"] = settings.level
+        env.update(_with_hooks(folder))
         if check.script:
             command = [*self._torchrun(folder), *watchdog, sys.executable, check.script, *check.args]
             return Job(command, env, folder, settings.ranks, self._peers)
@@ -83,3 +86,11 @@ class Launcher:
         if self._settings.nnodes == 1:
             env.setdefault("GLOO_SOCKET_IFNAME", "lo")
         return env
+
+
+def _with_hooks(folder: str) -> Dict[str, str]:
+    """The variables with which each Python of a user's check loads the hooks."""
+    Path(records.path_in(folder)).touch()
+    startup = os.path.join(os.path.dirname(os.path.abspath(hooks.__file__)), "startup")
+    path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, hooks.RECORDS: records.path_in(folder)}

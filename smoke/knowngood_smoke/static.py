@@ -5,12 +5,13 @@ import os
 import re
 import sys
 from collections import deque
-from typing import Any, Dict, List, Optional, Set
+from typing import Any, Dict, List, Mapping, Optional, Set
 
 from knowngood_smoke import elf, fatbin, metadata
 from knowngood_smoke.fatbin import Kernels
+from knowngood_smoke.imports import contents
 from knowngood_smoke.packages import PACKAGES, Package
-from knowngood_smoke.versions import package_folder
+from knowngood_smoke.versions import package_folder, without_checks
 
 # OpenCV has no check, but many packages import it, and it needs system libraries that slim images lack.
 _OPENCV = Package("cv2", binaries=("cv2*.so",))
@@ -18,9 +19,20 @@ _DRIVER = re.compile(r"libcuda\.so|libnvidia-")
 _SYSTEM = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu")
 
 
-def facts(arch_flags: Optional[str]) -> Dict[str, Any]:
+def facts(arch_flags: Optional[str], expected: Mapping[str, str]) -> Dict[str, Any]:
     """The ``static`` part of a report."""
-    return {"kernels": kernels(arch_flags), "mmcv_ops": ops(PACKAGES["mmcv"]), "unresolved": unresolved()}
+    return {
+        "kernels": kernels(arch_flags),
+        "mmcv_ops": ops(PACKAGES["mmcv"]),
+        "unresolved": unresolved(),
+        "without_modules": without_modules(expected),
+    }
+
+
+def without_modules(expected: Mapping[str, str]) -> List[str]:
+    """The named packages in which ``imports`` has nothing to try: metapackages, data, stubs and programs."""
+    distributions = filter(None, map(metadata.find, without_checks(expected)))
+    return [each.name for each in distributions if not contents.has_modules(each, contents.read(each))]
 
 
 def kernels(arch_flags: Optional[str]) -> Dict[str, Kernels]:

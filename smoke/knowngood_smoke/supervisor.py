@@ -4,10 +4,9 @@ It never imports torch, so no check can crash it. Every node runs this same code
 """
 
 import os
-import re
 from typing import Any, Dict, List, Optional
 
-from knowngood_smoke import jit, metadata, static, versions
+from knowngood_smoke import jit, metadata, static, tally, versions
 from knowngood_smoke.catalogue import Check, applicable, suite_hash
 from knowngood_smoke.job import Job
 from knowngood_smoke.launch import Launcher
@@ -25,8 +24,6 @@ _EXIT_LIMIT = 60
 _PROBE_LIMIT = 10
 _USER_LIMIT = 600
 _GPU_START_LIMIT = 1500
-# The releases of torch before 1.1. Their launcher cannot set LOCAL_RANK, and they lack many operators.
-_TOO_OLD = re.compile(r"0\.[1-4]\.|1\.0\.")
 
 
 def run_level(settings: Settings) -> Report:
@@ -77,7 +74,7 @@ class _Supervisor:
             "versions": self.installed,
             "installed": metadata.versions(),
             "devices": [{"rank": rank, "name": gpu["name"], "sm": gpu["sm"]} for rank, gpu in gpus.items()],
-            "static": static.facts(facts[settings.ranks[0]].get("arch_flags")),
+            "static": static.facts(facts[settings.ranks[0]].get("arch_flags"), settings.versions),
             "checks": self.runs,
             "problem": problem.as_json() if problem else None,
             "complete": True,
@@ -96,8 +93,8 @@ class _Supervisor:
             raise Problem("error", "the nodes differ in their suite, options or packages")
         if not all(self.peers.exchange("torch" in self.installed)):
             raise Problem("failed", "torch is not installed")
-        if any(self.peers.exchange(bool(_TOO_OLD.match(self.installed["torch"])))):
-            raise Problem("not-run", f"the checks need torch 1.1 or later, not {self.installed['torch']}")
+        for reason in filter(None, self.peers.exchange(versions.why_too_old(self.installed["torch"]))):
+            raise Problem("not-run", reason)
         if not names:
             raise Problem("not-run", f"none of the chosen checks applies at {settings.level}")
 
@@ -211,6 +208,8 @@ class _Supervisor:
             limit += round(self.start_seconds) if settings.on_gpu else 0
             outcomes = self.job.wait("code", limit, coupled=True)
             self.raise_if_compiling(check.name, outcomes, limit)
+            tallies = self.peers.exchange(tally.count(self.job.records()))
+            outcomes = tally.judge(outcomes, [tally.Tally(*each) for each in tallies])
         self.stop()
         if check.script:
             return outcomes

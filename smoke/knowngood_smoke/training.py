@@ -50,12 +50,20 @@ def parallel(run: Run, model: Any, wrapper: Any = None, **options: Any) -> Any:
     return wrapper(model, device_ids=[run.device.index] if run.on_gpu else None, **options)
 
 
+def is_lone_old_gloo(run: Run) -> bool:
+    """Before torch 1.3, gloo refuses ``reduce`` and ``all_gather`` in a group of one rank."""
+    return run.world_size == 1 and not run.on_gpu and not run.has("torch>=1.3")
+
+
 def gather_objects(run: Run, value: Any) -> List[Any]:
     """Every rank's value. They travel as padded tensors, since the ranks may share no folder."""
 
     def gather(tensor: Tensor) -> List[Tensor]:
         parts = [torch.zeros_like(tensor) for _ in range(run.world_size)]
-        dist.all_gather(parts, tensor)
+        if is_lone_old_gloo(run):
+            dist.all_reduce(parts[0].copy_(tensor))
+        else:
+            dist.all_gather(parts, tensor)
         run.synchronize()
         return parts
 

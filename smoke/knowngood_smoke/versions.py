@@ -41,6 +41,12 @@ def satisfies(versions: Mapping[str, str], need: str) -> bool:
     return name in versions and release(versions[name]) >= release(minimum)
 
 
+def why_too_old(torch: str) -> Optional[str]:
+    """For the releases before 1.1, whose launcher cannot set LOCAL_RANK, and which lack many operators."""
+    is_too_old = re.match(r"0\.[1-4]\.|1\.0\.", torch)
+    return f"the checks need torch 1.1 or later, not {torch}" if is_too_old else None
+
+
 def without_checks(versions: Mapping[str, str]) -> List[str]:
     """The named packages that ``imports`` tries: unknown ones, probed ones, and the user's own forks."""
     known = ("python", "cuda", *(name for name, package in PACKAGES.items() if not package.is_probed))

@@ -6,6 +6,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+# The least that a worker needs. Its launcher takes the arguments that torch's took before 1.4.
+TORCH = {
+    "torch/__init__.py": "from . import version\n__version__ = '1.0'\n_C = None\n"
+    "manual_seed = str\nclass device(str): type = 'cpu'",
+    "torch/version.py": "cuda = None",
+    "torch/utils/data/distributed.py": "",
+    "torch/distributed/launch.py": """
+import argparse, os, subprocess, sys
+parser = argparse.ArgumentParser()
+for option in ("nnodes", "node_rank", "nproc_per_node", "master_addr", "master_port"):
+    parser.add_argument("--" + option)
+parser.add_argument("--use_env", action="store_true")
+parser.add_argument("script")
+parser.add_argument("rest", nargs=argparse.REMAINDER)
+given = parser.parse_args()
+size = int(given.nproc_per_node)
+first, world = size * int(given.node_rank), str(size * int(given.nnodes))
+places = [dict(os.environ, RANK=str(first + n), LOCAL_RANK=str(n), WORLD_SIZE=world) for n in range(size)]
+for process in [subprocess.Popen([sys.executable, given.script, *given.rest], env=env) for env in places]:
+    process.wait()
+""",
+}
 
 
 @dataclass

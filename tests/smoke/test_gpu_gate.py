@@ -108,7 +108,9 @@ def test_a_missing_library_is_named_and_the_drivers_is_not(compile_library, tmp_
     needed = [compile_library(name, "", f"-Wl,-soname,{name}") for name in names]
     compile_library("mmcv/_ext.so", "", "-Wl,--no-as-needed,-rpath,$ORIGIN", *needed)
     needed[2].rename(tmp_path / "mmcv" / "libnear.so")
-    code = "from knowngood_smoke import static; print(static.unresolved(), static.facts(None)['mmcv_ops'])"
+    code = (
+        "from knowngood_smoke import static; print(static.unresolved(), static.facts(None, {})['mmcv_ops'])"
+    )
     assert python(code, PYTHONPATH=str(tmp_path)).strip() == "['libcudart.so.10.2'] cpu"
     (tmp_path / "mmcv" / "ops").rmdir()  # As before 1.0, when there were no ops to lack CUDA kernels.
     assert python(code, PYTHONPATH=str(tmp_path)).strip().endswith(" None")

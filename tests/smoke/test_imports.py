@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from knowngood_smoke import metadata
+from knowngood_smoke import metadata, static
 from knowngood_smoke.imports import attempts, contents
 from knowngood_smoke.imports.complaints import find_complaints
 from smoke.distributions import Extension, Library, install
@@ -220,6 +220,46 @@ def test_named_modules_must_import_and_no_others_are_tried(site):
     for module in ("thing._ext", "thing.absent"):
         mark.write_text(f"thing\n{module}")
         assert module in complaint(site)
+
+
+EMPTY = {
+    "no files": ({}, "metadata"),
+    "tests alone": ({"tests/__init__.py": "", "tests/test_it.py": ""}, "tests/"),
+    "a folder of data": ({"thing/table.csv": ""}, "thing/"),
+    "a namespace": ({"thing/__init__.py": DECLARATION}, "thing/"),
+    "stubs": ({"thing-stubs/__init__.pyi": ""}, "thing-stubs/"),
+}
+
+
+@pytest.mark.parametrize("case", EMPTY)
+def test_a_wheel_with_no_module_fails_only_if_it_is_the_users_own(site, case):
+    files, held = EMPTY[case]
+    install(site, "thing", files)
+    install(site, "other", {"other.py": ""})
+    (site / "thing-1.0.dist-info" / metadata.BUILT).write_text("thing" if case == "a namespace" else "")
+    (said,) = find_complaints(["thing", "other"], False, str(site.parent), 120, own=["thing", "other"])
+    assert said.startswith(f"thing: its wheel holds no module to import, only {held}\n")
+    assert complaint(site) == ""
+    assert static.without_modules({"thing": "1.0", "other": "1.0"}) == ["thing"]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"space/thing/__init__.py": BROKEN, "space/aside.py": ""}, "import space.thing: ValueError: broken"),
+        (
+            {"space/__init__.py": DECLARATION, "space/thing.py": BROKEN},
+            "import space.thing: ValueError: broken",
+        ),
+        ({"space/a.py": BROKEN, "space/b.py": BROKEN}, "import space.a: ValueError: broken"),
+        ({"space/a.py": "raise SystemExit('a script')", "space/b.py": ""}, ""),
+        ({"space/thing/__init__.py": "", "space/thing/optional.py": BROKEN}, ""),
+    ],
+)
+def test_a_named_namespace_is_imported_only_if_some_code_in_it_is(site, files, expected):
+    install(site, "thing", files)
+    (site / "thing-1.0.dist-info" / metadata.BUILT).write_text("space")
+    assert complaint(site).removeprefix("thing: ") == expected
 
 
 def test_an_editable_install_is_imported_by_its_top_level_names(site):

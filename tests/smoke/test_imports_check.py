@@ -10,24 +10,10 @@ import pytest
 from knowngood_smoke import levels
 from knowngood_smoke.catalogue import applicable, only_imported
 from knowngood_smoke.packages import PACKAGES
-from smoke.distributions import install
+from knowngood_smoke.versions import ANY
+from smoke.distributions import TORCH, install
 
 CELL = {"python": "3.10", "cuda": "12.1", "torch": "2.1.2"}
-# The least that a worker needs, with a launcher that starts one process for each rank.
-TORCH = {
-    "torch/__init__.py": "from . import version\n__version__ = '1.0'\n_C = None\n"
-    "manual_seed = str\nclass device(str): type = 'cpu'",
-    "torch/version.py": "cuda = None",
-    "torch/utils/data/distributed.py": "",
-    "torch/distributed/launch.py": """
-import os, subprocess, sys
-size = next(word for word in sys.argv if "nproc" in word).split("=")[1]
-command = [sys.executable, *sys.argv[sys.argv.index("-m", 1):]]
-places = [dict(os.environ, RANK=str(n), LOCAL_RANK=str(n), WORLD_SIZE=size) for n in range(int(size))]
-for process in [subprocess.Popen(command, env=env) for env in places]:
-    process.wait()
-""",
-}
 
 
 @pytest.mark.parametrize("level", levels.ALL)
@@ -51,12 +37,12 @@ def test_packages_without_checks_are_only_imported(named, expected):
     assert only_imported(CELL | named) == expected
 
 
-def ranks(site, name, source, check, *options):
-    """The ranks' outcomes of one check, with a package whose module has that source."""
+def ranks(site, name, source, check, *options, version="1.0"):
+    """The ranks' outcomes of one check, with a package whose module has that source, or that has none."""
     install(site, "torch", TORCH)
-    install(site, name, {f"{name}.py": source})
+    install(site, name, {} if source is None else {f"{name}.py": source})
     command = [sys.executable, "-m", "knowngood_smoke", "--json", f"--only={check}", *options]
-    command += ["--expect", json.dumps({name: "1.0"})]
+    command += ["--expect", json.dumps({name: version})]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": "."}, cwd=site, stdout=subprocess.PIPE)
     (run,) = json.loads(done.stdout)["checks"]
     outcomes = [(rank["status"], rank["detail"]) for rank in run["ranks"]]
@@ -68,6 +54,12 @@ def test_a_node_imports_once_for_all_its_ranks(tmp_path):
     source = f"open({str(tmp_path / 'count')!r}, 'a').write('x')"
     outcomes = ranks(tmp_path, "thing", source, "imports", "--level=multi-cpu", "--nproc=3")
     assert (outcomes, (tmp_path / "count").read_text()) == ([("passed", "")] * 3, "x")
+
+
+@pytest.mark.parametrize(("version", "status"), [(ANY, "failed"), ("1.0", "passed")])
+def test_a_wheel_with_no_module_fails_if_it_was_built_from_a_source(tmp_path, version, status):
+    ((got, detail),) = ranks(tmp_path, "thing", None, "imports", "--level=cpu", version=version)
+    assert (got, "its wheel holds no module" in detail) == (status, status == "failed")
 
 
 def test_a_hang_is_named_within_the_users_timeout(tmp_path):

@@ -43,9 +43,10 @@ def _reductions(run: Run) -> None:
     run.close("wrong values in a 4 MiB all_reduce", (tensor != pattern * sum(columns[0])).sum(), 0)
 
     tensor = run.put(_share(run.rank))
-    dist.reduce(tensor, last)
-    if run.rank == last:
-        run.close("reduce", tensor, list(map(sum, columns)))
+    if not training.is_lone_old_gloo(run):
+        dist.reduce(tensor, last)
+        if run.rank == last:
+            run.close("reduce", tensor, list(map(sum, columns)))
 
     if run.on_gpu or run.has("torch>=2.9"):
         dist.reduce_scatter(tensor, [run.put(_share(run.rank, receiver)) for receiver in ranks])
@@ -61,9 +62,10 @@ def _exchanges(run: Run) -> None:
     dist.broadcast(tensor, last)
     run.close("broadcast", tensor, _share(last))
 
-    parts = [blank() for _ in ranks]
-    dist.all_gather(parts, run.put(_share(run.rank)))
-    run.close("all_gather", torch.stack(parts), list(map(_share, ranks)))
+    if not training.is_lone_old_gloo(run):
+        parts = [blank() for _ in ranks]
+        dist.all_gather(parts, run.put(_share(run.rank)))
+        run.close("all_gather", torch.stack(parts), list(map(_share, ranks)))
 
     if not run.on_gpu or run.has("torch>=1.12"):
         parts, tensor = [blank() for _ in ranks], blank()

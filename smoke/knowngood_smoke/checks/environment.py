@@ -40,7 +40,8 @@ def imports(run: Run) -> None:
     # It stops before the supervisor would stop it, so that it can name the import that hangs.
     seconds = 0.9 * float(os.environ.get("KNOWNGOOD_TIMEOUT") or _IMPORTS_TIMEOUT)
     names, cpu_build = versions.without_checks(run.versions), run.versions.get("cuda") == "cpu"
-    complaints = find_complaints(names, run.on_gpu, str(run.folder), seconds, cpu_build)
+    own = [name for name in names if run.versions[name] == versions.ANY]
+    complaints = find_complaints(names, run.on_gpu, str(run.folder), seconds, cpu_build, own)
     require(not complaints, "; ".join(complaints))
 
 

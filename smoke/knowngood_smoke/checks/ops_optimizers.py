@@ -17,6 +17,7 @@ from knowngood_smoke.sweep.support import (
 )
 from knowngood_smoke.sweep.table import Op, register_sweep
 from knowngood_smoke.sweep.tolerance import MANY, SEVERAL
+from knowngood_smoke.versions import release
 
 _STEPS = 3
 # Far from the usual values, so that each of them moves the weights by more than a half type's tolerance.
@@ -63,7 +64,10 @@ def _stepped(name: str, weight: Tensor, gradients: Tensor) -> Tensor:
             change = mean
         elif name in ("Adam", "AdamW"):
             unbiased = mean * (1 - _MOMENTUM) / (1 - _MOMENTUM**step)
-            change = unbiased / ((square / (1 - _BETA2**step)).sqrt() + _EPS)
+            correction = math.sqrt(1 - _BETA2**step)
+            # Before 1.3, torch added eps first and corrected the bias of the sum.
+            eps = _EPS if release(torch.__version__) >= (1, 3) else _EPS / correction
+            change = unbiased / (square.sqrt() / correction + eps)
         else:
             change = gradient / (square.sqrt() + _EPS)
         weight = weight - _RATE * change

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import List, Optional, Set
+from typing import Container, List, Optional, Set
 
 from knowngood_smoke import metadata
 from knowngood_smoke.imports import contents, excuses
@@ -15,11 +15,17 @@ _AT_ONCE = 4
 
 
 def find_complaints(
-    names: List[str], on_gpu: bool, folder: str, seconds: float, cpu_build: bool = False
+    names: List[str],
+    on_gpu: bool,
+    folder: str,
+    seconds: float,
+    cpu_build: bool = False,
+    own: Container[str] = (),
 ) -> List[str]:
     """One line for each of those distributions that does not import.
 
     A ``cpu_build`` of torch has no GPU level to wait for, so there a package must import without the driver.
+    ``own`` are those that were built from the user's source, and so must hold a module.
     """
     deadline = time.monotonic() + seconds
 
@@ -28,6 +34,8 @@ def find_complaints(
         if distribution is None:
             return f"{name} is not installed"
         package = _Package(distribution, on_gpu, folder, deadline)
+        if name in own and not contents.has_modules(distribution, package.contents):
+            return f"{name}: {_describe_empty(distribution)}"
         complaint = package.complaint(cpu_build)
         if complaint:  # The traceback of an excused failure would only mislead.
             print(package.last_output.encode("ascii", "replace").decode(), file=sys.stderr)
@@ -95,7 +103,26 @@ class _Package:
             failure = self.alone(["torch"], target, None)
             if failure and (cpu_build or not self.waits_for_gpu(target, failure)):
                 return self.describe(target, failure)
+            complaint = "" if failure else self.complaint_of_namespace(target, cpu_build)
+            if complaint:
+                return complaint
         return ""
+
+    def complaint_of_namespace(self, name: str, cpu_build: bool) -> str:
+        """A folder with no ``__init__.py`` always imports and runs no code, so something in it must import.
+
+        That is the main module, if it is there. Otherwise any will do, since some may be scripts.
+        """
+        inside, main = contents.below_namespace(self.distribution, name), self.contents.main
+        complaints = []
+        for target in [main] if main and main in inside else inside:
+            failure = self.alone(["torch"], target, None)
+            if not failure or (not cpu_build and self.waits_for_gpu(target, failure)):
+                return ""
+            complaints.append(self.describe(target, failure))
+            if time.monotonic() > self.deadline:
+                break
+        return complaints[0] if complaints else ""
 
     def attempt(self, first: List[str], then: List[str]) -> Results:
         results = attempt(first, then, self.contents.compiled, self.folder, self.deadline)
@@ -153,6 +180,18 @@ class _Package:
 
     def shorten(self, text: str) -> str:
         return text.replace(self.distribution.folder + "/", "")
+
+
+def _describe_empty(distribution: metadata.Distribution) -> str:
+    tops = sorted({"".join(file.partition("/")[:2]) for file in distribution.files})
+    held = ", ".join([top for top in tops if not top.endswith(("-info/", "__pycache__/"))][:5])
+    return (
+        f"its wheel holds no module to import, only {held or 'metadata'}\n"
+        "See which packages its setup.py or pyproject.toml lists: find_packages() skips a folder that has no "
+        "__init__.py, and a src layout needs package_dir. If the wheel does hold the code, name that under "
+        f"`imports` in [package.{distribution.name}]. If the project only lists dependencies, name its file "
+        "under `requirements` instead"
+    )
 
 
 def _may_need_torch(failure: Failure) -> bool:

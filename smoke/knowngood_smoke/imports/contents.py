@@ -4,7 +4,7 @@ import os
 import re
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
 from knowngood_smoke import elf, metadata
 from knowngood_smoke.metadata import Distribution, alphanumeric, spellings
@@ -81,6 +81,33 @@ def read(distribution: Distribution) -> Contents:
     elif for_other_pythons and not (compiled or operators or distribution.for_any_python):
         defect = f"all its compiled modules are for another Python, such as {for_other_pythons[0]}"
     return Contents(main, others, compiled, operators, defect)
+
+
+def has_modules(distribution: Distribution, contents: Contents) -> bool:
+    """Whether the check would run any code of the distribution."""
+    if not distribution.imports:
+        return any(contents)
+    named = [tuple(name.split(".")) for name in distribution.imports]
+    modules = _modules(distribution)
+    holds_named = any(parts[: len(name)] == name for name in named for parts in modules)
+    # A package may also make a named module as it is imported, or ship it behind a .pth file.
+    return holds_named or any(contents)
+
+
+def below_namespace(distribution: Distribution, name: str) -> List[str]:
+    """If ``name`` is only a folder, the outermost packages in it, and then its loose modules."""
+    folder, modules, packages = tuple(name.split(".")), _modules(distribution), _packages(distribution)
+    if folder in modules:
+        return []
+    inside = {parts for parts in modules if parts[: len(folder)] == folder}
+    outermost = [parts for parts in inside if not any(parts[:end] in inside for end in range(len(parts)))]
+    return [".".join(parts) for parts in sorted(outermost, key=lambda parts: (parts not in packages, parts))]
+
+
+def _modules(distribution: Distribution) -> Set[Tuple[str, ...]]:
+    """The names of all its packages and modules, without namespaces."""
+    files = (file for file in distribution.files if not os.path.basename(file).startswith("__init__."))
+    return {*_packages(distribution), *(_split(file)[0] for file in files)} - {()}
 
 
 def _split(file: str) -> Tuple[Tuple[str, ...], str]:

@@ -68,6 +68,7 @@ def test_mmcv_is_the_newest_that_the_packages_accept(packages, mmcv):
         ),
         ('torch = "2.16.0"; torchvision = "0.29.0"', "pairs with torchvision", "py3.15-torch2.16.0-cu132"),
         ('torch = "2.1.9"', "never released", "py3.11-torch2.1.2-cu121"),
+        ('torch = "1.0.1"; python = "3.6"', "the checks need torch 1.1 or later", "py3.6-torch1.1.0-cu90"),
         (
             'torch = "2.1.2"; mmcv = "2.2.0"; packages.mmdet = "3.3.0"',
             "mmdet 3.3.0 refuses mmcv 2.2.0 at import: it needs >=2.0.0rc4,<2.2.0",
@@ -164,7 +165,7 @@ def test_nearest_wants_machine_code_for_most_gpus_and_takes_ptx_last(gpus, block
             'torch = "2.16.1"; python = 3.16; cuda = 14.0; torchvision = "0.40.0"',
             "not in the version data",
         ),
-        ([], 'torch = "1.0.1"', "not in the version data"),
+        ([], 'torch = "0.9.0"', "not in the version data"),
         ([], 'torch = "1.4.0"; torchvision = "0.2.1"', "no compiled ops"),
         ([], 'torch = "2.1.2"; mmcv = "2.9.0"; packages.mmdet = "3.9.0"', "accepts is unknown"),
     ],

@@ -14,6 +14,7 @@ from knowngood.facts.gpu_names import has_arm_host
 from knowngood.facts.gpus import Gpu, gpu_name, serves, torch_may_serve
 from knowngood.facts.tables import minor
 from knowngood.matrix.plan.runtime import OLDEST_PYTHON, Runtime, default_cuda, neighbour, pythons
+from knowngood_smoke.versions import why_too_old
 
 Gpus = tuple[Gpu, ...]
 
@@ -29,7 +30,7 @@ class Assessment(Struct, frozen=True):
 def assess(runtime: Runtime, gpus: Gpus) -> Assessment:
     python, torch, torchvision, cuda = runtime
     found = (
-        _never_released(torch),
+        _never_released(torch) or why_too_old(torch),
         _wrong_python(python, torch, torchvision),
         _wrong_cuda(torch, cuda, gpus),
         _wrong_torchvision(torch, torchvision),
@@ -145,7 +146,7 @@ def nearest(runtime: Runtime, gpus: Gpus) -> Runtime:
 
 @lru_cache(maxsize=4096)
 def _nearest_wheel(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, str | None]:
-    if _never_released(torch):
+    if _never_released(torch) or why_too_old(torch):
         torch = neighbour(torch).version
         cuda = cuda or default_cuda(torch)
     if not _wrong_cuda(torch, cuda, gpus):

@@ -12,7 +12,9 @@ from typing import Any, Dict, List, Set
 
 MARK = "knowngood-imports.txt"
 """Tells the suite that knowngood built the wheel, and which of its modules must import."""
-NOT_THE_LIBRARY = ("setup", "test", "tests", "docs", "demo", "examples", "tools", "scripts", "benchmarks")
+NOT_THE_LIBRARY = re.compile(
+    r"setup|versioneer|conftest|tests?|testing|test_\w+|\w+_tests?|docs?|demo|examples|tools|scripts|benchmarks"
+)
 
 
 def canonical(name: str) -> str:
@@ -37,11 +39,28 @@ def missed(source: Path, held: Set[str]) -> Dict[str, bytes]:
 def modules(name: str, files: Dict[str, bytes]) -> List[str]:
     """Its top-level modules, and its compiled ones. Others may be scripts that run when imported."""
     tops = {re.sub(r"(/.*|\.py)$", "", file) for file in files if file.endswith(".py")}
-    tops = {top for top in tops if top.isidentifier() and top not in NOT_THE_LIBRARY}
+    tops = {
+        top
+        for top in tops
+        if top.isidentifier() and (canonical(top) == name or not NOT_THE_LIBRARY.fullmatch(top))
+    }
     own = {top for top in tops if canonical(top) == name} or tops
     compiled = (file for file, data in files.items() if file.endswith(".so") and b"PyInit_" in data)
     paths = (file.partition(".")[0].split("/") for file in compiled)
     return sorted(own) + sorted(".".join(path) for path in paths if all(map(str.isidentifier, path)))
+
+
+def refuse_if_left_out(name: str, source: Path) -> None:
+    """For a wheel with no library in it. Ends the build if the source has a package of the wheel's name."""
+    for folder in sorted([*source.glob("*/"), *source.glob("src/*/")]):
+        if canonical(folder.name) == name and any(folder.rglob("*.py")):
+            if not (folder / "__init__.py").exists():
+                cause = "it has no __init__.py, so find_packages() skips it"
+            elif folder.parent != source:
+                cause = 'a src layout needs find_packages("src") and package_dir={"": "src"}'
+            else:
+                cause = "setup.py or pyproject.toml does not list it among the packages"
+            sys.exit("error: its wheel holds no module of {}/: {}".format(folder.relative_to(source), cause))
 
 
 def finish(wheel: Path, source: Path, settings: Dict[str, Any]) -> None:
@@ -61,6 +80,9 @@ def finish(wheel: Path, source: Path, settings: Dict[str, Any]) -> None:
     imports = settings["imports"]
     if settings["is_tree"] and not imports:
         imports = modules(settings["name"], {file: data for file, (_, data) in entries.items()})
+        # Files in NAME.data/ are installed too, and the suite finds them.
+        if not imports and not any(re.search(r"\.data/p\w+lib/|\.so$", file) for file in entries):
+            refuse_if_left_out(settings["name"], source)
     added[record.replace("/RECORD", "/" + MARK)] = "\n".join(imports).encode()
     rows = io.StringIO()
     for file, data in sorted(added.items()):
