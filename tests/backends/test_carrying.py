@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from backends.places import place  # noqa: F401 (a fixture)
+from project.checkouts import commit, fill
 from registry import registry, start_registry  # noqa: F401 (fixtures)
 from tiny import NO_ENGINE
 
@@ -50,6 +51,25 @@ def test_an_exported_image_is_tested_as_that_very_image(name, place, client):  #
         image.content,
         name,
     )
+
+
+def test_a_project_with_an_images_folder_and_a_secret_runs_in_its_export(place):  # noqa: F811
+    here = place("docker")
+    home = here.tiny.folder
+    commit(home, {"images/index.json": "a picture", "mine.py": "assert open('images/index.json').read()"})
+    fill(home, {".env": "MADEUP1pw"})
+    check = OWN_CHECK.replace("code/", "")
+    here.write(smoke=f'env = {{ HF_TOKEN = "MADEUP2pw" }}\n{check}')
+    here.tiny.run("export", "--out=carried")
+    files = (path for path in (home / "carried").rglob("*") if path.is_file() and "blobs" not in path.parts)
+    assert [path for path in files if b"MADEUP" in path.read_bytes()] == []
+
+    here.tiny.folder = home / "carried"
+    here.tiny.env |= NO_NETWORK | {"HF_TOKEN": "MADEUP2pw"}
+    here.run("--images=.", "--require-level=cpu")
+    here.tiny.folder = home
+    here.tiny.run("merge", "carried")
+    assert [item["status"] for item in here.row()["evidence"]] == ["passed"]
 
 
 def test_a_layer_that_changed_on_the_way_is_refused(place):  # noqa: F811
