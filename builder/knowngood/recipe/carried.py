@@ -15,7 +15,7 @@ from knowngood.core.files import cache_dir, scratch_dir, write_atomically
 from knowngood.core.model import Cell, Indexes, Project
 from knowngood.facts.tables import minor
 from knowngood.project.tree import Tree, as_version_0_2_took_it, file_hash
-from knowngood.recipe.lock import secrets, sources, wheels
+from knowngood.recipe.lock import private, secrets, sources, wheels
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.wheels import File, Target
@@ -40,7 +40,7 @@ def gather(
         if kept.is_file() and file_hash(kept) == pin.sha256:
             files[pin.file] = kept.read_bytes()
             continue
-        if origin := origins[pin.name]:
+        if origin := origins[pin.name] if pin.layer == "own" else None:
             found = sources.locate(secrets.as_in_project(origin, project), matrix_file, log)[0]
             if origin.git and isinstance(found, Tree) and found.hash != pin.sha256:
                 found = as_version_0_2_took_it(found)
@@ -107,7 +107,7 @@ def _on_indexes(
         offers = platform.of_maker(pin.name, pin.version.partition("+")[0], indexes.wheels)
         yield from (file for file in offers if file.filename == pin.file)
         return
-    pages = [f"{sources.expanded(index)}/{pin.name}/" for index in project.indexes]
+    pages = [f"{private.expanded(index)}/{pin.name}/" for index in project.indexes]
     for page in (*pages, *sources.pages(project, matrix_file)):
         links = (link for link in wheels.listed(page) if wheels.filename(link) == pin.file)
         yield from (File(pin.name, pin.version, link.partition("#")[0], pin.sha256) for link in links)

@@ -8,6 +8,7 @@ from knowngood.core.errors import InputError
 from knowngood.core.model import Need, Source
 from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import decode, one_line
+from knowngood.diagnose.indexes import Use
 from knowngood.project.requirements import reader
 
 
@@ -58,6 +59,7 @@ class Survey:
     packages: list[Package] = field(default_factory=list)
     apt: dict[str, str] = field(default_factory=dict)
     wheel_pages: dict[str, str] = field(default_factory=dict)
+    index_uses: list[Use] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     left_out: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     """By file and reason, each thing with its line."""

@@ -37,7 +37,8 @@ class ProjectReader:
         if "requirements" in table:
             names = table.many("requirements", self._checked_file)
             found["requirements"] = tuple(zip(names, map(self._requirements, names), strict=True))
-        plain = {"apt": _apt_name, "wheel_indexes": indexes.url}
+        plain = {"apt": _apt_name, "wheel_indexes": indexes.page_or_folder}
+        plain |= dict.fromkeys(("index_url", "extra_index_url"), indexes.project_url)
         return replace(
             inherited, **found, **{key: table.many(key, plain[key]) for key in plain if key in table}
         )
@@ -68,7 +69,7 @@ class ProjectReader:
                 found.needs[position] = (where, self._with_its_name(need))
             except InputError as error:
                 raise InputError(f"{where}: {error.message}", error.fix) from None
-        for _, url in (*found.indexes, *found.find_links):
+        for _, url in found.urls():
             redact.learn(Indexes(wheels=url if "://" in url else None))
         self.files |= dict.fromkeys(found.files)
         return found
@@ -102,7 +103,7 @@ class ProjectReader:
             need = self._with_its_name(need)
         except InputError as error:
             table.fail("path", error.message, error.fix)
-        return Package(name, need, options)
+        return Package(name, need, options, table.one("index_url", indexes.project_url, None))
 
     def _with_its_name(self, need: Need) -> Need:
         """For a path, the name that its own metadata gives."""
@@ -126,7 +127,14 @@ class ProjectReader:
             fix = None if tree.files else "If it is a submodule, run `git submodule update --init`."
             raise InputError(f"{show(name)} holds no setup.py or pyproject.toml", fix)
         found = read_metadata(contents.read, (), extras)
-        return Local(tree.hash, found.name, tuple(need for _, need in found.requires.needs), tree.note(name))
+        needs, links = tuple(need for _, need in found.requires.needs), found.requires.find_links
+        for position, (where, link) in enumerate(links):
+            if "://" not in link:  # A folder of wheels, named from within the source.
+                links[position] = (
+                    where,
+                    posixpath.normpath(posixpath.join(name, place.subdirectory or "", link)),
+                )
+        return Local(tree.hash, found.name, needs, tree.note(name), found.requires)
 
 
 def _path(value: object) -> str:
