@@ -5,6 +5,7 @@ import pytest
 from evidence.conftest import knowngood  # noqa: F401 (a fixture)
 from knowngood.cli.wheel import place_wheel
 from knowngood.core.errors import InputError
+from knowngood.recipe.stored import write_recipe
 
 REPORT = "Python version: 3.10.12\nPyTorch version: 2.1.2+cu121\n"
 
@@ -60,3 +61,14 @@ def test_a_report_is_not_written_over_another_kind_of_file(knowngood, tmp_path):
     done = knowngood("check", "--report", "notes.json")
     assert done.code == 2 and "no earlier report" in done.err
     assert "mine" in (tmp_path / "notes.json").read_text()
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "packages.txt"])
+def test_a_recipe_is_not_written_over_the_users_own_file(tmp_path, name):
+    folder = tmp_path / "py3.10-torch2.1.2-cu121"
+    write_recipe(folder, {"Dockerfile": b"# Rendered by knowngood\n", "lock.json": b"{}"})
+    (folder / name).write_text("mine")
+    files = {"Dockerfile": b"# Rendered by knowngood\nCOPY packages.txt /\n", "packages.txt": b"six"}
+    with pytest.raises(InputError, match=f"{name} was not written by knowngood"):
+        write_recipe(folder, files | {"lock.json": b"{}"})
+    assert (folder / name).read_text() == "mine"

@@ -1,14 +1,15 @@
 """The whole flow of a cell: lock, render, build, test, push. A stage is skipped if its outcome stands."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import TypeVar
 
+from knowngood.core.errors import HostError
 from knowngood.core.model import Cell, Indexes, Plan
 from knowngood.flow import images, pushes, testing
 from knowngood.flow.display import Display
-from knowngood.flow.journal import Journal
+from knowngood.flow.journal import Journal, record_outage
 from knowngood.flow.session import Options, Session
 from knowngood.flow.shards import sharing_order
 from knowngood.recipe import carried
@@ -35,9 +36,14 @@ def work_on_cells(
     """Does the work for each possible cell. With none, the backend is not even opened."""
     if not (cells := _possible(plan)):
         return []
-    with Display(len(cells)) as display, open_backend(plan.indexes, display.say) as backend:
-        session = Session(plan, options, backend.machine, backend)
-        backend.announce([cell for cell in cells if not session.lacks_gpu_for(cell)], options.drop)
+    with Display(len(cells)) as display, ExitStack() as opened:
+        try:
+            backend = opened.enter_context(open_backend(plan.indexes, display.say))
+            session = Session(plan, options, backend.machine, backend)
+            backend.announce([cell for cell in cells if not session.lacks_gpu_for(cell)], options.drop)
+        except HostError as error:
+            record_outage(plan, cells, error)
+            raise
         return session.work_through(cells, display, partial(work, session, backend))
 
 
