@@ -5,12 +5,14 @@ import http.server
 import json
 import shlex
 import subprocess
+import sys
 import threading
 
 import pytest
 
 from backends.images.test_mmcv import offer_mmcv, with_build_tools
 from backends.places import SUITE, place  # noqa: F401 (a fixture)
+from backends.test_projects import CHECK, with_extension, write
 from indexes import wheel
 from knowngood.backends.folder.install import check_host
 from knowngood.core.errors import NotRunnable
@@ -22,14 +24,13 @@ def torch_file(result):
     return next((cache_dir("folders") / result.content[:24]).glob("lib/*/site-packages/torch/__init__.py"))
 
 
-def test_cells_share_files_and_an_edited_folder_is_made_again(tiny_without_docker):
+def test_an_edit_stays_in_its_folder_which_is_made_again(tiny_without_docker):
     tiny = tiny_without_docker
     for version in ("1.0", "2.0"):
         tiny.index.add("pypi/small/", *wheel("small", version, {"small.py": ""}))
     tiny.matrix(tiny.release(files=SUITE), more='packages = { small = ["1.0", "2.0"] }')
     tiny.run("run", "--backend=folder")
     one, two = map(torch_file, tiny.results("build"))
-    assert one != two and one.samefile(two)
 
     # What a package writes beside its code as it is imported is no edit.
     (one.parent / "seed.txt").write_text("1")
@@ -38,10 +39,89 @@ def test_cells_share_files_and_an_edited_folder_is_made_again(tiny_without_docke
     assert tiny.results() == before
 
     original = one.read_text()
-    with one.open("a") as file:
-        file.write("edited = True\n")
+    one.write_text(original + "edited = True\n")
+    assert two.read_text() == installed_torch(tiny, "first").read_text() == original
+    next(tiny.folder.glob("first/lib/*/site-packages/torch/__init__.py")).write_text("edited = True\n")
+    assert installed_torch(tiny, "second").read_text() == original
     tiny.run("run", "--backend=folder", "--jobs=1")
     assert one.read_text() == two.read_text() == original
+
+
+def installed_torch(tiny, into):
+    tiny.run("install", min(tiny.folder.glob("dockerfiles/py*")), "--into", into)
+    return next((tiny.folder / into).glob("lib/*/site-packages/torch/__init__.py"))
+
+
+def test_an_edit_in_the_cache_is_undone(tiny_without_docker, tmp_path):
+    """As one that was made in a folder of knowngood 0.2, whose files are hard links into uv's cache."""
+    tiny, cache = tiny_without_docker, tmp_path / "cache"
+    tiny.env["KNOWNGOOD_CACHE_DIR"] = str(cache)
+    tiny.matrix(tiny.release(files=SUITE))
+    tiny.run("run", "--backend=folder")
+    (cached,) = cache.glob("**/archive-v*/*/torch/__init__.py")
+    (shared,) = cache.glob("**/prefixes/*/lib/python3.10/this.py")
+    originals = cached.read_text(), shared.read_text()
+    cached.write_text("edited = True\n")
+    shared.write_text("edited = True\n")
+
+    assert installed_torch(tiny, "venv").read_text() == originals[0]
+    assert not cached.exists()
+    tiny.run("run", "--backend=folder")
+    assert shared.read_text() == originals[1]
+
+
+def test_a_folder_of_the_last_release_is_made_again(tiny_without_docker):
+    tiny = tiny_without_docker
+    tiny.matrix(tiny.release(files=SUITE))
+    tiny.run("run", "--backend=folder")
+    (seal,) = (cache_dir("folders") / tiny.results("build")[0].content[:24]).glob("knowngood-seal")
+    new = seal.read_text()
+    seal.write_text(new.split()[-1])
+    tiny.run("run", "--backend=folder")
+    assert seal.read_text().split()[0] == "copied" and seal.read_text() != new
+
+
+def test_install_works_under_paths_that_need_quotes(tiny_without_docker, tmp_path):
+    tiny = tiny_without_docker
+    tiny.env["KNOWNGOOD_CACHE_DIR"] = str(tmp_path / "Ann's cache")
+    with_extension(tiny)
+    write(tiny, '[package.mine]\npath = "ops"', smoke=CHECK)
+    tiny.run("run", "--backend=folder", "--require-level=cpu")
+    words = json.loads(tiny.run("pick", "--install", "--json").stdout)["install"]
+    tiny.run(*words[words.index("install") :], "--into", "Ann's venv")
+    code = "import mine, os, sysconfig; assert os.path.isdir(sysconfig.get_config_var('LIBDIR'))"
+    script = '. "$0/bin/activate" && pip --version && python -c "$1"'
+    said = subprocess.check_output(["bash", "-c", script, "Ann's venv", code], cwd=tiny.folder, text=True)
+    assert f"{tiny.folder}/Ann's venv/lib" in said
+
+
+def test_a_failed_install_removes_only_what_it_made(tiny_without_docker):
+    tiny = tiny_without_docker
+    tiny.matrix(tiny.release())
+    tiny.run("render")
+    (recipe,) = tiny.folder.glob("dockerfiles/py*")
+    (mine := tiny.folder / "mine").mkdir()
+    (tiny.folder / "link").symlink_to("mine")
+
+    def refuse(_):
+        (mine / "notes.txt").write_text("written meanwhile")
+        return 404
+
+    tiny.index.mishap = refuse
+    tiny.run("install", recipe, "--into", "link", status=3)
+    assert [path.name for path in (tiny.folder / "link").iterdir()] == ["notes.txt"]
+    tiny.run("install", recipe, "--into", "mine/new/venv", status=3)
+    assert [path.name for path in mine.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    "options", ["--install", "--backend folder", "--install --nonesuch", "--install -f nonesuch.toml"]
+)
+def test_eval_of_pick_fails_when_pick_does_and_the_shell_lives_on(options, tmp_path):
+    (tmp_path / "matrix.toml").write_text('[matrix]\ntorch = "2.1.2"\n')
+    script = f'eval "$("$0" -m knowngood pick {options})"; echo "status $?"'
+    done = subprocess.run(["sh", "-c", script, sys.executable], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "status 1\n" and "error" in done.stderr.lower()
 
 
 def test_mmcv_is_compiled_with_no_program_of_the_system(tiny_without_docker, tmp_path):

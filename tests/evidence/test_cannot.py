@@ -30,6 +30,13 @@ def test_cpu_ops_do_not_hide_that_torch_lacks_the_kernels(tmp_path, knowngood):
     assert "cannot run on a GPU: its mmcv has CPU ops only" in knowngood("pick", "--gpu", "a100").err
 
 
+def test_a_package_that_was_left_out_is_not_said_to_have_cpu_ops():
+    left_out = why_it_cannot_run(row("not-run", ops={"flash-attn": "cpu"}), "8.0")
+    assert left_out.startswith("its flash-attn was left out, as it has only CUDA ops")
+    built = row("not-run", ops={"detectron2": "cpu"}, installed={"detectron2": "0.6"})
+    assert why_it_cannot_run(built, "8.0") == "its detectron2 has CPU ops only"
+
+
 def test_a_strangers_table_does_not_speak_of_this_host(tmp_path, knowngood):
     lab = Lab(tmp_path, MATRIX)
     waiting = Problem("not-run", "needs_gpu is set, and this host has no GPU")

@@ -10,6 +10,7 @@ from trials.stand_ins import SUBJECT, ending, report, trial_at
 
 NO_GL = "ImportError: libGL.so.1: cannot open shared object file: No such file or directory"
 NO_COMPILER = "BackendCompilerFailed: InvalidCxxCompiler: No working C++ compiler found"
+NOT_SAVED = "RuntimeError: [enforce fail at inline_container.cc:274] . unexpected pos 448 vs 342"
 
 
 @pytest.mark.parametrize(
@@ -18,6 +19,8 @@ NO_COMPILER = "BackendCompilerFailed: InvalidCxxCompiler: No working C++ compile
         ("folder", "matmul", NO_GL, (), "error", "apt-get install libgl1"),
         ("image", "matmul", NO_GL, (), "failed", "libGL"),
         ("folder", "matmul", NO_GL.replace("libGL.so.1", "libcudart.so.11.0"), (), "failed", "libcudart"),
+        ("folder", "matmul", NOT_SAVED, (), "error", "disk space"),
+        ("image", "matmul", NOT_SAVED, (), "error", "disk space"),
         ("folder", "matmul", "libc.so.6: version `GLIBC_2.34' not found", (), "error", "apptainer"),
         ("folder", "torch-compile", NO_COMPILER, (), "passed", ""),
         ("folder", "torch-compile", NO_COMPILER, ("torch-compile",), "error", "apt-get install g++"),

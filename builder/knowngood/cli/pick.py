@@ -1,7 +1,10 @@
 """``knowngood pick``."""
 
+import contextlib
 import difflib
 import re
+import sys
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -32,7 +35,32 @@ from knowngood_smoke import catalogue
 _DRIVER = re.compile(r"\d{3,4}(\.\d{1,4}){0,2}", re.ASCII)
 
 
-@click.command("pick")
+class _Pick(click.Command):
+    """Prints ``false`` when it has no command to give, since ``eval "$(...)"`` of nothing would succeed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Read from the words, because a mistake in another option ends the parsing.
+        words = f" {' '.join(args)} "
+        is_for_eval = re.search(" (--install|--backend[ =]folder) ", words, re.IGNORECASE)
+        ctx.meta[__name__] = is_for_eval and "--json" not in args and not sys.stdout.isatty()
+        with self._failing_aloud(ctx):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        with self._failing_aloud(ctx):
+            return super().invoke(ctx)
+
+    @contextlib.contextmanager
+    def _failing_aloud(self, ctx: click.Context) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if ctx.meta[__name__] and not isinstance(error, click.exceptions.Exit):
+                click.echo("false")  # Not `exit 1`, which would close the user's shell.
+            raise
+
+
+@click.command("pick", cls=_Pick)
 @matrix_options
 @visited_option
 @click.option("--torch", metavar="SPEC", help="A version or range, as 2.1, '2.*' or '>=2.0,<2.2'.")
@@ -72,7 +100,7 @@ def command(
     """Print the newest image that is proven to work.
 
     \b
-    docker run --gpus all $(knowngood pick --torch '>=2.0' --gpu A100 --level multi-gpu)
+    docker run --gpus all "$(knowngood pick --torch '>=2.0' --gpu A100 --level multi-gpu)"
     """
     context = click.get_current_context()
     if source is not None and context.get_parameter_source("file") is ParameterSource.COMMANDLINE:

@@ -11,13 +11,19 @@ from knowngood.facts.gpus import gpu_name, may_serve, serves, torch_may_serve
 
 CPU_BUILD = "its torch is a CPU build"
 CPU_OPS = "its {} has CPU ops only"
+LEFT_OUT = "its {} was left out, as it has only CUDA ops and the cell is built with CPU ops"
 
 _CAPABILITY = re.compile(r"\d+\.\d+", re.ASCII)
 
 
 def cpu_ops_reason(cell: Cell | Row) -> str | None:
-    """The sentence that names a compiled package with no CUDA ops, if the cell has one."""
-    return next((CPU_OPS.format(each.name) for each in cell.extensions if each.ops == "cpu"), None)
+    """The sentence that names a package whose CUDA ops the cell lacks, if there is one."""
+    names = [each.name for each in cell.extensions if each.ops == "cpu"]
+    if isinstance(cell, Row) and (
+        absent := [it for it in names if it in cell.ops and not cell.version_of(it)]
+    ):
+        return LEFT_OUT.format(absent[0])
+    return CPU_OPS.format(names[0]) if names else None
 
 
 def why_no_gpu(cell: Cell | Row) -> str | None:

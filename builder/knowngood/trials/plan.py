@@ -6,7 +6,7 @@ from knowngood import facts
 from knowngood.core.faults import NO_RUNTIME
 from knowngood.core.model import LEVELS, SHARED_GPU, Level, SmokeSettings, SubjectKind, is_gpu_level
 from knowngood.core.versions import numbers
-from knowngood.evidence.hardware import CPU_BUILD, CPU_OPS
+from knowngood.evidence.hardware import CPU_BUILD, CPU_OPS, LEFT_OUT
 from knowngood.evidence.record import Host, Image, Problem, Result
 from knowngood.facts import packages
 from knowngood.facts.gpus import may_serve, serves
@@ -31,6 +31,8 @@ class Subject(Struct, frozen=True):
     environment: str | None = None
     apt: tuple[str, ...] = ()
     """The system packages that the matrix file names."""
+    left_out: tuple[str, ...] = ()
+    """Those of ``extensions`` that it does not hold, since they have only CUDA ops."""
 
     @property
     def is_found(self) -> bool:
@@ -52,6 +54,7 @@ class Subject(Struct, frozen=True):
             backend,
             environment=recipe.environment,
             apt=lock.own.apt,
+            left_out=lock.own.left_out,
         )
 
 
@@ -120,6 +123,8 @@ def without_gpu(subject: Subject) -> Problem | None:
     """Why no GPU level can run, whatever the machine."""
     if subject.versions.get("cuda") == "cpu":
         return Problem("not-run", CPU_BUILD)
+    if subject.left_out:
+        return Problem("not-run", LEFT_OUT.format(subject.left_out[0]))
     name = next((name for name, archs in subject.extensions.items() if not archs), None)
     return Problem("not-run", CPU_OPS.format(name)) if name else None
 

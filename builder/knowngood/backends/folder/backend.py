@@ -8,23 +8,23 @@ import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from knowngood.backends.folder.install import check_host, install
-from knowngood.backends.folder.tools import Tools, plain_environment
+from knowngood.backends.folder.sandbox import InFolder
+from knowngood.backends.folder.tools import Tools
 from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
-from knowngood.backends.local.sandbox import Command, Sandbox, Scratch, by_index, jit_variables
+from knowngood.backends.local.sandbox import Sandbox
 from knowngood.core.errors import HostError
-from knowngood.core.files import cache_dir
+from knowngood.core.files import OUTPUT_MARK, cache_dir
 from knowngood.core.model import Cell, Indexes, SubjectKind
 from knowngood.core.release import VERSION
 from knowngood.evidence.record import Image
+from knowngood.recipe.lock import conda
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Progress, Say
-from knowngood.trials.job import SUITE, Job, Node
 from knowngood.trials.plan import Subject
 
 _SEAL = "knowngood-seal"
@@ -36,27 +36,6 @@ def open_folder(indexes: Indexes, say: Say, host: str | None = None) -> Iterator
     check_host()
     with tidy_on_interrupt():
         yield FolderBackend(indexes, say, host)
-
-
-@dataclass(frozen=True)
-class InFolder(Sandbox):
-    """Nothing of the host's home, Python or CUDA toolkit gets in. Its system libraries and driver do."""
-
-    venv: Path
-
-    @contextlib.contextmanager
-    def command(self, job: Job, node: Node, env: dict[str, str], scratch: Scratch) -> Iterator[Command]:
-        own = {"HOME": str(scratch.home), "TMPDIR": str(scratch.tmp), "USER": "knowngood"}
-        # Kubernetes names the driver's folder here. A toolkit's would replace the lock's cuDNN and cuBLAS.
-        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-        if driver := [each for each in folders if each and os.path.exists(f"{each}/libcuda.so.1")]:
-            own["LD_LIBRARY_PATH"] = ":".join(driver)
-        if scratch.jit_cache:
-            own |= jit_variables(scratch.jit_cache)
-        env = plain_environment(self.venv) | own | env | by_index(node.gpus)
-        env["PYTHONPATH"] = ":".join(filter(None, [str(scratch.files / SUITE), env.get("PYTHONPATH")]))
-        # By its path: if the folder is missing on this node, the host's own Python must not stand in.
-        yield [str(self.venv / "bin/python"), *job.command(node, str(scratch.files))[1:]], env
 
 
 class FolderBackend(LocalBackend):
@@ -80,12 +59,10 @@ class FolderBackend(LocalBackend):
         with FileLock(cache_dir("locks") / f"folder-{venv.name}.lock"):
             if not _is_intact(venv):
                 if (venv / _SEAL).exists():
-                    # A file that was edited in place has changed in uv's cache too, through its hard link.
-                    progress.log(f"{venv} has changed since it was installed, so it is made again\n")
-                    tools.uv(
-                        "cache", "clean", *(pin.name for pin in recipe.lock.pins if pin.layer != "python")
-                    )
+                    progress.log(f"{venv} may not be as it was installed, so it is made again\n")
                 shutil.rmtree(venv, ignore_errors=True)
+                venv.mkdir(exist_ok=True)
+                (venv / OUTPUT_MARK).touch()
                 install(tools, recipe.lock, recipe.carried, venv)
                 (venv / _SEAL).write_text(_state(venv))
         size = sum(status.st_size for _, status in _files(venv))
@@ -96,17 +73,17 @@ class FolderBackend(LocalBackend):
         assert subject.image
         if not _is_intact(venv := _path(subject.image.content)):
             raise HostError("its folder has changed since it was installed", "Run again to make it anew.")
-        return InFolder(venv)
+        return InFolder(venv, subject.apt)
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         raise HostError("a folder cannot be pushed")
 
     def discard(self, cell: Cell, image: Image) -> None:
-        """Also takes the wheels that no other folder has out of uv's cache, which holds the same files."""
+        """Also takes the wheels that no other folder has out of uv's cache."""
         venv = _path(image.content)
         held = _distributions(venv)
         shutil.rmtree(venv, ignore_errors=True)
-        if unused := held.difference(*map(_distributions, cache_dir("folders").iterdir())):
+        if unused := held.difference(*map(_distributions, cache_dir("folders").glob("[0-9a-f]" * 24))):
             # uv removes every release of a name. The folders that hold another release keep their files.
             names = sorted(each.partition("-")[0] for each in unused)
             Tools(self._indexes, Progress()).uv("cache", "clean", *names)
@@ -141,10 +118,13 @@ def _state(venv: Path) -> str:
         for path, status in _files(venv)
         if not path.endswith(".pyi") and (status.st_mtime_ns <= sealed or _CODE.search(path))
     ]
-    return hashlib.sha256(repr(listing).encode()).hexdigest()
+    # No seal of knowngood 0.2 starts so. Its folders share their files, which may have been edited.
+    return f"copied {hashlib.sha256(repr(listing).encode()).hexdigest()}"
 
 
 def _is_intact(venv: Path) -> bool:
     """Whether it still holds what was installed. If not, a test would not be about the lock."""
-    seal = venv / _SEAL
-    return seal.exists() and (venv / "bin/python").exists() and seal.read_text() == _state(venv)
+    seal, python = venv / _SEAL, venv / "bin/python"
+    if not (seal.exists() and python.exists() and seal.read_text() == _state(venv)):
+        return False
+    return conda.is_as_installed(python.resolve().parents[1])  # Folders share Python's standard library.

@@ -47,7 +47,7 @@ def built_wheel(tools: Tools, lock: Lock, build: Build, carried: Mapping[str, by
         else:
             (work / pin.file).write_bytes(carried[pin.file])
         files = [work / name for name in (scripts[0].name, settings.name, pin.file, "wheel")]
-        env = plain_environment(venv) | {"TMPDIR": str(work / "tmp"), "HOME": str(work / "tmp")}
+        env = plain_environment(venv, lock.own.apt) | {"TMPDIR": str(work / "tmp"), "HOME": str(work / "tmp")}
         env |= {name: os.fsdecode(carried[secret]) for name, secret in secrets.withheld(build).items()}
         redact.learn(env=[(name, env[name]) for name in secrets.withheld(build)])
         try:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from knowngood.backends.folder.tools import Tools, plain_environment
+from knowngood.backends.folder.tools import Tools, plain_environment, unquoted
 from knowngood.core import processes
 from knowngood.core.errors import HostError, NotRunnable
-from knowngood.core.files import cache_dir
+from knowngood.core.files import cache_dir, cache_path, scratch_dir
 from knowngood.core.model import Extension, fingerprint
 from knowngood.recipe.lock import wheels
 from knowngood.recipe.lock.model import Lock, Pin
@@ -38,7 +38,8 @@ def hosts_toolkit(cuda: str | None, name: str) -> Path:
 
 def kept_wheel(tools: Tools, key: str, make: Callable[[Path], None], compiles: bool = True) -> Path:
     """The wheel with this key. ``make`` gets a folder with a ``tmp``, and leaves it in ``wheel`` there."""
-    target = cache_dir("wheels") / key[:24]
+    # Under the plain key are the wheels of knowngood 0.2, whose builds could see the user's environment.
+    target = cache_path("wheels", fingerprint(["checked", key])[:24])
     if not target.exists():
         # One compile at a time, since each takes every core. Pure Python need not wait for it.
         lane = "compile" if compiles else "python"
@@ -46,12 +47,14 @@ def kept_wheel(tools: Tools, key: str, make: Callable[[Path], None], compiles: b
         with FileLock(cache_dir("locks") / f"{lane}.lock"):
             if not target.exists():
                 # Always the same path, because paths are part of the key under which object files are kept.
-                work = cache_dir("compile") / ("work" if compiles else "python-work")
+                work = unquoted(cache_dir("compile") / ("work" if compiles else "python-work"))
                 shutil.rmtree(work, ignore_errors=True)
                 (work / "tmp").mkdir(parents=True)
                 try:
                     make(work)
-                    (work / "wheel").rename(target)
+                    # In two steps, so that it appears at once even if it comes from another disk.
+                    shutil.move(work / "wheel", draft := scratch_dir() / target.name)
+                    draft.rename(target)
                 finally:
                     shutil.rmtree(work, ignore_errors=True)
     return next(target.glob("*.whl"))

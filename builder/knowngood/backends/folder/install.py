@@ -15,7 +15,7 @@ from knowngood.core.files import scratch_dir
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.recipe.lock import conda
-from knowngood.recipe.lock.model import Lock, Pin
+from knowngood.recipe.lock.model import Layer, Lock, Pin
 from knowngood.recipe.render.compiled import compilers
 from knowngood.recipe.render.installers import script
 
@@ -44,9 +44,11 @@ def install(
     """``is_alone``: it gets its own Python and compilers, where other folders share those in the cache."""
     check_host(lock)
     tools.progress.show("installing Python")
-    tools.make_venv_with_torch(
-        lock, venv, tools.conda(lock.layer("python"), venv / "python" if is_alone else None)
-    )
+
+    def prefix(layer: Layer) -> Path:
+        return venv / layer if is_alone else conda.host_prefix(lock.layer(layer))
+
+    tools.make_venv_with_torch(lock, venv, tools.conda(lock.layer("python"), prefix("python")))
     tools.progress.show("installing packages")
     tools.install(venv, [pin for pin in lock.layer("packages") if pin.is_wheel])
     if sdists := [pin for pin in lock.layer("packages") if not pin.is_wheel]:
@@ -58,16 +60,14 @@ def install(
             tools.install(venv, [pin], "--no-index", "--only-binary=:all:", env={"UV_FIND_LINKS": page})
         else:
             wheel = compiled_wheel(tools, lock, extension, pin)
-            tools.uv("pip", "install", f"--python={venv}", "--no-deps", "--no-index", wheel)
+            tools.pip_install(venv, "--no-index", wheel)
         if lock.devel_image and not lock.has_cuda_runtime() and not lock.layer("cudart"):
             _preload_cudart(hosts_toolkit(lock.cuda, extension.name) / "lib64", venv)
     if pins := lock.layer("cudart"):
         _preload_cudart(tools.conda(pins) / "lib", venv)
     _install_own(tools, lock, carried, venv)
     if lock.own.keeps_compilers:
-        folders = toolkit(
-            tools, lock, "at run time", lock.has_nvcc(), venv / "compilers" if is_alone else None
-        )
+        folders = toolkit(tools, lock, "at run time", lock.has_nvcc(), prefix("compilers"))
         _run_script(tools, venv, "toolkit.py", *folders)
     # This wheel's cuDNN aborts unless it finds NVRTC under its plain name (pytorch#97041).
     if any(pin.name == "torch" and pin.version == "2.0.0+cu118" for pin in lock.pins):
@@ -83,7 +83,7 @@ def _install_own(tools: Tools, lock: Lock, carried: Mapping[str, bytes], venv: P
             else:
                 wheel = built_wheel(tools, lock, build, carried)
             failure = f"the wheel of {build.name} does not install"
-            tools.uv("pip", "install", f"--python={venv}", "--no-deps", "--no-index", wheel, failure=failure)
+            tools.pip_install(venv, "--no-index", wheel, failure=failure)
     for name, modules in lock.marks().items():
         _run_script(tools, venv, "mark.py", name, *modules)
 
@@ -102,7 +102,7 @@ def _build(tools: Tools, lock: Lock, venv: Path, sdists: list[Pin]) -> None:
     """For a lock of format 1, which does not say what they are built with."""
     tools.progress.show("building packages that have no wheel")
     toolchain = tools.conda(conda.solve(_COMPILER, "toolchain", tools.indexes.conda))
-    env = compilers(str(toolchain))
+    env = compilers(str(toolchain)) | {"PATH": plain_environment(venv, lock.own.apt)["PATH"]}
     env["LDSHARED"] = f"{env['CC']} -pthread -shared"
     env["CPATH"] = str(toolchain / "include")  # For crypt.h, which Python.h needs before 3.9.
     dated = [f"--exclude-newer={lock.date}T23:59:59Z"] if lock.date else []

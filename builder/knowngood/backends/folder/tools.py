@@ -1,6 +1,9 @@
 """Calling uv and compilers for a folder, with none of the host's own Python or compiler settings."""
 
-import os
+import atexit
+import functools
+import shlex
+import shutil
 import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -9,10 +12,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from knowngood.backends.folder import verify
+from knowngood.backends.folder.programs import link_programs
 from knowngood.core import net, processes, redact
 from knowngood.core.faults import blame_step
 from knowngood.core.files import cache_dir, scratch_dir
-from knowngood.core.model import Indexes
+from knowngood.core.model import Indexes, fingerprint
 from knowngood.recipe.lock import conda, resolver
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.lock.torch import TORCH_INDEX
@@ -20,10 +25,25 @@ from knowngood.recipe.render.compiled import COMPILED
 from knowngood.recipe.render.installers import requirements
 from knowngood.trials.backend import Progress
 
+CODE_PATHS = frozenset(
+    {
+        *("PATH", "BASH_ENV", "ENV", "PERL5LIB", "LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH"),
+        *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONPLATLIBDIR", "PYTHONPYCACHEPREFIX"),
+        *("PYTHONSTARTUP", "PYTHONEXECUTABLE", "VIRTUAL_ENV", "CONDA_PREFIX", "TORCH_EXTENSIONS_DIR"),
+        *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"),
+        *("PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"),
+    }
+)
+"""The variables that tell Python, a shell, the loader or a compiler where to find code."""
 
-def plain_environment(venv: Path) -> dict[str, str]:
-    """The variables for a program of the folder. Of the host's, only those that find its programs stay."""
-    path = f"{venv}/bin:{os.environ.get('PATH', os.defpath)}"
+
+def plain_environment(venv: Path, apt: Sequence[str] = (), programs: Path | None = None) -> dict[str, str]:
+    """The variables for a program of the folder, with none of the host's.
+
+    ``programs`` holds the links to the host's programs. By default they are made here, with those of ``apt``.
+    """
+    programs = programs or link_programs(scratch_dir() / f"programs-{fingerprint(list(apt))[:16]}", apt)
+    path = f"{venv}/bin:{(venv / 'bin/python').resolve().parent}:{programs}"
     return {"PATH": path, "VIRTUAL_ENV": str(venv), "LANG": "C.UTF-8", "PYTHONNOUSERSITE": "1"}
 
 
@@ -31,8 +51,6 @@ def plain_environment(venv: Path) -> dict[str, str]:
 class Tools:
     indexes: Indexes
     progress: Progress
-    link_mode: str = "hardlink"
-    """With hard links, every folder that has a wheel shares its files with the others and with uv's cache."""
 
     def run(self, command: Sequence[object], env: Mapping[str, str], failure: str | None = None) -> None:
         """``failure`` is what to say of the cell if the command fails. With none, the host is at fault."""
@@ -55,8 +73,11 @@ class Tools:
         self, *arguments: object, env: Mapping[str, str] | None = None, failure: str | None = None
     ) -> None:
         inherited = resolver.environment(self.indexes.pypi)
-        own = {name: value for name, value in inherited.items() if not name.endswith("FLAGS")}
-        own |= {"UV_NO_CONFIG": "1", "UV_HTTP_TIMEOUT": "120", "UV_LINK_MODE": self.link_mode}
+        unwanted = {name for name in inherited if name.endswith("FLAGS")} | CODE_PATHS - {"PATH"}
+        own = {name: value for name, value in inherited.items() if name not in unwanted}
+        # With hard links, an edit in one folder would change uv's cache and every other folder. A copy
+        # shares its blocks with the original where the file system has reflinks, as XFS and Btrfs do.
+        own |= {"UV_NO_CONFIG": "1", "UV_HTTP_TIMEOUT": "120", "UV_LINK_MODE": "copy"}
         self.run([resolver.UV, *arguments], own | dict(env or {}), failure)
 
     def install(
@@ -73,16 +94,31 @@ class Tools:
         with tempfile.NamedTemporaryFile(dir=scratch_dir(), suffix=".txt") as listing:
             listing.write(requirements("pins", pins).data)
             listing.flush()
-            command = [
-                "pip",
-                "install",
-                f"--python={venv}",
-                "--no-deps",
-                "--require-hashes",
-                "-r",
-                listing.name,
-            ]
-            self.uv(*command, *options, env=env, failure=failure)
+            self.pip_install(venv, "--require-hashes", "-r", listing.name, *options, env=env, failure=failure)
+
+    def pip_install(
+        self, venv: Path, *arguments: object, env: Mapping[str, str] | None = None, failure: str | None = None
+    ) -> None:
+        """Installs wheels, and fetches again each one whose files have been edited in uv's cache.
+
+        The folders of knowngood 0.2 are hard links into that cache, so an edit there is an edit of the cache.
+        """
+        command = ["pip", "install", f"--python={venv}", "--no-deps", *arguments]
+        before = verify.records(venv)
+        self.uv(*command, env=env, failure=failure)
+        added = verify.records(venv) - before
+        for release, files in verify.differences(venv, added).items():
+            if (as_published := _note_of(release, files)).exists():
+                continue
+            name = release.partition("-")[0]
+            self.progress.log(f"fetching {release} again, as its RECORD does not confirm {files[0][0]}\n")
+            uncached = {**(env or {}), "UV_NO_CACHE": "1", "TMPDIR": str(scratch_dir())}
+            self.uv(*command, f"--reinstall-package={name}", env=uncached, failure=failure)
+            own = [record for record in added if record.parent.stem == release]
+            if verify.differences(venv, own).get(release) == files:
+                as_published.touch()
+            else:
+                self.uv("cache", "clean", name)
 
     def make_venv(self, venv: Path, python: Path) -> None:
         self.uv("venv", "--quiet", "--allow-existing", "--no-project", f"--python={python}/bin/python", venv)
@@ -99,4 +135,26 @@ class Tools:
                 self.install(venv, own, env={"UV_DEFAULT_INDEX": f"{root}/{own[0].source.partition(':')[2]}"})
 
     def conda(self, pins: Sequence[Pin], prefix: Path | None = None) -> Path:
-        return conda.install_on_host(pins, self.indexes.conda, prefix)
+        """By default it is for builds, and so at a path that needs no quotes."""
+        return conda.install_on_host(pins, self.indexes.conda, prefix or unquoted(conda.host_prefix(pins)))
+
+
+def unquoted(path: Path) -> Path:
+    """This path of the cache or, if it has a space or a quote, a temporary one to use in its place.
+
+    setuptools, ninja and nvcc paste paths into command lines as they are.
+    """
+    return path if shlex.quote(str(path)) == str(path) else _temporary_folder() / path.name
+
+
+@functools.cache
+def _temporary_folder() -> Path:
+    usual = tempfile.gettempdir()
+    folder = tempfile.mkdtemp(prefix="knowngood-", dir=usual if shlex.quote(usual) == usual else "/tmp")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _note_of(release: str, files: object) -> Path:
+    """A file which says that the wheel itself differs so from its RECORD, and need not be fetched again."""
+    return cache_dir("uv", "knowngood-records") / fingerprint([release, files])[:24]

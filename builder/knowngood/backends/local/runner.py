@@ -8,7 +8,7 @@ from pathlib import Path
 from knowngood.backends import leases, network
 from knowngood.backends.local.sandbox import RUNNING, Sandbox, run_node
 from knowngood.core import processes
-from knowngood.core.files import cache_dir
+from knowngood.core.files import cache_path
 from knowngood.core.model import SmokeSettings
 from knowngood.evidence.record import Result
 from knowngood.trials.backend import Backend, Progress, Runner, Say
@@ -50,7 +50,7 @@ class LocalBackend(LocalRunner, Backend):
 
 
 def jit_cache(subject: Subject) -> Path | None:
-    return cache_dir("jit") / subject.image.content[:24] if subject.image else None
+    return cache_path("jit", subject.image.content[:24]) if subject.image else None
 
 
 def test_here(

@@ -44,6 +44,10 @@ class Sandbox(Protocol):
     ) -> contextlib.AbstractContextManager[Command]:
         """What starts the node with these variables. Leaving the block removes whatever it left running."""
 
+    def remarks(self, job: Job) -> list[str]:
+        """Lines for the log, on what the job asks for and does not get."""
+        return []
+
     def did_not_start(self, output: NodeOutput) -> bool:
         """Whether the runtime gave up before the suite ran. That says nothing about the subject."""
         return output.exit.code in (126, 127)
@@ -99,6 +103,7 @@ def run_node(
             folder.mkdir(parents=True, exist_ok=True)
         write_files(job.files, scratch.files)
         capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "")
+        capture.feed(b"", "".join(f"{line}\n" for line in sandbox.remarks(job)).encode())
         with sandbox.command(job, node, env, scratch) as (words, whole_env):
             output = run_process(words, whole_env, scratch.tmp, job.limit, capture, has_peer_ended)
     if not output.last_line.startswith(b"{") and not output.exit.stopped and sandbox.did_not_start(output):

@@ -1,9 +1,12 @@
 """Python and compilers from conda-forge."""
 
+import ast
 import asyncio
 import functools
 import os
 import re
+import shlex
+import shutil
 import sys
 import tempfile
 import threading
@@ -16,13 +19,15 @@ from filelock import FileLock
 from knowngood.core import net, processes, redact
 from knowngood.core.errors import CellFailure, HostError
 from knowngood.core.faults import host_fault
-from knowngood.core.files import cache_dir, scratch_dir
+from knowngood.core.files import cache_dir, cache_path, scratch_dir
 from knowngood.core.model import Indexes, fingerprint
 from knowngood.recipe.lock.model import Layer, Pin
 
 # Older than any base image's glibc, and fixed, so that no lock depends on the host.
 GLIBC = "2.27"
 _NAME = "the conda index"
+_DONE = ".complete"
+_CODE = re.compile(r"\.(py|pth|h|so[.\d]*)$")
 _SOLVING = threading.Lock()
 
 
@@ -89,14 +94,13 @@ def listing(pins: Sequence[Pin]) -> str:
 
 
 def host_prefix(pins: Sequence[Pin]) -> Path:
-    return cache_dir("conda", "prefixes") / fingerprint(listing(pins))[:16]
+    return cache_path("conda", "prefixes", fingerprint(listing(pins))[:16])
 
 
 def install_on_host(pins: Sequence[Pin], index: str | None, prefix: Path | None = None) -> Path:
     """A prefix that holds these packages. By default it is in the user's cache."""
     redact.learn(Indexes(conda=index))
     prefix = prefix or host_prefix(pins)
-    done = prefix / ".complete"
     script = resources.files("knowngood.recipe.render") / "scripts" / "conda_install.py"
 
     def install() -> None:
@@ -113,7 +117,44 @@ def install_on_host(pins: Sequence[Pin], index: str | None, prefix: Path | None 
                 )
 
     with FileLock(f"{prefix}.lock"):
-        if not done.exists():
+        if not is_as_installed(prefix):
+            if (prefix / _DONE).exists():
+                shutil.rmtree(prefix)
             net.with_retries(install)
-            done.touch()
+            _quote_prefix(prefix)
+            (prefix / _DONE).write_text(shlex.quote(str(prefix)))
     return prefix
+
+
+def is_as_installed(prefix: Path) -> bool:
+    """Whether the prefix is complete, and none of its code has been written since."""
+    done = prefix / _DONE
+    # knowngood 0.2 left this file empty, and did not quote a path that needs it.
+    if not done.exists() or (shlex.quote(str(prefix)) != str(prefix) and not done.stat().st_size):
+        return False
+    installed = done.stat().st_mtime_ns
+    code = (
+        f"{parent}/{name}" for parent, _, names in os.walk(prefix) for name in filter(_CODE.search, names)
+    )
+    return all(os.lstat(path).st_mtime_ns <= installed for path in code)
+
+
+def _quote_prefix(prefix: Path) -> None:
+    """conda's installers paste the prefix into the settings of Python and gcc as it is.
+
+    An apostrophe in it is then a syntax error in ``sysconfig``, and a space splits a compiler's flag in two.
+    """
+    plain, mark = str(prefix), "@KNOWNGOOD_PREFIX@"
+    if shlex.quote(plain) == plain:
+        return
+    for path in prefix.glob("lib/gcc/*/*/specs"):
+        escaped = re.sub(r"([^\w/.-])", r"\\\1", plain)
+        path.write_text(path.read_text(encoding="utf-8").replace(plain, escaped), encoding="utf-8")
+    for path in {each.resolve() for each in prefix.glob("lib/python*/_sysconfigdata*.py")}:
+        text = path.read_text(encoding="utf-8").replace(plain, mark)
+        settings = ast.literal_eval(text.partition("build_time_vars =")[2].strip())
+        for name, value in settings.items():
+            if isinstance(value, str):
+                is_words = " " in value.strip() or value.startswith("-")
+                settings[name] = value.replace(mark, shlex.quote(plain) if is_words else plain)
+        path.write_text(f"build_time_vars = {settings!a}\n")
