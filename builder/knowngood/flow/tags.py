@@ -40,7 +40,7 @@ def _passed(results: Sequence[Result], requirements: Requirements) -> list[Image
     def has_passed(image: Image) -> bool:
         is_proven = False
         for group in groups[image.content].values():
-            test = join(group, requirements, lambda _: None)
+            test = join(group, requirements, lambda _: None, lambda _: {})
             if test.verdict.status in TROUBLE or test.in_doubt:
                 return False
             # An edit of a check makes a pass stale, and it is still the last pass.

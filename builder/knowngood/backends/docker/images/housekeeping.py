@@ -18,7 +18,7 @@ Layers = tuple[str, ...]
 
 def _labelled(client: docker.DockerClient) -> list[dict[str, Any]]:
     with engine_errors("list images"):
-        return client.api.images(filters={"label": LABEL})
+        return list(client.api.images(filters={"label": LABEL}))
 
 
 def _own_tags(image: dict[str, Any], labels: dict[str, str] | None) -> list[str]:
