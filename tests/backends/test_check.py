@@ -201,3 +201,17 @@ def test_a_recorded_check_and_its_report_give_one_found_row(check, knowngood, tm
     cell, same = json.loads(knowngood("table", "--format=json").stdout)["cells"]
     assert (cell["status"], same["id"]) == ("not-run", row["id"])
     assert knowngood("pick").returncode == knowngood("pick", "--install").returncode == 1
+
+
+def test_a_record_and_a_log_hold_no_inherited_secret(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "opal7")
+    monkeypatch.setenv("BUCKET", "opalAAAAbbbb2222cccc")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://wheelhouse/Qx7opal2Z/simple")
+    failing = answers(cpu=report("cpu", failing="opal7, opalAAAAbbbb2222cccc, Qx7opal2Z in /data/al/x.py"))
+    script = f'echo "using $DB_PASSWORD" >&2; {failing}'
+    _, found = check(script, "--level", "cpu", "--record", "--report", "report.json")
+    (record,), (log,) = tmp_path.glob("results/found-*/*.json"), tmp_path.glob("knowngood-check-*.log")
+    record, log, sent = (path.read_text() for path in (record, log, tmp_path / "report.json"))
+    assert "opal" not in record + log + sent + check.notes + json.dumps(found)
+    assert "using [redacted]" in log and "[redacted] in /data/al/x.py" in record
+    assert "[redacted] in .../x.py" in sent

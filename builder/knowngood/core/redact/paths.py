@@ -31,7 +31,7 @@ _PATH = re.compile(
     # In quotes, a folder's name may hold spaces and brackets.
     rf"""(?<=["'])(?:/{_NAME}(?: \(?{_NAME}\)?)*)+/?(?=["'](?!\w))"""
     # With no quotes, a space is part of a folder's name if the path goes on in the next word.
-    rf"|{_START}(?:\.\.(?:/\.\.)+)?(?:/{_NAME}(?: {_NAME}(?=/))?(?:/(?=/))?)+/?"
+    rf"|{_START}(?:\.\.(?:/\.\.)+)?(?:/{_NAME}(?: (?![-.]){_NAME}(?=/))?(?:/(?=/))?)+/?"
 )
 
 
