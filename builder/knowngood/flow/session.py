@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from knowngood.core import processes, threads
 from knowngood.core.files import scratch_dir
 from knowngood.core.model import Cell, Plan
+from knowngood.core.release import VERSION
 from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.record import Problem
 from knowngood.evidence.requirements import Requirements
@@ -119,6 +120,9 @@ class Session:
                 lock = earlier and refreshed(earlier, cell, self.plan.file)
                 lock = lock or make_lock(cell, self.plan.indexes, progress.log, self.plan.file)
         lock = secrets.for_cell(brought_up_to_date(lock, cell, recipes_dir), cell)
+        tested = {result.environment for result in journal.results if result.knowngood == VERSION}
+        if not self.options.images and lock.environment(cell) not in tested:
+            lock = carried.with_git_hashes(lock, cell, self.plan.file)
         files, replaced = render(cell, lock), stored_files(recipes_dir, cell)
         built = {result.recipe for result in journal.results if result.image}
         if replaced != files and recipe_hash(replaced) in built:
