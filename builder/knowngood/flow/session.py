@@ -23,6 +23,7 @@ from knowngood.recipe import carried
 from knowngood.recipe.lock import secrets
 from knowngood.recipe.lock.make import make_lock
 from knowngood.recipe.lock.refresh import refreshed
+from knowngood.recipe.lock.request import why_untrusted
 from knowngood.recipe.render import render, write_recipe
 from knowngood.recipe.stored import Recipe, any_lock, brought_up_to_date, read_lock, recipe_hash, stored_files
 from knowngood.trials.backend import CORES_PER_TEST, Backend, Say
@@ -115,8 +116,9 @@ class Session:
             if not (self.options.relock or self.options.retest):
                 journal.halt_if_failed_before("lock")
             with self._locking, journal.stage("lock", None) as (progress, _):
-                journal.show("locking")
-                earlier = any_lock(recipes_dir, cell) if cell.trees and not self.options.relock else None
+                earlier = None if self.options.relock else any_lock(recipes_dir, cell)
+                reason = earlier and why_untrusted(earlier, cell)
+                journal.show(f"locking again, since {reason}" if reason else "locking")
                 lock = earlier and refreshed(earlier, cell, self.plan.file)
                 lock = lock or make_lock(cell, self.plan.indexes, progress.log, self.plan.file)
         lock = secrets.for_cell(brought_up_to_date(lock, cell, recipes_dir), cell)

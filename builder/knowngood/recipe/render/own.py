@@ -55,10 +55,18 @@ def stages(lock: Lock, parent: str) -> Iterator[BuildStage]:
             fetch, listing = script("sdist_download.py"), requirements(f"{stage}.source", [pin])
             command = f"{installers.TOOLS_PYTHON} {fetch.path} {listing.path} /{pin.file}"
             yield BuildStage(f"{stage}-source", "tools", (online(command, files=(fetch, listing)),))
-        steps = (uv(requirements(stage, build.pins)), _build(lock, build, pin))
+        steps = (*_tool_steps(stage, build), _build(lock, build, pin))
         yield BuildStage(f"{stage}-build", parent, steps, f"building {build.name}")
         if build.compiles:
             yield BuildStage(f"{stage}-wheel", SCRATCH, (Copy(f"{stage}-build", "/wheel", "/"),))
+
+
+def _tool_steps(stage: str, build: Build) -> Iterator[Run]:
+    """The host hands over the tools that come from one of the project's own indexes."""
+    yield uv(requirements(stage, [pin for pin in build.pins if pin.source == "pypi"]))
+    if files := tuple(_carried(pin) for pin in build.pins if pin.source != "pypi"):
+        install = " ".join(["uv pip install --no-deps --no-index", *(file.path for file in files)])
+        yield online(install, files=files, mounts=(installers.TOOLS,))
 
 
 def _carried(pin: Pin) -> File:
