@@ -1,8 +1,11 @@
 """A secret of [package] env reaches the package's build, and nothing else."""
 
+import gzip
 import hashlib
+import io
 import json
 import subprocess
+import tarfile
 
 from msgspec.structs import replace
 
@@ -74,7 +77,11 @@ def test_a_token_reaches_the_build_and_nothing_else(name, place, tmp_path_factor
     else:
         command = [name, "save", here.row()["image"]]
         saved = subprocess.run(command, env=tiny.environment(), capture_output=True, check=True).stdout
-        assert b"opal 'quilt'" not in saved
+        with tarfile.open(fileobj=io.BytesIO(saved)) as archive:
+            parts = [archive.extractfile(each).read() for each in archive if each.isfile()]
+        parts = [gzip.decompress(part) if part.startswith(b"\x1f\x8b") else part for part in parts]
+        assert any(b"mine-1.dist-info" in part for part in parts)
+        assert not any(TOKEN.encode() in part for part in parts)
 
 
 def test_a_lock_that_holds_a_token_is_never_copied_and_loses_it(tiny_without_docker, tmp_path_factory):

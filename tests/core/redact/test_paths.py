@@ -25,11 +25,13 @@ from knowngood.core.redact.public import PublicRedactor
         ("from file:///srv/al/x.whl and /dev/shm/al/t", "from file://.../x.whl and ..."),
         ("../../../lustre/al/t.py:1: in f", ".../t.py:1: in f"),
         (r"'one\n/projekte/jürgen/a.py'", r"'one\n.../a.py'"),
+        ("loading.../data/al/a.pt from .../al/acme/b.py", "loading....../a.pt from .../b.py"),
+        ("/home/al/acme/a.py, /home/al/b.py", "~/.../a.py, ~/b.py"),
         ("/data//al/libx.so.1: undefined", ".../libx.so.1: undefined"),
     ],
 )
 def test_only_the_end_of_a_path_stays(text, published):
-    assert PublicRedactor().hide(text) == published
+    assert PublicRedactor().hide(text) == published == PublicRedactor().hide(published)
 
 
 @pytest.mark.parametrize(

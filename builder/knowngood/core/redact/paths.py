@@ -19,19 +19,18 @@ _COMMON = re.compile(
     r"|/var/lib/(?:docker|containerd|containers)/?$"
 )
 _HOME = re.compile(r"(?:/[^/]+){0,4}?/(?:home\d*|homes|[Uu]sers)/[^/]+|/root(?=/|$)")
+_OWN_HOME = "/home/~"
 _LIBRARY = re.compile(r".*/((?:(?:site|dist)-packages|(?:lib|include)/python\d[\d.]*\w?)(?:/.*|$))")
 _FILE = re.compile(r".*/(bin/[^/]+|[^/]+\.(?:[A-Za-z]\w{0,3}|so[\d.]+|jsonl|ipynb|safetensors))$")
 
 _NAME = r"""(?:[^\s/\\"'`:;,()<>\[\]{}|]|(?<=\w)'(?=\w))+"""
 # Not within a word, a relative path or a URL. It may follow a compiler's flag, or a "\n" in a repr.
-_START = (
-    r"(?:(?<![\w./~*<\])}%-])(?!(?<=:)//)|(?<=-[ILB])|(?<=-isystem)|(?<=\\[nt])|(?<=file://)|(?<=unix://))"
-)
+_START = r"(?:(?<![\w./~*<\])}%-])(?!(?<=:)//)|(?<=-[ILB])|(?<=\w\.\.\.)|(?<=-isystem)|(?<=\\[nt])|(?<=file://)|(?<=unix://))"
 _PATH = re.compile(
     # In quotes, a folder's name may hold spaces and brackets.
     rf"""(?<=["'])(?:/{_NAME}(?: \(?{_NAME}\)?)*)+/?(?=["'](?!\w))"""
     # With no quotes, a space is part of a folder's name if the path goes on in the next word.
-    rf"|{_START}(?:\.\.(?:/\.\.)+)?(?:/{_NAME}(?: (?![-.]){_NAME}(?=/))?(?:/(?=/))?)+/?"
+    rf"|{_START}(?:\.\.\.|\.\.(?:/\.\.)+)?(?:/{_NAME}(?: (?![-.]){_NAME}(?=/))?(?:/(?=/))?)+/?"
 )
 
 
@@ -41,7 +40,7 @@ def without_paths(
     """``home`` becomes ``~``, and ``project`` becomes ``.``. The folders in ``own`` go wherever they lie."""
     if "/" not in text:
         return text
-    marks = {**dict.fromkeys(own, "/private"), home: "/root", project: "."}
+    marks = {**dict.fromkeys(own, "/private"), home: _OWN_HOME, project: "."}
     # The longest first, since the cache may lie in the project's folder, and that in the home folder.
     for folder in sorted(filter(None, marks), key=lambda folder: -len(folder.parts)):
         if folder.name and not _COMMON.fullmatch(str(folder)):
@@ -57,7 +56,8 @@ def _shortened(found: str) -> str:
     if library := _LIBRARY.match(path):
         return f".../{library[1]}{end}"
     rest = path[home.end() :] if home else path
-    if home and rest.count("/") <= 2:
+    # In another machine's home, even the first folder may be the project's.
+    if home and rest.count("/") <= (2 if home[0] == _OWN_HOME else 1):
         return f"~{rest}{end}"
     file = _FILE.match(rest)
     return ("~/..." if home else "...") + (f"/{file[1]}" if file else "") + end
