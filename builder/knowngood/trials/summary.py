@@ -54,7 +54,7 @@ def summarise(results: Sequence[Result], requirements: Requirements, machine: Ma
         # No other host will add to these results, so a level that did not run here never will.
         required={name: [level for level in levels if level in ran] for name, levels in required.items()},
     )
-    tests = [join([result], requirements, lambda _: None) for result in results]
+    tests = [join([result], requirements, lambda _: None, lambda _: {}) for result in results]
     row, _ = with_evidence(
         row, tests, requirements, dict.fromkeys(ALL_LEVELS, "not asked for"), lambda it: it.tag
     )
