@@ -240,3 +240,16 @@ def test_a_late_torch_or_build_tool_moves_only_what_it_needs(project):
     tools = {pin.name: pin.version for pin in project.made.builds[0].pins}
     assert (project.made.date, tools["acme"], tools["setuptools"]) == ("2021-01-01", "2.0", "1.5")
     assert project.made.notes[0].endswith(": acme 2.0, nvidia-cudnn-cu12 8.9, torch 2.1.2")
+
+
+def test_a_private_package_may_need_a_late_one(project):
+    project.private("acme", requires=["tqdm>=2"])
+    for name in ("tqdm", "numpy"):
+        project.public(name, "2.0", uploaded="2023-01-01")
+    found = project.lock(f"--extra-index-url {project.url}\nacme", AS_OF)
+    assert (project.made.date, found["tqdm"][0], found["numpy"][0]) == ("2021-01-01", "2.0", "1.5")
+
+
+def test_a_page_that_is_gone_is_an_error(project):
+    with pytest.raises(HostError, match=project.host):
+        project.lock(f"-f {project.own.url('links.html')}\nacme")

@@ -29,6 +29,7 @@ class Dating:
         """The day that the matrix names, if packages may be exempt from it."""
         self.exempt: dict[str, str] = {}
         """Each such package, with the day that holds for it."""
+        self._has_undated = bool(cell.project and (cell.project.indexes or cell.project.find_links))
         self._today = datetime.datetime.now(datetime.timezone.utc).date()
         self._days: dict[str, datetime.date] = {}
         if self._is_fixed:
@@ -87,10 +88,16 @@ class Dating:
         try:
             return as_of(self.kept, self.exempt)
         except CellFailure:
-            if day == self.kept:
+            # A file of the project's own index has no date, and may be as late as any.
+            if day == self.kept and not self._has_undated:
                 raise
         # Start from a resolution as of the later day, and take back each exception that it can do without.
-        files = as_of(day, self.exempt)
+        try:
+            files = as_of(day, self.exempt)
+        except CellFailure:
+            if day is None:
+                raise
+            files = as_of(None, {})
         late = {
             name: file.uploaded
             for name, file in files.items()

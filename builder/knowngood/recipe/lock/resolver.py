@@ -216,6 +216,8 @@ class Resolver:
             folder = Path(name)
             (folder / "in.txt").write_text("\n".join(wanted))
             (folder / "uv.toml").write_text(self._settings(opaque))
+            if self.further:
+                flags = [*flags, "--preview-features=index-exclude-newer"]
             if self.places:
                 (folder / "pyproject.toml").write_text(self._placed(wanted))
                 flags = ["pyproject.toml", *flags]
