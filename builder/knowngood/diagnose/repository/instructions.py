@@ -1,5 +1,6 @@
 """Follows a repository's install commands on paper, and adds what they ask for to the survey."""
 
+import dataclasses
 import posixpath
 import re
 from collections.abc import Iterable
@@ -7,17 +8,19 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.core.model import Need, Source
 from knowngood.core.redact.shapes import SECRET_NAME
 from knowngood.diagnose.conda import CUDA_PACKAGES, conda_need
+from knowngood.diagnose.indexes import Use
 from knowngood.diagnose.repository.history import public_url
-from knowngood.diagnose.repository.installers import Install, parse_install
+from knowngood.diagnose.repository.installers import Install, parse_install, settings_of
 from knowngood.diagnose.repository.runtime import RUNTIME
 from knowngood.diagnose.repository.shell import Command
-from knowngood.diagnose.repository.survey import Claim, Package, Survey
+from knowngood.diagnose.repository.survey import Claim, Package, Rank, Survey
 from knowngood.project.requirements import Requirements, add_line, guess_name, parse_lines
 
 # Run-time libraries and programs that Debian and Ubuntu name alike. The rest of an apt line is mostly tools.
@@ -31,7 +34,7 @@ _INSTALLERS = ("pip", "uv", "openmim", "poetry", "pre-commit")
 _OWN_VARIABLES = re.compile(
     r"CC|CXX|\w*FLAGS|CUDA_\w+|FORCE_CUDA|TORCH_\w+|MAX_JOBS|\w*PATH|(PIP|UV|GIT)_\w+"
 )
-_OWN_INDEX = re.compile(r"pytorch\.org|openmmlab\.com|pypi|/simple/?$")
+_MAIN_LIST = re.compile(r"(\./)?requirements\.txt")
 
 
 @dataclass
@@ -49,7 +52,7 @@ class Instructions:
     _block: str = ""
 
     def follow(self, commands: Iterable[Command]) -> None:
-        self._folder = "."
+        self._folder, settings = ".", dict[str, str]()
         for command in commands:
             is_installed = any(each.source == self._clones.get(self._folder) for each in self.survey.packages)
             if command.block != self._block and (self._folder not in self._clones or is_installed):
@@ -60,8 +63,9 @@ class Instructions:
                 self._folder = self._path(rest[0]) if rest and rest[0] != "-" else "."
             elif program == "git":
                 self._git(rest)
-            elif install := parse_install(command.words):
-                self.count += not command.aside
+            elif install := parse_install(command.words, settings | command.env):
+                settings |= (further := settings_of(command.words))
+                self.count += not (command.aside or further)
                 self.install(install, command)
 
     def install(self, install: Install, command: Command) -> None:
@@ -72,7 +76,6 @@ class Instructions:
                 self.files.setdefault(path, command.where)
             elif path not in self.files:
                 self.survey.leave(command.where, file, command.aside or "the repository has no such file")
-        before = len(self.survey.claims)
         left = []
         for target in install.targets:
             if install.tool == "pip":
@@ -88,13 +91,38 @@ class Instructions:
                 else "`apt` takes only well-known libraries from it"
             )
             self.survey.leave(command.where, " ".join(left), command.aside or why)
-        names = [claim.need.name for claim in self.survey.claims[before:] if claim.need.name not in RUNTIME]
-        for url in (*install.pages, *install.indexes):
-            self.link(
-                url, command, [url] if url in install.pages else [f"{url.rstrip('/')}/{it}/" for it in names]
-            )
+        for url in install.urls():
+            self.link(url, command)
+        self._use(install, command)
 
-    def link(self, url: str, command: Command, pages: list[str]) -> None:
+    def _use(self, install: Install, command: Command) -> None:
+        """Records which packages the command takes from which index, even if it is set aside."""
+        if install.tool == "apt" or (command.aside and not install.urls()):
+            return
+        names, has_source = [], False
+        for target in install.targets:
+            name = re.match(r"([A-Za-z0-9][\w.-]*)\s*(\[|[<>=!~;]|$)", target)
+            if install.tool == "conda":
+                names += [spec[0].name] if (spec := conda_need(target)) else []
+            elif name and not self._is_package(self._path(name[1])) and not self._is_itself(name[1]):
+                names.append(canonicalize_name(name[1]))
+            else:
+                has_source |= not re.search(r"torch\w*-\d.*\.whl", target)
+        is_setting = not (install.targets or install.files)
+        is_for_all = has_source or is_setting or bool(install.files)
+        if command.aside and command.rank != Rank.DOCKERFILE:
+            is_main_list = any(
+                _MAIN_LIST.fullmatch(it) or self._path(it) in self.files for it in install.files
+            )
+            is_for_all = is_main_list or any(re.match(r"\./?(\[|$)", target) for target in install.targets)
+        pages = [page if re.match(r"\w+://|[$<{]", page) else self._path(page) for page in install.pages]
+        use = Use(dataclasses.replace(install, pages=pages), command.where, tuple(names), is_for_all)
+        self.survey.index_uses.append(use)
+
+    def _is_itself(self, name: str) -> bool:
+        return squeezed(name) in self.own_names and self._is_package(".")
+
+    def link(self, url: str, command: Command) -> None:
         """An index or a page of wheels. Its URL often names a torch and a CUDA."""
         if torch := re.search(r"/(?:torch-?|pt)(\d+\.\d+)", url):
             self._claim(Need("torch", f"=={torch[1]}.*"), command)
@@ -102,11 +130,6 @@ class Instructions:
             self._claim(Need("cuda", f"=={facts.cuda_of(cuda[1])}"), command)
         if re.search("/(rocm|xpu)", url):
             self.survey.leave(command.where, url, "knowngood has only CUDA and CPU builds")
-        elif not _OWN_INDEX.search(url) and not command.aside:
-            if re.match(r"https?://[^@$<{]+$", url):
-                self.survey.wheel_pages |= dict.fromkeys(pages, command.where)
-            else:
-                self.survey.leave(command.where, url, "it is not a plain URL")
 
     def _path(self, typed: str) -> str:
         """From the repository's root. Documents often forget which folder they are in."""
@@ -168,7 +191,7 @@ class Instructions:
                 self._source(need, need.source, command)
             elif need.name in _INSTALLERS:
                 self.survey.leave(command.where, need.name, "it is a tool, which the project does not import")
-            elif squeezed(need.name) in self.own_names and self._is_package("."):
+            elif self._is_itself(need.name):
                 self.survey.leave(command.where, target, "the repository itself is installed in its place")
             else:
                 self._claim(need, command)

@@ -1,5 +1,6 @@
 """A repository's lists of dependencies: requirements files, conda's files and lock files."""
 
+import configparser
 import os
 import posixpath
 import re
@@ -9,11 +10,13 @@ import tomli
 from knowngood.core.errors import InputError
 from knowngood.core.model import Need
 from knowngood.diagnose.conda import read_conda_file
-from knowngood.diagnose.repository.installers import Install, parse_install
+from knowngood.diagnose.indexes import Use
+from knowngood.diagnose.repository.installers import Install, parse_install, variable_of, with_settings
 from knowngood.diagnose.repository.instructions import Instructions
 from knowngood.diagnose.repository.shell import Command
 from knowngood.diagnose.repository.survey import Claim, Rank, Survey
-from knowngood.project.requirements import read_requirements, reader
+from knowngood.project.pyproject_indexes import add_indexes
+from knowngood.project.requirements import Requirements, read_requirements, reader
 
 _REQUIREMENTS = re.compile(r"([\w.-]*requirements?[\w.-]*|(requirements|envs?|docker)/[\w.-]+)\.txt", re.I)
 _CONDA = re.compile(r"((conda|envs?|docker)/)?([\w.-]*(env(ironment)?|conda)[\w.-]*)\.ya?ml", re.I)
@@ -71,7 +74,7 @@ def _add_file(survey: Survey, name: str, why: str, told: Instructions) -> list[s
     for note in found.notes:
         survey.note(f"{note}.")
     for where, url in (*found.indexes, *found.find_links):
-        told.link(url, Command((), {}, where, Rank.DECLARED, name, "the file itself names it"), [])
+        told.link(url, Command((), {}, where, Rank.DECLARED, name, "the file itself names it"))
     return found.files
 
 
@@ -83,11 +86,25 @@ def add_conda_file(survey: Survey, name: str, told: Instructions, is_used: bool)
         return survey.note(f"Not read: {name}: {error.message}.")
     rank = Rank.DECLARED if is_used else Rank.UNUSED_FILE
     reading = told if is_used else Instructions(Survey(survey.folder), told.own_names)
+    for channel in re.findall(
+        r"(?m)^\s*- +[\"']?(https?://[^\s\"']+)", survey.text(name).partition("dependencies:")[0]
+    ):
+        if is_used and not re.search(
+            r"//(\w+\.anaconda\.(org|com)/(?!t/)|mirrors?\.)", channel
+        ):
+            survey.note(
+                f"{name} has a channel at {channel.split('/')[2].rpartition('@')[2]}. Its packages "
+                "are looked for on PyPI, where they may be a stranger's: remove those that are private."
+            )
     for number, spec in file.specs:
         reading.install(Install("conda", [spec]), _command(name, number, rank))
     for number, line in file.pip:
         _add_pip_line(line, reading, _command(name, number, rank))
     if not is_used:
+        # Its indexes may still be meant for packages that other files name.
+        uses = reading.survey.index_uses
+        names = tuple(name for use in uses if use.install.tool == "pip" for name in use.names)
+        survey.index_uses += [Use(use.install, use.where, names) for use in uses if use.install.urls()]
         survey.claims += [it for it in reading.survey.claims if it.need.name in ("python", "torch", "cuda")]
         survey.note(f"{name} gives only Python, torch and CUDA, as other files say what to install.")
     return None
@@ -106,7 +123,36 @@ def _command(name: str, number: int, rank: Rank) -> Command:
     return Command((), {}, f"{name}:{number}", rank, name)
 
 
+def _add_settings(survey: Survey) -> None:
+    """The indexes in the settings of pip, uv and Pipenv that the repository holds."""
+    for name in ("pip.conf", "pip.ini", ".pip/pip.conf", "docker/pip.conf"):
+        config = configparser.ConfigParser(interpolation=None, strict=False)
+        try:
+            config.read_string(survey.text(name))
+        except configparser.Error:
+            survey.note(f"Not read: {name} is not in the form of pip's settings.")
+        variables = {variable_of(key): value for part in config.values() for key, value in part.items()}
+        if (install := with_settings(Install("pip"), variables)).urls():
+            survey.index_uses.append(Use(install, name, is_for_all=True))
+    for name in ("uv.toml", "Pipfile"):
+        found = Requirements()
+        try:
+            settings = tomli.loads(survey.text(name))
+            # Pipenv takes a package from its first source, unless the package names another.
+            for position, source in enumerate(settings.get("source", ())):
+                found.add_index(name, source["url"], is_main=position == 0)
+            add_indexes({"uv": settings} if name == "uv.toml" else {}, name, found)
+        except (tomli.TOMLDecodeError, TypeError, KeyError, AttributeError):
+            survey.note(f"Not read: the indexes in {name}.")
+        extra = [url for _, url in found.indexes if url not in found.main_indexes]
+        pages = [str(url) for _, url in found.find_links]
+        install = Install("pip", pages=pages, indexes=sorted(found.main_indexes), extra_indexes=extra)
+        if install.urls():
+            survey.index_uses.append(Use(install, name, is_for_all=True))
+
+
 def add_lock_files(survey: Survey) -> None:
+    _add_settings(survey)
     if python := re.match(r"\s*(3\.\d+)", survey.text(".python-version")):
         survey.claims.append(Claim(Need("python", f"=={python[1]}.*"), ".python-version", Rank.LOCKED))
     for name in ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile"):

@@ -8,16 +8,21 @@ from pathlib import Path
 from knowngood.core import redact
 from knowngood.core.errors import InputError
 from knowngood.core.model import Cell
+from knowngood.core.text import one_line
+from knowngood.diagnose.indexes import IndexKeys, index_keys
 from knowngood.diagnose.repository import history
 from knowngood.diagnose.repository.check import Check
 from knowngood.diagnose.repository.needs import merge
 from knowngood.diagnose.repository.read import read_repository
-from knowngood.diagnose.repository.runtime import Runtime, candidates
+from knowngood.diagnose.repository.runtime import RUNTIME, Runtime, candidates
 from knowngood.diagnose.repository.survey import Package, Survey
 from knowngood.diagnose.toml_text import comment, entry, package_entry, toml_key
 from knowngood.facts import packages
+from knowngood.facts.indexes import PYPI
 from knowngood.facts.packages.mmcv import pairing
 from knowngood.matrix.plan import plan_text
+from knowngood.project.requirements import applies
+from knowngood.recipe.lock.resolver import index_name
 
 _HEADING = (
     "Made by `knowngood import`, to be kept in the repository's root. Next: knowngood run && knowngood pick"
@@ -53,10 +58,6 @@ def import_repository(folder: Path, *, pypi_builds: bool) -> Imported:
         survey.note("git gives no date for this folder, so what is unpinned is as of the cell's torch.")
     if not (survey.requirements or survey.packages or any(it.need.name != "python" for it in survey.claims)):
         survey.note("No file says what the project needs: add it under `packages`.")
-    if pypi_builds:
-        for url, where in survey.wheel_pages.items():
-            survey.leave(where, url, "--pypi-builds uses no other index")
-        survey.wheel_pages.clear()
 
     first: Imported | None = None
     possible: Imported | None = None
@@ -88,19 +89,42 @@ def _suits_mmcv(cell: Cell) -> bool:
     return is_trainable and pairing.is_likely_to_compile(cell.mmcv, cell.torch)
 
 
+def _indexes(survey: Survey, python: str, pypi_builds: bool, has_main_index: bool) -> IndexKeys:
+    claims = [claim for claim in survey.claims if applies(claim.need, python) and not claim.need.source]
+    installed = {claim.need.name for claim in claims} - {*RUNTIME, *(each.name for each in survey.packages)}
+    keys = index_keys(survey.index_uses, installed, has_main_index)
+    # What a file lists follows that file's index, even if a command installs it too.
+    in_files = {claim.need.name for claim in claims if claim.is_installed}
+    keys.of_package = {
+        name: line for name, line in keys.of_package.items() if line[0] != PYPI or name not in in_files
+    }
+    if pypi_builds:
+        keys.notes += [
+            f"{where}: {url} is left out, as --pypi-builds takes no other wheels."
+            for url, where in keys.wheel_indexes.items()
+        ]
+        keys.wheel_indexes.clear()
+    return keys
+
+
 def _write(
-    survey: Survey, check: Check | None, runtime: Runtime, day: date | None, pypi_builds: bool
+    survey: Survey,
+    check: Check | None,
+    runtime: Runtime,
+    day: date | None,
+    pypi_builds: bool,
+    has_main_index: bool = False,
 ) -> Imported:
     merged, conflicts = merge(survey, runtime.python)
-    notes = list(dict.fromkeys([*runtime.notes, *conflicts, *survey.all_notes()]))
+    indexes = _indexes(survey, runtime.python, pypi_builds, has_main_index)
+    notes = list(
+        dict.fromkeys([*runtime.notes, *conflicts, *survey.all_notes(), *map(one_line, indexes.notes)])
+    )
     top = [entry("resolve_as_of", day.isoformat(), "the last commit")] if day else []
-    for key, values in (
-        ("requirements", survey.requirements),
-        ("apt", survey.apt),
-        ("wheel_indexes", survey.wheel_pages),
-    ):
+    for key, values in (("requirements", survey.requirements), ("apt", survey.apt)):
         if values:
             top.append(entry(key, list(values), "; ".join(dict.fromkeys(values.values()))))
+    top += indexes.top()
     block = [entry(key, it, why) for key, why in runtime.reasons.items() if (it := getattr(runtime, key))]
     listed = []
     for each in merged:
@@ -115,6 +139,7 @@ def _write(
         "\n".join(map(comment, [_HEADING, *notes])),
         "\n".join(top),
         *("\n".join(_package(package)) for package in survey.packages),
+        *indexes.tables(),
         "\n".join(["[[matrix]]", *block]),
         "\n".join(["[matrix.packages]", *listed]) if listed else "",
         "\n".join(_check(check)) if check else "",
@@ -125,6 +150,12 @@ def _write(
         cell = plan_text(text, survey.folder / "matrix.toml").cells[0]
     except InputError as error:
         raise NeedsEdit(text, error) from None
+    if cell.project and cell.project.replaces_pypi and not has_main_index:
+        return _write(survey, check, runtime, day, pypi_builds, has_main_index=True)
+    if cell.project and cell.project.indexes:
+        names = " and ".join(dict.fromkeys(map(index_name, cell.project.indexes)))
+        notes.append(f"Packages come from {names}.")
+        text = f"{comment(notes[-1])}\n{text}"
     if cell.status != "possible":
         notes.append(f"The cell is impossible as the repository has it: {cell.reason}.")
         text = f"{comment(notes[-1])}\n{text}"
