@@ -1,0 +1,43 @@
+"""The oldest torch that the suite supports, for real. Its launcher has no -m, and it lacks some operators."""
+
+import json
+import os
+import subprocess
+import sys
+
+from tiny import NO_ENGINE
+
+MATRIX = """\
+[matrix]
+python = "3.6"
+torch = "1.1.0"
+packages = { six = "*", types-six = "*" }
+[smoke]
+levels = ["cpu", "multi-cpu"]
+[[smoke.check]]
+name = "mine"
+script = "train.py"
+args = ["--n", "3"]
+"""
+SCRIPT = """\
+import os, sys, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+total = torch.ones(1)
+dist.all_reduce(total)
+assert (total.item(), sys.argv[1:]) == (int(os.environ["WORLD_SIZE"]), ["--n", "3"])
+"""
+
+
+def test_torch_1_1_passes_with_a_users_script_and_a_wheel_of_stubs(tmp_path):
+    (tmp_path / "matrix.toml").write_text(MATRIX)
+    (tmp_path / "train.py").write_text(SCRIPT)
+
+    def knowngood(*arguments):
+        command = [sys.executable, "-m", "knowngood", *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, env=os.environ | NO_ENGINE)
+
+    knowngood("run", "--backend=folder", "--drop")
+    (row,) = json.loads(knowngood("table", "--format=json"))["cells"]
+    assert (row["levels"]["cpu"], row["levels"]["multi-cpu"]) == ("passed", "passed"), row["reason"]
+    assert row["only_imported"] == ["six"]
+    assert "installed, with no module to import: types-six" in row["notes"]
