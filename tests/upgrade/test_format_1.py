@@ -70,7 +70,7 @@ def test_with_the_same_checks_its_table_is_the_one_that_it_had(knowngood, tmp_pa
         knowngood("render", *LOCKED)
         assert pins(tmp_path) == pins(PROJECT) and recorded(tmp_path) == recorded(PROJECT)
     table = json.loads(to_json(with_causes(load_table(load_plan(tmp_path / "matrix.toml")))))
-    assert kept(json.loads((PROJECT / "table.json").read_text()), table)
+    assert kept(json.loads((PROJECT / "table.json").read_text())["cells"], table["cells"])
 
 
 def test_only_the_checks_that_are_new_or_stricter_are_left_to_run(knowngood, tmp_path):

@@ -1,0 +1,3 @@
+import torch
+
+assert torch.ones(2).sum() == 2

@@ -1,0 +1,3 @@
+from setuptools import setup
+
+setup(name="mylib", version="1", packages=["mylib"])
