@@ -8,14 +8,14 @@ export they are those that were exported. knowngood's own files and virtual envi
 import os
 import posixpath
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from knowngood.core.errors import InputError
-from knowngood.core.files import cache_dir
+from knowngood.core.files import cache_root
 from knowngood.core.model import UserCheck
 from knowngood.project import checkout, manifest, untracked
 from knowngood.project.outputs import Outputs
@@ -37,7 +37,8 @@ class Listing:
     is_in_git: bool = False
     has_tracked: bool = False
 
-    def take_data(self, folder: Path, names: Iterable[str]) -> None:
+    def take_data(self, folder: Path, names: Collection[str]) -> None:
+        _check_size(folder, [*self.files, *names])  # Before any is read.
         taken = {name for name in names if not untracked.may_be_secret(folder, name)}
         self.files = sorted({*self.files, *taken})
         self.data = [name for name in self.data if name not in taken]
@@ -56,11 +57,11 @@ class Listing:
 
 
 def of_folder(folder: Path, matrix_file: Path | None = None, within: Path | None = None) -> Listing:
-    """The rule itself. Links may lead anywhere in ``within``, which is the folder unless it is given."""
+    """The tracked files and the code. Links may lead anywhere in ``within``, by default the folder."""
     folder = folder.resolve()
     within = within or folder
     found, outputs, is_real = Listing(), Outputs(folder, matrix_file), cache(lambda it: it.resolve() == it)
-    cached = cache_dir().resolve()
+    cached = cache_root().resolve()
     caches = f"{cached.relative_to(folder)}/" if folder in cached.parents else "\0"
     folder_links = []
 
@@ -96,8 +97,11 @@ def of_folder(folder: Path, matrix_file: Path | None = None, within: Path | None
     add(folder, root)
     holding = {folder / parent for name in found.files for parent in _parents(name)} if folder_links else ()
     found.files += [name for name in folder_links if (folder / name).resolve() in holding]
-    found.take_data(folder, untracked.built_with(folder, found.data, found.files, not found.is_in_git))
     return found
+
+
+def _take_what_builds_need(found: Listing, folder: Path) -> None:
+    found.take_data(folder, untracked.built_with(folder, found.data, found.files, not found.is_in_git))
 
 
 def of_source(folder: Path, exclude: Sequence[str], matrix_file: Path | None) -> Listing:
@@ -116,11 +120,10 @@ def of_source(folder: Path, exclude: Sequence[str], matrix_file: Path | None) ->
     # git's own settings mean nothing to a build without .git, unless a package ships them.
     settings = {name for name in found.files if posixpath.basename(name) in _GITS_OWN}
     settings.difference_update(untracked.in_packages(settings, found.files))
-    found.data = kept(untracked.in_packages(found.data, found.files))
-    found.files, found.links = kept([name for name in found.files if name not in settings]), kept(found.links)
-    _check_size(
-        folder, found.files, "Name what the build does not need under `exclude` in its [package.NAME]."
-    )
+    found.files = kept([name for name in found.files if name not in settings])
+    found.data, found.links = kept(found.data), kept(found.links)
+    _take_what_builds_need(found, folder)
+    found.data = untracked.in_packages(found.data, found.files)
     return found
 
 
@@ -134,9 +137,6 @@ def of_check(check: UserCheck, home: Path) -> dict[str, Listing]:
             continue
         exported = manifest.check_files(home / check.matrix_file, check.name, entry)
         listing = _of_checks_folder(check, home, entry) if exported is None else Listing(exported)
-        _check_size(
-            home / entry, listing.files, f"In `files` of the check {check.name!r}, name only what it needs."
-        )
         for names in (listing.files, listing.data, listing.links):
             names[:] = [posixpath.normpath(f"{entry}/{name}") for name in names]
         found[entry] = listing
@@ -155,6 +155,8 @@ def _of_checks_folder(check: UserCheck, home: Path, entry: str) -> Listing:
         # The matrix's own folder is where outputs and .env files are kept.
         if place != home and not found.is_in_git:
             found.take_data(place, found.data)
+        else:
+            _take_what_builds_need(found, place)
         return found
 
     def leads_to_own(path: Path) -> bool:
@@ -174,13 +176,13 @@ def _of_checks_folder(check: UserCheck, home: Path, entry: str) -> Listing:
         if folder in path.parents and os.path.isfile(path) and path.resolve() == path != matrix_file
     }
     found.files, found.links = [it for it in found.files if it not in strays], [*found.links, *strays]
-    found.take_data(folder, named)
+    found.take_data(folder, named.difference(found.files))
     if not (found.files or found.data or found.links) and folder != home and any(folder.iterdir()):
         found.data = ["."]  # git ignores all of it.
     return found
 
 
-def _check_size(folder: Path, names: Sequence[str], advice: str) -> None:
+def _check_size(folder: Path, names: Sequence[str]) -> None:
     sizes = {name: (folder / name).lstat().st_size for name in names}
     if len(names) > MAX_FILES or sum(sizes.values()) > MAX_BYTES:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:5]
@@ -188,7 +190,8 @@ def _check_size(folder: Path, names: Sequence[str], advice: str) -> None:
             f"the project's files in {folder.resolve().name} are {sum(sizes.values()) / 10**6:,.0f} MB in "
             f"{len(names):,} files, and the limit is {MAX_BYTES // 10**6} MB and {MAX_FILES:,} files; "
             f"the largest are {', '.join(f'{name} ({sizes[name] / 10**6:,.1f} MB)' for name in largest)}",
-            advice,
+            "Name what a build does not need under `exclude` in its [package.NAME], "
+            "and only what a check needs in its `files`.",
         )
 
 
