@@ -8,7 +8,7 @@ from knowngood.core.model import Indexes
 from knowngood.project.tree import as_version_0_2_took_it, read_tree
 from knowngood.recipe import carried
 from knowngood.recipe.stored import decode_lock
-from project.checkouts import commit
+from project.checkouts import commit, fill
 
 
 def test_an_old_lock_still_builds_and_a_project_gets_the_files_that_it_lacked(tiny_without_docker):
@@ -27,7 +27,11 @@ def test_an_old_lock_still_builds_and_a_project_gets_the_files_that_it_lacked(ti
     )
     assert b"far/__init__.py" in old["far.tar"] and b"wandb" not in old["far.tar"]
 
+    users = ["_carried/notes/a.tar", "_carried/0123456789ab/mine.whl", "_carried/0123456789ab/more/a"]
+    fill(tiny.folder / "dockerfiles", [*users, "_carried/0123456789ab/far.tar"])
     tiny.run("render")
+    assert all((tiny.folder / "dockerfiles" / name).exists() for name in users)
+    assert not (tiny.folder / "dockerfiles/_carried/0123456789ab/far.tar").exists()
     assert json.loads(file.read_text()) == locked
     with tarfile.open(next(tiny.folder.glob("dockerfiles/_carried/*/far.tar"))) as archive:
         assert archive.getnames() == [f"source/{name}" for name in whole.files]

@@ -4,6 +4,7 @@ They are the archives of sources, and wheels from other places than PyPI. A reci
 and does not hold them, so they are never committed or published with it.
 """
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from knowngood.core.errors import HostError, KnowngoodError
-from knowngood.core.files import cache_dir, scratch_dir, write_atomically
+from knowngood.core.files import cache_path, scratch_dir, write_atomically
 from knowngood.core.model import Cell, Indexes, Project
 from knowngood.facts.tables import minor
 from knowngood.project.tree import Tree, as_version_0_2_took_it, file_hash
@@ -36,7 +37,7 @@ def gather(
     origins = {build.name: build.origin for build in lock.builds}
     files = secrets.values(lock, project)
     for pin in lock.carried():
-        kept = cache_dir("carried") / pin.sha256
+        kept = cache_path("carried", pin.sha256)
         if kept.is_file() and file_hash(kept) == pin.sha256:
             files[pin.file] = kept.read_bytes()
             continue
@@ -81,13 +82,21 @@ def with_git_hashes(lock: Lock, cell: Cell, matrix_file: Path) -> Lock:
 def write(recipes_dir: Path, lock: Lock, files: dict[str, bytes]) -> None:
     """Puts them where the cell's Dockerfile looks for them, and removes those that no Dockerfile names."""
     for pin in lock.carried():
-        write_atomically(recipes_dir / FOLDER / ".gitignore", b"*\n")
+        if not (recipes_dir / FOLDER / ".gitignore").exists():
+            write_atomically(recipes_dir / FOLDER / ".gitignore", b"*\n")
         write_atomically(recipes_dir / location(pin.sha256, pin.file), files[pin.file])
     if files:
         named = "".join(path.read_text(errors="replace") for path in recipes_dir.glob("*/Dockerfile"))
         for path in recipes_dir.glob(f"{FOLDER}/*/*"):
-            if location(path.parent.name, path.name) not in named:
+            if location(path.parent.name, path.name) not in named and _is_carried(path):
                 path.unlink(missing_ok=True)
+
+
+def _is_carried(path: Path) -> bool:
+    """Whether ``write`` put it there: a source's archive, or a file in the folder that its hash names."""
+    if not (path.is_file() and re.fullmatch("[0-9a-f]{12}", path.parent.name)):
+        return False
+    return path.suffix == ".tar" or file_hash(path).startswith(path.parent.name)
 
 
 def _archive(tree: Tree) -> bytes:

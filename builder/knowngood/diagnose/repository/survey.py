@@ -58,7 +58,6 @@ class Survey:
     """Each file to install, and why."""
     packages: list[Package] = field(default_factory=list)
     apt: dict[str, str] = field(default_factory=dict)
-    wheel_pages: dict[str, str] = field(default_factory=dict)
     index_uses: list[Use] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     left_out: dict[tuple[str, str], list[str]] = field(default_factory=dict)
