@@ -15,6 +15,7 @@ from backends.test_projects import fill, last_log, lock_of, write
 from indexes import wheel
 from knowngood.evidence import store
 from knowngood.evidence.archive import kept_recipe
+from knowngood.evidence.record import Problem, Result
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.render import render, write_recipe
 from knowngood.recipe.stored import read_lock, recipe_hash
@@ -115,3 +116,16 @@ def test_a_token_in_the_path_of_a_wheel_stays_out_of_the_lock(tiny_without_docke
     tiny.run("run", "--backend=folder", "--require-level=cpu")
     tiny.run("publish", "--out", str(site))
     assert holding("opal", site, tiny.folder / "dockerfiles", tiny.folder / "results") == []
+
+
+def test_a_token_that_an_older_build_printed_is_in_no_table(knowngood, tmp_path):
+    matrix = f'[package.mine]\nenv = {{ API_TOKEN = "{TOKEN}" }}\n[[matrix]]\ntorch = "2.1.2"'
+    (tmp_path / "matrix.toml").write_text(matrix)
+    (cell,) = load_plan(tmp_path / "matrix.toml").cells
+    problem = Problem("failed", "mine does not build", f"it is {TOKEN} in /data/al/setup.py")
+    result = Result(cell=cell.id, inputs=cell.inputs(), recipe=None, stage="lock", problem=problem)
+    store.save(tmp_path / "results", result)
+    assert "it is [redacted] in /data/al" in knowngood("table", "--format", "json").stdout
+    knowngood("publish", "--out", "site")
+    assert holding("opal", tmp_path / "site") == holding("/data/al", tmp_path / "site") == []
+    assert holding("it is [redacted] in .../setup.py", tmp_path / "site")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from knowngood.core.model import Plan
-from knowngood.core.redact import Redactor, variables
+from knowngood.core.redact import Redactor, hide, variables
 from knowngood.core.redact.public import PublicRedactor
 from knowngood.core.redact.shapes import secrets_in
 from knowngood.evidence.model import Evidence, Row, Table
@@ -13,7 +13,7 @@ from knowngood.evidence.model import Evidence, Row, Table
 
 def without_secrets(row: Row, known: Redactor) -> Row:
     """The row without secrets, for the user's own terminal. A published one is cleaned further."""
-    return cleaned(row, known.hide, variables.to_show)
+    return cleaned(row, lambda text: hide(known.hide(text)), variables.to_show)
 
 
 def cleaned(row: Row, text: Callable[[str], str], env: Callable[[Mapping[str, str]], dict[str, str]]) -> Row:

@@ -40,7 +40,7 @@ def without_paths(
     """``home`` becomes ``~``, and ``project`` becomes ``.``. The folders in ``own`` go wherever they lie."""
     if "/" not in text:
         return text
-    marks = {**dict.fromkeys(own, "/private"), home: _OWN_HOME, project: "."}
+    marks = dict([*((folder, "/private") for folder in own), (home, _OWN_HOME), (project, ".")])
     # The longest first, since the cache may lie in the project's folder, and that in the home folder.
     for folder in sorted(filter(None, marks), key=lambda folder: -len(folder.parts)):
         if folder.name and not _COMMON.fullmatch(str(folder)):

@@ -45,7 +45,7 @@ def _split(url: str) -> tuple[str, tuple[str, ...]]:
     # ssh needs the user's name, and ${NAME} only says where the secret is.
     is_ssh = scheme.endswith("ssh://")
     if not re.fullmatch(r"\$\{\w+\}", password or user):
-        secrets += filter(None, [password or (not is_ssh and user)])
+        secrets += filter(None, [password or ("" if is_ssh else user)])
         login = user if is_ssh else ""
     path, at, revision = path.partition("@") if "git" in scheme else (path, "", "")
     names = path.split("/")
