@@ -39,6 +39,7 @@ def own_cache() -> Path:
                 f"{own} holds files, and lacks the {OUTPUT_MARK} that shows them to be knowngood's",
                 "Move it away, or set KNOWNGOOD_CACHE_DIR to another folder.",
             )
+        old_cache.mark_uv(cache_root())
         mark.touch()
     return own
 

@@ -34,9 +34,11 @@ _UV_PARTS = (
     "simple",
     "wheels",
 )
+_UV_MARK = ".started-by-knowngood"
+_UV_FILES = (".tmp??????", ".gitignore", ".lock", "CACHEDIR.TAG", _UV_MARK)
 # The caches of other programs that knowngood ran, and what those programs put in them.
 _PROGRAMS = {
-    "uv": (*(f"{part}-v[0-9]*" for part in _UV_PARTS), ".tmp??????", ".gitignore", ".lock", "CACHEDIR.TAG"),
+    "uv": (*(f"{part}-v[0-9]*" for part in _UV_PARTS), *_UV_FILES),
     "conda/repodata": (*(f"{_HEX * 8}.{end}" for end in ("*json", "lock", "shards-cache-v1")), "shards-v1"),
     "compile/ccache": (_HEX, "lock", "tmp", "CACHEDIR.TAG"),
     "buildx": (".buildNodeID", ".lock", "activity", "current", "defaults", "instances", "refs"),
@@ -66,6 +68,12 @@ def entries(root: Path) -> list[Path]:
     return found
 
 
+def mark_uv(root: Path) -> None:
+    """Marks the uv cache if it is knowngood's. The dates that show it change when a Python is remade."""
+    if holds(root, "uv"):
+        (root / "uv" / _UV_MARK).touch()
+
+
 def _of_program(root: Path, name: str) -> Iterator[Path]:
     if _was_used(root, name):
         yield from (path for pattern in _PROGRAMS[name] for path in (root / name).glob(pattern))
@@ -74,6 +82,8 @@ def _of_program(root: Path, name: str) -> Iterator[Path]:
 def _was_used(root: Path, name: str) -> bool:
     """Whether knowngood started this program's cache. The user may have run the same program here."""
     if name == "uv":
+        if (root / "uv" / _UV_MARK).exists():
+            return True
         # knowngood installs a Python before it runs uv, so an older cache is the user's own.
         pythons = [path.stat().st_mtime for path in root.glob(f"conda/prefixes/{_HEX * 16}/.complete")]
         tag = root / "uv/CACHEDIR.TAG"
