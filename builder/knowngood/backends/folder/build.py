@@ -39,7 +39,10 @@ def built_wheel(tools: Tools, lock: Lock, build: Build, carried: Mapping[str, by
         else:
             tools.make_venv(venv, python)
         tools.progress.show(f"building {build.name}")
-        tools.install(venv, build.pins)
+        tools.install(venv, [tool for tool in build.pins if tool.source == "pypi"])
+        for tool in (tool for tool in build.pins if tool.source != "pypi"):
+            (work / tool.file).write_bytes(carried[tool.file])
+            tools.pip_install(venv, "--no-index", work / tool.file)
         for file in (*scripts, settings):
             (work / file.name).write_bytes(file.data)
         if pin.source == "pypi":
