@@ -11,6 +11,7 @@ from backends.images.test_mmcv import with_build_tools
 from backends.places import SUITE, each_of, place  # noqa: F401 (a fixture)
 from backends.test_projects import fill, offer_sdist, write
 from knowngood.backends.folder.programs import link_programs
+from knowngood.trials.job import MOUNT
 
 
 def program(path, text="#!/bin/sh\n"):
@@ -39,9 +40,10 @@ def test_a_check_gets_no_code_from_the_host(name, place, tmp_path_factory):  # n
     program(host / "bin/nvidia-smi", "#!/bin/sh\nexit 9\n")
     program(tiny.folder / "src/bin/own-tool")
     fill(host, {"unhashed.py": ""})
-    fill(tiny.folder, {"src/own.py": ""})
+    fill(tiny.folder, {"src/own.py": "", "src/more/mounted.py": ""})
     tiny.env |= {"PATH": f"{host}/bin:{tiny.environment()['PATH']}", "PYTHONPATH": str(host)}
-    env = f'env = {{ PYTHONPATH = "{host}:{"../" * 20}{host}:src", PATH = "{host}/bin:src/bin:/usr/bin", '
+    env = f'env = {{ PYTHONPATH = "{host}:{"../" * 20}{host}:src:{MOUNT}/checks/0/src/more", '
+    env += f'PATH = "{host}/bin:src/bin:/usr/bin", '
     env += f'PYTHONHOME = "{host}", LD_PRELOAD = "{host}/lib.so" }}'
     barred = {
         "activated": ["sh", "-c", "pytest"],
@@ -51,7 +53,7 @@ def test_a_check_gets_no_code_from_the_host(name, place, tmp_path_factory):  # n
         "preload": ["printenv", "LD_PRELOAD"],
     }
     allowed = {
-        "relative": ["sh", "-c", "python -c 'import own' && own-tool"],
+        "relative": ["sh", "-c", "python -c 'import own, mounted' && own-tool"],
         "basics": ["/bin/sh", "-c", "ls | sed 1q && ldconfig -p && which nvidia-smi"],
         "compiler": ["sh", "-c", "echo 'int main() {}' | g++ -xc++ - -o $TMPDIR/a && $TMPDIR/a"],
     }

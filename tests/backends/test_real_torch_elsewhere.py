@@ -14,9 +14,9 @@ from tiny import NO_ENGINE
 
 ROOT = Path(__file__).parents[2]
 CELL = '[matrix]\npython = "3.8"\ntorch = "1.8.0"\n'
-# The check's only task is to bring the fault along. Its folder has one path in a container, and one outside.
+# The check's only task is to bring the fault along.
 PLANTED = """\
-env = { PYTHONPATH = "/run/knowngood/checks/0/fault:../files/checks/0/fault" }
+env = { PYTHONPATH = "/run/knowngood/checks/0/fault" }
 [[smoke.check]]
 name = "bring-the-fault"
 command = "true"

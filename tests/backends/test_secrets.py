@@ -32,7 +32,7 @@ setuptools.setup(name="mine", version="1", py_modules=["mine"])
 
 def write_project(tiny, token=TOKEN):
     """Its check passes only if the build had the token. The source is named by its whole path."""
-    fill(tiny.folder, {"ops/setup.py": SETUP})
+    fill(tiny.folder, {"ops/setup.py": f"# {tiny.versions[0]}{SETUP}"})
     seen = hashlib.sha256(f"{token}visible".encode()).hexdigest()
     command = json.dumps(["python", "-c", f"import mine; assert mine.seen == {seen!r}"])
     package = (

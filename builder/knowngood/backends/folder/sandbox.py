@@ -12,7 +12,7 @@ from knowngood.backends.folder.programs import SYSTEM_FOLDERS, link_programs
 from knowngood.backends.folder.tools import CODE_PATHS, plain_environment
 from knowngood.backends.local.sandbox import Command, Sandbox, Scratch, by_index, jit_variables
 from knowngood.core.errors import NotRunnable
-from knowngood.trials.job import SUITE, Job, Node
+from knowngood.trials.job import MOUNT, SUITE, Job, Node
 
 _SYSTEM_LIBRARIES = re.compile(r"(/usr)?/lib(64)?(/x86_64-linux-gnu)?(/[^/]+\.so[.\d]*)?")
 
@@ -35,12 +35,14 @@ class InFolder(Sandbox):
             own["LD_LIBRARY_PATH"] = ":".join(driver)
         if scratch.jit_cache:
             own |= jit_variables(scratch.jit_cache)
-        asked = _without_hosts_paths(env)
+        asked = _without_hosts_paths(env, scratch.files)
         env = own | asked | by_index(node.gpus) | {"PYTHONNOUSERSITE": "1"}
         env["PATH"] = ":".join(filter(None, [asked.get("PATH"), own["PATH"]]))
         env["PYTHONPATH"] = ":".join(filter(None, [str(scratch.files / SUITE), asked.get("PYTHONPATH")]))
-        # A login shell, as in `bash -lc`, takes the host's PATH from /etc/profile and then reads this.
-        (scratch.home / ".profile").write_text(f"PATH={shlex.quote(env['PATH'])}\n")
+        # `bash -l` takes the host's PATH from /etc/profile, and then reads the file that BASH_ENV names.
+        startup = scratch.home.with_name("bash-env")
+        startup.write_text(f"if shopt -q login_shell; then PATH={shlex.quote(env['PATH'])}; fi\n")
+        env.setdefault("BASH_ENV", str(startup))
         # By its path: if the folder is missing on this node, the host's own Python must not stand in.
         yield [str(self.venv / "bin/python"), *job.command(node, str(scratch.files))[1:]], env
 
@@ -66,16 +68,21 @@ def _leaves(path: str) -> bool:
     return path.startswith(("/", "~", "$")) or os.path.normpath(path).split("/")[0] == ".."
 
 
+def _is_mounted(path: str) -> bool:
+    return path.startswith(f"{MOUNT}/") and ".." not in path.split("/")
+
+
 def _is_hosts(name: str, path: str) -> bool:
     is_systems = _SYSTEM_LIBRARIES.fullmatch(os.path.normpath(path)) or _has_driver(path)
-    return _leaves(path) and not (name.startswith("LD_") and is_systems)
+    return _leaves(path) and not _is_mounted(path) and not (name.startswith("LD_") and is_systems)
 
 
-def _without_hosts_paths(env: Mapping[str, str]) -> dict[str, str]:
+def _without_hosts_paths(env: Mapping[str, str], files: Path) -> dict[str, str]:
+    """A path to the job's files in an image becomes the path to their copies in ``files``."""
     kept = {name: value for name, value in env.items() if name not in CODE_PATHS}
     for name in CODE_PATHS.intersection(env):
         if entries := [each for each in _entries(name, env[name]) if not _is_hosts(name, each)]:
-            kept[name] = ":".join(entries)
+            kept[name] = ":".join(f"{files}{it[len(MOUNT) :]}" if _is_mounted(it) else it for it in entries)
     return kept
 
 
