@@ -66,7 +66,7 @@ def test_the_contract(name, place, nvidia_smi, tmp_path):  # noqa: F811
 
     # Proof is for that subject alone.
     own, other = ([], ["--install"]) if here.subject == "image" else (["--install"], [])
-    assert tiny.run("pick", *other, status=1).stdout == ""
+    assert tiny.run("pick", *other, status=1).stdout == ("false\n" if other else "")
     answer = json.loads(tiny.run("pick", "--json", *own).stdout)
     if here.subject == "image":
         command = [word for word in answer["run"] if word not in ("-it", "python")]
