@@ -155,7 +155,7 @@ class Project(Struct, frozen=True, omit_defaults=True):
     find_links: tuple[str, ...] = ()
     """Pages that link to wheels, and folders that hold them."""
     replaces_pypi: bool = False
-    """Whether ``indexes`` take the place of PyPI, as with ``--index-url``, and do not only come before it."""
+    """Whether ``indexes`` replace PyPI, as with ``--index-url``. With none, that is ``--no-index``."""
     index_of: tuple[tuple[str, int | None], ...] = ()
     """Each package that has an index of its own, with its position in ``indexes``. ``None`` is PyPI."""
 

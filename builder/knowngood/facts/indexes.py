@@ -7,7 +7,11 @@ from knowngood.facts import packages
 PYPI = "pypi"
 """In a matrix file, stands for PyPI, or for the mirror under ``[indexes]``."""
 
-_FOR_ONE_TORCH = re.compile(r"download\.(pytorch\.org|openmmlab\.com)|pytorch-wheels|/whl/(cpu|cu\d+)$")
+# A private index may also end in /whl/cu121, so that counts only on the host of a public mirror.
+_FOR_ONE_TORCH = re.compile(
+    r"download\.(pytorch\.org|openmmlab\.com)|pytorch-wheels"
+    r"|://mirrors?\.([\w.-]+\.edu\.cn|aliyun\.com)/.*whl/(cpu|cu\d+)$"
+)
 # The whole host and path must match, since these companies and universities also host private indexes.
 _PUBLIC_MIRROR = re.compile(
     r"https?://((www\.)?pypi\.(python\.)?org|pypi\.douban(io)?\.com"

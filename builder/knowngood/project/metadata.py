@@ -71,6 +71,7 @@ def read_metadata(read: Read, names: Collection[str] = (), extras: tuple[str, ..
                 found.requires.indexes += part.indexes
                 found.requires.main_indexes |= part.main_indexes
                 found.requires.find_links += part.find_links
+                found.requires.no_index = found.requires.no_index or part.no_index
             found.is_complete = setup.is_complete
     if setup:
         found.setup_imports = setup.imports()

@@ -29,7 +29,6 @@ _DEBRIS = re.compile(
     "|mkl-(fft|random|service)|pywin32|pywinpty|wincertstore"
 )
 _OPTIONS_WITH_NO_EFFECT = {
-    "no_index": "--no-index",
     "pre": "--pre",
     "no_binary": "--no-binary",
     "only_binary": "--only-binary",
@@ -51,6 +50,8 @@ class Requirements:
     index_of: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The packages that have an index of their own."""
     find_links: list[tuple[str, str]] = field(default_factory=list)
+    no_index: str | None = None
+    """The place of a ``--no-index``."""
     notes: list[str] = field(default_factory=list)
     """What was set aside."""
     files: list[str] = field(default_factory=list)
@@ -202,6 +203,8 @@ def _add_options(options: dict[str, Any], where: str, found: Requirements, folde
         found.add_index(where, url, is_main=True)
     for url in options.get("extra_index_urls", ()):
         found.add_index(where, url)
+    if "no_index" in options:
+        found.no_index = where
     for link in options.get("find_links", ()):
         found.find_links.append((where, link if "://" in link else posixpath.normpath(f"./{folder}/{link}")))
     found.notes += [

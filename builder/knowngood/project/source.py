@@ -117,6 +117,11 @@ def _below(contents: Contents, folder: str | None) -> Contents:
     return Contents(names, lambda name: contents.read(posixpath.normpath(start + name)), contents.is_sdist)
 
 
+def holds_only_metadata(wheel: Path) -> bool:
+    with zipfile.ZipFile(wheel) as archive:
+        return all(name.partition("/")[0].endswith(".dist-info") for name in archive.namelist())
+
+
 def wheel_metadata(path: Path) -> Metadata:
     try:
         with zipfile.ZipFile(path) as wheel:

@@ -105,6 +105,31 @@ def test_an_index_that_cannot_be_read_is_an_error(project, option, mishap):
     assert ("NO_SUCH_TOKEN" if mishap == "unset" else "credentials") in caught.value.message
 
 
+def test_no_index_keeps_the_projects_packages_off_pypi(project):
+    name, data = wheel("acme", "1.0", requires=["numpy"])
+    (project.folder / "wheels").mkdir()
+    (project.folder / "wheels" / name).write_bytes(data)
+    found = project.lock("--no-index\n-f wheels\nacme")
+    assert (found["acme"], found["sympy"]) == (("1.0", "index"), ("1.13", "pypi"))
+    with pytest.raises(HostError, match=r"^acme-core is not on the pages .* --no-index"):
+        project.lock("--no-index\n-f wheels\nacme\nacme-core")
+    assert not [path for path in project.pypi.requests if "acme" in path]
+
+
+def test_a_private_index_that_is_named_like_pytorchs_is_still_private(project):
+    project.own.add("whl/cu121/acme/", *wheel("acme", "1.0"), uploaded=None)
+    assert project.lock(f"--index-url {project.own.url('whl/cu121')}\nacme")["acme"] == ("1.0", "index")
+
+
+def test_a_wheel_of_the_projects_own_with_no_code_fails(project):
+    name, data = wheel("app", "1.0")
+    (project.folder / name).write_bytes(data)
+    with pytest.raises(CellFailure, match="holds no module"):
+        project.lock(f"./{name}")
+    (project.folder / name).write_bytes(wheel("app", "1.0", {"app.py": ""})[1])
+    assert project.lock(f"./{name}")["app"] == ("1.0", "path")
+
+
 def test_an_extra_index_that_is_down_is_an_error(project):
     project.own.close()
     with pytest.raises(HostError, match=f"{project.host} is unreachable"):

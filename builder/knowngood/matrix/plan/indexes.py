@@ -23,11 +23,15 @@ def with_indexes(project: Project, files: Sequence[Requirements], notes: list[st
         if url in further or (is_pypi(url) and indexes)
     ]
     pages = _usable([line for file in files for line in file.find_links], notes)
+    pages = (*project.find_links, *pages)
+    # With only a maker's page, it is there to keep pip from compiling, and guards no private package.
+    no_index = [file.no_index for file in files if file.no_index]
+    notes += [] if pages else [f"{where}: --no-index is set aside" for where in no_index]
     return replace(
         project,
         indexes=(*indexes, *further),
-        find_links=(*project.find_links, *pages),
-        replaces_pypi=any(map(is_private, main)) and not has_pypi_as_extra,
+        find_links=pages,
+        replaces_pypi=bool(no_index and pages) or (any(map(is_private, main)) and not has_pypi_as_extra),
         index_of=tuple(index_of),
     )
 

@@ -19,7 +19,7 @@ from knowngood.facts import packages
 from knowngood.project.overrule import follows_torch
 from knowngood.recipe.lock import sources
 from knowngood.recipe.lock.releases import default_index
-from knowngood.recipe.lock.resolver import Resolver, Unsolvable, index_name
+from knowngood.recipe.lock.resolver import NO_INDEX, Resolver, Unsolvable, index_name
 from knowngood.recipe.lock.torch import OWN_PACKAGES
 from knowngood.recipe.lock.wheels import File
 
@@ -84,9 +84,10 @@ class ProjectResolver:
     def of(cls, project: Project, base: Resolver, asked: Iterable[str]) -> "ProjectResolver":
         urls = [expanded(url).rstrip("/") for url in project.indexes]
         own = dict(project.index_of)
-        shared = (url for position, url in enumerate(urls) if position not in own.values())
+        shared = [url for position, url in enumerate(urls) if position not in own.values()]
+        shared = shared or ([NO_INDEX] if project.replaces_pypi else [])
         index_of = {name: None if position is None else urls[position] for name, position in own.items()}
-        base = replace(base, index=base.index or default_index()) if urls else base
+        base = replace(base, index=base.index or default_index()) if urls or shared else base
         return cls(base, tuple(shared), project.replaces_pypi, index_of, frozenset(asked))
 
     def look_up(self, requirements: Sequence[str], names: Collection[str], oldest: bool) -> dict[str, File]:

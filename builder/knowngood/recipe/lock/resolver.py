@@ -38,6 +38,10 @@ _REFUSAL = f"import os, sys; sys.flags.isolated or (os.write(2, b'{_REFUSED}\\n'
 _MAKING = threading.Lock()
 
 
+NO_INDEX = "/nonexistent/no-index"
+"""An index with nothing on it. uv's own --no-index would also take torch's packages from PyPI away."""
+
+
 class _NeedsSetup(Exception):
     """uv wants to run the setup.py of this name and version, to learn its dependencies."""
 
@@ -51,6 +55,8 @@ class Unsolvable(CellFailure):
 
 def index_name(url: str) -> str:
     """What a message calls one of the project's indexes. Its login and its path may be secret."""
+    if url == NO_INDEX:
+        return "the pages of links to which --no-index limits the project"
     host = redact.without_logins(url).partition("://")[2].partition("/")[0]
     return f"the index at {host or url}"
 

@@ -90,6 +90,11 @@ def fetch(
         raise CellFailure(f"{need.name}: {error.message}", error.fix) from None
     if contents and not contents.is_package:
         raise CellFailure(f"{need.name} holds no setup.py or pyproject.toml", "Name its subdirectory.")
+    if not contents and source.holds_only_metadata(path):
+        raise CellFailure(
+            f"{need.name}: its wheel holds no module to import, only metadata",
+            "See which packages its setup.py or pyproject.toml lists, and build the wheel again.",
+        )
     if need.hashes and digest not in need.hashes:
         raise CellFailure(f"{need.name} does not have the hash that its requirement names")
     name = metadata.name or need.name
