@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
+from knowngood import doctor
 from knowngood.core.model import Cell
-from knowngood.diagnose import doctor
 from knowngood.evidence.record import Problem
 from knowngood.trials.machine import Machine
 from trials.stand_ins import machine

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from knowngood.core.model import is_gpu_level
 from knowngood.core.release import VERSION
-from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence import store
 from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Problem, Rank, Result
 from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import load_table
+from knowngood.explain.table import with_causes
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.stored import stored_recipe

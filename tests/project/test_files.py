@@ -8,8 +8,8 @@ import pytest
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.model import UserCheck
-from knowngood.diagnose.repository.layout import list_files
-from knowngood.diagnose.repository.survey import Survey
+from knowngood.importer.repository.layout import list_files
+from knowngood.importer.repository.survey import Survey
 from knowngood.project import files
 from knowngood.project.tree import read_tree
 from knowngood.publish.folder import replace_site

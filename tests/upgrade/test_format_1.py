@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from evidence.lab import kept
-from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence import store
 from knowngood.evidence.table import load_table
+from knowngood.explain.table import with_causes
 from knowngood.flow.images import must_build
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Options, Session

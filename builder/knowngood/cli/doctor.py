@@ -9,7 +9,7 @@ from knowngood.cli.options import backend_option, matrix_options
 from knowngood.core.model import Plan
 from knowngood.core.redact import hide
 from knowngood.core.text import one_line
-from knowngood.diagnose.doctor import examine
+from knowngood.doctor import examine
 from knowngood.matrix.parse.indexes import indexes_from_env
 from knowngood.matrix.plan import load_plan
 

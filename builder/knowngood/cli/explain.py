@@ -11,11 +11,11 @@ from click.core import ParameterSource
 from knowngood.cli.options import matrix_options, note
 from knowngood.core.errors import InputError
 from knowngood.core.text import wrap
-from knowngood.diagnose.logs import Diagnosis, Source
-from knowngood.diagnose.logs.first_error import Weight
+from knowngood.explain import Diagnosis, Source
+from knowngood.explain.first_error import Weight
 
 if TYPE_CHECKING:
-    from knowngood.diagnose.logs.images import Suggestion
+    from knowngood.explain.images import Suggestion
 
 _BLAME = {"environment": "the environment", "code": "your code, config or data", "host": "the host"}
 
@@ -55,8 +55,8 @@ def _nearest_image(
         return None
     if not (file.is_file() and (file.parent / "results").is_dir()):
         return None
-    from knowngood.diagnose.logs.images import suggest
-    from knowngood.diagnose.reports.environment import read_environment
+    from knowngood.explain.images import suggest
+    from knowngood.importer.reports.environment import read_environment
 
     try:
         image = suggest(file, only, diagnosis.findings, read_environment(source.kept()))

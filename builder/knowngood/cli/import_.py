@@ -9,12 +9,12 @@ import msgspec
 from knowngood.cli.options import note
 from knowngood.core.errors import InputError
 from knowngood.core.files import write_new
-from knowngood.diagnose.logs import Source
-from knowngood.diagnose.logs.text import label
-from knowngood.diagnose.reports.environment import read_environment
-from knowngood.diagnose.reports.matrix import write_matrix
-from knowngood.diagnose.reports.reported import NO_VERSIONS_FIX
-from knowngood.diagnose.repository.matrix import NeedsEdit, import_repository
+from knowngood.explain import Source
+from knowngood.explain.text import label
+from knowngood.importer.reports.environment import read_environment
+from knowngood.importer.reports.matrix import write_matrix
+from knowngood.importer.reports.reported import NO_VERSIONS_FIX
+from knowngood.importer.repository.matrix import NeedsEdit, import_repository
 
 _KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu", "packages")
 

@@ -7,9 +7,9 @@ import click
 from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.backends import opener
 from knowngood.cli.options import backend_option, include_option, matrix_options, note, visited_option
-from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence.found import read_reports
 from knowngood.evidence.table import load_table
+from knowngood.explain.table import with_causes
 from knowngood.flow.pushes import proven_contents, push_passed
 from knowngood.matrix.plan import load_plan_or_found
 from knowngood.publish.folder import check_folder, replace_site

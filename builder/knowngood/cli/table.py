@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from knowngood.cli.options import include_option, matrix_options, note, package_option, visited_option
 from knowngood.core.errors import HostError, InputError, NegativeAnswer
 from knowngood.core.text import counted, one_line
-from knowngood.diagnose.logs.table import with_causes
 from knowngood.evidence.found import read_reports
 from knowngood.evidence.model import Table
 from knowngood.evidence.table import load_table
 from knowngood.evidence.versions import parse_package
+from knowngood.explain.table import with_causes
 from knowngood.matrix.plan import load_plan_or_found
 from knowngood.publish.table.changes import compare, format_changes
 from knowngood.publish.table.files import read_table

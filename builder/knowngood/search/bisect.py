@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.core.text import headline
-from knowngood.diagnose.logs import diagnose
 from knowngood.evidence.levels import LevelResult
+from knowngood.explain import diagnose
 from knowngood.flow.journal import Journal
 from knowngood.flow.prober import Prober
 from knowngood.flow.testing import Narrow

@@ -6,7 +6,7 @@ from itertools import product
 from msgspec.structs import replace
 
 from knowngood.core.redact import without_logins
-from knowngood.diagnose.toml_text import entry
+from knowngood.importer.toml_text import entry
 from knowngood.matrix.parse.model import AUTO, NONE, Block, BuildSettings, ProjectSettings, Spec
 from knowngood.matrix.parse.model import Build as Labelled
 from knowngood.matrix.plan.expand import requests

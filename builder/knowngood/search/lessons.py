@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from knowngood.core.versions import parsed
-from knowngood.diagnose.logs import diagnose
+from knowngood.explain import diagnose
 from knowngood.facts.packages import is_in_range
 from knowngood_smoke.packages import PACKAGES
 

@@ -1,6 +1,6 @@
 """The known causes of failures: those in this folder, and each package's ``causes.toml``.
 
-docs/explain.md describes the keys. ``diagnose/logs`` finds them in a log.
+docs/explain.md describes the keys. ``explain`` finds them in a log.
 """
 
 from functools import cache
@@ -52,7 +52,7 @@ class KnownCause(Struct, frozen=True, forbid_unknown_fields=True):
     cases: dict[str, dict[str, str]] = {}
     """A remedy for each pattern. The first one in the sign's match takes the place of ``wants``."""
     advice: str | None = None
-    """The adviser in ``diagnose/logs/advice`` that works out versions from the facts."""
+    """The adviser in ``explain/advice`` that works out versions from the facts."""
 
     def wordings(self) -> list[Sign]:
         return [Sign(sign) if isinstance(sign, str) else sign for sign in self.signs]
@@ -62,6 +62,22 @@ class CauseFile(Struct, forbid_unknown_fields=True):
     cause: list[KnownCause] = []
     symptoms: list[str] = []
     harmless: list[str] = []
+
+
+class Finding(Struct, frozen=True):
+    """A known cause, and the line of a log that shows it."""
+
+    id: str
+    """Its key in the catalogue."""
+    cause: str
+    blame: Blame
+    line: str
+    line_number: int
+    fix: str
+    source: str
+    check: str | None
+    wants: dict[str, str]
+    """The remedy: a range of versions for each package, or for ``python`` or ``cuda``."""
 
 
 @cache

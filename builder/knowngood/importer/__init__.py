@@ -1,0 +1,1 @@
+"""``knowngood import``: makes a matrix from a repository or from a bug report."""

@@ -1,0 +1,55 @@
+"""One cell as a ``[[matrix]]`` block, and what the planner makes of it."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from knowngood.core.errors import InputError
+from knowngood.core.model import Cell, Need
+from knowngood.importer.toml_text import comment, entry, package_entry
+from knowngood.matrix.plan import plan_text
+
+
+class CellBlock(Struct, frozen=True, kw_only=True):
+    """``None`` leaves the key to the planner."""
+
+    python: str | None
+    torch: str
+    torchvision: str | None = None
+    cuda: str | None
+    mmcv: str | None
+    mmcv_ops: str | None = None
+    packages: dict[str, str]
+    further: tuple[Need, ...] = ()
+    """Packages that do not show in the cell's id."""
+    comments: tuple[str, ...] = ()
+
+    def text(self) -> str:
+        keys = ("python", "torch", "torchvision", "cuda", "mmcv", "mmcv_ops")
+        lines = [*map(comment, self.comments), "[[matrix]]"]
+        lines += [f"{key} = {json.dumps(value)}" for key in keys if (value := getattr(self, key))]
+        further = (package_entry(need) for need in self.further if need.name not in self.packages)
+        listed = dict(sorted([*self.packages.items(), *further]))
+        if len(line := entry("packages", listed)) > 110:
+            lines += ["[matrix.packages]", *(entry(*pair) for pair in listed.items())]
+        elif listed:
+            lines.append(line)
+        return "\n".join(lines)
+
+    def planned(self, gpus: Sequence[str] = ()) -> Cell | None:
+        """``None`` if the planner refuses the block outright."""
+        try:
+            # The path is only a name: the shell has already emptied any file that it stands for.
+            return plan_text(f"{gpus_line(gpus)}\n{self.text()}\n", Path("matrix.toml")).cells[0]
+        except InputError:
+            return None
+
+    def is_possible(self, gpus: Sequence[str] = ()) -> bool:
+        cell = self.planned(gpus)
+        return cell is not None and cell.status == "possible"
+
+
+def gpus_line(gpus: Sequence[str]) -> str:
+    return f"gpus = {json.dumps(list(gpus))}" if gpus else ""

@@ -1,0 +1,87 @@
+"""A repository's files, and which of its folders are packages to install."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from knowngood.core.errors import InputError
+from knowngood.importer.repository.survey import Survey
+from knowngood.project.files import of_folder
+from knowngood.project.metadata import Metadata, read_metadata, read_pyproject
+from knowngood.project.requirements import reader
+
+MAX_FILES = 200_000
+# The settings of editors and CI do not say how the project is installed.
+_ASIDE = re.compile(r"(^|/)\.(?!docker|devcontainer)[^/]*/")
+_COMPILES = re.compile(r"\b\w*Extension\(|\bcythonize\(|\bext_modules\b")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """One with a setup.py, or a pyproject.toml that declares a project."""
+
+    path: str
+    metadata: Metadata
+    pyproject: dict[str, Any]
+    setup: str
+    """The text of its setup.py."""
+
+    @property
+    def compiles(self) -> bool:
+        return bool(_COMPILES.search(self.setup))
+
+    @property
+    def is_buildable(self) -> bool:
+        """False for an application whose pyproject.toml only lists what it needs."""
+        tool = self.pyproject.get("tool", {})
+        if tool.get("uv", {}).get("package") is False or tool.get("poetry", {}).get("package-mode") is False:
+            return False
+        return bool(self.setup or "build-system" in self.pyproject or "setuptools" in tool)
+
+    @property
+    def takes_version_from_git(self) -> bool:
+        is_dynamic = "version" in self.pyproject.get("project", {}).get("dynamic", ())
+        tool = self.pyproject.get("tool", {})
+        is_from_git = (
+            "setuptools_scm" in tool or tool.get("hatch", {}).get("version", {}).get("source") == "vcs"
+        )
+        return (is_dynamic and is_from_git) or "use_scm_version" in self.setup
+
+
+def list_files(survey: Survey) -> list[str]:
+    """The project's files that may say what it needs, shallowest first."""
+    found = of_folder(survey.folder, survey.folder / "matrix.toml")
+    # Where nothing is tracked, as in a downloaded archive, any file may be a document. They are only read.
+    every = found.files if found.has_tracked else [*found.files, *found.data]
+    names = (name for name in every if name.isprintable() and not _ASIDE.search(name))
+    files = [name for name in names if os.path.isfile(survey.folder / name)]
+    files.sort(key=lambda name: (name.count("/"), name.split("/")))
+    if len(files) > MAX_FILES:
+        survey.note(f"Only the {MAX_FILES:,} files nearest to the repository's root were looked at.")
+    return files[:MAX_FILES]
+
+
+def package_folders(survey: Survey, files: list[str]) -> Iterator[Folder]:
+    marks = (name for name in files if posixpath.basename(name) in ("setup.py", "pyproject.toml"))
+    for path in dict.fromkeys(posixpath.dirname(name) or "." for name in marks):
+        if folder := read_folder(survey, path):
+            yield folder
+
+
+def read_folder(survey: Survey, path: str, extras: tuple[str, ...] = ()) -> Folder | None:
+    setup = survey.text(posixpath.normpath(f"{path}/setup.py"))
+    if not re.search(r"setuptools|distutils|skbuild", setup):
+        setup = ""  # A module that happens to have this name.
+    read = reader(survey.folder / path)
+    try:
+        pyproject = read_pyproject(read, "pyproject.toml")
+        is_project = "project" in pyproject or "poetry" in pyproject.get("tool", {})
+        if not (setup or is_project or ("build-system" in pyproject and read("setup.cfg"))):
+            return None
+        return Folder(path, read_metadata(read, extras=extras), pyproject, setup)
+    except InputError as error:
+        survey.note(f"The package in {path} is left out, as it cannot be read: {error.message}.")
+        return None

@@ -1,0 +1,105 @@
+"""Chooses the repository's own packages, its extensions and its submodules."""
+
+import posixpath
+from collections.abc import Callable
+
+from knowngood.core.model import Need, Source
+from knowngood.importer.repository import history
+from knowngood.importer.repository.instructions import Instructions, squeezed
+from knowngood.importer.repository.layout import Folder, read_folder
+from knowngood.importer.repository.survey import Claim, Package, Rank, Survey
+from knowngood.project.requirements import guess_name
+
+
+def add_folders(survey: Survey, folders: list[Folder], told: Instructions) -> list[Folder]:
+    """Adds the folders to install, and returns them as read with their extras."""
+    submodules = {each.path for each in history.submodules(survey.folder)}
+    has_root = any(folder.path == "." for folder in folders) or (survey.folder / "requirements.txt").exists()
+    chosen = []
+    for folder in folders:
+        named = told.folders.get(folder.path)
+        if folder.path == ".":
+            why = "the repository itself"
+        elif named:
+            why = named.why
+        elif folder.compiles:
+            why = f"{folder.path}/setup.py compiles an extension"
+        elif folder.path in submodules:
+            why = "a submodule"
+        elif not has_root and not told.folders and "/" not in folder.path:
+            why = "one of the repository's packages"
+        else:
+            continue
+        extras = named.extras if named else ()
+        folder = (extras and read_folder(survey, folder.path, extras)) or folder
+        name = folder.metadata.name or guess_name(Source(path=str(survey.folder / folder.path)))
+        if twin := next((it for it in survey.packages if it.name == name and it.source.path), None):
+            survey.note(
+                f"Conflict: {twin.source.path} and {folder.path} are both {name}; the first is taken."
+            )
+            continue
+        if folder.is_buildable:
+            env = dict(named.env) if named else {}
+            if folder.takes_version_from_git:
+                # A package is built from its files alone, without .git.
+                env["SETUPTOOLS_SCM_PRETEND_VERSION"] = history.last_tag(survey.folder) or "0.0.0"
+            survey.packages.append(Package(name, Source(path=folder.path), why, extras, env, folder.compiles))
+        else:
+            file = posixpath.normpath(f"{folder.path}/pyproject.toml")
+            survey.requirements[file] = "it lists what the project needs, and builds no package"
+        _add_claims(survey, folder)
+        chosen.append(folder)
+    return chosen
+
+
+def _add_claims(survey: Survey, folder: Folder) -> None:
+    metadata = folder.metadata
+    prefix = "" if folder.path == "." else f"{folder.path}/"
+    if metadata.python:
+        where = prefix + ("pyproject.toml" if "python" in str(folder.pyproject) else "setup.py")
+        survey.claims.append(Claim(Need("python", metadata.python), where, Rank.DECLARED, True))
+    for where, need in metadata.requires.needs:
+        if folder.is_buildable or not need.marker or "extra" not in need.marker:
+            survey.claims.append(Claim(need, prefix + where, Rank.DECLARED, True))
+    for note in metadata.requires.notes:
+        survey.note(f"{prefix}{note}.")
+    if not metadata.is_complete:
+        survey.note(
+            f"{prefix}setup.py computes its dependencies, so some may be missing: add them to `packages`."
+        )
+
+
+def add_other_paths(survey: Survey, folders: list[Folder], told: Instructions) -> None:
+    """What the commands install that is no package folder: a wheel, an sdist or a mistake."""
+    known = {it.path for it in folders} | {it.path for it in history.submodules(survey.folder)}
+    for path, package in told.folders.items():
+        if path.endswith((".whl", ".tar.gz", ".zip")):
+            survey.packages.append(package)
+        elif path not in known:
+            survey.note(f"{package.why.removesuffix(' it')} {path}, which holds no package; it is left out.")
+
+
+def add_empty_submodules(survey: Survey, told: Instructions, is_imported: Callable[[str], bool]) -> None:
+    required = {claim.need.source.path for claim in survey.claims if claim.need.source}
+    for each in history.submodules(survey.folder):
+        folder = survey.folder / each.path
+        if folder.is_dir() and any(folder.iterdir()):
+            continue
+        if not each.commit and not folder.is_dir():
+            survey.leave(".gitmodules", each.path, "the repository no longer has these folders")
+            continue
+        if "://" not in each.url and not each.url.startswith("/"):
+            survey.leave(".gitmodules", each.path, "their URLs are relative, and the checkout has no origin")
+            continue
+        name, named = guess_name(Source(path=each.path)), told.folders.get(each.path)
+        # Many submodules are no packages, and an empty folder does not tell.
+        is_used = bool(named or each.path in required or not told.count or is_imported(squeezed(name)))
+        commit = "at the commit that git records" if each.commit else "and git records no commit for it"
+        why = f".gitmodules: {each.path} is not checked out, {commit}"
+        if not is_used:
+            survey.note(
+                f"The submodule {each.path} is commented out below, as nothing installs or imports it."
+            )
+        source = Source(git=each.url, rev=each.commit)
+        extras, env = (named.extras, named.env) if named else ((), {})
+        survey.packages.append(Package(name, source, why, extras, env, is_used=is_used))
