@@ -1,18 +1,22 @@
-"""Which compiled code runs on which GPU."""
+"""Which compiled code runs on which GPU and driver."""
 
+from collections.abc import Mapping
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from knowngood.core.versions import numbers
-from knowngood.facts.cuda import oldest_target, toolkit
+from knowngood.facts import packages
+from knowngood.facts.cuda import is_driver_too_old, oldest_target, required_driver, toolkit
 from knowngood.facts.gpu_names import Gpu, find_gpu, gpu_name
 from knowngood.facts.pytorch import Kernels, torch_kernels
 
 __all__ = [
     "Gpu",
+    "GpuMismatch",
     "compile_targets",
     "cuda_can_target",
     "find_gpu",
+    "gpu_mismatches",
     "gpu_name",
     "may_serve",
     "runs_on",
@@ -58,6 +62,47 @@ def torch_may_serve(torch: str, cuda: str | None, sm: str) -> bool:
     if kernels and serves(kernels, sm):
         return True
     return cuda_can_target(cuda, sm) and (not kernels or may_serve(kernels, sm))
+
+
+class GpuMismatch(NamedTuple):
+    """One reason why a build cannot run on a GPU or a driver."""
+
+    kind: Literal["driver", "kernels", "toolkit", "min_sm"]
+    """``driver``: it is too old for the CUDA. ``kernels``: the package has no code for the GPU.
+    ``toolkit``: the CUDA cannot target the GPU, and the wheel is not known to have PTX for it.
+    ``min_sm``: the GPU is older than the package supports.
+    """
+    package: str
+    detail: str = ""
+    """The oldest driver that would do, or the reason for the package's ``min_sm``."""
+
+
+def gpu_mismatches(
+    torch: str,
+    cuda: str | None,
+    *,
+    sm: str | None = None,
+    driver: str | None = None,
+    versions: Mapping[str, str] = {},
+    kernels: Mapping[str, Kernels] = {},
+) -> list[GpuMismatch]:
+    """Every known reason why a build cannot run on this compute capability and driver.
+
+    ``versions`` holds the build's other packages, and ``kernels`` the GPU code of those that are compiled.
+    An entry for torch there takes the place of our data on its wheel. What is unknown is never a reason.
+    """
+    found = []
+    if driver and (needed := required_driver(cuda)) and is_driver_too_old(driver, needed):
+        found.append(GpuMismatch("driver", "torch", needed))
+    if not sm:
+        return found
+    if "torch" not in kernels and not torch_may_serve(torch, cuda, sm):
+        listed = torch_kernels(torch, cuda)
+        found.append(GpuMismatch("kernels" if listed and not may_serve(listed, sm) else "toolkit", "torch"))
+    for name, (oldest, reason) in packages.oldest_gpus(versions).items():
+        if numbers(sm) < numbers(oldest):
+            found.append(GpuMismatch("min_sm", name, reason))
+    return found + [GpuMismatch("kernels", name) for name, code in kernels.items() if not may_serve(code, sm)]
 
 
 @cache

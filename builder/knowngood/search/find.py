@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from knowngood import facts
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.evidence.choose import Choice, Want, choose
 from knowngood.evidence.hardware import why_no_gpu
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.table import load_table
 from knowngood.evidence.verdict import Ask, cannot_run, verdict
-from knowngood.facts.gpus import gpu_name, torch_may_serve
+from knowngood.facts.gpus import gpu_mismatches, gpu_name
 from knowngood.flow.journal import Halt, Journal
 from knowngood.flow.prober import Prober
 from knowngood.flow.testing import Narrow
@@ -61,11 +60,10 @@ class Finder:
             return Failure("needs_gpu is set, and this host has no GPU")
         if (want.sms or is_gpu_level(want.proof_level)) and (reason := why_no_gpu(cell)):
             return Failure(reason)
-        if lacking := [sm for sm in want.sms if not torch_may_serve(cell.torch, cell.cuda, sm)]:
+        if lacking := [sm for sm in want.sms if gpu_mismatches(cell.torch, cell.cuda, sm=sm)]:
             return Failure(f"its torch has no kernels for {gpu_name(None, lacking[0])}")
-        needed = facts.required_driver(cell.cuda)
-        if want.driver and facts.is_driver_too_old(want.driver, needed):
-            return Failure(f"CUDA {cell.cuda} needs driver {needed} or later, not {want.driver}")
+        if too_old := gpu_mismatches(cell.torch, cell.cuda, driver=want.driver):
+            return Failure(f"CUDA {cell.cuda} needs driver {too_old[0].detail} or later, not {want.driver}")
         if self._goal.cannot_test and not choose(Table(cells=[self._row(candidate)]), want)[0]:
             return Failure(self._goal.cannot_test)
         for name, version in cell.packages:
