@@ -6,10 +6,10 @@ from itertools import product
 from msgspec.structs import replace
 
 from knowngood.core.redact import without_logins
-from knowngood.importer.toml_text import entry
 from knowngood.matrix.parse.model import AUTO, NONE, Block, BuildSettings, ProjectSettings, Spec
 from knowngood.matrix.parse.model import Build as Labelled
 from knowngood.matrix.plan.expand import requests
+from knowngood.matrix.write import TomlValue, matrix_block
 
 RUNTIME = ("python", "torch", "torchvision", "cuda")
 OWN_KEYS = (*RUNTIME, "mmcv")
@@ -62,19 +62,18 @@ def with_release(block: Block, name: str, version: str) -> Block:
 
 
 def as_toml(block: Block, spec: Spec) -> str:
-    """Without what the top of the matrix file already says."""
+    """The block as text, without the settings that it inherits from the top of the matrix file."""
     chosen = {name: values_of(block, name)[0] for name in OWN_KEYS}
     chosen |= {"mmcv_ops": block.mmcv_ops[0], "ops": block.ops[0]}
-    lines = ["[[matrix]]", *(entry(key, _typed(value)) for key, value in chosen.items() if value != AUTO)]
+    keys: dict[str, TomlValue | None] = {key: _typed(it) for key, it in chosen.items() if it != AUTO}
     extras = {name: f"[{','.join(each)}]" for name, each in block.extras}
-    if packages := {name + extras.get(name, ""): _typed(values[0]) for name, values in block.packages}:
-        lines.append(entry("packages", packages))
+    keys["packages"] = {name + extras.get(name, ""): _typed(values[0]) for name, values in block.packages}
     for key in BuildSettings.__struct_fields__:
         if (value := getattr(block.settings, key)) != getattr(spec.settings, key):
-            lines.append(entry(key, value))
+            keys[key] = value
     lists = zip(ProjectSettings.__struct_fields__, block.project.lists(), spec.project.lists(), strict=True)
-    lines += [entry(key, [*map(without_logins, own)]) for key, own, inherited in lists if own != inherited]
-    return "\n".join([*lines, *(["needs_gpu = true"] if block.needs_gpu else [])])
+    keys |= {key: [*map(without_logins, own)] for key, own, inherited in lists if own != inherited}
+    return matrix_block(keys | {"needs_gpu": block.needs_gpu or None})
 
 
 def _typed(value: str) -> str:

@@ -1,6 +1,5 @@
 """One cell as a ``[[matrix]]`` block, and what the planner makes of it."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,8 +7,8 @@ from msgspec import Struct
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import Cell, Need
-from knowngood.importer.toml_text import comment, entry, package_entry
 from knowngood.matrix.plan import plan_text
+from knowngood.matrix.write import comment, entry, matrix_block, package_entry
 
 
 class CellBlock(Struct, frozen=True, kw_only=True):
@@ -27,16 +26,11 @@ class CellBlock(Struct, frozen=True, kw_only=True):
     comments: tuple[str, ...] = ()
 
     def text(self) -> str:
-        keys = ("python", "torch", "torchvision", "cuda", "mmcv", "mmcv_ops")
-        lines = [*map(comment, self.comments), "[[matrix]]"]
-        lines += [f"{key} = {json.dumps(value)}" for key in keys if (value := getattr(self, key))]
+        names = ("python", "torch", "torchvision", "cuda", "mmcv", "mmcv_ops")
+        keys = {name: getattr(self, name) or None for name in names}
         further = (package_entry(need) for need in self.further if need.name not in self.packages)
-        listed = dict(sorted([*self.packages.items(), *further]))
-        if len(line := entry("packages", listed)) > 110:
-            lines += ["[matrix.packages]", *(entry(*pair) for pair in listed.items())]
-        elif listed:
-            lines.append(line)
-        return "\n".join(lines)
+        keys["packages"] = dict(sorted([*self.packages.items(), *further]))
+        return "\n".join([*map(comment, self.comments), matrix_block(keys, width=110)])
 
     def planned(self, gpus: Sequence[str] = ()) -> Cell | None:
         """``None`` if the planner refuses the block outright."""
@@ -52,4 +46,4 @@ class CellBlock(Struct, frozen=True, kw_only=True):
 
 
 def gpus_line(gpus: Sequence[str]) -> str:
-    return f"gpus = {json.dumps(list(gpus))}" if gpus else ""
+    return entry("gpus", gpus) if gpus else ""
