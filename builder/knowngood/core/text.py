@@ -8,7 +8,9 @@ from typing import cast
 
 import webencodings
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+# A colour or a move of the cursor, a window's title or a link, and the reset of the character set.
+ANSI_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
+_ASCII_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -23,11 +25,16 @@ def decode_stream(blocks: Iterable[bytes], errors: str = "replace") -> Iterator[
     return cast(Iterator[str], text)
 
 
+def without_escapes(text: str) -> str:
+    """Without escape codes and ASCII's control characters, except for line feeds and tabs."""
+    return _ASCII_CONTROLS.sub("", ANSI_ESCAPE.sub("", text))
+
+
 def printable(text: str) -> str:
     """Without escape codes, control characters and marks that reorder text. Lines and tabs are kept."""
     if text.isprintable():
         return text
-    return _CONTROLS.sub("", _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+    return _CONTROLS.sub("", ANSI_ESCAPE.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def one_line(text: str) -> str:

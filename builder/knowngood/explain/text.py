@@ -8,14 +8,12 @@ from itertools import chain
 from typing import IO
 
 from knowngood.core.errors import InputError
-from knowngood.core.text import decode, decode_stream
+from knowngood.core.text import ANSI_ESCAPE, decode, decode_stream
 
 CHUNK = 1 << 18
 
-# How gzip, zip, PNG, JPEG, ELF, PDF and xz files begin.
-_SIGNATURES = (b"\x1f\x8b", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"\x7fELF", b"%PDF-", b"\xfd7zXZ")
 _CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
-_COLOUR = re.compile(rb"\x1b(?:\[[0-9;?]{0,24}[A-Za-z]|\(B)")
+_ANSI_ESCAPE = re.compile(ANSI_ESCAPE.pattern.encode())
 # A colour code whose escape character was spelled out, as JSON, `cat -v` and web pages do.
 _SPELLED = (rb"\u001b[", rb"\x1b[", rb"\033[", b"^[[", "\ufffd[".encode(), "\u241b[".encode())
 _ESCAPED_BREAK = re.compile(rb"\\n(?!n\\)")
@@ -39,7 +37,7 @@ def tidy(data: bytes) -> bytes:
     data = data.replace(b"\0", b"").replace(b"\r\n", b"\n")
     for spelling in _SPELLED:
         data = data.replace(spelling, b"\x1b[")
-    data = _COLOUR.sub(b"", data)
+    data = _ANSI_ESCAPE.sub(b"", data)
     if b"\\" in data:
         breaks = _ESCAPED_BREAK_AMONG_PATHS if _DRIVE.search(data) else _ESCAPED_BREAK
         data = breaks.sub(b"\r", data).replace(b'\\"', b'"').replace(b"\\'", b"'")
@@ -71,9 +69,12 @@ def read(name: str) -> Iterator[bytes]:
 
 
 def _is_binary(head: bytes) -> bool:
-    """Whether the start of the input is that of no log. A log in any language is mostly ASCII."""
+    """Whether the start of the input cannot be that of a log, which in any language is mostly ASCII.
+
+    NULs alone do not decide it: UTF-16 with no byte order mark has them, and so may a log on NFS.
+    """
     sample = decode(head[:8192])
-    if head.startswith(_SIGNATURES) or len(_CONTROL.findall(sample)) > len(sample) / 50:
+    if len(_CONTROL.findall(sample)) > len(sample) / 50:
         return True
     readable = sum(" " <= character <= "~" or character in "\t\r\n" for character in sample)
     return ("\0" in sample or "\ufffd" in sample) and readable < len(sample) / 8

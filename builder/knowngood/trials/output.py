@@ -1,6 +1,5 @@
 """What a node prints, kept within fixed bounds in memory and on disk."""
 
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from knowngood.core.redact import hide
+from knowngood.core.text import without_escapes
 
 LOG_HEAD = 512 << 10
 LOG_TAIL = 256 << 10
@@ -17,8 +17,6 @@ FLOOD = 256 << 20
 OUT_OF_TIME = "the suite hung"
 FLOODED = f"the suite printed more than {FLOOD >> 20} MiB and was stopped"
 PEER_ENDED = "it was stopped because another node had ended"
-
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 class Exit(Struct, frozen=True):
@@ -84,7 +82,7 @@ class Capture:
         self.flush()
         if self._log_error:
             raise self._log_error
-        text = hide(_CONTROL.sub("", self._tail.decode(errors="replace")))[-8000:]
+        text = hide(without_escapes(self._tail.decode(errors="replace")))[-8000:]
         lines = [line[:300] for line in text.splitlines() if line.strip()]
         return NodeOutput(exit, bytes(self._stdout.rstrip().rpartition(b"\n")[2]), "\n".join(lines[-15:]))
 

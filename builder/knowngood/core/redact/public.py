@@ -12,6 +12,7 @@ from knowngood.core.model import Indexes
 from knowngood.core.redact import inherited_urls, paths, shapes, urls_of, variables
 from knowngood.core.redact.known import Redactor, split_url
 from knowngood.core.redact.shapes import URL_END
+from knowngood.core.text import without_escapes
 
 HOST = "[host]"
 
@@ -62,7 +63,6 @@ _IPV6 = re.compile(
     r"[23f][0-9a-f]{3}(?::[0-9a-f]{1,4}){0,5}::(?:[0-9a-f]{1,4}:){0,5}[0-9a-f]{1,4})(?!\w)"
 )
 _WINDOWS_HOME = re.compile(r"\b[A-Z]:\\+Users\\+[^\\\s]+")
-_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 class PublicRedactor:
@@ -118,7 +118,7 @@ class PublicRedactor:
         }
 
     def _clean(self, text: str) -> str:
-        text = shapes.without_credentials(self._known.hide(_CONTROL.sub("", text)))
+        text = shapes.without_credentials(self._known.hide(without_escapes(text)))
         text = self.without_paths(text)
         text = _URL_PATH.sub(lambda m: m[0] if _PUBLIC_SITE.fullmatch(m[2] or "") else f"{m[1]}...", text)
         found = {name for place in _HOST_PLACES for name in place.findall(text)}
