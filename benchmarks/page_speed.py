@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from knowngood.core.model import LEVELS, Level, Status, fingerprint, is_gpu_level
-from knowngood.evidence.model import Check, Evidence, Row, Table
+from knowngood.evidence.model import CheckStatus, Evidence, Row, Table
 from knowngood.publish.page import render_page
 
 AXES = (
@@ -69,7 +69,7 @@ def _row(python: str, torch: str, cuda: str, mmcv: str | None, broken: bool) -> 
         for number in range(CHECKS_PER_LEVEL):
             detail = None if number else why
             checks.append(
-                Check(
+                CheckStatus(
                     name=f"check-{number}",
                     level=level,
                     sm=sm,

@@ -22,8 +22,8 @@ import msgspec
 
 from knowngood.core.model import LEVELS, Cell, Plan, is_gpu_level
 from knowngood.evidence import store
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.record import Attempt, BinaryKernels, CheckRun, Host, Image, Rank, Result, Static
-from knowngood.evidence.requirements import Requirements
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.stored import recipe_hash, stored_files
@@ -68,11 +68,11 @@ def fill(folder: Path, results: int = RESULTS) -> None:
     versions = [f"0.{minor}.0" for minor in range(results // 400)]
     (folder / "matrix.toml").write_text(MATRIX.format(versions=json.dumps(versions)))
     plan = load_plan(folder / "matrix.toml")
-    requirements = Requirements.of(plan.smoke, folder)
+    criteria = PassCriteria.of(plan.smoke, folder)
     dice = random.Random(0)
     count = 0
     for number, cell in enumerate(plan.cells):
-        for result in itertools.islice(_results(plan, cell, requirements, dice, number % 20 == 0), 20):
+        for result in itertools.islice(_results(plan, cell, criteria, dice, number % 20 == 0), 20):
             data = msgspec.json.encode(result)
             path = store.path_of(plan.results_dir, result, data)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +83,7 @@ def fill(folder: Path, results: int = RESULTS) -> None:
 
 
 def _results(
-    plan: Plan, cell: Cell, requirements: Requirements, dice: random.Random, fails: bool
+    plan: Plan, cell: Cell, criteria: PassCriteria, dice: random.Random, fails: bool
 ) -> Iterator[Result]:
     recipe = plan.recipes_dir / cell.id
     recipe.mkdir(parents=True)
@@ -125,7 +125,7 @@ def _results(
         for gpu, sm in GPUS[host] if is_gpu_level(level) else [(None, None)]:
             checks = [
                 CheckRun(name, check.revision, check.core, [_passed(rank, dice) for rank in range(size)])
-                for name, check in requirements.expected(level, versions).items()
+                for name, check in criteria.expected(level, versions).items()
             ]
             if fails and sm == "9.0":
                 detail = TRACEBACK.format('  File "check.py", line 1, in check\n' * 12, content[:8])
@@ -134,7 +134,7 @@ def _results(
                 stage="smoke",
                 level=level,
                 host=Host(host, gpu, sm, size if gpu else 0, gpu and "535.104.05", 1 + ("node" in level)),
-                suite=requirements.suite,
+                suite=criteria.suite,
                 static=static,
                 attempts=[Attempt(size, checks)] * (2 if fails and sm == "9.0" else 1),
                 log=f"logs/{cell.id}/{level}.log",

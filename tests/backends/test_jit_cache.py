@@ -8,9 +8,9 @@ from msgspec import structs
 from knowngood.backends.docker import jit_cache, sandbox
 from knowngood.backends.oci import image_content
 from knowngood.core.model import SmokeSettings
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Host, Image
-from knowngood.evidence.requirements import Requirements
 from knowngood.trials.plan import compiles_ptx
 from trials.stand_ins import SUBJECT, VERSIONS, report, run_in_docker, trial_at
 
@@ -52,7 +52,7 @@ def attempt(client, owned, tmp_path, monkeypatch):
         result = run_in_docker(client, subject, trial_at(level, subject=subject), smoke, tmp_path, log)
         assert result.settings.env == dict(smoke.env)
         counts = [int(line.split()[1]) for line in log.read_text().splitlines() if line.startswith("lines:")]
-        return judge(result, Requirements.of(smoke, tmp_path)).status, counts
+        return judge(result, PassCriteria.of(smoke, tmp_path)).status, counts
 
     return attempt
 

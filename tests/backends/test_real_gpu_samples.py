@@ -8,8 +8,8 @@ import pytest
 
 from knowngood.core.model import SmokeSettings
 from knowngood.evidence import store
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
-from knowngood.evidence.requirements import Requirements
 from knowngood.trials import blame, remedies
 from knowngood.trials.nvidia import Gpu, busy_gpus, find_gpus
 from knowngood.trials.plan import Subject
@@ -60,7 +60,7 @@ def test_the_records_decode_whole(name, count, failed):
 
 def test_the_real_failure_is_the_environments_and_costs_no_diagnosis(tmp_path):
     result = record("h200-torch2.11-mmcv2.1.json")
-    verdict = judge(result, Requirements.of(SmokeSettings(), tmp_path))
+    verdict = judge(result, PassCriteria.of(SmokeSettings(), tmp_path))
     assert verdict.status == "failed" and "Weights only load failed" in verdict.reason
     subject = Subject("check", "", None, None, result.versions, kind="found")
     assert blame.host_problem(result.attempts[-1]) is None

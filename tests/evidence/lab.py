@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from knowngood.core.model import is_gpu_level
 from knowngood.core.release import VERSION
 from knowngood.evidence import store
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Problem, Rank, Result
-from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import load_table
 from knowngood.explain.table import with_causes
 from knowngood.matrix.plan import load_plan
@@ -41,7 +41,7 @@ class Lab:
         self.file.write_text(matrix)
         self.plan = load_plan(self.file)
         self.cell = self.plan.cells[0]
-        self.requirements = Requirements.of(self.plan.smoke, self.folder)
+        self.criteria = PassCriteria.of(self.plan.smoke, self.folder)
 
     def find(self, *parts):
         (cell,) = (cell for cell in self.plan.cells if all(part in cell.id for part in parts))
@@ -102,7 +102,7 @@ class Lab:
         size = 2 if level.startswith("multi") else 1
         hardware = (*gpu, size, driver) if is_gpu_level(level) else ()
         where = Host(host, *hardware, nodes=2 if "node" in level else 1)
-        defaults = {"settings": self.requirements.settings, "suite": self.requirements.suite}
+        defaults = {"settings": self.criteria.settings, "suite": self.criteria.suite}
         result = self.record("smoke", level=level, host=where, **{**defaults, **fields})
         if result.problem:
             return result
@@ -114,7 +114,7 @@ class Lab:
 
         checks = [
             CheckRun(name, check.revision, check.core, [rank(name, number) for number in range(size)])
-            for name, check in self.requirements.expected(level, result.versions).items()
+            for name, check in self.criteria.expected(level, result.versions).items()
             if result.only is None or name in result.only
         ]
         return replace(result, attempts=[Attempt(size, checks)])

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from evidence.lab import A100, CAPABILITY, CORE, H100, ONE_CELL, Lab, build_table
 from knowngood.core.model import LEVELS, is_gpu_level
-from knowngood.evidence.choose import Want, choose
 from knowngood.evidence.history import History
 from knowngood.evidence.model import Table
 from knowngood.evidence.record import Problem
 from knowngood.evidence.store import Records
 from knowngood.flow.pushes import needs_push, proven_contents
+from knowngood.pick.choose import Want, choose
 from knowngood.publish.page_data import overview
 from knowngood.publish.table.formats import to_json
 from knowngood.recipe.stored import stored_recipe
@@ -98,9 +98,7 @@ def green(lab, results):
 
 
 def pushed_by_run(lab, results):
-    history = History(
-        lab.cell, stored_recipe(lab.plan.recipes_dir, lab.cell), Records(results), lab.requirements
-    )
+    history = History(lab.cell, stored_recipe(lab.plan.recipes_dir, lab.cell), Records(results), lab.criteria)
     images = {result.image.content: result.image for result in results}
     return {content for content, image in images.items() if needs_push(lab.plan, history, image, "a/b")}
 

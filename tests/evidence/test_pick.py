@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from evidence.lab import A100, CAPABILITY, CORE, H100, ONE_CELL, V100, Lab
 from knowngood.backends.oci import image_content
-from knowngood.evidence.choose import nearest_verified
 from knowngood.evidence.record import BinaryKernels, Problem, Static
+from knowngood.pick.choose import nearest_verified
 from knowngood.publish.table.formats import to_json
 
 MATRIX = """

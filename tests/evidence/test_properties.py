@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from evidence.lab import A100, H100, Lab, build_table, edited
 from knowngood.core.model import LEVELS, is_gpu_level
 from knowngood.evidence import store
-from knowngood.evidence.choose import Want, choose
 from knowngood.evidence.merge import merge
 from knowngood.evidence.record import Attempt, Problem, Rank, Result, RunSettings, Static
+from knowngood.pick.choose import Want, choose
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, phases=[Phase.generate])
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from evidence.lab import A100, CORE, ONE_CELL, Lab
 from knowngood.core.errors import InputError
 from knowngood.evidence import merge, store
-from knowngood.evidence.choose import Want, choose
 from knowngood.evidence.found import read_report, read_reports
 from knowngood.evidence.record import Host, Problem
 from knowngood.evidence.table import load_table
 from knowngood.flow.pushes import proven_contents
+from knowngood.pick.choose import Want, choose
 from knowngood.publish.badge import render_badge
 from knowngood.publish.table.formats import to_csv
 from knowngood.publish.table.markdown import to_markdown

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from evidence.lab import CAPABILITY, CORE, ONE_CELL, Lab, edited
 from knowngood.core.errors import InputError
 from knowngood.core.model import LEVELS, SmokeSettings, UserCheck
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import join, judge, judge_attempt
 from knowngood.evidence.record import Attempt, CheckRun, Problem, Rank, RunSettings, Static
-from knowngood.evidence.requirements import Requirements
 from knowngood_smoke import catalogue
 
 REQUIRING = f'{ONE_CELL}[smoke]\nrequire = ["{CAPABILITY}"]\n'
@@ -16,11 +16,11 @@ OWN_CHECK = f'{ONE_CELL}[[smoke.check]]\nname = "mine"\nscript = "mine.py"\nfile
 
 
 def status(lab, result):
-    return judge(result, lab.requirements).status
+    return judge(result, lab.criteria).status
 
 
-def settled(result, requirements):
-    return join([result], requirements, lambda _: None, lambda _: {}).to_run == []
+def settled(result, criteria):
+    return join([result], criteria).to_run == []
 
 
 def with_own_check(folder, extra=""):
@@ -66,7 +66,7 @@ def test_every_rank_must_pass_once(lab, ranks):
 
 
 def test_the_culprit_is_named_and_not_its_victim(lab):
-    verdict = judge(lab.smoke("multi-cpu", fail=["gather-order"]), lab.requirements)
+    verdict = judge(lab.smoke("multi-cpu", fail=["gather-order"]), lab.criteria)
     assert verdict.reason == "gather-order failed on rank 1: got 3, expected 4"
 
 
@@ -156,7 +156,7 @@ def test_attempts(lab):
 
 def test_a_fresh_attempt_is_never_stale(lab):
     result = edited(lab.smoke(), CORE, revision="older")
-    assert judge_attempt(result.attempts[0], "cpu", result.versions, lab.requirements).status == "failed"
+    assert judge_attempt(result.attempts[0], "cpu", result.versions, lab.criteria).status == "failed"
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_a_capability_counts_only_once_it_is_required(lab):
     absent, revised = edited(good, CAPABILITY), edited(good, CAPABILITY, revision="older")
     results = (good, failed, skipped, absent, revised)
     assert {status(lab, result) for result in results} == {"passed"}
-    assert [settled(result, lab.requirements) for result in results] == [True, True, True, False, False]
+    assert [settled(result, lab.criteria) for result in results] == [True, True, True, False, False]
     lab.write(REQUIRING)
     assert [status(lab, result) for result in results] == ["passed", "failed", "failed", "failed", "stale"]
 
@@ -210,7 +210,7 @@ def test_unknown_or_clashing_names_are_refused_with_their_line(lab):
 
 def test_a_check_whose_file_has_gone_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"gone\.py"):
-        Requirements.of(SmokeSettings(checks=(UserCheck("mine", script="gone.py"),)), tmp_path)
+        PassCriteria.of(SmokeSettings(checks=(UserCheck("mine", script="gone.py"),)), tmp_path)
 
 
 @pytest.mark.parametrize("changed", ["mine.py", "data/config", "data/new"])
@@ -232,7 +232,7 @@ def test_a_users_check_is_the_same_in_another_checkout_and_not_with_other_argume
         (tmp_path / name).mkdir()
     a, b = with_own_check(tmp_path / "a"), with_own_check(tmp_path / "b")
     c = with_own_check(tmp_path / "c", 'args = ["--fast"]\n')
-    assert a.requirements.revisions == b.requirements.revisions != c.requirements.revisions
+    assert a.criteria.revisions == b.criteria.revisions != c.criteria.revisions
 
 
 def test_a_new_users_check_is_stale_unless_it_is_optional(tmp_path):
@@ -241,4 +241,4 @@ def test_a_new_users_check_is_stale_unless_it_is_optional(tmp_path):
     assert status(lab, before) == "stale"
     lab.write(f"{OWN_CHECK}required = false\n")
     assert status(lab, before) == "passed"
-    assert not settled(before, lab.requirements)
+    assert not settled(before, lab.criteria)

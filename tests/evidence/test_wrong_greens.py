@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from evidence.lab import A100, CORE, DIGEST, ONE_CELL, V100, Lab
 from knowngood.evidence import store
-from knowngood.evidence.choose import Want, choose
 from knowngood.evidence.record import Attempt, Problem, as_text
 from knowngood.evidence.table import load_table
 from knowngood.flow.pushes import proven_contents
+from knowngood.pick.choose import Want, choose
 from knowngood.publish.badge import render_badge
 
 CPU_LEVELS = ("cpu", "multi-cpu", "multi-node-cpu")

@@ -6,7 +6,7 @@ import pytest
 
 from knowngood.core.errors import InputError
 from knowngood.core.files import OUTPUT_MARK
-from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.flow import exported
 from knowngood.matrix.plan import load_plan
 from knowngood.project import manifest
@@ -46,7 +46,7 @@ def export(home):
 
 def hashes(folder):
     plan = load_plan(folder / "matrix.toml")
-    return [it.inputs() for it in plan.cells], Requirements.of(plan.smoke, plan.folder).revisions
+    return [it.inputs() for it in plan.cells], PassCriteria.of(plan.smoke, plan.folder).revisions
 
 
 def contents(folder):
@@ -82,7 +82,7 @@ def test_the_export_has_no_secret_of_the_matrix_and_still_the_same_hashes(home):
     assert [name for name, data in contents(carry).items() if b"MADEUP" in data] == []
     assert hashes(carry) == hashes(home)
     plans = [load_plan(folder / "matrix.toml") for folder in (home, carry)]
-    assert len({str(Requirements.of(it.smoke, it.folder).settings) for it in plans}) == 1
+    assert len({str(PassCriteria.of(it.smoke, it.folder).settings) for it in plans}) == 1
 
 
 def test_a_second_export_replaces_and_removes_only_its_own_files(home):

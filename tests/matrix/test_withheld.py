@@ -5,7 +5,7 @@ import pytest
 from knowngood.core import redact
 from knowngood.core.errors import InputError
 from knowngood.core.redact.shapes import secrets_in
-from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.matrix import withheld
 from knowngood.matrix.plan import load_plan
 
@@ -54,11 +54,11 @@ def both(tmp_path):
 
 def hashes(file):
     plan = load_plan(file)
-    requirements = Requirements.of(plan.smoke, plan.folder)
+    criteria = PassCriteria.of(plan.smoke, plan.folder)
     return (
         [(it.id, it.inputs(), it.asked()) for it in plan.cells],
-        requirements.settings,
-        requirements.revisions,
+        criteria.settings,
+        criteria.revisions,
     )
 
 

@@ -9,9 +9,9 @@ import msgspec
 
 from knowngood.core.model import LEVELS, is_gpu_level
 from knowngood.evidence import store
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.model import Evidence, Row
 from knowngood.evidence.record import Attempt, CheckRun, Host, Image, Rank, Result
-from knowngood.evidence.requirements import Requirements
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.stored import recipe_hash, stored_files
@@ -108,15 +108,15 @@ class Project:
         image = image or Image(f"knowngood:{cell.id}-0", f"sha256:{digest(cell.id)}", digest(cell.id))
         where = Host(host, GPUS["8.0"], "8.0", 1, "535.104.05") if is_gpu_level(level) else Host(host)
         versions = self.save(cell, stage="build", image=image, host=Host(host)).versions
-        requirements = Requirements.of(self.plan.smoke, self.folder)
-        expected = requirements.expected(level, versions).items()
+        criteria = PassCriteria.of(self.plan.smoke, self.folder)
+        expected = criteria.expected(level, versions).items()
         attempts = [
             Attempt(
                 1, [CheckRun(name, c.revision, c.core, [Rank(0, outcome, detail)]) for name, c in expected]
             )
             for outcome in outcomes
         ]
-        facts = {"settings": requirements.settings, "suite": requirements.suite, "log": "logs/x.log"}
+        facts = {"settings": criteria.settings, "suite": criteria.suite, "log": "logs/x.log"}
         self.save(cell, stage="smoke", level=level, host=where, image=image, attempts=attempts, **facts)
 
     def knowngood(self, *arguments, **env):

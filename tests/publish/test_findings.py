@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from knowngood.evidence.model import Check
+from knowngood.evidence.model import CheckStatus
 from publish.samples import row, run
 
 LONG = "RuntimeError: \"index_reduce_func_exclude_input_init\" not implemented for 'Long'"
@@ -16,7 +16,7 @@ INDEX_REDUCE = "index-reduce-int64"
 
 
 def check(status="passed", name=INDEX_REDUCE, level="cpu", sm=None, core=False):
-    return Check(
+    return CheckStatus(
         name=name, level=level, sm=sm, core=core, status=status, detail=LONG if status == "failed" else None
     )
 

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from evidence.lab import Lab
-from knowngood.evidence.model import Cause, Check, Table
+from knowngood.evidence.model import Cause, CheckStatus, Table
 from knowngood.publish.folder import replace_site
 from knowngood.publish.page import render_page
 from knowngood.publish.site import site_files
@@ -49,7 +49,9 @@ CELLS = [
         excerpt=MARKUP,
         notes=[MARKUP],
         cause=Cause(cause="No int64 kernel.", blame="environment", fix=MARKUP),
-        checks=[Check(name="index-reduce", level="gpu", sm="8.0", core=True, status="failed", detail=MARKUP)],
+        checks=[
+            CheckStatus(name="index-reduce", level="gpu", sm="8.0", core=True, status="failed", detail=MARKUP)
+        ],
     ),
     row("failed", torch="1.13.1", cuda="11.7", reason="the build failed"),
     row("failed", run("multi-cpu", "failed"), run("gpu", sm="7.0"), torch="1.12.1", cuda="11.3"),

@@ -6,7 +6,7 @@ import pytest
 
 from knowngood.core.model import Indexes, Plan
 from knowngood.core.redact.variables import WITHHELD
-from knowngood.evidence.model import Cause, Check, Table
+from knowngood.evidence.model import Cause, CheckStatus, Table
 from knowngood.evidence.record import RunSettings
 from knowngood.evidence.redaction import redact
 from publish.samples import row, run
@@ -96,7 +96,7 @@ def test_only_harmless_variables_keep_their_values():
 
 def test_every_field_of_free_text_is_cleaned():
     text = "/home/alice/x"
-    check = Check(name="a", level="cpu", sm=None, core=True, status="failed", detail=text)
+    check = CheckStatus(name="a", level="cpu", sm=None, core=True, status="failed", detail=text)
     cell = row(
         "failed",
         run("cpu", reason=text),

@@ -6,8 +6,8 @@ import pytest
 from msgspec import structs
 
 from knowngood.core.model import SmokeSettings, UserCheck
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
-from knowngood.evidence.requirements import Requirements
 from knowngood.trials.job import Node
 from knowngood.trials.run import run_trial
 from trials.stand_ins import A100, SUBJECT, VERSIONS, ending, machine, report, trial_at
@@ -29,7 +29,7 @@ def verdict(tmp_path):
             return [(Node(rank, gpus), each) for rank, each in enumerate(endings)][::-1]
 
         run.result = run_trial(subject, trial, smoke, tmp_path, tmp_path / "log", launch)
-        return judge(run.result, Requirements.of(smoke, tmp_path))
+        return judge(run.result, PassCriteria.of(smoke, tmp_path))
 
     return run
 

@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from knowngood.core.model import SmokeSettings
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
-from knowngood.evidence.requirements import Requirements
 from knowngood.trials.job import Node
 from knowngood.trials.run import run_trial
 from trials.stand_ins import SUBJECT, ending, report, trial_at
@@ -35,7 +35,7 @@ def test_what_a_folder_takes_from_the_system_is_the_hosts(
     result = run_trial(
         subject, trial_at("cpu"), smoke, tmp_path, tmp_path / "log", lambda _: [(Node(), output)]
     )
-    verdict = judge(result, Requirements.of(smoke, tmp_path))
+    verdict = judge(result, PassCriteria.of(smoke, tmp_path))
     assert verdict.status == status and words in (verdict.reason or "")
     if status == "passed":
         assert [run.ranks[0].status for run in result.attempts[0].checks if run.name == check] == ["skipped"]

@@ -82,7 +82,7 @@ def test_only_the_checks_that_are_new_or_stricter_are_left_to_run(knowngood, tmp
         machine = Machine(results[0].host.id, ())
         session = Session(plan, Options(), machine)
         runner = SimpleNamespace(plan=lambda subject, smoke, on=machine: plan_trials(subject, on, smoke))
-        journal = Journal(cell, plan, session.requirements, session.machine.id, print)
+        journal = Journal(cell, plan, session.criteria, session.machine.id, print)
         recipe, history = session.recipe(journal), journal.history()
         (made,) = history.images.values()
         assert not must_build(Options(), history, "image") and made.recipe == results[0].recipe != recipe.hash

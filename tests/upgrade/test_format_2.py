@@ -13,8 +13,8 @@ from evidence.lab import kept
 from knowngood.core.migration import FORMAT
 from knowngood.core.release import VERSION
 from knowngood.evidence import store
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.history import History
-from knowngood.evidence.requirements import Requirements
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.stored import stored_recipe
 
@@ -41,8 +41,8 @@ def old_row(name):
 def left_to_run(folder):
     plan = load_plan(folder / "matrix.toml")
     (cell,) = plan.cells
-    records, requirements = store.reader(plan.results_dir)(cell.ids), Requirements.of(plan.smoke, folder)
-    (test,) = History(cell, stored_recipe(plan.recipes_dir, cell), records, requirements).tests
+    records, criteria = store.reader(plan.results_dir)(cell.ids), PassCriteria.of(plan.smoke, folder)
+    (test,) = History(cell, stored_recipe(plan.recipes_dir, cell), records, criteria).tests
     return test.to_run
 
 

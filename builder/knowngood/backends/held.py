@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from knowngood.core.errors import HostError
 from knowngood.core.model import Indexes
-from knowngood.evidence.choose import Choice
+from knowngood.pick.choose import Choice
 
 if TYPE_CHECKING:
     from knowngood.backends.building.engine import Engine

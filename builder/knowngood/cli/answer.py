@@ -12,9 +12,9 @@ from knowngood.backends.held import LocalImages, reference
 from knowngood.core.errors import InputError
 from knowngood.core.model import Plan
 from knowngood.core.text import one_line
-from knowngood.evidence.choose import Choice, Miss, Want
 from knowngood.matrix.parse import indexes_from_env
-from knowngood.publish import pick as report
+from knowngood.pick import report
+from knowngood.pick.choose import Choice, Miss, Want
 from knowngood.publish.table.files import site_of
 
 _JSON_FIELDS = (

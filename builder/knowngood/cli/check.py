@@ -23,10 +23,10 @@ from knowngood.core.files import write_atomically
 from knowngood.core.model import ALL_LEVELS, LEVELS, Indexes, Level, Plan
 from knowngood.core.text import headline
 from knowngood.evidence import merge, store
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.found import as_found
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Result
-from knowngood.evidence.requirements import Requirements
 from knowngood.matrix.plan import load_plan
 from knowngood.matrix.withheld import refuse_missing
 from knowngood.trials.backend import Runner
@@ -90,7 +90,7 @@ def command(
         levels=levels or plan.smoke.levels,
         share_gpus=share_gpus or plan.smoke.share_gpus,
     )
-    requirements = Requirements.of(smoke, plan.folder)
+    criteria = PassCriteria.of(smoke, plan.folder)
     results: list[Result] = []
     try:
         with contextlib.ExitStack() as stack:
@@ -103,8 +103,8 @@ def command(
                 runner = backend = stack.enter_context(open_docker(Indexes(), note, host))
                 subject = of_image(backend.client, image, python)
             note(f"testing {image or subject.python[0]}")
-            results += _run_levels(runner, subject, requirements, plan.folder)
-        summary = summarise(results, requirements, runner.machine)
+            results += _run_levels(runner, subject, criteria, plan.folder)
+        summary = summarise(results, criteria, runner.machine)
     except CellFailure as error:
         note(f"{error.excerpt}\n{error.fix}")
         summary = Summary(
@@ -151,21 +151,19 @@ def _is_report(path: Path) -> bool:
         return re.match(rb'\s*\{\s*"format": *\d+,\s*"knowngood":', file.read(200)) is not None
 
 
-def _run_levels(
-    runner: Runner, subject: Subject, requirements: Requirements, folder: Path
-) -> Iterator[Result]:
+def _run_levels(runner: Runner, subject: Subject, criteria: PassCriteria, folder: Path) -> Iterator[Result]:
     handle, name = tempfile.mkstemp(prefix="knowngood-check-", suffix=".log")
     os.close(handle)
     log, keep_log = Path(name), False
     try:
-        for level in (each for each in ALL_LEVELS if each in requirements.smoke.levels):
+        for level in (each for each in ALL_LEVELS if each in criteria.smoke.levels):
             # Planned anew for each level, since an earlier one may have shown that the ops are for a CPU.
-            smoke = requirements.smoke
+            smoke = criteria.smoke
             for trial in (each for each in runner.plan(subject, smoke) if each.level == level):
                 if not trial.blocked:
                     note(f"running {level}" + (f" on {trial.host.gpu}" if trial.host.gpu else ""))
                 result = runner.test(subject, trial, smoke, folder, log, lambda _: None)
-                if (verdict := judge(result, requirements)).status not in ("passed", "not-run"):
+                if (verdict := judge(result, criteria)).status not in ("passed", "not-run"):
                     keep_log = log.stat().st_size > 0
                     note(f"{level}: {verdict.status}: {verdict.reason}\n{verdict.excerpt}".rstrip())
                 if result.static and result.static.mmcv_ops == "cpu":

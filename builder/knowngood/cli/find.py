@@ -16,10 +16,10 @@ from knowngood.core.errors import InputError, NegativeAnswer
 from knowngood.core.model import Level, SmokeSettings
 from knowngood.core.redact import hide
 from knowngood.core.text import counted, headline
-from knowngood.evidence.choose import Want
 from knowngood.facts.gpus import find_gpu
 from knowngood.matrix.parse import read_text
-from knowngood.publish.pick import asked
+from knowngood.pick.choose import Want
+from knowngood.pick.report import asked
 from knowngood.search import blocks
 from knowngood.search.choices import Choices
 from knowngood.search.descent import Step, descend

@@ -18,15 +18,15 @@ from knowngood.core.errors import InputError, NegativeAnswer
 from knowngood.core.model import ALL_LEVELS, Indexes, Level, is_gpu_level
 from knowngood.core.redact import redactor
 from knowngood.core.text import one_line
-from knowngood.evidence.choose import Miss, Want, choose
 from knowngood.evidence.hardware import why_it_cannot_run
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.table import load_table
-from knowngood.evidence.versions import parse_package, parse_ranges
 from knowngood.facts.gpus import find_gpu, gpu_name
 from knowngood.matrix.plan import load_plan
-from knowngood.publish import pick as report
+from knowngood.pick import report
+from knowngood.pick.choose import Miss, Want, choose
+from knowngood.pick.versions import parse_package, parse_ranges
 from knowngood.publish.table.files import read_table
 from knowngood.publish.wording import for_visitors
 from knowngood.trials.machine import own_driver, own_gpus

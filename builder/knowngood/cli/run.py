@@ -12,10 +12,10 @@ from knowngood.cli.stage_options import in_shard, rebuild_option, shard_option, 
 from knowngood.cli.table import print_table
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import ALL_LEVELS, Level, Plan, SubjectKind
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
-from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import load_table
-from knowngood.evidence.verdict import Ask, verdict
+from knowngood.evidence.verdict import Query, verdict
 from knowngood.flow import exported, run_cell, work_on_cells
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Options
@@ -76,12 +76,12 @@ def command(
     print_table(table, "text", plan.folder)
 
     # The table keeps older evidence in front of an error, so errors are counted from this run's own records.
-    requirements = Requirements.of(plan.smoke, plan.folder)
+    criteria = PassCriteria.of(plan.smoke, plan.folder)
     errors = {
         f"{result.cell}: {found.reason}"
         for journal in journals
         for result in journal.added
-        if (found := judge(result, requirements)).status == "error"
+        if (found := judge(result, criteria)).status == "error"
     }
     for error in sorted(errors):
         note(f"error: {error}")
@@ -91,7 +91,7 @@ def command(
         for row in table.cells[: len(plan.cells)]
         for level in require_level
         if row.status != "impossible"
-        and not (answer := verdict(row, Ask(level=level, subject=subject))).works
+        and not (answer := verdict(row.cell_evidence, Query(level=level, subject=subject))).works
     ]
     if require_level and not any(cell.status == "possible" for cell in whole.cells):
         lacking.append("no cell is possible, so none has passed")

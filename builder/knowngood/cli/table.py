@@ -14,9 +14,9 @@ from knowngood.core.text import counted, one_line
 from knowngood.evidence.found import read_reports
 from knowngood.evidence.model import Table
 from knowngood.evidence.table import load_table
-from knowngood.evidence.versions import parse_package
 from knowngood.explain.table import with_causes
 from knowngood.matrix.plan import load_plan_or_found
+from knowngood.pick.versions import parse_package
 from knowngood.publish.table.changes import compare, format_changes
 from knowngood.publish.table.files import read_table
 from knowngood.publish.table.formats import to_csv, to_json

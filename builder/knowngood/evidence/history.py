@@ -1,26 +1,32 @@
-"""Which of a cell's results still count.
+"""The order of a cell's results, which of them still count, and which tests the table shows.
 
 An image *stands* while it was built for the environment in the cell's lock and has not been withdrawn.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta, timezone
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from knowngood.core.model import FOUND, Cell, is_gpu_level
-from knowngood.evidence import selection
-from knowngood.evidence.findings import Verdict
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.hardware import why_no_gpu
-from knowngood.evidence.levels import LevelResult, as_last_tested, join, judge
-from knowngood.evidence.order import is_in_future, ordering
-from knowngood.evidence.record import Host, Image, Result
-from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.levels import LevelTest, as_last_tested, join, judge
+from knowngood.evidence.outcomes import Conclusion
+from knowngood.evidence.record import Host, Image, Result, as_text
 from knowngood.evidence.store import Damaged, Records
 from knowngood.evidence.withdrawn import why_withdrawn, withdrawn_passes
 from knowngood.recipe.lock.request import other_version
 from knowngood.recipe.stored import Stored
+
+CLOCK_SKEW = timedelta(minutes=5)
+"""How far another host's clock may be ahead of ours before its passes are withheld."""
+
+
+Order = Callable[[Result], "SortKey"]
 
 
 class History:
@@ -29,13 +35,13 @@ class History:
         cell: Cell,
         recipe: Stored | None,
         records: Records,
-        requirements: Requirements,
+        criteria: PassCriteria,
         why_no_recipe: str | None = None,
     ) -> None:
         self._why_no_recipe = why_no_recipe or "dockerfiles/ has no recipe for the cell as it now stands"
-        self.cell, self.recipe, self.requirements = cell, recipe, requirements
+        self.cell, self.recipe, self.criteria = cell, recipe, criteria
         self._damaged = records.damaged
-        self._place = ordering(records.results, self._is_pass)
+        self._place = _ordering(records.results, self._is_pass)
         self._all = sorted(records.results, key=self._place)
         self._inputs = cell.inputs()
         self.current = [result for result in reversed(self._all) if self._is_current(result)]
@@ -56,7 +62,7 @@ class History:
     def _is_pass(self, result: Result) -> bool:
         if result.stage != "smoke" or result.problem:
             return result.problem is None
-        return judge(result, self.requirements).status in ("passed", "stale")
+        return judge(result, self.criteria).status in ("passed", "stale")
 
     def _is_current(self, result: Result) -> bool:
         if result.subject == "found" or self.cell.id.startswith(FOUND):
@@ -114,7 +120,7 @@ class History:
                 return replace(made, image=replace(made.image, pushed=self.pushed[content]))
         return None
 
-    def tests_of(self, image: Image | None, level: str, host: Host) -> list[LevelResult]:
+    def tests_of(self, image: Image | None, level: str, host: Host) -> list[LevelTest]:
         """The tests of this image at this level on this host and GPU: one for each driver, oldest first."""
         tests = [test for test in self.tests if image and test.newest.content == image.content]
         tests = [test for test in tests if test.newest.level == level]
@@ -128,10 +134,10 @@ class History:
             return self.failed_stage
         if not self.stages or self.stages[0].problem is None:
             return None
-        return None if any(map(selection.is_decisive, self.shown)) else self.stages[0]
+        return None if any(map(is_decisive, self.shown)) else self.stages[0]
 
     @cached_property
-    def tests(self) -> list[LevelResult]:
+    def tests(self) -> list[LevelTest]:
         """What is known of each standing image at each level, on each host, GPU and driver."""
         groups: dict[object, list[Result]] = defaultdict(list)
         for result in self._all:
@@ -139,67 +145,67 @@ class History:
                 host = result.host
                 hardware = (host.gpu, host.sm, host.driver) if is_gpu_level(result.level or "") else None
                 groups[result.level, host.id, hardware, result.content].append(result)
-        return [
-            join(results, self.requirements, self._objection, self._withheld) for results in groups.values()
-        ]
+        return [join(results, self.criteria, self._objection, self._withheld) for results in groups.values()]
 
     @cached_property
-    def shown(self) -> list[LevelResult]:
+    def shown(self) -> list[LevelTest]:
         """What the table shows for each level."""
         found = [each for test in self.tests if (each := self._for_table(test))]
         found += filter(None, (self._outdated(each) for each in self._all if each.stage == "smoke"))
         for damaged in self._damaged:
             found += list(_doubts(damaged, found))
-        return [self._with_last_test(test) for test in selection.select(found, self._place)]
+        return [self._with_last_test(test) for test in _select(found, self._place)]
 
-    def _with_last_test(self, test: LevelResult) -> LevelResult:
-        if test.verdict.status != "stale":
+    def _with_last_test(self, test: LevelTest) -> LevelTest:
+        if test.conclusion.status != "stale":
             return test
 
         def subject(result: Result) -> object:
             return result.content, result.level, result.host.id, result.host.gpu
 
         results = [each for each in self._all if subject(each) == subject(test.result)]
-        return replace(test, last=as_last_tested(results, self.requirements))
+        return replace(test, last=as_last_tested(results, self.criteria))
 
     def _withheld(self, result: Result) -> dict[str, str]:
-        return withdrawn_passes(result, self.cell, self.requirements)
+        return withdrawn_passes(result, self.cell, self.criteria)
 
     def _stands(self, result: Result) -> bool:
         if result.image and result.recipe:
             return result.image.content in self.images
         return self._is_current(result)
 
-    def _objection(self, result: Result) -> Verdict | None:
+    def _objection(self, result: Result) -> Conclusion | None:
         """Why the passes in this result must be withheld, if they must."""
         if result.subject != "found" and (result.image is None or result.recipe is None):
-            return Verdict("error", "the result does not say which image it tested")
-        if is_in_future(result):
+            return Conclusion("error", "the result does not say which image it tested")
+        if _is_in_future(result):
             dated = result.time[:16]
-            return Verdict("stale", f"its result is dated {dated}, in the future: check the clocks")
+            return Conclusion("stale", f"its result is dated {dated}, in the future: check the clocks")
         for damaged in self._damaged:
             if damaged.level in (None, result.level) and self._place(result).time <= damaged.time:
                 return _unreadable(damaged)
         # A result's versions decide which checks it needs, so they must be the cell's.
         if name := other_version(self.cell, result.versions):
-            return Verdict("stale", f"the result is not for the cell's version of {name}")
+            return Conclusion("stale", f"the result is not for the cell's version of {name}")
         return None
 
-    def _for_table(self, test: LevelResult) -> LevelResult | None:
+    def _for_table(self, test: LevelTest) -> LevelTest | None:
         """The test as the table shows it, or ``None`` if it is only noise at a level that is left out."""
         level = test.result.level or ""
-        if level not in self.requirements.smoke.levels and (
-            test.in_doubt or test.verdict.status in ("error", "not-run")
+        if level not in self.criteria.smoke.levels and (
+            test.in_doubt or test.conclusion.status in ("error", "not-run")
         ):
             return None
-        verdict, is_pushed = None, test.result.content in self.pushed
+        conclusion, is_pushed = None, test.result.content in self.pushed
         if is_gpu_level(level) and (reason := why_no_gpu(self.cell)):
-            verdict = None if test.verdict.status in ("error", "not-run") else Verdict("not-run", reason)
-        elif test.verdict.status == "passed" and self.failed_stage and not is_pushed:
-            verdict = Verdict("stale", "the recipe has since failed to build")
-        return LevelResult(test.result, verdict, test.newest) if verdict else test
+            conclusion = (
+                None if test.conclusion.status in ("error", "not-run") else Conclusion("not-run", reason)
+            )
+        elif test.conclusion.status == "passed" and self.failed_stage and not is_pushed:
+            conclusion = Conclusion("stale", "the recipe has since failed to build")
+        return LevelTest(test.result, conclusion, test.newest) if conclusion else test
 
-    def _outdated(self, result: Result) -> LevelResult | None:
+    def _outdated(self, result: Result) -> LevelTest | None:
         """A ``stale`` entry for a test of an image that no longer stands."""
         problem = result.last_problem
         if self._stands(result) or (problem and problem.status != "failed"):
@@ -209,10 +215,10 @@ class History:
             reason = self._why_no_recipe
         elif result.image:
             reason = self._withdrawn.get(result.image.content, reason)
-        return LevelResult(result, Verdict("stale", reason), result)
+        return LevelTest(result, Conclusion("stale", reason), result)
 
 
-def _doubts(damaged: Damaged, tests: list[LevelResult]) -> Iterator[LevelResult]:
+def _doubts(damaged: Damaged, tests: list[LevelTest]) -> Iterator[LevelTest]:
     """A record that cannot be read may be a failure on any GPU, so each GPU gets an entry in doubt."""
     blank = Result(id="", time=damaged.time, cell="", inputs="", recipe=None, stage="smoke")
     tested = {test.result.level for test in tests if test.result.attempts}
@@ -220,10 +226,10 @@ def _doubts(damaged: Damaged, tests: list[LevelResult]) -> Iterator[LevelResult]
         gpus = _gpus_for(level, tests) if is_gpu_level(level) else set()
         for gpu, sm in gpus or {(None, None)}:
             result = replace(blank, level=level, host=Host(gpu=gpu, sm=sm))
-            yield LevelResult(result, _unreadable(damaged), result, in_doubt=True)
+            yield LevelTest(result, _unreadable(damaged), result, in_doubt=True)
 
 
-def _gpus_for(level: str, tests: list[LevelResult]) -> set[tuple[str | None, str | None]]:
+def _gpus_for(level: str, tests: list[LevelTest]) -> set[tuple[str | None, str | None]]:
     """The kinds of GPU in these tests, except those that are known to be unable to run the level."""
     results = [test.result for test in tests if test.result.host.sm]
     at_level = [result for result in results if result.level == level]
@@ -235,6 +241,122 @@ def _kinds(results: Iterable[Result]) -> set[tuple[str | None, str | None]]:
     return {(result.host.gpu, result.host.sm) for result in results}
 
 
-def _unreadable(damaged: Damaged) -> Verdict:
+def _unreadable(damaged: Damaged) -> Conclusion:
     advice = "restore it, delete it or test again"
-    return Verdict("stale", f"the result {damaged.path.name} cannot be read, and may be a failure: {advice}")
+    return Conclusion(
+        "stale", f"the result {damaged.path.name} cannot be read, and may be a failure: {advice}"
+    )
+
+
+def is_decisive(test: LevelTest) -> bool:
+    """Whether the test says something about the cell, and not only about the host or its own age."""
+    return test.conclusion.status in ("passed", "failed", "flaky")
+
+
+def _select(tests: list[LevelTest], place: Order) -> list[LevelTest]:
+    """For each level and kind of GPU: each pass, and each failure or doubt that no later pass has cleared.
+
+    Where there is none of these, one test is kept to say why.
+    """
+    kinds: dict[object, list[LevelTest]] = defaultdict(list)
+    for test in sorted(_without_cleared(tests, place), key=lambda test: place(test.result)):
+        kinds[test.result.level, _gpu(test)].append(test)
+    selected = []
+    for of_kind in kinds.values():
+        standing = [test for test in of_kind if is_decisive(test) or test.in_doubt]
+        stale = [test for test in of_kind if test.conclusion.status == "stale"]
+        newest = of_kind[-1]
+        selected += standing or [stale[-1] if stale and newest.conclusion.status != "error" else newest]
+    return [test for test in selected if not _is_superseded(test, selected)]
+
+
+def _gpu(test: LevelTest) -> tuple[str | None, str | None] | None:
+    host = test.result.host
+    return (host.gpu, host.sm) if is_gpu_level(test.result.level or "") else None
+
+
+def _without_cleared(tests: list[LevelTest], place: Order) -> list[LevelTest]:
+    passes = [test for test in tests if test.conclusion.status == "passed"]
+    kept, cleared = [], []
+    for test in tests:
+        is_open = test.in_doubt or test.conclusion.status == "failed"
+        if not is_open or not any(_clears(passed, test, place) for passed in passes):
+            kept.append(test)
+            continue
+        cleared.append(test)
+        if test.flaky:
+            conclusion, result = test.flaky
+            kept.append(replace(test, conclusion=conclusion, result=result))
+    return [test for test in kept if not any(_discredits(failure, test) for failure in cleared)]
+
+
+def _discredits(failure: LevelTest, test: LevelTest) -> bool:
+    """Whether a cleared failure takes this pass away. The image that failed keeps those on other GPUs."""
+    if test.conclusion.status != "passed" or test.result.content != failure.result.content:
+        return False
+    return _gpu(failure) is None or _gpu(test) in (None, _gpu(failure))
+
+
+def _clears(passed: LevelTest, open_test: LevelTest, place: Order) -> bool:
+    """Whether the pass clears a failure or a doubt: it is later, at that level, host, GPU and driver."""
+    new, old = passed.result, open_test.result
+    if (new.level, _gpu(passed)) != (old.level, _gpu(open_test)):
+        return False
+    if new.subject != old.subject and old.id:  # A damaged record has no id, and may be of any subject.
+        return False
+    if _gpu(passed) and old.host.driver not in (None, new.host.driver):
+        return False
+    is_later = place(passed.passed_since or new) > place(open_test.newest)
+    return is_later and old.host.id in ("", new.host.id)  # A damaged record names no host.
+
+
+def _is_superseded(test: LevelTest, selected: list[LevelTest]) -> bool:
+    """Whether the test names no GPU, and one that does name a GPU is later or has reached a verdict."""
+    result = test.result
+    if result.host.sm or not is_gpu_level(result.level or "") or is_decisive(test):
+        return False
+    return any(
+        is_decisive(other) or other.result.time > result.time
+        for other in selected
+        if other.result.level == result.level and other.result.host.sm
+    )
+
+
+class SortKey(NamedTuple):
+    """Where a result comes in the order."""
+
+    time: str
+    troubles: int
+    tie_break: str
+
+
+def _is_in_future(result: Result) -> bool:
+    return result.time > as_text(datetime.now(timezone.utc) + CLOCK_SKEW)
+
+
+def _ordering(results: Sequence[Result], is_pass: Callable[[Result], bool]) -> Callable[[Result], SortKey]:
+    """A sort key that puts these results oldest first. Where the order is unsure, a pass comes first."""
+    present = as_text(datetime.now(timezone.utc))
+    # A result that another one names in ``after`` came just before it, whatever its own date says.
+    known_at: dict[str, str] = {}
+    for result in results:
+        for earlier in result.after:
+            known_at[earlier] = min(result.time, known_at.get(earlier, result.time))
+
+    results_at = Counter(result.time for result in results)
+
+    def place(result: Result) -> SortKey:
+        if result.id in known_at:
+            return SortKey(known_at[result.id], -1, result.time)
+        if result.time > present and is_pass(result):
+            return SortKey("", 0, result.time)  # Its true date is unknown, so it must clear no failure.
+        return SortKey(result.time, _troubles(result) if results_at[result.time] > 1 else 0, result.id)
+
+    return place
+
+
+def _troubles(result: Result) -> int:
+    """How much went wrong. Of two results with the same time, the one with more counts as the later."""
+    problems = [result.problem, *(attempt.problem for attempt in result.attempts)]
+    ranks = (rank for attempt in result.attempts for run in attempt.checks for rank in run.ranks)
+    return sum(each is not None for each in problems) + sum(rank.status != "passed" for rank in ranks)

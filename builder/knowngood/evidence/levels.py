@@ -6,13 +6,23 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from knowngood.evidence import findings
-from knowngood.evidence.conditions import changed_setting, shortfall
-from knowngood.evidence.findings import PASSED, Findings, Outcome, Verdict, describe_failures, of_problem
+from knowngood.evidence.criteria import PassCriteria
+from knowngood.evidence.outcomes import (
+    PASSED,
+    AttemptOutcomes,
+    CheckOutcome,
+    Conclusion,
+    changed_setting,
+    describe_failures,
+    of_problem,
+    outcome,
+    read_attempt,
+    read_result,
+    shortfall,
+)
 from knowngood.evidence.record import Attempt, Result
-from knowngood.evidence.requirements import Requirements
 
-Objection = Callable[[Result], Verdict | None]
+Objection = Callable[[Result], Conclusion | None]
 """Gives any outside reason to withhold the passes in a result, such as a damaged record after it."""
 
 Withheld = Callable[[Result], Mapping[str, str]]
@@ -30,65 +40,68 @@ class LastTest(Struct, frozen=True):
     """The outcome of each check that need not pass."""
 
 
-class LevelResult(Struct, frozen=True):
-    """What is known of one image at one level, on one host, GPU and driver. Elsewhere called a test."""
+class LevelTest(Struct, frozen=True):
+    """What is known of one image at one level, on one host, GPU and driver."""
 
     result: Result
-    """The result that decided the verdict."""
-    verdict: Verdict
+    """The result that decided the conclusion."""
+    conclusion: Conclusion
     newest: Result
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, CheckOutcome] = {}
     in_doubt: bool = False
     """As ``Evidence.in_doubt``."""
     to_run: list[str] | None = None
     """The checks that have no outcome yet. ``None``: all must be run."""
     passed_since: Result | None = None
     """For a pass, the oldest result that it rests on."""
-    flaky: tuple[Verdict, Result] | None = None
+    flaky: tuple[Conclusion, Result] | None = None
     """A pass that came only on the retry. It is kept so that a later failure cannot hide it."""
     logs: dict[str, str] = {}
     """For each check that has not passed, the log of the run that says so."""
     last: LastTest | None = None
 
 
-def judge(result: Result, requirements: Requirements) -> Verdict:
+def judge(result: Result, criteria: PassCriteria) -> Conclusion:
     """What one result says about the checks that it was to run. For progress messages, not for proof."""
     if result.stage != "smoke":
-        return of_problem(result.problem) if result.problem else Verdict("not-run", "not tested yet")
-    joined = _Joined(result, requirements, result.only)
+        return of_problem(result.problem) if result.problem else Conclusion("not-run", "not tested yet")
+    joined = _Joined(result, criteria, result.only)
     joined.add(result, None, {})
-    return joined.conclude().verdict
+    return joined.conclude().conclusion
 
 
 def judge_attempt(
     attempt: Attempt,
     level: str,
     versions: Mapping[str, str],
-    requirements: Requirements,
+    criteria: PassCriteria,
     only: Collection[str] | None = None,
-) -> Verdict:
-    """The verdict on an attempt that has just been made, so a missing or outdated check is a failure."""
-    expected = requirements.expected(level, versions)
-    found = findings.read_attempt(attempt, expected, expected if only is None else only)
+) -> Conclusion:
+    """The conclusion of an attempt that has just been made, so a missing or outdated check is a failure."""
+    expected = criteria.expected(level, versions)
+    found = read_attempt(attempt, expected, expected if only is None else only)
     failures = {name: found.outcomes[name] for name in found.failed}
     for name in found.outdated:
         if expected[name].must_pass:
-            failures[name] = Outcome("failed", "it ran at another revision")
-    return found.crash or (describe_failures(failures) if failures else Verdict("passed"))
+            failures[name] = CheckOutcome("failed", "it ran at another revision")
+    return found.crash or (describe_failures(failures) if failures else Conclusion("passed"))
 
 
 def join(
-    results: Sequence[Result], requirements: Requirements, objection: Objection, withheld: Withheld
-) -> LevelResult:
+    results: Sequence[Result],
+    criteria: PassCriteria,
+    objection: Objection = lambda _: None,
+    withheld: Withheld = lambda _: {},
+) -> LevelTest:
     """What these results, oldest first, add up to."""
     tested = next((result for result in reversed(results) if result.attempts), results[-1])
-    joined = _Joined(tested, requirements, None)
+    joined = _Joined(tested, criteria, None)
     for result in results:
         joined.add(result, objection(result), withheld(result))
     return joined.conclude()
 
 
-def as_last_tested(results: Sequence[Result], requirements: Requirements) -> LastTest | None:
+def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTest | None:
     """What one image's results at one level found, oldest first, whatever has changed since they ran."""
     has_crashed, optional = False, {}
     needed: dict[str, bool] = {}
@@ -97,10 +110,10 @@ def as_last_tested(results: Sequence[Result], requirements: Requirements) -> Las
         if problem and problem.status != "failed":
             continue
         has_crashed = bool(problem) or (has_crashed and result.only is not None)
-        expected = requirements.expected(result.level or "", result.versions)
+        expected = criteria.expected(result.level or "", result.versions)
         for attempt in result.attempts[-1:]:
             for run in attempt.checks:
-                status = findings.outcome(run, attempt.world_size).status
+                status = outcome(run, attempt.world_size).status
                 if run.core or (run.name in expected and expected[run.name].must_pass):
                     needed[run.name] = status == "passed"
                 elif status != "skipped":
@@ -113,10 +126,10 @@ def as_last_tested(results: Sequence[Result], requirements: Requirements) -> Las
 class _Joined:
     """The newest outcome of each check, as results are added oldest first."""
 
-    def __init__(self, tested: Result, requirements: Requirements, only: Collection[str] | None) -> None:
-        self.requirements = requirements
+    def __init__(self, tested: Result, criteria: PassCriteria, only: Collection[str] | None) -> None:
+        self.criteria = criteria
         self.level = tested.level or ""
-        expected = requirements.expected(self.level, tested.versions)
+        expected = criteria.expected(self.level, tested.versions)
         if only is not None:
             expected = {name: check for name, check in expected.items() if name in only}
         self.expected = expected
@@ -125,12 +138,12 @@ class _Joined:
         """The newest result that counts."""
         self.is_whole = False
         """Whether any result that counts is of all checks. A bisection runs only one."""
-        self.outcomes: dict[str, tuple[Outcome, Result]] = {}
-        self.crash: tuple[Verdict, Result] | None = None
-        self.flakes: dict[str, tuple[Verdict, Result]] = {}
-        self.discarded: Verdict | None = None
+        self.outcomes: dict[str, tuple[CheckOutcome, Result]] = {}
+        self.crash: tuple[Conclusion, Result] | None = None
+        self.flakes: dict[str, tuple[Conclusion, Result]] = {}
+        self.discarded: Conclusion | None = None
         """Why the newest result counts for nothing, if it does."""
-        self.unproven: tuple[Verdict, Result] | None = None
+        self.unproven: tuple[Conclusion, Result] | None = None
         """The last result that was stale or in doubt. A later ``not-run`` does not hide it."""
         self.changed: set[str] = set()
         """The checks that have been revised since they ran."""
@@ -139,10 +152,10 @@ class _Joined:
         self.withheld: dict[str, str] = {}
         """The checks whose newest pass no longer counts, each with the reason."""
 
-    def add(self, result: Result, objection: Verdict | None, withheld: Mapping[str, str]) -> None:
+    def add(self, result: Result, objection: Conclusion | None, withheld: Mapping[str, str]) -> None:
         self.newest = result
-        tries = findings.read_result(result, self.expected, self.requirements.suite)
-        setting = changed_setting(result, self.requirements)
+        tries = read_result(result, self.expected, self.criteria.suite)
+        setting = changed_setting(result, self.criteria)
         problem = result.last_problem
         if problem and problem.status != "failed":
             self.discarded = of_problem(problem)
@@ -156,9 +169,9 @@ class _Joined:
             return
 
         if setting:
-            self.discarded = Verdict("stale", f"tested with another [smoke] {setting}")
+            self.discarded = Conclusion("stale", f"tested with another [smoke] {setting}")
         else:
-            self.discarded = objection or shortfall(result, self.requirements)
+            self.discarded = objection or shortfall(result, self.criteria)
         if self.discarded and self.discarded.status == "stale":
             self.unproven = self.discarded, result
         self._note_failures(result, tries)
@@ -176,7 +189,7 @@ class _Joined:
                 del self.outcomes[name]
                 self.withheld[name] = reason
 
-    def _note_failures(self, result: Result, tries: list[Findings]) -> None:
+    def _note_failures(self, result: Result, tries: list[AttemptOutcomes]) -> None:
         """Updates ``last_failed`` and ``changed``, which also follow results that no longer count."""
         if result.only is None:
             self.last_failed.clear()
@@ -189,7 +202,7 @@ class _Joined:
                 if earlier is not PASSED and self.expected[name].must_pass:
                     self.last_failed.add(name)
 
-    def _count(self, result: Result, tries: list[Findings], passes_count: bool) -> None:
+    def _count(self, result: Result, tries: list[AttemptOutcomes], passes_count: bool) -> None:
         """Takes the outcomes of the last attempt, and notes what passed only on the retry."""
         self.counted = result
         self.is_whole |= result.only is None
@@ -212,27 +225,27 @@ class _Joined:
                 else:
                     self.outcomes[name] = found, result
 
-    def conclude(self) -> LevelResult:
-        verdict, result = self._verdict()
+    def conclude(self) -> LevelTest:
+        conclusion, result = self._conclusion()
         outcomes = {name: self.outcomes[name][0] for name in self.expected if name in self.outcomes}
         sources = {name: source for name, (_, source) in self._not_passed().items()}
         for name, (flake, source) in self.flakes.items():
             if name != _WHOLE_LEVEL:
-                outcomes[name], sources[name] = Outcome("failed", flake.excerpt), source
+                outcomes[name], sources[name] = CheckOutcome("failed", flake.excerpt), source
         to_run: list[str] | None = [name for name in self.expected if name not in outcomes]
         if self.crash and not self.discarded:
             # Only a run of all checks clears a crash. It is worth trying if the suite has changed.
             crashed = self.crash[1]
-            to_run = [] if crashed.suite == self.requirements.suite and crashed.only is None else None
+            to_run = [] if crashed.suite == self.criteria.suite and crashed.only is None else None
         elif self.discarded or len(to_run or ()) == len(self.expected):
             to_run = None
         passes = [source for name, (_, source) in self.outcomes.items() if self.expected[name].must_pass]
-        in_doubt = verdict.status in ("stale", "error") and bool(self.last_failed)
-        if in_doubt and verdict.status == "stale":
-            verdict = replace(verdict, reason=f"{verdict.reason}; it failed when it was last tested")
-        return LevelResult(
+        in_doubt = conclusion.status in ("stale", "error") and bool(self.last_failed)
+        if in_doubt and conclusion.status == "stale":
+            conclusion = replace(conclusion, reason=f"{conclusion.reason}; it failed when it was last tested")
+        return LevelTest(
             result,
-            verdict,
+            conclusion,
             self.newest,
             outcomes,
             in_doubt=in_doubt,
@@ -242,17 +255,17 @@ class _Joined:
             logs={name: source.log for name, source in sources.items() if source.log},
         )
 
-    def _not_passed(self) -> dict[str, tuple[Outcome, Result]]:
+    def _not_passed(self) -> dict[str, tuple[CheckOutcome, Result]]:
         return {name: entry for name, entry in self.outcomes.items() if entry[0] is not PASSED}
 
-    def _flaky(self) -> tuple[Verdict, Result] | None:
+    def _flaky(self) -> tuple[Conclusion, Result] | None:
         for name, (flake, result) in self.flakes.items():
             if name == _WHOLE_LEVEL or self.expected[name].must_pass:
-                return Verdict("flaky", f"passed only on the retry: {flake.reason}", flake.excerpt), result
+                return Conclusion("flaky", f"passed only on the retry: {flake.reason}", flake.excerpt), result
         return None
 
-    def _verdict(self) -> tuple[Verdict, Result]:
-        """The verdict and the result behind it. A pass needs an outcome for every check that must pass."""
+    def _conclusion(self) -> tuple[Conclusion, Result]:
+        """The status and the result behind it. A pass needs an outcome for every check that must pass."""
         if self.crash:
             return self.crash
         needed = [name for name, check in self.expected.items() if check.must_pass]
@@ -265,18 +278,18 @@ class _Joined:
 
         missing = [name for name in needed if name not in self.outcomes]
         if self.counted and not missing:
-            return Verdict("passed"), self.counted
+            return Conclusion("passed"), self.counted
         if self.discarded and (self.discarded.status != "not-run" or not (self.counted or self.unproven)):
             return self.discarded, self.newest
         if self.counted is None:
             assert self.unproven
             return self.unproven
         if withheld := next((name for name in missing if name in self.withheld), None):
-            return Verdict("stale", self.withheld[withheld]), self.counted
+            return Conclusion("stale", self.withheld[withheld]), self.counted
         if not self.is_whole and not self.changed:
-            return Verdict("not-run", f"only {', '.join(self.outcomes)} has been run"), self.counted
+            return Conclusion("not-run", f"only {', '.join(self.outcomes)} has been run"), self.counted
         name = missing[0]
         change = "changed" if self.expected[name].user else "revised"
         reason = f"the check {name} has {f'since been {change}' if name in self.changed else 'not been run'}"
         more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
-        return Verdict("stale", reason + more), self.counted
+        return Conclusion("stale", reason + more), self.counted

@@ -14,7 +14,7 @@ from knowngood.evidence.record import Result
 from knowngood.evidence.store import LOGS, Damaged, encode, path_of, scan
 
 
-class Merged(Struct):
+class MergeCounts(Struct):
     added: int = 0
     present: int = 0
     cells: set[str] = field(default_factory=set)
@@ -27,16 +27,16 @@ def results_folder(given: Path) -> Path:
     return given / "results" if (given / "results").is_dir() else given
 
 
-def add(results: Iterable[Result], results_dir: Path) -> Merged:
-    merged = Merged()
+def add(results: Iterable[Result], results_dir: Path) -> MergeCounts:
+    merged = MergeCounts()
     for result in results:
         _copy(result, encode(result), results_dir, merged)
     return merged
 
 
-def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) -> Merged:
+def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) -> MergeCounts:
     """Copies the records of these cells, or of all, with their logs and recipes. Returns the counts."""
-    merged = Merged()
+    merged = MergeCounts()
     recipes: set[str | None] = set()
     for result, data in scan(source, cells):
         if isinstance(result, Damaged):
@@ -53,7 +53,7 @@ def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) 
     return merged
 
 
-def _copy(result: Result, data: bytes, results_dir: Path, merged: Merged) -> None:
+def _copy(result: Result, data: bytes, results_dir: Path, merged: MergeCounts) -> None:
     merged.cells.add(result.cell)
     path = path_of(results_dir, result, data)
     if path.is_file() and path.read_bytes() == data:

@@ -8,6 +8,9 @@ from knowngood.core.migration import FORMAT
 from knowngood.core.model import Extension, Level, OpsKind, Status, SubjectKind
 from knowngood.evidence.record import BinaryKernels, RunSettings
 
+TROUBLE: tuple[Status, ...] = ("failed", "flaky", "error")
+WORKING: tuple[Status, ...] = ("passed", "cpu-only")
+
 EXTENSIONS = ("mmcv",)
 """The compiled packages that have a field of their own in a row. All others are in ``Row.packages``."""
 
@@ -41,14 +44,28 @@ class Evidence(Struct, frozen=True, kw_only=True):
     capabilities: list[str] = []
     """The checks beyond the core ones that passed in this very test."""
     in_doubt: bool = False
-    """It is ``stale`` or an ``error``, that may hide a failure. It counts as one until a retest."""
+    """It is ``stale`` or an ``error``, and may hide a failure. It counts as a failure until a retest."""
     last_status: Literal["passed", "failed"] | None = None
     """If it is ``stale``: what that test found when it ran. It is history, and proves nothing."""
     last_checks: dict[str, Literal["passed", "failed"]] = {}
     """The same, for each check that need not pass."""
 
 
-class Check(Struct, frozen=True, kw_only=True, gc=False):
+class CellEvidence(Struct, frozen=True, kw_only=True):
+    """All that a cell's verdict depends on. Stored results give it, and so does a published table's row."""
+
+    tests: list[Evidence]
+    levels: dict[Level, Status]
+    """The status of each level, over all GPUs."""
+    level_reasons: dict[Level, str]
+    required: dict[str, list[Level]]
+    """The checks that the user requires, and the levels at which this cell runs each."""
+    is_cpu_build: bool
+    obstacle: tuple[Status, str | None] | None = None
+    """The status and the reason that the plan, the lock or the build gave, if it left nothing to test."""
+
+
+class CheckStatus(Struct, frozen=True, kw_only=True, gc=False):
     """The outcome of one check at one level, on one kind of GPU."""
 
     name: str
@@ -71,7 +88,7 @@ class Cause(Struct, frozen=True, kw_only=True):
 
 
 class Row(Struct, frozen=True, kw_only=True):
-    """One cell with its status and evidence. docs/verdicts.md describes each field."""
+    """How one cell, its evidence and its verdict are shown. docs/verdicts.md describes each field."""
 
     id: str
     python: str
@@ -85,7 +102,7 @@ class Row(Struct, frozen=True, kw_only=True):
     image: str | None
     levels: dict[Level, Status]
     evidence: list[Evidence]
-    checks: list[Check]
+    checks: list[CheckStatus]
     subject: SubjectKind = "image"
     """What the statuses are about. ``folder``: some pass is of the lock alone, so there is no ``image``."""
     installed: dict[str, str] = {}
@@ -112,6 +129,21 @@ class Row(Struct, frozen=True, kw_only=True):
     cause: Cause | None = None
     check_logs: dict[str, str] = {}
     """For each check that failed, the log of its first failure in ``checks``."""
+
+    @property
+    def cell_evidence(self) -> CellEvidence:
+        """What ``verdict`` reads. Trouble that no test shows is that of the plan, the lock or the build."""
+        has_obstacle = self.status == "impossible" or (
+            self.status in TROUBLE and all(item.status != self.status for item in self.evidence)
+        )
+        return CellEvidence(
+            tests=self.evidence,
+            levels=self.levels,
+            level_reasons=self.level_reasons,
+            required=self.required,
+            is_cpu_build=self.cuda == "cpu",
+            obstacle=(self.status, self.reason) if has_obstacle else None,
+        )
 
     @property
     def extensions(self) -> tuple[Extension, ...]:

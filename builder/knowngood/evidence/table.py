@@ -7,20 +7,20 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from knowngood.core.migration import FIRST_VERSION
-from knowngood.core.model import FOUND, LEVELS, Cell, Level, Plan, Status, is_gpu_level
+from knowngood.core.model import FOUND, LEVELS, Cell, Level, Plan, Status, SubjectKind, is_gpu_level
 from knowngood.core.redact import redactor
 from knowngood.core.text import printable
 from knowngood.core.versions import numbers
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.found import cell_of
+from knowngood.evidence.gather import check_statuses, gather_evidence, logs_of_failures
 from knowngood.evidence.hardware import why_no_gpu
 from knowngood.evidence.history import History
-from knowngood.evidence.model import Row, Table
+from knowngood.evidence.model import WORKING, CellEvidence, Evidence, Row, Table
 from knowngood.evidence.record import Result
 from knowngood.evidence.redaction import without_secrets
-from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.rows import passes_of_lock_alone, with_evidence
 from knowngood.evidence.store import Records, reader
-from knowngood.evidence.verdict import NOT_YET, WORKING, Ask, verdict
+from knowngood.evidence.verdict import NOT_YET, Query, Verdict, for_subject, required_lack, verdict
 from knowngood.facts.gpus import find_gpu
 from knowngood.recipe.lock.model import Own
 from knowngood.recipe.stored import stored_recipe, why_no_recipe
@@ -37,7 +37,7 @@ def load_table(
     The ``found`` rows come last. ``included`` holds further results for those.
     """
     records_of = records_of or reader(plan.results_dir)
-    requirements = Requirements.of(plan.smoke, plan.folder)
+    criteria = PassCriteria.of(plan.smoke, plan.folder)
     rows = []
     for cell in plan.cells:
         if cell.status == "impossible":
@@ -46,7 +46,7 @@ def load_table(
         records = records_of(cell.ids)
         recipe = stored_recipe(plan.recipes_dir, cell)
         why = None if recipe else why_no_recipe(plan.recipes_dir, cell)
-        history = History(cell, recipe, records, requirements, why)
+        history = History(cell, recipe, records, criteria, why)
         rows.append(_safe_to_show(row_of(plan, history), plan, records.results))
 
     further: dict[str, list[Result]] = {path.name: [] for path in plan.results_dir.glob(f"{FOUND}*")}
@@ -55,19 +55,19 @@ def load_table(
     for name in sorted(name for name in further if any(fnmatchcase(name, glob) for glob in plan.found)):
         stored = records_of([name])
         if results := [*stored.results, *further[name]]:
-            row = _found_row(plan, name, Records(results, stored.damaged), requirements)
+            row = _found_row(plan, name, Records(results, stored.damaged), criteria)
             rows.append(_safe_to_show(row, plan, results))
     return Table(cells=rows)
 
 
-def _found_row(plan: Plan, name: str, records: Records, requirements: Requirements) -> Row:
-    """Whoever has the table may be unable to test it again, so it owes only the checks of its own release."""
+def _found_row(plan: Plan, name: str, records: Records, criteria: PassCriteria) -> Row:
+    """An environment that knowngood did not make. It may be gone, so it needs only the checks of its time."""
     release = max((result.knowngood or FIRST_VERSION for result in records.results), key=numbers)
     cell, first = cell_of(name, records.results), records.results[0]
-    then = dataclasses.replace(requirements, release=release)
+    then = dataclasses.replace(criteria, release=release)
     row = row_of(replace(plan, gpus=()), History(cell, None, records, then))
     levels = {item.level for item in row.evidence if item.status == "passed"}
-    later = {check for level in levels for check in requirements.expected(level, first.versions)}
+    later = {check for level in levels for check in criteria.expected(level, first.versions)}
     later -= {check for level in levels for check in then.expected(level, first.versions)}
     notes = [*row.notes, *([f"found in the image {first.image.tag}"] if first.image else [])]
     if later:
@@ -108,8 +108,22 @@ def row_of(plan: Plan, history: History) -> Row:
     """The row of one possible cell. A lock or build that left no image decides its status."""
     row = _without_evidence(history)
     untested = {level: _untested(plan, history, row, level) for level in LEVELS}
-    row, culprit = with_evidence(row, history.shown, history.requirements, untested, history.reference)
-    excerpt, log = (culprit.verdict.excerpt, culprit.result.log) if culprit else ("", None)
+    cell, tests = gather_evidence(
+        history.shown,
+        history.criteria,
+        required=row.required,
+        is_cpu_build=row.cuda == "cpu",
+        untested=untested,
+        reference=history.reference,
+    )
+    found = verdict(cell, Query())
+    culprit = next(
+        (test for item, test in zip(cell.tests, tests, strict=True) if item is found.culprit), None
+    )
+    excerpt, log = (culprit.conclusion.excerpt, culprit.result.log) if culprit else ("", None)
+    if cell.required:
+        cell = replace(cell, tests=[_without_unproven_image(cell, item) for item in cell.tests])
+    row = showing(row, cell, found)
     stage = history.obstacle
     if stage and stage.problem and (stage.problem.status != "not-run" or row.status == "not-run"):
         row = replace(row, status=stage.problem.status, reason=stage.problem.reason)
@@ -118,8 +132,29 @@ def row_of(plan: Plan, history: History) -> Row:
         _with_limits(_with_image(row, history), plan),
         excerpt=printable(excerpt).strip("\n") or None,
         log=f"{plan.results_dir.name}/{log}" if log else None,
-        check_logs={name: f"{plan.results_dir.name}/{path}" for name, path in row.check_logs.items()},
+        checks=check_statuses(history.shown, history.criteria),
+        check_logs={
+            name: f"{plan.results_dir.name}/{path}" for name, path in logs_of_failures(history.shown).items()
+        },
     )
+
+
+def showing(row: Row, cell: CellEvidence, found: Verdict) -> Row:
+    """The row with this evidence and this verdict on it."""
+    return replace(
+        row,
+        status=found.status,
+        reason=found.reason,
+        evidence=cell.tests,
+        levels=cell.levels,
+        level_reasons=cell.level_reasons,
+    )
+
+
+def row_for_subject(row: Row, subject: SubjectKind) -> Row:
+    """The row as it is if only this subject's passes count."""
+    cell = for_subject(row.cell_evidence, subject)
+    return row if len(cell.tests) == len(row.evidence) else showing(row, cell, verdict(cell, Query()))
 
 
 def _without_evidence(history: History) -> Row:
@@ -146,7 +181,7 @@ def _without_evidence(history: History) -> Row:
         cuda=cuda,
         torchvision=cell.torchvision and versions.get("torchvision", row.torchvision),
         mmcv_ops=ops,
-        required=history.requirements.required(versions, has_gpu_ops) if versions else {},
+        required=history.criteria.required(versions, has_gpu_ops) if versions else {},
         only_imported=[name for name in catalogue.only_imported(versions) if name not in empty],
         environment=recipe.environment if recipe else None,
         recipe=recipe.hash if recipe else None,
@@ -165,7 +200,7 @@ def _untested(plan: Plan, history: History, row: Row, level: Level) -> str:
 
 def best_content(row: Row) -> str | None:
     """The content of the image that is best proven: on a GPU if any is, and else the newest."""
-    passes = verdict(row, Ask(subject="image")).proof or [
+    passes = verdict(row.cell_evidence, Query(subject="image")).proof or [
         item for item in row.evidence if item.status == "passed" and item.subject == "image"
     ]
     best = max(passes, key=lambda item: (is_gpu_level(item.level), item.time), default=None)
@@ -194,7 +229,9 @@ def _with_limits(row: Row, plan: Plan) -> Row:
         row = replace(row, notes=[*row.notes, note])
     if row.status != "passed" or row.cuda == "cpu":
         return row
-    unproven = [name for name in plan.gpus if not verdict(row, Ask(sm=find_gpu(name).sm)).works]
+    unproven = [
+        name for name in plan.gpus if not verdict(row.cell_evidence, Query(sm=find_gpu(name).sm)).works
+    ]
     reason = f"not proven on {', '.join(unproven)}, which `gpus` names" if unproven else None
     return replace(row, unproven_gpus=unproven, reason=reason)
 
@@ -212,3 +249,17 @@ def _failed_builds(history: History) -> list[str]:
         if result.problem:
             return [f"the build failed on another host on {result.time[:10]}: {result.problem.reason}"]
     return []
+
+
+def passes_of_lock_alone(row: Row) -> list[Evidence]:
+    """The passes in a folder at whose level and GPU no image has passed."""
+    passes = [item for item in row.evidence if item.status == "passed"]
+    of_images = {(item.level, item.sm) for item in passes if item.subject == "image"}
+    return [item for item in passes if item.subject == "folder" and (item.level, item.sm) not in of_images]
+
+
+def _without_unproven_image(cell: CellEvidence, item: Evidence) -> Evidence:
+    """Drops the image of a pass that lacks a required check."""
+    if item.status == "passed" and required_lack(cell, Query(level=item.level, driver=item.driver), item):
+        return replace(item, image=None)
+    return item

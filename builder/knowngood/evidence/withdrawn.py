@@ -10,8 +10,8 @@ import tomli
 from knowngood.core.migration import FIRST_VERSION
 from knowngood.core.model import Cell
 from knowngood.core.versions import numbers
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.record import Image, Result
-from knowngood.evidence.requirements import Requirements
 from knowngood.facts.packages import Rule, is_in_range
 
 
@@ -33,13 +33,13 @@ def why_withdrawn(image: Image, versions: Mapping[str, str]) -> str | None:
     return None
 
 
-def withdrawn_passes(result: Result, cell: Cell, requirements: Requirements) -> dict[str, str]:
+def withdrawn_passes(result: Result, cell: Cell, criteria: PassCriteria) -> dict[str, str]:
     """The checks in the result that its release could pass wrongly, each with the reason."""
     release = result.knowngood or FIRST_VERSION
     if numbers(release) >= (0, 3):
         return {}
     ran = {run.name for attempt in result.attempts for run in attempt.checks}
-    faults = dict.fromkeys(ran & requirements.may_run_tests, "passed pytest or unittest when no test ran")
+    faults = dict.fromkeys(ran & criteria.may_run_tests, "passed pytest or unittest when no test ran")
     project = cell.project
     if project and (project.options or any(need.source for need in project.needs)):
         faults["imports"] = "passed a package whose wheel held no code"

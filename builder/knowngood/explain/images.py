@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from knowngood.backends.held import LocalImages
 from knowngood.core.errors import HostError, InputError
-from knowngood.evidence.choose import Choice, nearest_verified
 from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import EXTENSIONS, Table
 from knowngood.evidence.table import load_table
@@ -16,6 +15,7 @@ from knowngood.facts.causes import Finding
 from knowngood.facts.gpus import find_gpu
 from knowngood.importer.reports.environment import Environment
 from knowngood.matrix.plan import load_plan
+from knowngood.pick.choose import Choice, nearest_verified
 
 # These checks pass on a CPU whether or not the fault is there.
 _SHOWN_ONLY_ON_GPU = ("randperm-large",)

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from knowngood.core.redact import hide
 from knowngood.core.text import one_line
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
-from knowngood.evidence.requirements import Requirements
 from knowngood.flow.journal import Journal
 
 DETAIL_SECONDS = 15
@@ -58,12 +58,12 @@ class Display:
             self._said[cell] = now
             self.say(f"{cell}: {doing}")
 
-    def finish(self, journal: Journal, requirements: Requirements) -> None:
+    def finish(self, journal: Journal, criteria: PassCriteria) -> None:
         """Tells what came of the work done in this run. The table tells the rest."""
         self._finished += 1
         if not (active := self._active.pop(journal.cell.id, None)):
             return
-        statuses = [(r.level, judge(r, requirements).status) for r in journal.added if r.stage == "smoke"]
+        statuses = [(r.level, judge(r, criteria).status) for r in journal.added if r.stage == "smoke"]
         parts = [f"{level} {status}" for level, status in statuses if status != "not-run"]
         found = [str(status) for _, status in statuses]
         if journal.problem:

@@ -99,7 +99,7 @@ def _is_finished(session: Session, backend: Backend, history: History, recipe: R
 
 def drop_if_asked(session: Session, backend: Backend, journal: Journal, made: Result) -> None:
     # After an error the image stays, or the next run would have to build it anew to try again.
-    statuses = (judge(result, session.requirements).status for result in journal.added)
+    statuses = (judge(result, session.criteria).status for result in journal.added)
     if session.options.drop and made.image and "error" not in statuses:
         journal.show("dropping the image")
         backend.discard(journal.cell, made.image)

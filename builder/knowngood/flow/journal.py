@@ -13,9 +13,9 @@ from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import Cell, Level, Plan, SubjectKind
 from knowngood.core.release import source_hash
 from knowngood.evidence import store
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.history import History
 from knowngood.evidence.record import Host, Image, Problem, Result, now
-from knowngood.evidence.requirements import Requirements
 from knowngood.recipe.stored import Recipe, stored_recipe
 from knowngood.trials.backend import Progress, Say
 from knowngood.trials.blame import as_problem
@@ -32,7 +32,7 @@ class Journal:
         self,
         cell: Cell,
         plan: Plan,
-        requirements: Requirements,
+        criteria: PassCriteria,
         host: str,
         show: Say,
         backend: str = "docker",
@@ -48,7 +48,7 @@ class Journal:
         self.log: Path | None = None
         """The log of the stage that halted it."""
         self._recipes_dir, self._results_dir = plan.recipes_dir, plan.results_dir
-        self._requirements = requirements
+        self._requirements = criteria
         self._host = host
 
     @property
@@ -137,8 +137,8 @@ def record_outage(plan: Plan, cells: Sequence[Cell], error: HostError) -> None:
 
     Without it, `table --since` could not tell a run that never started from one that was not asked for.
     """
-    requirements = Requirements.of(plan.smoke, plan.folder)
+    criteria = PassCriteria.of(plan.smoke, plan.folder)
     for cell in cells:
-        journal = Journal(cell, plan, requirements, host="", show=lambda _: None)
-        if any(test.verdict.status == "stale" for test in journal.history().shown):
+        journal = Journal(cell, plan, criteria, host="", show=lambda _: None)
+        if any(test.conclusion.status == "stale" for test in journal.history().shown):
             journal.add(journal.result("build", None, problem=as_problem(error)))

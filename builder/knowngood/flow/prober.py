@@ -49,7 +49,7 @@ class Prober:
         for result in journal.added:
             if result.stage == "build":
                 self.tested.add(cell.id)
-            if (found := judge(result, self.session.requirements)).status == "error":
+            if (found := judge(result, self.session.criteria)).status == "error":
                 log = f" Its log is {self.session.plan.results_dir / result.log}" if result.log else ""
                 advice = f"This says nothing about the cell. Run the search again to go on from here.{log}"
                 raise HostError(f"{cell.id}: {found.reason}", advice, found.excerpt)

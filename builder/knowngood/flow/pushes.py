@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from knowngood.core.model import Plan
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.history import History
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.record import Image, Result
-from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import best_content, row_of
-from knowngood.evidence.verdict import Ask, verdict
+from knowngood.evidence.verdict import Query, verdict
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Session
 from knowngood.recipe.stored import Recipe
@@ -20,7 +20,7 @@ def needs_push(plan: Plan, history: History, image: Image, registry: str) -> boo
     pushed = (result.image for result in history.current if result.stage == "push" and result.image)
     if any(it.content == image.content and str(it.pushed).startswith(f"{registry}@") for it in pushed):
         return False
-    return verdict(row_of(plan, history), Ask(content=image.content, subject="image")).works
+    return verdict(row_of(plan, history).cell_evidence, Query(content=image.content, subject="image")).works
 
 
 def push_if_proven(
@@ -44,18 +44,18 @@ def proven_contents(row: Row) -> dict[str, bool]:
     return {
         content: content == best_content(row)
         for content in dict.fromkeys(passed)
-        if content and verdict(row, Ask(content=content, subject="image")).works
+        if content and verdict(row.cell_evidence, Query(content=content, subject="image")).works
     }
 
 
 def push_passed(backend: Backend, plan: Plan, table: Table, repository: str, note: Say) -> list[Result]:
     """Pushes every proven image, and returns the new records. Each is saved at once, so a repeat resumes."""
-    requirements = Requirements.of(plan.smoke, plan.folder)
+    criteria = PassCriteria.of(plan.smoke, plan.folder)
     added = []
     # The table also has rows of found environments, after the plan's cells.
     for cell, row in zip(plan.cells, table.cells, strict=False):
         for content, is_best in proven_contents(row).items():
-            journal = Journal(cell, plan, requirements, "", note, backend.name)
+            journal = Journal(cell, plan, criteria, "", note, backend.name)
             history = journal.history()
             made, known = history.images[content], history.pushed.get(content)
             assert made.image

@@ -15,8 +15,8 @@ from knowngood.core.files import scratch_dir
 from knowngood.core.model import Cell, Plan
 from knowngood.core.release import VERSION
 from knowngood.evidence.archive import keep_recipe
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.record import Problem
-from knowngood.evidence.requirements import Requirements
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Halt, Journal
 from knowngood.recipe import carried
@@ -56,7 +56,7 @@ class Session:
         capacity = backend.capacity() if backend else None
         self._place = (backend.name, backend.subject) if backend else ()
         self.plan, self.options, self.machine = plan, options, machine
-        self.requirements = Requirements.of(plan.smoke, plan.folder)
+        self.criteria = PassCriteria.of(plan.smoke, plan.folder)
         self.is_scheduled = capacity is not None
         tests = max(1, min(options.jobs, len(os.sched_getaffinity(0)) // CORES_PER_TEST))
         self._workers = capacity or (1 if options.drop else options.jobs + tests)
@@ -72,7 +72,7 @@ class Session:
                 display.show(cell.id, doing)
 
             with self._claim(cell, show):
-                journal = Journal(cell, self.plan, self.requirements, self.machine.id, show, *self._place)
+                journal = Journal(cell, self.plan, self.criteria, self.machine.id, show, *self._place)
                 # The journal has recorded why it halts. One cell never stops the others.
                 with contextlib.suppress(Halt):
                     work(journal)
@@ -82,7 +82,7 @@ class Session:
         journals = []
         try:
             for journal in threads.each(one, cells, self._workers):
-                display.finish(journal, self.requirements)
+                display.finish(journal, self.criteria)
                 journals.append(journal)
         except BaseException:
             processes.stop_all()

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import join
+from knowngood.evidence.model import TROUBLE
 from knowngood.evidence.record import Image, Result
-from knowngood.evidence.requirements import Requirements
 from knowngood.evidence.table import row_of
-from knowngood.evidence.verdict import TROUBLE, Ask, verdict
+from knowngood.evidence.verdict import Query, verdict
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Session
 from knowngood.trials.backend import Backend
@@ -18,8 +19,8 @@ def update(session: Session, backend: Backend, journal: Journal, made: Result) -
     if made.image is None or made.subject != "image":
         return False
     row = row_of(session.plan, journal.history())
-    passed = _passed(journal.results, session.requirements)
-    if verdict(row, Ask(content=made.image.content, subject="image")).works:
+    passed = _passed(journal.results, session.criteria)
+    if verdict(row.cell_evidence, Query(content=made.image.content, subject="image")).works:
         named = backend.tag(journal.cell, [made.image, *passed], ())
     else:
         # The tag may be on an earlier pass than the last, if the user went back to that source.
@@ -27,7 +28,7 @@ def update(session: Session, backend: Backend, journal: Journal, made: Result) -
     return named == made.image.content
 
 
-def _passed(results: Sequence[Result], requirements: Requirements) -> list[Image]:
+def _passed(results: Sequence[Result], criteria: PassCriteria) -> list[Image]:
     """The cell's images that passed all their tests, the last tested first, whichever source they hold."""
     images: dict[str, Image] = {}
     groups: dict[str, dict[object, list[Result]]] = defaultdict(lambda: defaultdict(list))
@@ -40,12 +41,12 @@ def _passed(results: Sequence[Result], requirements: Requirements) -> list[Image
     def has_passed(image: Image) -> bool:
         is_proven = False
         for group in groups[image.content].values():
-            test = join(group, requirements, lambda _: None, lambda _: {})
-            if test.verdict.status in TROUBLE or test.in_doubt:
+            test = join(group, criteria)
+            if test.conclusion.status in TROUBLE or test.in_doubt:
                 return False
             # An edit of a check makes a pass stale, and it is still the last pass.
             has_run_all = any(result.attempts and result.only is None for result in group)
-            is_proven |= has_run_all and test.verdict.status in ("passed", "stale")
+            is_proven |= has_run_all and test.conclusion.status in ("passed", "stale")
         return is_proven
 
     return list(filter(has_passed, reversed(images.values())))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from knowngood.core import threads
 from knowngood.core.model import is_gpu_level
 from knowngood.evidence.history import History
-from knowngood.evidence.levels import LevelResult
+from knowngood.evidence.levels import LevelTest
 from knowngood.evidence.record import Result
 from knowngood.flow import tags
 from knowngood.flow.journal import Journal
@@ -35,7 +35,7 @@ def open_trials(session: Session, runner: Runner, history: History, subject: Sub
     return [trial for trial in left if trial]
 
 
-def _last_test(history: History, subject: Subject, trial: Trial) -> LevelResult | None:
+def _last_test(history: History, subject: Subject, trial: Trial) -> LevelTest | None:
     """The latest test that answers for this trial: on a driver that it could get, and on as many machines."""
     if trial.host.request:
         return _last_job(history, subject, trial)
@@ -46,7 +46,7 @@ def _last_test(history: History, subject: Subject, trial: Trial) -> LevelResult 
     return None
 
 
-def _last_job(history: History, subject: Subject, trial: Trial) -> LevelResult | None:
+def _last_job(history: History, subject: Subject, trial: Trial) -> LevelTest | None:
     """The latest test that a scheduler ran for the same request. Only the job learns its GPU and driver."""
     key = (subject.image and subject.image.content, trial.level, trial.host.id)
     tests = [
@@ -58,7 +58,7 @@ def _last_job(history: History, subject: Subject, trial: Trial) -> LevelResult |
     return max(tests, key=lambda test: test.newest.time, default=None)
 
 
-def _what_is_left(trial: Trial, known: LevelResult | None, retest: bool) -> Trial | None:
+def _what_is_left(trial: Trial, known: LevelTest | None, retest: bool) -> Trial | None:
     if known is None:
         return trial
     if trial.blocked:

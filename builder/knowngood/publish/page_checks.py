@@ -9,7 +9,7 @@ import tomli
 
 from knowngood.core.model import is_gpu_level
 from knowngood.core.text import headline
-from knowngood.evidence.model import Check, Row
+from knowngood.evidence.model import CheckStatus, Row
 from knowngood_smoke import catalogue
 
 CPU = "cpu"
@@ -21,7 +21,7 @@ Outcome = tuple[str, str, str, tuple[str, ...], str]
 
 def outcomes(row: Row) -> list[Outcome]:
     """A check has passed at a place if it did at every level that ran it, and nothing there is in doubt."""
-    runs: dict[tuple[str, str], list[Check]] = {}
+    runs: dict[tuple[str, str], list[CheckStatus]] = {}
     for check in row.checks:
         if check.sm or not is_gpu_level(check.level):
             runs.setdefault((check.name, check.sm or CPU), []).append(check)

@@ -17,8 +17,8 @@ from knowngood.evidence.hardware import (
     why_no_gpu,
     without_kernels,
 )
-from knowngood.evidence.model import EXTENSIONS, Evidence, Row, Table
-from knowngood.evidence.verdict import TROUBLE, WORKING, Answer, Ask, level_status, verdict
+from knowngood.evidence.model import EXTENSIONS, TROUBLE, WORKING, Evidence, Row, Table
+from knowngood.evidence.verdict import Query, Verdict, level_status, verdict
 from knowngood.facts.tables import rows
 from knowngood.publish.commands import matrix_block
 from knowngood.publish.neighbours import find_neighbours
@@ -147,25 +147,25 @@ def _verdicts(row: Row) -> dict[str, dict[str, Any]]:
     ``proof`` holds indexes into the row's evidence. With no choice, ``cpu`` is the status on the CPU alone.
     """
     tested = dict.fromkeys(item.sm for item in row.evidence if item.sm)
-    verdicts = {}
+    cell, verdicts = row.cell_evidence, {}
     for name, sm in {"": None, _OTHER_GPU: "0.0", **{sm: sm for sm in tested}}.items():
-        answers = {level or "": verdict(row, Ask(level=level, sm=sm)) for level in (None, *row.levels)}
+        answers = {level or "": verdict(cell, Query(level=level, sm=sm)) for level in (None, *row.levels)}
         statuses: dict[str, str] = {level: answer.status for level, answer in answers.items()}
         simulated = (e.level for e in row.evidence if e.simulated and (sm is None or e.sm in (None, sm)))
         verdicts[name] = {
             "status": statuses if sm else statuses | {"": shown_status(row)},
             "proof": {level: _best(row, answer.proof) for level, answer in answers.items() if answer.proof},
-            "levels": {level: level_status(row, level, sm).status for level in row.levels},
+            "levels": {level: level_status(cell, level, sm).status for level in row.levels},
             "simulated": list(dict.fromkeys(simulated)),
         }
         if sm and (why := _own_reason(row, answers[""])):
             verdicts[name]["why"] = why
-    on_cpu = verdict(row, Ask(cpu=True))
+    on_cpu = verdict(cell, Query(cpu=True))
     verdicts[""][CPU] = {"status": on_cpu.status, "why": _own_reason(row, on_cpu)}
     return verdicts
 
 
-def _own_reason(row: Row, answer: Answer) -> str | None:
+def _own_reason(row: Row, answer: Verdict) -> str | None:
     """The reason for trouble on one kind of hardware, if it is not the one that the whole cell gives."""
     return headline(answer.reason or "") if answer.status in TROUBLE and answer.reason != row.reason else None
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.core.text import headline
-from knowngood.evidence.levels import LevelResult
+from knowngood.evidence.levels import LevelTest
 from knowngood.explain import diagnose
 from knowngood.flow.journal import Journal
 from knowngood.flow.prober import Prober
@@ -78,7 +78,7 @@ class Bisection:
             return Outcome("impossible", obstacles[0])
         if journal.problem:
             return Outcome("broken", journal.problem.reason)
-        reasons = (test.verdict.reason for test in self._tests(journal))
+        reasons = (test.conclusion.reason for test in self._tests(journal))
         return self._on_record(journal) or Outcome("broken", next(reasons, None) or f"not run at {level}")
 
     def _is_asked(self, trial: Trial) -> bool:
@@ -91,15 +91,15 @@ class Bisection:
         """Why the check cannot run on this lock here, so that building it would be wasted."""
         session, (_, check, level, _) = self._prober.session, self.question
         versions = recipe.lock.versions(recipe.cell)
-        if check not in session.requirements.expected(level, versions):
+        if check not in session.criteria.expected(level, versions):
             return f"{check} does not run with these packages"
         return self._prober.why_blocked(recipe, self._is_asked)
 
-    def _tests(self, journal: Journal) -> list[LevelResult]:
+    def _tests(self, journal: Journal) -> list[LevelTest]:
         """Those on this host and GPU, newest first. Another host could differ in more than the release."""
         machine, (_, _, level, sm) = self._prober.backend.machine, self.question
 
-        def is_here(test: LevelResult) -> bool:
+        def is_here(test: LevelTest) -> bool:
             host = test.newest.host
             has_hardware = sm in (None, host.sm) and machine.driver in (None, host.driver)
             return (test.newest.level, host.id) == (level, machine.id) and (
@@ -118,9 +118,9 @@ class Bisection:
             if found:
                 return Outcome(found.status, headline(found.detail))
             # A failure of other checks alone leaves this one to be run.
-            is_crash = test.verdict.status == "failed" and not (test.to_run and check in test.to_run)
-            if is_crash and test.newest.suite == self._prober.session.requirements.suite:
-                return Outcome("broken", test.verdict.reason or "")
+            is_crash = test.conclusion.status == "failed" and not (test.to_run and check in test.to_run)
+            if is_crash and test.newest.suite == self._prober.session.criteria.suite:
+                return Outcome("broken", test.conclusion.reason or "")
         return None
 
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from knowngood.core.model import Level, is_gpu_level
-from knowngood.evidence.choose import Choice, Want, choose
 from knowngood.evidence.hardware import why_no_gpu
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.table import load_table
-from knowngood.evidence.verdict import Ask, cannot_run, verdict
+from knowngood.evidence.verdict import Query, cannot_run, verdict
 from knowngood.facts.gpus import gpu_mismatches, gpu_name
 from knowngood.flow.journal import Halt, Journal
 from knowngood.flow.prober import Prober
 from knowngood.flow.testing import Narrow
+from knowngood.pick.choose import Choice, Want, choose
 from knowngood.recipe.stored import Recipe
 from knowngood.search import choices
 from knowngood.search.choices import Choices
@@ -86,7 +86,7 @@ class Finder:
     def _obstacle(self, recipe: Recipe) -> str | None:
         """Why this lock cannot earn the proof here, so that building it would be wasted."""
         session, want, versions = self._prober.session, self._goal.want, recipe.lock.versions(recipe.cell)
-        if unrun := [name for name, at in session.requirements.required(versions, True).items() if not at]:
+        if unrun := [name for name, at in session.criteria.required(versions, True).items() if not at]:
             return cannot_run(unrun[0])
         return self._prober.why_blocked(recipe, self._at(want.proof_level))
 
@@ -149,7 +149,8 @@ class Finder:
         on_cpu = not (want.sms or is_gpu_level(want.proof_level) or self._prober.session.is_scheduled)
         for sm in want.sms or (None,):
             answer = verdict(
-                row, Ask(level=level, sm=sm, cpu=on_cpu, driver=want.driver, subject=want.subject)
+                row.cell_evidence,
+                Query(level=level, sm=sm, cpu=on_cpu, driver=want.driver, subject=want.subject),
             )
             if answer.culprit and answer.status in ("failed", "flaky"):
                 return True

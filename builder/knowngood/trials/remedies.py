@@ -18,7 +18,7 @@ from knowngood_smoke.versions import release, satisfies
 _WITHOUT_NCCL = {check.name for check in CHECKS if check.core and not check.distributed}
 
 
-class Remedy(Struct, frozen=True):
+class NcclWorkaround(Struct, frozen=True):
     variable: str
     value: str
     is_possible: Callable[[Subject, Host], bool]
@@ -38,7 +38,7 @@ def _uses_cumem(subject: Subject, host: Host) -> bool:
 
 
 REMEDIES = (
-    Remedy(
+    NcclWorkaround(
         "NCCL_CUMEM_HOST_ENABLE",
         "0",
         _uses_cumem,
@@ -47,7 +47,7 @@ REMEDIES = (
         "cuMem needs NUMA calls that Docker allows only with SYS_NICE, which the tests never get, and a "
         "driver from 580 on GPUs with no peer-to-peer link.",
     ),
-    Remedy(
+    NcclWorkaround(
         "NCCL_P2P_DISABLE",
         "1",
         lambda _, host: host.gpu_count > 1,
@@ -58,7 +58,9 @@ REMEDIES = (
 )
 
 
-def next_remedy(subject: Subject, host: Host, env: Mapping[str, str], failed: Attempt) -> Remedy | None:
+def next_remedy(
+    subject: Subject, host: Host, env: Mapping[str, str], failed: Attempt
+) -> NcclWorkaround | None:
     """The first remedy that is not set yet and could make this attempt pass."""
     found = list(complaints(failed))
     if any(check in _WITHOUT_NCCL for check, _ in found):
@@ -70,7 +72,7 @@ def next_remedy(subject: Subject, host: Host, env: Mapping[str, str], failed: At
     return None
 
 
-def diagnosis(applied: Sequence[Remedy]) -> Problem:
+def diagnosis(applied: Sequence[NcclWorkaround]) -> Problem:
     """What to tell the user about a level that passed only with these remedies."""
     faults = "; ".join(remedy.fault for remedy in applied)
     variables = " and ".join(f"{remedy.variable}={remedy.value}" for remedy in applied)

@@ -11,9 +11,9 @@ from knowngood.core import threads
 from knowngood.core.errors import HostError, InputError, NotRunnable
 from knowngood.core.model import SmokeSettings
 from knowngood.core.release import VERSION
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge_attempt
 from knowngood.evidence.record import Attempt, Problem, Result, now
-from knowngood.evidence.requirements import Requirements
 from knowngood.trials import blame, remedies, system
 from knowngood.trials.attempt import Joined, Report, join, read_report
 from knowngood.trials.job import Job, Node, make_job, suite_snapshot
@@ -34,7 +34,7 @@ def run_trial(
     """Launches the job, once more if it fails, and then with each remedy that may tell why."""
     threads.pause()
     began = time.monotonic()
-    requirements = Requirements.of(smoke, folder)
+    criteria = PassCriteria.of(smoke, folder)
     tries: list[Joined] = []
     problem = trial.blocked
 
@@ -42,12 +42,12 @@ def run_trial(
         append(log, f"== {job.level}: {title}, {now()}\n".encode())
         joined = join(job, launch(job))
         if subject.kind == "folder":
-            expected = requirements.expected(job.level, subject.versions)
+            expected = criteria.expected(job.level, subject.versions)
             joined = structs.replace(joined, attempt=system.excuse(joined.attempt, expected, subject.apt))
         if fault := blame.exclusive_gpu(job.level, joined.attempt) or blame.host_problem(joined.attempt):
             joined = structs.replace(joined, attempt=structs.replace(joined.attempt, problem=fault))
         versions = joined.versions if subject.is_found else subject.versions
-        return joined, judge_attempt(joined.attempt, job.level, versions, requirements, trial.only).status
+        return joined, judge_attempt(joined.attempt, job.level, versions, criteria, trial.only).status
 
     def diagnose(job: Job, failed: Joined) -> Problem | None:
         """Remedies add up, since curing one fault can bring out the other."""
@@ -62,7 +62,7 @@ def run_trial(
 
     try:
         if problem is None:
-            job = make_job(subject, trial, smoke, folder, requirements.revisions)
+            job = make_job(subject, trial, smoke, folder, criteria.revisions)
             for title in ("first try", "retry"):
                 joined, status = attempt(job, title)
                 tries.append(joined)
@@ -70,7 +70,7 @@ def run_trial(
                     break
             else:
                 problem = diagnose(job, joined)
-            if smoke.checks and Requirements.of(smoke, folder).revisions != requirements.revisions:
+            if smoke.checks and PassCriteria.of(smoke, folder).revisions != criteria.revisions:
                 problem = Problem("error", "the files of a [[smoke.check]] changed while it was being tested")
     except (HostError, InputError, NotRunnable, OSError) as error:
         problem = blame.as_problem(error)
@@ -91,7 +91,7 @@ def run_trial(
         image=subject.image,
         versions=(seen.versions if subject.is_found else None) or subject.versions,
         installed=seen.installed if subject.is_found else {},
-        settings=requirements.settings,
+        settings=criteria.settings,
         suite=suite_snapshot()[0],
         static=seen.static,
         only=None if trial.only is None else list(trial.only),

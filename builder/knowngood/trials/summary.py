@@ -10,12 +10,13 @@ from msgspec import Struct
 from knowngood.core.model import ALL_LEVELS, Level, Status, is_gpu_level
 from knowngood.core.redact.public import HOST, PublicRedactor
 from knowngood.core.release import VERSION
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.found import REPORT_FORMAT
+from knowngood.evidence.gather import check_statuses, gather_evidence
 from knowngood.evidence.levels import join
-from knowngood.evidence.model import Check, Row
+from knowngood.evidence.model import CheckStatus
 from knowngood.evidence.record import Result
-from knowngood.evidence.requirements import Requirements
-from knowngood.evidence.rows import with_evidence
+from knowngood.evidence.verdict import Query, verdict
 from knowngood.trials.machine import Machine
 
 _FREE_TEXT = {"reason", "level_reasons", "excerpt", "detail", "unresolved"}
@@ -27,44 +28,35 @@ class Summary(Struct, frozen=True, kw_only=True):
     levels: dict[Level, Status]
     level_reasons: dict[Level, str] = {}
     versions: dict[str, str] = {}
-    checks: list[Check] = []
+    checks: list[CheckStatus] = []
 
 
-def summarise(results: Sequence[Result], requirements: Requirements, machine: Machine) -> Summary:
+def summarise(results: Sequence[Result], criteria: PassCriteria, machine: Machine) -> Summary:
     versions = max((result.versions for result in results), key=len, default={})
     cuda = versions.get("cuda")
     cpu_ops = any(result.static and "cpu" in result.static.ops.values() for result in results)
     ran = {result.level for result in results if result.attempts}
-    required = requirements.required(versions, cuda != "cpu" and not cpu_ops)
-    row = Row(
-        id="check",
-        python=versions.get("python", ""),
-        torch=versions.get("torch", ""),
-        torchvision=versions.get("torchvision"),
-        # A CPU build can be `passed` only where no GPU is to be tested. Otherwise it is `cpu-only`.
-        cuda=None if machine.gpus and any(map(is_gpu_level, requirements.smoke.levels)) else cuda,
-        mmcv=versions.get("mmcv"),
-        packages={},
-        status="not-run",
-        reason=None,
-        image=None,
-        levels={},
-        evidence=[],
-        checks=[],
+    required = criteria.required(versions, cuda != "cpu" and not cpu_ops)
+    tests = [join([result], criteria) for result in results]
+    wants_gpu = machine.gpus and any(map(is_gpu_level, criteria.smoke.levels))
+    cell, _ = gather_evidence(
+        tests,
+        criteria,
         # No other host will add to these results, so a level that did not run here never will.
         required={name: [level for level in levels if level in ran] for name, levels in required.items()},
+        # A CPU build can be `passed` only where no GPU is to be tested. Otherwise it is `cpu-only`.
+        is_cpu_build=cuda == "cpu" and not wants_gpu,
+        untested=dict.fromkeys(ALL_LEVELS, "not asked for"),
+        reference=lambda image: image.tag,
     )
-    tests = [join([result], requirements, lambda _: None, lambda _: {}) for result in results]
-    row, _ = with_evidence(
-        row, tests, requirements, dict.fromkeys(ALL_LEVELS, "not asked for"), lambda it: it.tag
-    )
+    found = verdict(cell, Query())
     return Summary(
-        status=row.status,
-        reason=row.reason,
-        levels=row.levels,
-        level_reasons=row.level_reasons,
+        status=found.status,
+        reason=found.reason,
+        levels=cell.levels,
+        level_reasons=cell.level_reasons,
         versions=versions,
-        checks=row.checks,
+        checks=check_statuses(tests, criteria),
     )
 
 

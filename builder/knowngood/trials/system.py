@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from knowngood.core import processes
+from knowngood.evidence.criteria import ExpectedCheck
 from knowngood.evidence.record import Attempt, CheckRun, Problem
-from knowngood.evidence.requirements import Expected
 from knowngood.trials.blame import complaints
 
 # Each library's package on Debian or Ubuntu, and on Red Hat. CUDA's and torch's are the lock's to bring.
@@ -67,7 +67,7 @@ def lack(text: str, apt: Sequence[str] = ()) -> str | None:
     return None
 
 
-def excuse(attempt: Attempt, expected: Mapping[str, Expected], apt: Sequence[str] = ()) -> Attempt:
+def excuse(attempt: Attempt, expected: Mapping[str, ExpectedCheck], apt: Sequence[str] = ()) -> Attempt:
     """The attempt as the host's error if the system lacks something. An optional check is only skipped."""
     for name, text in complaints(attempt):
         if (name is None or name not in expected or expected[name].must_pass) and (reason := lack(text, apt)):

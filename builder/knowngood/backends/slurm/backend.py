@@ -19,8 +19,8 @@ from knowngood.core.errors import HostError, KnowngoodError, NotRunnable
 from knowngood.core.files import cache_dir
 from knowngood.core.model import ALL_LEVELS, SHARED_GPU, Cell, SmokeSettings, fingerprint, is_gpu_level
 from knowngood.core.release import source_hash
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.record import Host, Image, Result
-from knowngood.evidence.requirements import Requirements
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Backend, Progress, Say
 from knowngood.trials.blame import as_problem
@@ -124,7 +124,7 @@ class SlurmBackend(Backend):
         return run_trial(subject, replace(trial, host=host), smoke, folder, log, launch=lambda _: [])
 
     def _as_job(self, order: job.Order, progress: Progress) -> Result:
-        needs, subject = Requirements.of(order.smoke, order.project), order.subject
+        needs, subject = PassCriteria.of(order.smoke, order.project), order.subject
         asked = [order.trial.level, order.trial.only, self._options.words, source_hash()]
         key = fingerprint(
             [

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from knowngood.core.model import Level, Status, is_gpu_level
 from knowngood.core.text import counted, headline, one_line
-from knowngood.evidence.model import Evidence, Row, Table
-from knowngood.evidence.verdict import WORKING, Ask, precedence, verdict, with_levels
+from knowngood.evidence.model import WORKING, Evidence, Row, Table
+from knowngood.evidence.table import showing
+from knowngood.evidence.verdict import Query, Verdict, precedence, verdict, with_tests
 from knowngood.facts.gpus import gpu_name
 from knowngood.publish.table.formats import csv_text
 from knowngood.publish.table.markdown import escape, grid
@@ -82,9 +83,9 @@ def _as_last_tested(row: Row) -> Row:
     if not any(item.status == "stale" for item in row.evidence):
         return row
     evidence = [replace(item, status=_last_status(item), in_doubt=False) for item in row.evidence]
-    then = with_levels(replace(row, evidence=evidence), row.level_reasons)
-    status = verdict(then, Ask()).status if row.status == "stale" else row.status
-    return replace(then, status=status)
+    then = with_tests(row.cell_evidence, evidence, row.level_reasons)
+    status = verdict(then, Query()).status if row.status == "stale" else row.status
+    return showing(row, then, Verdict(status, row.reason))
 
 
 def _last_status(item: Evidence) -> Status:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from knowngood.core.text import one_line, printable
-from knowngood.evidence.model import Row, Table
-from knowngood.evidence.verdict import TROUBLE
+from knowngood.evidence.model import TROUBLE, Row, Table
 from knowngood.publish.table.summary import (
     SIMULATED,
     Notes,

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from knowngood.core.model import ALL_LEVELS, LEVELS, SHARED_GPU, Level, suite_level
 from knowngood.core.text import counted, one_line
 from knowngood.evidence.hardware import cpu_ops_reason
-from knowngood.evidence.model import EXTENSIONS, Check, Row
-from knowngood.evidence.rows import passes_of_lock_alone
-from knowngood.evidence.verdict import TROUBLE, Ask, verdict
+from knowngood.evidence.model import EXTENSIONS, TROUBLE, CheckStatus, Row
+from knowngood.evidence.table import passes_of_lock_alone
+from knowngood.evidence.verdict import Query, verdict
 from knowngood.facts.gpus import gpu_name
 
 SIMULATED = "The nodes were simulated: they shared one machine."
@@ -65,7 +65,11 @@ def is_simulated(row: Row, level: Level) -> bool:
 
 def gpus_passed(row: Row) -> list[str]:
     """The GPUs for which ``pick`` would give the cell."""
-    proven = [sm for sm in {item.sm for item in row.evidence} if sm and verdict(row, Ask(sm=sm)).works]
+    proven = [
+        sm
+        for sm in {item.sm for item in row.evidence}
+        if sm and verdict(row.cell_evidence, Query(sm=sm)).works
+    ]
     passed = (item for item in row.evidence if item.status == "passed" and item.sm in proven)
     return list(dict.fromkeys(gpu_name(item.gpu, item.sm) for item in passed))
 
@@ -87,7 +91,7 @@ def check_columns(rows: Sequence[Row]) -> tuple[list[str], list[tuple[Row, dict[
     }
     outcomes = []
     for row in rows if names else ():
-        by_name: dict[str, list[Check]] = defaultdict(list)
+        by_name: dict[str, list[CheckStatus]] = defaultdict(list)
         for check in row.checks:
             if check.name in names:
                 by_name[check.name].append(check)
@@ -96,7 +100,7 @@ def check_columns(rows: Sequence[Row]) -> tuple[list[str], list[tuple[Row, dict[
     return sorted(names), outcomes
 
 
-def _outcome(checks: list[Check]) -> str:
+def _outcome(checks: list[CheckStatus]) -> str:
     for status in ("failed", "skipped"):
         found = [check for check in checks if check.status == status]
         if len(found) == len(checks):

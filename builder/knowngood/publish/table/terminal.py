@@ -7,8 +7,7 @@ from pathlib import Path
 
 from knowngood.core.model import LEVELS, SHARED_GPU, Level
 from knowngood.core.text import counted, headline, one_line, printable, wrap
-from knowngood.evidence.model import Check, Row, Table
-from knowngood.evidence.verdict import TROUBLE
+from knowngood.evidence.model import TROUBLE, CheckStatus, Row, Table
 from knowngood.facts.gpus import gpu_name
 from knowngood.publish.table import summary
 from knowngood.publish.table.summary import PARTIAL, SIMULATED, Notes, is_simulated, levels_of, marked_status
@@ -144,9 +143,9 @@ def _optional_failures(
     rows: Sequence[Row], folder: Path, width: int | None, paint: Paint, fold: bool
 ) -> Iterator[list[str]]:
     """The failed checks that fail no cell. Cells in which one fails for the same reason share a section."""
-    alike: dict[tuple[str, str], list[tuple[Row, list[Check]]]] = {}
+    alike: dict[tuple[str, str], list[tuple[Row, list[CheckStatus]]]] = {}
     for row in rows:
-        failures: dict[str, list[Check]] = {}
+        failures: dict[str, list[CheckStatus]] = {}
         for check in row.checks:
             if check.status == "failed" and not (check.core or check.required):
                 failures.setdefault(check.name, []).append(check)

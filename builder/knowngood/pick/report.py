@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from knowngood.core.model import SHARED_GPU, is_gpu_level
 from knowngood.core.redact.variables import WITHHELD
 from knowngood.core.text import counted, headline
-from knowngood.evidence.choose import Choice, Miss, Want, status_and_place
 from knowngood.evidence.hardware import cpu_ops_reason, kernels_for, oldest_driver
 from knowngood.evidence.model import Evidence
 from knowngood.facts.gpus import gpu_name
+from knowngood.pick.choose import Choice, Miss, Want, status_and_place
 
 NEAREST = 5
 

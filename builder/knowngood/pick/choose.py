@@ -16,9 +16,10 @@ from knowngood.evidence.hardware import (
     without_kernels,
 )
 from knowngood.evidence.model import EXTENSIONS, Evidence, Row, Table
-from knowngood.evidence.verdict import NOT_YET, OF_ANOTHER_SUBJECT, Answer, Ask, about, verdict
-from knowngood.evidence.versions import VersionRange, newness
+from knowngood.evidence.table import row_for_subject
+from knowngood.evidence.verdict import NOT_YET, OF_ANOTHER_SUBJECT, Query, Verdict, verdict
 from knowngood.facts.gpus import gpu_name
+from knowngood.pick.versions import VersionRange, newness
 
 # The reference is pasted into a shell unquoted, and may come from a stranger's table.
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
@@ -66,7 +67,7 @@ def choose(table: Table, want: Want) -> tuple[list[Choice], list[Miss]]:
     """The proven images, newest first, and the other cells, nearest first."""
     choices: list[Choice] = []
     misses: list[Miss] = []
-    rows = (about(row, want.subject) for row in table.cells if row.subject != "found")
+    rows = (row_for_subject(row, want.subject) for row in table.cells if row.subject != "found")
     for row in sorted(rows, key=newness, reverse=True):
         unmet = [
             f"{each.name} is {row.version_of(each.name) or 'absent'}, not {each.text}"
@@ -160,7 +161,7 @@ def _passes_on_each(
     passes, lacks = [], []
     for sm in sms:
         on_cpu = sm is None and not is_gpu_level(want.proof_level)
-        answer = verdict(row, Ask(level=want.level, sm=sm, cpu=on_cpu, driver=want.driver))
+        answer = verdict(row.cell_evidence, Query(level=want.level, sm=sm, cpu=on_cpu, driver=want.driver))
         usable = [item for item in answer.proof if not _pass_lacks(row, want, item)]
         passes.append(usable)
         if not answer.works:
@@ -232,7 +233,7 @@ def status_and_place(item: Evidence) -> str:
     return f"{item.status} at {item.level}{where}{' in a folder' if item.subject == 'folder' else ''}"
 
 
-def _why_not(row: Row, level: Level, sm: str | None, answer: Answer) -> str:
+def _why_not(row: Row, level: Level, sm: str | None, answer: Verdict) -> str:
     """What the cell has in place of a pass at this level."""
     if answer.culprit:
         return _because(status_and_place(answer.culprit), answer.culprit.reason)

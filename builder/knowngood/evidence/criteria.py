@@ -28,7 +28,7 @@ from knowngood.project.tree import file_hash
 from knowngood_smoke import catalogue
 
 
-class Expected(Struct, frozen=True, gc=False):
+class ExpectedCheck(Struct, frozen=True, gc=False):
     """One check that a report should hold."""
 
     revision: str
@@ -52,7 +52,7 @@ class Expected(Struct, frozen=True, gc=False):
 
 
 @dataclass(frozen=True)
-class Requirements:
+class PassCriteria:
     smoke: SmokeSettings
     settings: RunSettings
     """As a result stores them, with a digest in place of each secret."""
@@ -62,12 +62,12 @@ class Requirements:
     """The one that holds the matrix file."""
     release: str | None = None
     """If set, only the checks that this version of knowngood had are asked for."""
-    _expected: dict[object, dict[str, Expected]] = field(
+    _expected: dict[object, dict[str, ExpectedCheck]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
 
     @classmethod
-    def of(cls, smoke: SmokeSettings, folder: Path) -> "Requirements":
+    def of(cls, smoke: SmokeSettings, folder: Path) -> "PassCriteria":
         """``folder`` holds the matrix file."""
         settings = RunSettings(
             env=variables.to_record(dict(smoke.env)), gpu_count=smoke.gpu_count, timeout=smoke.timeout
@@ -83,7 +83,7 @@ class Requirements:
         """The user's checks whose command or files mention pytest or unittest, or which run make or tox."""
         return frozenset(check.name for check in self.smoke.checks if _may_run_tests(check, self.folder))
 
-    def expected(self, level: str, versions: Mapping[str, str]) -> dict[str, Expected]:
+    def expected(self, level: str, versions: Mapping[str, str]) -> dict[str, ExpectedCheck]:
         """The checks that apply to these versions at this level, in running order."""
         key = (level, *versions.items())
         if key not in self._expected:
@@ -92,11 +92,13 @@ class Requirements:
                 if self.release and numbers(check.added_in) > numbers(self.release):
                     continue
                 core, required = check.core, check.name in self.smoke.require
-                checks[check.name] = Expected(check.revision, core, required, core or required, check)
+                checks[check.name] = ExpectedCheck(check.revision, core, required, core or required, check)
             for own in self.smoke.checks:
                 if level in own.levels:
                     required = own.required or own.name in self.smoke.require
-                    checks[own.name] = Expected(self.revisions[own.name], False, required, required, None)
+                    checks[own.name] = ExpectedCheck(
+                        self.revisions[own.name], False, required, required, None
+                    )
             self._expected[key] = checks
         return self._expected[key]
 

@@ -1,0 +1,1 @@
+"""``pick``: chooses a proven image or lock from a table, and says why."""
