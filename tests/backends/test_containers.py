@@ -16,8 +16,8 @@ from knowngood.backends.docker import sandbox
 from knowngood.backends.docker.leftovers import sweep
 from knowngood.backends.docker.machine import engine_machine
 from knowngood.core.model import SmokeSettings, UserCheck
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
-from knowngood.evidence.requirements import Requirements
 from knowngood.trials import job, output, run
 from knowngood.trials.attempt import join
 from trials.stand_ins import SUBJECT, machine, report, run_in_docker, trial_at
@@ -31,7 +31,7 @@ def suite(client, shell_image, owned, tmp_path):
         smoke = SmokeSettings(env=(("SUITE", script), *env), **settings)
         subject = structs.replace(SUBJECT, image=image)
         attempt.result = run_in_docker(engine, subject, trial_at(level, on), smoke, tmp_path, attempt.log)
-        return judge(attempt.result, Requirements.of(smoke, tmp_path))
+        return judge(attempt.result, PassCriteria.of(smoke, tmp_path))
 
     attempt.log = tmp_path / "logs" / "smoke.log"
     return attempt

@@ -3,9 +3,9 @@ from pathlib import Path
 from knowngood.backends.docker import found
 from knowngood.backends.docker.machine import engine_machine
 from knowngood.core.model import SmokeSettings, UserCheck
-from knowngood.evidence.findings import outcome
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
-from knowngood.evidence.requirements import Requirements
+from knowngood.evidence.outcomes import outcome
 from knowngood.trials.plan import plan_trials
 from trials.stand_ins import run_in_docker
 
@@ -24,10 +24,10 @@ def test_two_nodes_pass_and_the_example_shows_its_bug(client, torch_image, owned
 
     result = run_in_docker(client, subject, trial, smoke, EXAMPLE, tmp_path / "log")
 
-    verdict = judge(result, Requirements.of(smoke, EXAMPLE))
+    verdict = judge(result, PassCriteria.of(smoke, EXAMPLE))
     assert verdict.status == "passed", verdict
     assert (result.versions["torch"], result.host.nodes, result.host.machines) == ("1.12.1", 2, 1)
     outcomes = {run.name: outcome(run, 2) for run in result.attempts[0].checks}
     assert [outcomes[check.name].status for check in checks] == ["failed", "passed", "passed"]
-    assert "Expected to have finished reduction" in outcomes["late-unused"].detail
+    assert "ExpectedCheck to have finished reduction" in outcomes["late-unused"].detail
     assert outcomes["late-unused"].where == " on rank 1"
