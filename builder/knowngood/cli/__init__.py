@@ -26,6 +26,8 @@ class _Commands(click.Group):
             return None
         module = "import_" if cmd_name == "import" else cmd_name
         command: click.Command = importlib.import_module(f"{__name__}.{module}").command
+        # click cuts a summary to one line unless it is given as `short_help`, which it wraps.
+        command.short_help = command.get_short_help_str(limit=sys.maxsize)
         return command
 
 
