@@ -134,7 +134,7 @@ def test_both_refuse(text):
 def test_it_accepts_every_matrix_of_the_repository():
     files = [ROOT / "matrix.toml", *ROOT.glob("examples/**/*.toml"), *ROOT.glob("tests/**/matrix.toml")]
     texts = [file.read_text() for file in files]
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
             if re.search(r"^\[+(matrix|exclude|smoke|indexes|package\.)", text, re.MULTILINE):
                 texts.append(text if "[matrix]" in text else text + BLOCK)
