@@ -13,7 +13,7 @@ from knowngood.core import threads
 from knowngood.core.errors import HostError
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
 
-pytest_plugins = ["tiny", "engines", "runtimes"]
+pytest_plugins = ["properties", "tiny", "engines", "runtimes"]
 
 # No test pulls an image or reaches the index of PyTorch or another maker. Nothing listens on port 1.
 os.environ["KNOWNGOOD_PULL"] = "never"

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from knowngood.core.model import Cell, Plan
 from knowngood.flow.shards import Shard, cost, take
+from properties import examples
 from tiny import tiny  # noqa: F401
 
 
@@ -51,7 +52,7 @@ def test_hosts_with_no_gpu_are_balanced_too():
     assert [sum(not cell.needs_gpu for cell in part) for part in parts] == [2, 2]
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=examples(150))
 @given(st.integers(0, 10**6), st.integers(0, 40), st.integers(1, 12))
 def test_every_cell_is_in_one_shard_whatever_the_order(seed, size, count):
     chance = random.Random(seed)

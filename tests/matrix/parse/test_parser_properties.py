@@ -9,8 +9,9 @@ from knowngood.matrix.parse import keys
 from knowngood.matrix.parse.lines import locate
 from knowngood.matrix.plan import plan_text
 from matrices import FILE
+from properties import examples
 
-seeded = settings(max_examples=150, deadline=None, database=None)
+seeded = settings(max_examples=examples(150), deadline=None, database=None)
 
 SAMPLE = """gpus = ["V100", 'a100']  # [x] = "y"
 [[matrix]]
@@ -61,14 +62,14 @@ def plans_or_names_the_file(text):
 
 
 @seed(1)
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=examples(400))
 @given(places, values)
 def test_any_value_at_any_key_gives_a_plan_or_an_input_error(place, value):
     plans_or_names_the_file(place.replace("@", value))
 
 
 @seed(2)
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=examples(400))
 @given(st.integers(0, len(SAMPLE)), st.integers(0, 6), st.text("[]{}=,.\"'#\\\n\t a1*+\0é", max_size=3))
 def test_a_damaged_file_gives_a_plan_or_an_input_error(start, length, inserted):
     plans_or_names_the_file(SAMPLE[:start] + inserted + SAMPLE[start + length :])
