@@ -4,9 +4,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+# The tests start knowngood many times, and with PYTHONDONTWRITEBYTECODE set it would be compiled each time.
+COMPILE := $(BIN)/python -m compileall -q builder
 GPU_CELL ?= py3.10-torch2.1.2-cu121-mmcv2.1.0
 
-.PHONY: matrix publish verify-gpu clean test lint bench lock
+.PHONY: matrix publish verify-gpu clean quick test lint bench lock
 
 matrix: .venv/run.stamp
 	@$(BIN)/knowngood run $(ARGS)
@@ -21,8 +24,15 @@ verify-gpu: .venv/run.stamp
 clean: .venv/run.stamp
 	@$(BIN)/knowngood clean $(ARGS)
 
+# What needs no engine, scheduler, browser, compiler or network.
+quick: .venv/dev.stamp
+	@$(COMPILE)
+	$(PYTEST) -n auto -m 'not slow' --hypothesis-profile quick --durations 5 $(ARGS)
+
+# One worker for each lane of tests/lanes.py. The report has every test's duration.
 test: .venv/dev.stamp
-	$(BIN)/pytest $(ARGS)
+	@$(COMPILE)
+	$(PYTEST) -n 3 --durations 30 --junit-xml test-report.xml $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -7,13 +7,11 @@ import pytest
 
 from installers import build_installers
 from knowngood.backends.building.base import ensure_base
-from knowngood.backends.docker.client import connect
 from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.core import threads
-from knowngood.core.errors import HostError
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
 
-pytest_plugins = ["properties", "tiny", "engines", "runtimes"]
+pytest_plugins = ["lanes", "properties", "tiny", "engines", "runtimes"]
 
 # No test pulls an image or reaches the index of PyTorch or another maker. Nothing listens on port 1.
 os.environ["KNOWNGOOD_PULL"] = "never"
@@ -54,14 +52,6 @@ def missing():
 
 
 @pytest.fixture(scope="session")
-def client(missing):
-    try:
-        return connect()
-    except HostError as error:
-        missing(error.message)
-
-
-@pytest.fixture(scope="session")
 def base_image(client):
     return ensure_base(DockerEngine(client, Indexes()), DEFAULT_BASE_IMAGE, Indexes(), print)
 
@@ -87,12 +77,6 @@ def torch_matrix(client, tmp_path_factory):
 def torch_image(torch_matrix):
     (recipe,) = (torch_matrix.parent / "dockerfiles").glob("py*")
     return f"knowngood:{recipe.name}"
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "client" in item.fixturenames:
-            item.add_marker("engine")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 import uuid
@@ -14,7 +13,10 @@ import docker
 import pytest
 
 from knowngood.backends.building import debian
+from knowngood.backends.docker.client import connect
+from knowngood.core.errors import HostError
 from knowngood.core.files import cache_root
+from lanes import CAN_START_ENGINE, uses_own_engine
 from tiny import wait_for
 
 # The oldest Debian whose Docker has the containerd image store. Its programs also run on bookworm.
@@ -50,23 +52,27 @@ def new_docker():
 
 
 @contextlib.contextmanager
-def own_bridge():
+def own_bridge(address):
     """An engine that is told to use no bridge removes docker0, which is the host's engine's."""
     name = f"kg{uuid.uuid4().hex[:8]}"
     subprocess.run(["ip", "link", "add", name, "type", "bridge"], check=True)
     try:
-        subprocess.run(["ip", "address", "add", "198.18.7.1/29", "dev", name], check=True)
+        subprocess.run(["ip", "address", "add", address, "dev", name], check=True)
         yield name
     finally:
         subprocess.run(["ip", "link", "delete", name], check=True)
 
 
 @contextlib.contextmanager
-def running_engine(driver, size=None):
-    """``driver`` is a storage driver, or ``containerd``. ``size`` puts the engine on a tmpfs."""
-    with tempfile.TemporaryDirectory() as folder, own_bridge() as bridge:
+def running_engine(driver, size=None, data=None, address="198.18.7.1/29"):
+    """``driver`` is a storage driver, or ``containerd``.
+
+    The images are temporary, and ``size`` puts them on a tmpfs. With ``data`` they are kept in that folder.
+    """
+    with tempfile.TemporaryDirectory() as folder, own_bridge(address) as bridge:
+        data = data or Path(folder, "data")
         host, path = f"unix://{folder}/sock", [os.environ["PATH"]]
-        config = {"data-root": f"{folder}/data", "pidfile": f"{folder}/pid", "hosts": [host]}
+        config = {"data-root": str(data), "pidfile": f"{folder}/pid", "hosts": [host]}
         config |= {"bridge": bridge, "iptables": False, "ip-forward": False, "ip-masq": False}
         if driver == "containerd":
             config |= {"features": {"containerd-snapshotter": True}, "ip6tables": False}
@@ -74,7 +80,7 @@ def running_engine(driver, size=None):
         else:
             config["storage-driver"] = driver
         Path(folder, "daemon.json").write_text(json.dumps(config))
-        Path(folder, "data").mkdir()
+        data.mkdir(parents=True, exist_ok=True)
         prepare = f'mount -t tmpfs -o size={size} none "$0/data" &&' if size else ""
         command = ["unshare", "--mount", "sh", "-c", _START.format(prepare=prepare), folder]
         env = os.environ | {"PATH": os.pathsep.join(path)}
@@ -84,22 +90,47 @@ def running_engine(driver, size=None):
         ):
             try:
                 wait_for(Path(folder, "sock").exists, daemon)
-                data = Path(f"/proc/{daemon.pid}/root{folder}/data")
-                yield Engine(docker.DockerClient(host), {"DOCKER_HOST": host}, data)
+                mounted = Path(f"/proc/{daemon.pid}/root{data}")
+                yield Engine(docker.DockerClient(host), {"DOCKER_HOST": host}, mounted)
             finally:
                 daemon.terminate()
 
 
+@pytest.fixture(scope="session")
+def host_client(missing):
+    try:
+        return connect()
+    except HostError as error:
+        missing(error.message)
+
+
+@pytest.fixture(scope="session")
+def client(host_client, pytestconfig):
+    """The engine of this worker's lane, which the commands that tests start use too.
+
+    The tests' own keeps its images between runs. It uses overlay2, as most users' engines do, which adds a
+    layer several times as fast as the fuse-overlayfs of some hosts.
+    """
+    if not uses_own_engine(pytestconfig):
+        yield host_client
+        return
+    with (
+        running_engine("overlay2", data=cache_root() / "tests/docker", address="198.18.8.1/24") as engine,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("DOCKER_HOST", engine.env["DOCKER_HOST"])
+        yield connect()
+
+
 @pytest.fixture
 def start_engine(client, base_image, missing):
-    """Call for an engine that holds only the base image. By default it is of the same kind as the host's."""
-    if os.geteuid() or not shutil.which("dockerd"):
+    """Call for an engine that holds only the base image."""
+    if not CAN_START_ENGINE:
         missing("a second Docker engine needs root and dockerd")
-    like_the_hosts = "fuse-overlayfs" if client.info()["Driver"] == "fuse-overlayfs" else "overlay2"
     with contextlib.ExitStack() as stack:
 
         def start(containerd=False, size=None):
-            engine = stack.enter_context(running_engine("containerd" if containerd else like_the_hosts, size))
+            engine = stack.enter_context(running_engine("containerd" if containerd else "overlay2", size))
             engine.client.images.load(client.images.get(base_image).save(named=True))
             return engine
 

@@ -56,9 +56,9 @@ def shell_image(client, base_image, tmp_path_factory):
 def owned(client):
     """Lists the containers and networks of a process, and sees that the test leaves none of its own."""
 
-    def find(name=None):
+    def find(name=None, engine=client):
         mark = {"label": f"{OWNER}={name or owner()}"}
-        return client.api.containers(all=True, filters=mark) + client.api.networks(filters=mark)
+        return engine.api.containers(all=True, filters=mark) + engine.api.networks(filters=mark)
 
     yield find
     assert find() == []

@@ -22,9 +22,11 @@ PLACES = {
 }
 
 
-def each_of(*names):
+def each_of(*names, several_nodes=False):
     """Runs a test on each place. Apptainer's take their images from Docker, so those need the engine too."""
     marks = {name: [pytest.mark.engine] if name.startswith(("docker", "apptainer")) else [] for name in names}
+    if several_nodes:
+        marks["docker"].append(pytest.mark.host_engine)
     return pytest.mark.parametrize("name", [pytest.param(name, marks=marks[name]) for name in names])
 
 

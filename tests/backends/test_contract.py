@@ -45,7 +45,7 @@ def sleepers(seconds):
     ]
 
 
-@each_of(*PLACES)
+@each_of(*PLACES, several_nodes=True)
 def test_the_contract(name, place, nvidia_smi, tmp_path):  # noqa: F811
     """One test, because each backend's build is most of its time."""
     here = place(name)

@@ -12,6 +12,8 @@ import pytest
 from runtimes import on_path
 from tiny import NO_ENGINE
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 CELL = '[matrix]\npython = "3.8"\ntorch = "1.8.0"\n'
 # The check's only task is to bring the fault along.

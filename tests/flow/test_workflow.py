@@ -2,12 +2,17 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from knowngood.recipe.lock import conda
 
-WORKFLOW = Path(__file__).parents[2] / "examples" / "github-actions.yml"
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
+WORKFLOW = ROOT / "examples" / "github-actions.yml"
 
 
-def test_the_example_passes_actionlint():
+def test_the_example_and_our_own_workflows_pass_actionlint():
     tools = conda.install_on_host(conda.solve(("actionlint",), "toolchain", None), None) / "bin"
 
     def lint(text):
@@ -16,6 +21,7 @@ def test_the_example_passes_actionlint():
             [tools / "actionlint", "-"], input=text, env=env, capture_output=True, text=True
         )
 
-    done = lint(WORKFLOW.read_text())
-    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    for file in (WORKFLOW, *(ROOT / ".github/workflows").iterdir()):
+        done = lint(file.read_text())
+        assert (done.returncode, done.stdout) == (0, ""), f"{file}\n{done.stderr}"
     assert "shrad" in lint(WORKFLOW.read_text().replace("matrix.shard", "matrix.shrad")).stdout

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from backends.places import Place
+from backends.places import place  # noqa: F401 (a fixture)
 from indexes import wheel
 
 CHECK = """
@@ -22,7 +22,7 @@ BEHAVIOURS = {
 
 
 class Project:
-    def __init__(self, place):
+    def __init__(self, place):  # noqa: F811
         self.place, self.tiny = place, place.tiny
 
     def release(self, version, behaviour, name="widget", requires=(), **listing):
@@ -52,7 +52,6 @@ class Project:
 
 
 @pytest.fixture
-def project(request):
+def project(place):  # noqa: F811
     """Call with a name in PLACES. Only a test that is marked ``engine`` can reach Docker."""
-    tiny = request.getfixturevalue("tiny" if "engine" in request.keywords else "tiny_without_docker")
-    return lambda name="folder": Project(Place(tiny, name, request))
+    return lambda name="folder": Project(place(name))

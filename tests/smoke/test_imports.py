@@ -10,6 +10,8 @@ from knowngood_smoke.imports import attempts, contents
 from knowngood_smoke.imports.complaints import find_complaints
 from smoke.distributions import Extension, Library, install
 
+pytestmark = pytest.mark.slow
+
 BROKEN = "raise ValueError('broken')"
 UNDEFINED = Extension("absent()")
 HIDING = "try:\n    from . import _ext\nexcept ImportError:\n    pass\n"

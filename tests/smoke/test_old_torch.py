@@ -5,7 +5,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tiny import NO_ENGINE
+
+pytestmark = pytest.mark.slow
 
 MATRIX = """\
 [matrix]

@@ -9,6 +9,8 @@ from knowngood.backends.building import debian
 from knowngood.core import net
 from knowngood.core.errors import HostError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def signed():

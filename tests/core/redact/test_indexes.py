@@ -39,6 +39,7 @@ def private():
     index.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", STATUSES)
 @pytest.mark.parametrize("role", ["pypi", "torch", "conda", "openmmlab"])
 def test_a_lock_names_the_index_by_its_role(tmp_path, private, role, status):

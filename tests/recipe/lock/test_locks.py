@@ -14,6 +14,8 @@ from knowngood.recipe.lock import constraints
 from knowngood.recipe.lock.make import make_lock
 from knowngood.recipe.render import render
 
+pytestmark = pytest.mark.slow
+
 BUILD_TOOLS = ("wheel", "ninja", "packaging")
 CP310 = "cp310-cp310-linux_x86_64"
 CU118 = 'torch = "2.1.2"\ncuda = "11.8"\ntorchvision = "none"'

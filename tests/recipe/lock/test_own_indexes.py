@@ -12,6 +12,8 @@ from knowngood.recipe import carried
 from knowngood.recipe.lock.make import make_lock
 from knowngood.recipe.lock.request import serves, why_untrusted
 
+pytestmark = pytest.mark.slow
+
 NVIDIA = "py3-none-manylinux1_x86_64"
 AS_OF = 'resolve_as_of = "2021-01-01"'
 
