@@ -1,13 +1,11 @@
 """The suggested image has the fix, and suits the rest of the log's stack."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from evidence.lab import DIGEST, Lab
 from knowngood.explain import diagnose
-from knowngood.explain.fit import can_run
 from knowngood.explain.images import nearest_image
+from knowngood.facts.gpus import gpu_mismatches
 from knowngood.importer.reports.environment import read_environment
 
 OLD = '[[matrix]]\npython = "3.8"\ntorch = "1.13.1"\nmmcv = "1.7.2"\n'
@@ -60,8 +58,7 @@ def test_an_image_without_kernels_for_the_logs_gpu_is_not_offered(tmp_path):
 
 
 def test_a_build_with_no_kernel_data_is_ruled_out_by_its_cuda():
-    row = SimpleNamespace(torch="2.99.0", cuda="12.6")
-    assert (can_run(row, "9.0", None), can_run(row, "12.0", None)) == (True, False)
+    assert [not gpu_mismatches("2.99.0", "12.6", sm=sm) for sm in ("9.0", "12.0")] == [True, False]
 
 
 def test_a_wanted_package_that_the_image_lacks_is_named(tmp_path):

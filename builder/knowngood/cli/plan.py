@@ -14,10 +14,10 @@ import msgspec
 from knowngood.cli.options import matrix_options, note
 from knowngood.core.model import Cell
 from knowngood.core.text import counted
+from knowngood.matrix.fold import fold_impossible
 from knowngood.matrix.plan import load_plan
 
 _WIDEST_ALIGNED_ID = 64
-_MOST_UNFOLDED = 10
 _FIELDS = (
     *("id", "python", "torch", "torchvision", "cuda", "mmcv", "packages"),
     *("status", "reason", "nearest", "notes", "mmcv_ops", "needs_gpu"),
@@ -35,10 +35,12 @@ def command(file: Path, only: tuple[str, ...], show_all: bool, as_json: bool) ->
         click.echo(msgspec.json.format(msgspec.json.encode({"cells": [*map(_as_json, cells)]})))
         return
     impossible = sum(cell.status == "impossible" for cell in cells)
-    folds = impossible > _MOST_UNFOLDED and not show_all
-    click.echo("\n".join(_lines(cells, folds)))
+    listed, groups = (
+        (cells, []) if show_all else fold_impossible(cells, lambda cell: _kind(cell.reason or ""))
+    )
+    click.echo("\n".join(_lines(listed, groups)))
     total = f"{counted(len(cells), 'cell')}: {len(cells) - impossible:,} possible, {impossible:,} impossible"
-    note(f"\n{total}" + (" (--all lists each of them)" if folds else ""))
+    note(f"\n{total}" + (" (--all lists each of them)" if groups else ""))
 
 
 def _as_json(cell: Cell) -> dict[str, object]:
@@ -47,9 +49,8 @@ def _as_json(cell: Cell) -> dict[str, object]:
     return fields | {"torchvision": torchvision, "packages": dict(cell.packages)}
 
 
-def _lines(cells: Sequence[Cell], folds: bool) -> Iterator[str]:
+def _lines(listed: Sequence[Cell], groups: list[list[Cell]]) -> Iterator[str]:
     """Plain columns: a rich table takes seconds for every thousand rows."""
-    listed = [cell for cell in cells if cell.status == "possible"] if folds else cells
     id_width = min(max((len(cell.id) for cell in listed), default=0), _WIDEST_ALIGNED_ID)
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     statuses = {"possible": "possible", "impossible": click.style("impossible", fg="red")}
@@ -73,18 +74,15 @@ def _lines(cells: Sequence[Cell], folds: bool) -> Iterator[str]:
         yield from map(
             detail, cell.notes if possible else (cell.reason, f"nearest: {cell.nearest}", *cell.notes)
         )
-    if folds:
+    if groups:
         yield from [""] if listed else []
-        yield from _folded([cell for cell in cells if cell.status == "impossible"], detail)
+        yield from _folded(groups, detail)
 
 
-def _folded(cells: Sequence[Cell], detail: Callable[[str], str]) -> Iterator[str]:
+def _folded(groups: list[list[Cell]], detail: Callable[[str], str]) -> Iterator[str]:
     """One example of each kind of reason, commonest first. A cell counts under its first reason."""
-    by_kind: dict[str, list[Cell]] = {}
-    for cell in cells:
-        by_kind.setdefault(_kind(cell.reason or ""), []).append(cell)
-    yield click.style(f"{len(cells):,} impossible cells, by kind of reason", bold=True)
-    for found in sorted(by_kind.values(), key=len, reverse=True):
+    yield click.style(f"{sum(map(len, groups)):,} impossible cells, by kind of reason", bold=True)
+    for found in groups:
         example = min(found, key=lambda cell: (cell.reason or "").count("; "))
         yield f"{counted(len(found), 'cell')} like {example.id}"
         yield from map(detail, (example.reason or "", f"nearest: {example.nearest}"))

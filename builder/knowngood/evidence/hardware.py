@@ -7,7 +7,7 @@ from knowngood import facts
 from knowngood.core.model import Cell
 from knowngood.core.versions import numbers
 from knowngood.evidence.model import Row
-from knowngood.facts.gpus import gpu_name, may_serve, serves, torch_may_serve
+from knowngood.facts.gpus import gpu_mismatches, gpu_name, serves
 
 CPU_BUILD = "its torch is a CPU build"
 CPU_OPS = "its {} has CPU ops only"
@@ -60,10 +60,10 @@ def without_kernels(row: Row, sm: str) -> list[str]:
         # A letter, as in 9.0a, marks code that uses one GPU's own features. It is code for that GPU too.
         native, ptx = ([code.rstrip("af") for code in codes] for codes in (kernels.sm, kernels.ptx))
         libraries[name] = facts.Kernels(_capabilities(native), _capabilities(ptx))
-    lacking = [name for name, code in libraries.items() if (code.sm or code.ptx) and not may_serve(code, sm)]
-    if "torch" not in libraries and row.cuda != "cpu" and not torch_may_serve(row.torch, row.cuda, sm):
-        lacking.insert(0, "torch")
-    return lacking
+    known = {name: code for name, code in libraries.items() if code.sm or code.ptx}
+    lacking = [each.package for each in gpu_mismatches(row.torch, row.cuda, sm=sm, kernels=known)]
+    # If torch's binaries were read and held no GPU code, nothing is known of it.
+    return [name for name in lacking if name in known or name not in libraries]
 
 
 def why_it_cannot_run(row: Row, sm: str) -> str | None:

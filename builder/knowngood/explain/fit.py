@@ -7,7 +7,6 @@ from knowngood.core.versions import numbers
 from knowngood.evidence.model import EXTENSIONS, Row
 from knowngood.facts import packages
 from knowngood.facts.causes import Finding
-from knowngood.facts.gpus import torch_may_serve
 from knowngood.facts.packages import is_in_range
 from knowngood.importer.reports.environment import Environment
 
@@ -55,10 +54,3 @@ def satisfies(row: Row, ranges: Ranges) -> bool:
         if not (is_in_range(version, versions) if version else name not in EXTENSIONS):
             return False
     return True
-
-
-def can_run(row: Row, sm: str | None, driver: str | None) -> bool:
-    """False when the facts rule the cell out for this GPU or driver."""
-    if sm and not torch_may_serve(row.torch, row.cuda, sm):
-        return False
-    return not (driver and facts.is_driver_too_old(driver, facts.required_driver(row.cuda)))

@@ -12,7 +12,7 @@ from knowngood.evidence.model import EXTENSIONS, Table
 from knowngood.evidence.table import load_table
 from knowngood.explain import fit
 from knowngood.facts.causes import Finding
-from knowngood.facts.gpus import find_gpu
+from knowngood.facts.gpus import find_gpu, gpu_mismatches
 from knowngood.importer.reports.environment import Environment
 from knowngood.matrix.plan import load_plan
 from knowngood.pick.choose import Choice, nearest_verified
@@ -47,7 +47,10 @@ def nearest_image(
     ranges = fix + fit.stack_ranges(environment, fix)
     near = {name: getattr(environment, name) for name in ("python", "torch", *EXTENSIONS)}
     rows = [
-        it for it in table.cells if fit.satisfies(it, ranges) and fit.can_run(it, gpu, environment.driver)
+        it
+        for it in table.cells
+        if fit.satisfies(it, ranges)
+        and not gpu_mismatches(it.torch, it.cuda, sm=gpu, driver=environment.driver)
     ]
     for sm in dict.fromkeys((gpu, None)):
         left = rows

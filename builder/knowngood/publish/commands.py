@@ -1,12 +1,12 @@
 """What a visitor copies to get a cell with no file of the publisher's: a matrix block, or pip's command."""
 
-import json
 import re
 import shlex
 
 from knowngood import facts
 from knowngood.core.model import Cell
 from knowngood.evidence.model import Row
+from knowngood.matrix import write
 from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.lock.torch import TORCH_INDEX
 
@@ -30,15 +30,8 @@ def matrix_block(row: Row) -> str:
         keys |= {"ops": kind} if is_for_all else {"mmcv_ops": kind, "ops": ops[2]}
     if date := _DATE.search(row.id):
         keys["resolve_as_of"] = "-".join(date.groups()) if date[1] else "latest"
-    lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items() if value]
-    if row.packages:
-        pins = (f"{_key(name)} = {json.dumps(version)}" for name, version in row.packages.items())
-        lines.append(f"packages = {{ {', '.join(pins)} }}")
-    return "\n".join(["[[matrix]]", *lines])
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name)
+    given = {key: value for key, value in keys.items() if value}
+    return write.matrix_block({**given, "packages": row.packages})
 
 
 def pip_command(cell: Cell, lock: Lock) -> str:

@@ -8,8 +8,7 @@ from knowngood.core.model import LEVELS, SHARED_GPU, Level, SmokeSettings, Subje
 from knowngood.core.versions import numbers
 from knowngood.evidence.hardware import CPU_BUILD, CPU_OPS, LEFT_OUT
 from knowngood.evidence.record import Host, Image, Problem, Result
-from knowngood.facts import packages
-from knowngood.facts.gpus import may_serve, serves
+from knowngood.facts.gpus import gpu_mismatches, serves
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.machine import Machine
 from knowngood.trials.nvidia import Gpu
@@ -153,22 +152,23 @@ def _unfit(subject: Subject, machine: Machine, gpu: Gpu) -> str | None:
     torch, cuda = subject.versions.get("torch"), subject.versions.get("cuda")
     if subject.is_found or not torch or not cuda:
         return None  # The suite will find out from the binaries.
-    needed = facts.required_driver(cuda)
-    if machine.driver and facts.is_driver_too_old(machine.driver, needed):
-        return f"driver {machine.driver} is too old: CUDA {cuda} needs {needed} or later"
-    kernels = facts.torch_kernels(torch, cuda)
-    if gpu.sm and kernels and kernels.sm and not may_serve(kernels, gpu.sm):
-        return f"torch {torch} with CUDA {cuda} has no kernels for {gpu.name} (compute capability {gpu.sm})"
-    for name, (oldest, why) in packages.oldest_gpus(subject.versions).items():
-        if gpu.sm and numbers(gpu.sm) < numbers(oldest):
-            return f"its {name} does not run on {gpu.name} (compute capability {gpu.sm}): {why}"
-    for name, archs in subject.extensions.items():
-        if gpu.sm and not serves(_kernels(archs), gpu.sm):
+    kernels = {name: _kernels(archs) for name, archs in subject.extensions.items()}
+    where = f"{gpu.name} (compute capability {gpu.sm})"
+    for kind, name, detail in gpu_mismatches(
+        torch, cuda, sm=gpu.sm, driver=machine.driver, versions=subject.versions, kernels=kernels
+    ):
+        if kind == "driver":
+            return f"driver {machine.driver} is too old: CUDA {cuda} needs {detail} or later"
+        if kind == "min_sm":
+            return f"its {name} does not run on {where}: {detail}"
+        if kind == "kernels" and name == "torch":
+            return f"torch {torch} with CUDA {cuda} has no kernels for {where}"
+        if kind == "kernels":
             return (
-                f"its {name} has no kernels for {gpu.name} (compute capability {gpu.sm}): "
+                f"its {name} has no kernels for {where}: "
                 f"name this GPU under `gpus` in the matrix file, so that {name} is compiled for it"
             )
-    return None
+    return None  # A "toolkit" mismatch is left to the suite, which reads the wheel's binaries.
 
 
 def _kernels(archs: tuple[str, ...]) -> facts.Kernels:

@@ -1,6 +1,5 @@
 """The table as plain text."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -9,13 +8,12 @@ from knowngood.core.model import LEVELS, SHARED_GPU, Level
 from knowngood.core.text import counted, headline, one_line, printable, wrap
 from knowngood.evidence.model import TROUBLE, CheckStatus, Row, Table
 from knowngood.facts.gpus import gpu_name
+from knowngood.matrix.fold import fold_impossible
 from knowngood.publish.table import summary
 from knowngood.publish.table.summary import PARTIAL, SIMULATED, Notes, is_simulated, levels_of, marked_status
 
 _WIDTH = 100
 _EXCERPT_LINES = 8
-_MOST_IMPOSSIBLE = 10
-"""More impossible cells than this are folded into their reasons."""
 _MOST_REASONS = 8
 _MOST_ALIKE = 3
 """Of the cells in which an optional check fails for one reason, so many are named with their logs."""
@@ -36,9 +34,7 @@ def to_text(
     table: Table, *, width: int | None = None, colour: bool = False, folder: Path = Path(), fold: bool = True
 ) -> str:
     """The table for a terminal of this width. With no width, each cell stays on one line, for grep."""
-    impossible = [row for row in table.cells if row.status == "impossible"]
-    folded = impossible if fold and len(impossible) > _MOST_IMPOSSIBLE else []
-    rows = [row for row in table.cells if not folded or row.status != "impossible"]
+    rows, folded = fold_impossible(table.cells, _why_impossible) if fold else (table.cells, [])
     paint: Paint = _paint if colour else str
     notes = Notes()
     sections = [
@@ -101,12 +97,16 @@ def _legend(rows: Sequence[Row], notes: Notes, width: int | None) -> Iterator[st
         yield f"{'*':>{digits}}  {SIMULATED}"
 
 
-def _folded(rows: Sequence[Row], width: int | None) -> Iterator[str]:
+def _why_impossible(row: Row) -> str:
+    return row.reason or "impossible"
+
+
+def _folded(groups: list[list[Row]], width: int | None) -> Iterator[str]:
     """The commonest reasons of the impossible cells, each with its number of cells."""
-    if not rows:
+    if not groups:
         return
-    yield f"{counted(len(rows), 'impossible cell')}, which `knowngood table --all` lists:"
-    reasons = Counter(row.reason or "impossible" for row in rows).most_common()
+    yield f"{counted(sum(map(len, groups)), 'impossible cell')}, which `knowngood table --all` lists:"
+    reasons = [(_why_impossible(group[0]), len(group)) for group in groups]
     lines = reasons[:_MOST_REASONS]
     if rest := reasons[_MOST_REASONS:]:
         lines.append((f"for {counted(len(rest), 'other reason')}", sum(count for _, count in rest)))
