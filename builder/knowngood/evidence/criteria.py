@@ -53,6 +53,8 @@ class ExpectedCheck(Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True)
 class PassCriteria:
+    """Which checks a test must hold, which of them must pass, and the settings that it must have had."""
+
     smoke: SmokeSettings
     settings: RunSettings
     """As a result stores them, with a digest in place of each secret."""

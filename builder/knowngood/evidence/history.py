@@ -30,6 +30,8 @@ Order = Callable[[Result], "SortKey"]
 
 
 class History:
+    """One cell's stored results, read against its present lock and today's criteria."""
+
     def __init__(
         self,
         cell: Cell,
@@ -249,7 +251,7 @@ def _unreadable(damaged: Damaged) -> Conclusion:
 
 
 def is_decisive(test: LevelTest) -> bool:
-    """Whether the test says something about the cell, and not only about the host or its own age."""
+    """Whether the test says something about the cell. An error, a stale test and one not run do not."""
     return test.conclusion.status in ("passed", "failed", "flaky")
 
 
@@ -291,7 +293,7 @@ def _without_cleared(tests: list[LevelTest], place: Order) -> list[LevelTest]:
 
 
 def _discredits(failure: LevelTest, test: LevelTest) -> bool:
-    """Whether a cleared failure takes this pass away. The image that failed keeps those on other GPUs."""
+    """Whether this pass is of the image that failed, and so is dropped. One on another GPU is kept."""
     if test.conclusion.status != "passed" or test.result.content != failure.result.content:
         return False
     return _gpu(failure) is None or _gpu(test) in (None, _gpu(failure))

@@ -62,12 +62,12 @@ class LevelTest(Struct, frozen=True):
 
 
 def judge(result: Result, criteria: PassCriteria) -> Conclusion:
-    """What one result says about the checks that it was to run. For progress messages, not for proof."""
+    """What one result says about the checks that it was to run. It is no proof: only ``verdict`` is."""
     if result.stage != "smoke":
         return of_problem(result.problem) if result.problem else Conclusion("not-run", "not tested yet")
-    joined = _Joined(result, criteria, result.only)
-    joined.add(result, None, {})
-    return joined.conclude().conclusion
+    state = _LevelState(result, criteria, result.only)
+    state.add(result, None, {})
+    return state.conclude().conclusion
 
 
 def judge_attempt(
@@ -95,10 +95,10 @@ def join(
 ) -> LevelTest:
     """What these results, oldest first, add up to."""
     tested = next((result for result in reversed(results) if result.attempts), results[-1])
-    joined = _Joined(tested, criteria, None)
+    state = _LevelState(tested, criteria, None)
     for result in results:
-        joined.add(result, objection(result), withheld(result))
-    return joined.conclude()
+        state.add(result, objection(result), withheld(result))
+    return state.conclude()
 
 
 def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTest | None:
@@ -123,24 +123,24 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
     return LastTest("passed", optional) if needed else None
 
 
-class _Joined:
+class _LevelState:
     """The newest outcome of each check, as results are added oldest first."""
 
     def __init__(self, tested: Result, criteria: PassCriteria, only: Collection[str] | None) -> None:
         self.criteria = criteria
-        self.level = tested.level or ""
-        expected = criteria.expected(self.level, tested.versions)
+        expected = criteria.expected(tested.level or "", tested.versions)
         if only is not None:
             expected = {name: check for name, check in expected.items() if name in only}
         self.expected = expected
         self.newest = tested
-        self.counted: Result | None = None
-        """The newest result that counts."""
-        self.is_whole = False
-        """Whether any result that counts is of all checks. A bisection runs only one."""
+
+        # What the results that count have found.
+        self.counted: list[Result] = []
         self.outcomes: dict[str, tuple[CheckOutcome, Result]] = {}
         self.crash: tuple[Conclusion, Result] | None = None
         self.flakes: dict[str, tuple[Conclusion, Result]] = {}
+
+        # What explains a missing pass, or casts doubt. None of it can give a pass.
         self.discarded: Conclusion | None = None
         """Why the newest result counts for nothing, if it does."""
         self.unproven: tuple[Conclusion, Result] | None = None
@@ -204,8 +204,7 @@ class _Joined:
 
     def _count(self, result: Result, tries: list[AttemptOutcomes], passes_count: bool) -> None:
         """Takes the outcomes of the last attempt, and notes what passed only on the retry."""
-        self.counted = result
-        self.is_whole |= result.only is None
+        self.counted.append(result)
         *earlier, last = tries
         if last.crash:
             self.crash = last.crash, result
@@ -232,13 +231,6 @@ class _Joined:
         for name, (flake, source) in self.flakes.items():
             if name != _WHOLE_LEVEL:
                 outcomes[name], sources[name] = CheckOutcome("failed", flake.excerpt), source
-        to_run: list[str] | None = [name for name in self.expected if name not in outcomes]
-        if self.crash and not self.discarded:
-            # Only a run of all checks clears a crash. It is worth trying if the suite has changed.
-            crashed = self.crash[1]
-            to_run = [] if crashed.suite == self.criteria.suite and crashed.only is None else None
-        elif self.discarded or len(to_run or ()) == len(self.expected):
-            to_run = None
         passes = [source for name, (_, source) in self.outcomes.items() if self.expected[name].must_pass]
         in_doubt = conclusion.status in ("stale", "error") and bool(self.last_failed)
         if in_doubt and conclusion.status == "stale":
@@ -250,10 +242,21 @@ class _Joined:
             outcomes,
             in_doubt=in_doubt,
             flaky=self._flaky(),
-            to_run=to_run,
+            to_run=self._to_run(outcomes),
             passed_since=min(passes, key=lambda each: each.time, default=result),
             logs={name: source.log for name, source in sources.items() if source.log},
         )
+
+    def _to_run(self, have_outcome: Collection[str]) -> list[str] | None:
+        """As ``LevelTest.to_run``."""
+        if self.discarded:
+            return None
+        if self.crash:
+            # Only a run of all checks clears a crash. It is worth trying if the suite has changed.
+            crashed = self.crash[1]
+            return [] if crashed.suite == self.criteria.suite and crashed.only is None else None
+        left = [name for name in self.expected if name not in have_outcome]
+        return None if len(left) == len(self.expected) else left
 
     def _not_passed(self) -> dict[str, tuple[CheckOutcome, Result]]:
         return {name: entry for name, entry in self.outcomes.items() if entry[0] is not PASSED}
@@ -278,18 +281,23 @@ class _Joined:
 
         missing = [name for name in needed if name not in self.outcomes]
         if self.counted and not missing:
-            return Conclusion("passed"), self.counted
+            return Conclusion("passed"), self.counted[-1]
+        return self._why_unproven(missing)
+
+    def _why_unproven(self, missing: list[str]) -> tuple[Conclusion, Result]:
+        """Why a level with no failure has not passed. ``missing`` must pass, and have no outcome."""
         if self.discarded and (self.discarded.status != "not-run" or not (self.counted or self.unproven)):
             return self.discarded, self.newest
-        if self.counted is None:
+        if not self.counted:
             assert self.unproven
             return self.unproven
+        result = self.counted[-1]
         if withheld := next((name for name in missing if name in self.withheld), None):
-            return Conclusion("stale", self.withheld[withheld]), self.counted
-        if not self.is_whole and not self.changed:
-            return Conclusion("not-run", f"only {', '.join(self.outcomes)} has been run"), self.counted
+            return Conclusion("stale", self.withheld[withheld]), result
+        if not self.changed and all(each.only is not None for each in self.counted):  # As in a bisection.
+            return Conclusion("not-run", f"only {', '.join(self.outcomes)} has been run"), result
         name = missing[0]
         change = "changed" if self.expected[name].user else "revised"
         reason = f"the check {name} has {f'since been {change}' if name in self.changed else 'not been run'}"
         more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
-        return Conclusion("stale", reason + more), self.counted
+        return Conclusion("stale", reason + more), result

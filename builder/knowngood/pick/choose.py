@@ -104,7 +104,7 @@ def nearest_verified(
 
 
 def _penalty(row: Row, want: Want) -> int:
-    """Any lack of proof counts for less than another version (6), and an impossible cell for more."""
+    """What is added to a miss's distance. A wrong version adds 6, so only an impossible cell adds more."""
     may_lack_kernels = any(kernels_for(row, sm)[0] is None for sm in want.sms)
     cannot_run = any(why_it_cannot_run(row, sm) for sm in want.sms)
     has_no_pass = not any(item.status == "passed" for item in row.evidence)
@@ -113,7 +113,7 @@ def _penalty(row: Row, want: Want) -> int:
 
 
 def _cannot(row: Row, sm: str) -> str | None:
-    """The lack of a cell that no test on this GPU could help."""
+    """Why the cell cannot run on this GPU, if that is known without a test."""
     reason = why_it_cannot_run(row, sm) if row.status != "impossible" else None
     return reason and f"cannot run on {gpu_name(None, sm)}: {reason}"
 
@@ -206,7 +206,7 @@ def _check_lack(row: Row, name: str, item: Evidence) -> str | None:
         passes = [other for other in here if other.status == "passed" and other.content == item.content]
     if any(name in other.capabilities for other in passes):
         return None
-    # The row's checks cover all its images at once, so they pass only what every image has passed.
+    # A check in ``row.checks`` is ``passed`` only if it passed in every image of the cell.
     runs = [check for check in runs if any(check.level == other.level for other in passes)]
     if not runs:
         return f"{name} has not been run on {gpu_name(None, item.sm) if gpu else 'CPU'}"

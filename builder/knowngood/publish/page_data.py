@@ -3,11 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import msgspec
+import tomli
 
 from knowngood import facts
+from knowngood.core.model import is_gpu_level
 from knowngood.core.text import headline
 from knowngood.core.versions import numbers, parsed
 from knowngood.evidence.hardware import (
@@ -17,13 +21,20 @@ from knowngood.evidence.hardware import (
     why_no_gpu,
     without_kernels,
 )
-from knowngood.evidence.model import EXTENSIONS, TROUBLE, WORKING, Evidence, Row, Table
+from knowngood.evidence.model import EXTENSIONS, TROUBLE, WORKING, CheckStatus, Evidence, Row, Table
 from knowngood.evidence.verdict import Query, Verdict, level_status, verdict
 from knowngood.facts.tables import rows
 from knowngood.publish.commands import matrix_block
 from knowngood.publish.neighbours import find_neighbours
-from knowngood.publish.page_checks import CPU, describe_checks, outcomes
 from knowngood.publish.table.summary import levels_of, shown_status, subject_note
+from knowngood_smoke import catalogue
+
+CPU = "cpu"
+"""Stands beside the compute capabilities as a place where checks run."""
+
+CheckAtPlace = tuple[str, str, str, tuple[str, ...], str]
+"""A check's name, its place, its status there, the levels that have that status, and the reason."""
+
 
 _LONGEST_SUMMARY = 200
 _OTHER_GPU = "other"
@@ -60,7 +71,7 @@ def overview(table: Table) -> dict[str, Any]:
                 "versions": {axis: _version(row, axis) for axis in axes},
                 "verdicts": verdicts.number(msgspec.json.encode(_verdicts(row))),
                 "limits": limits_by_build[build],
-                "outcomes": result_lists.number(tuple(map(results.number, outcomes(row)))),
+                "outcomes": result_lists.number(tuple(map(results.number, _check_outcomes(row)))),
             }
         )
     return {
@@ -70,7 +81,7 @@ def overview(table: Table) -> dict[str, Any]:
             [*(each.version for each in facts.torch_releases()), *(row.torch for row in cells)]
         ),
         "gpus": gpus,
-        "checks": describe_checks(cells),
+        "checks": _describe_checks(cells),
         "verdicts": [*map(msgspec.Raw, verdicts)],
         "limits": [*map(msgspec.Raw, limits)],
         "outcomes": list(results),
@@ -202,3 +213,45 @@ def _in_order(versions: Iterable[str]) -> list[str]:
 def _natural(text: str) -> str:
     """A sort key for ids and labels, in which 9 comes before 10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(8), text)
+
+
+def _check_outcomes(row: Row) -> list[CheckAtPlace]:
+    """A check has passed at a place if it did at every level that ran it, and nothing there is in doubt."""
+    runs: dict[tuple[str, str], list[CheckStatus]] = {}
+    for check in row.checks:
+        if check.sm or not is_gpu_level(check.level):
+            runs.setdefault((check.name, check.sm or CPU), []).append(check)
+    doubts = [item for item in row.evidence if item.in_doubt]
+    found: list[CheckAtPlace] = []
+    for (name, place), checks in runs.items():
+        bad = [check for check in checks if check.status != "passed"]
+        if bad:
+            checks = [check for check in bad if check.status == "failed"] or bad
+        # As in a verdict, a doubt on the CPU or on an unknown GPU bears on every place.
+        elif doubts and any(item.sm == place or not item.sm for item in doubts):
+            continue
+        reason = headline(checks[0].detail or "") if bad else ""
+        found.append((name, place, checks[0].status, tuple([check.level for check in checks]), reason))
+    return found
+
+
+def _describe_checks(rows: Iterable[Row]) -> dict[str, dict[str, Any]]:
+    """For each check that has run: what it does, which packages it is about, and whether it is optional."""
+    needs = {check.name: check.needs for check in catalogue.CHECKS}
+    distributed = {check.name for check in catalogue.CHECKS if check.distributed}
+    checks = {check.name: check for row in rows for check in row.checks}
+    return {
+        name: {
+            "about": "" if check.user else _topics().get(name, ""),
+            "packages": [need.partition(">=")[0] for need in needs.get(name, ())],
+            "optional": not (check.core or check.required),
+            "distributed": name in distributed,
+            "own": check.user,
+        }
+        for name, check in checks.items()
+    }
+
+
+@cache
+def _topics() -> dict[str, str]:
+    return tomli.loads((Path(__file__).with_name("assets") / "checks.toml").read_text(encoding="utf-8"))
