@@ -9,9 +9,9 @@ from knowngood.core.errors import InputError
 from knowngood.core.redact.shapes import SECRET_NAME
 from knowngood.core.redact.sources import url_without_secrets
 from knowngood.facts.indexes import PYPI, is_for_one_torch, is_private, is_pypi
-from knowngood.importer.repository.installers import Install
-from knowngood.importer.toml_text import entry, toml_key
+from knowngood.importer.commands import InstallCommand
 from knowngood.matrix.parse.indexes import project_url
+from knowngood.matrix.write import entry, toml_key
 from knowngood.recipe.lock.private import keeps_its_source
 
 _OF_TORCH_OR_MMCV = re.compile(r"pytorch\.org|openmmlab\.com|pytorch-wheels|/(rocm|xpu)")
@@ -19,10 +19,10 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 @dataclass(frozen=True)
-class Use:
+class IndexUse:
     """One command or setting, with the indexes that it names, if any."""
 
-    install: Install
+    install: InstallCommand
     where: str
     names: tuple[str, ...] = ()
     """The packages that it asks for by name."""
@@ -50,7 +50,9 @@ class IndexKeys:
             yield f"[package.{toml_key(name)}]\n{entry('index_url', url, where)}"
 
 
-def index_keys(uses: Sequence[Use], installed: Collection[str], has_main_index: bool = False) -> IndexKeys:
+def index_keys(
+    uses: Sequence[IndexUse], installed: Collection[str], has_main_index: bool = False
+) -> IndexKeys:
     """``installed`` names the packages of the matrix. ``has_main_index``: one of its files has one."""
     keys = IndexKeys()
     for use in uses:
@@ -67,11 +69,11 @@ def index_keys(uses: Sequence[Use], installed: Collection[str], has_main_index: 
     return keys
 
 
-def _names(use: Use, installed: Collection[str]) -> list[str]:
+def _names(use: IndexUse, installed: Collection[str]) -> list[str]:
     return [name for name in use.names if name in installed and not keeps_its_source(name)]
 
 
-def _add(use: Use, names: list[str], keys: IndexKeys) -> None:
+def _add(use: IndexUse, names: list[str], keys: IndexKeys) -> None:
     install, where = use.install, use.where
     indexes = [*install.indexes[-1:], *install.extra_indexes]
     urls = [url for url in (*indexes, *install.pages) if not (is_pypi(url) or _OF_TORCH_OR_MMCV.search(url))]

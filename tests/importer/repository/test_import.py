@@ -347,3 +347,32 @@ def test_text_stays_text_and_logins_stay_out(imported):
 )
 def test_a_file_that_cannot_be_used_is_named(imported, name, text, said):
     assert said in imported({"train.py": "import torch", name: text})[1]
+
+
+def test_an_ngc_image_gives_its_torch_and_python(imported):
+    dockerfile = "FROM nvcr.io/nvidia/pytorch:23.05-py3 AS base\nRUN pip install einops\n"
+    matrix, notes = imported({"Dockerfile": dockerfile}, day="2024-06-01")
+    assert (matrix["torch"], matrix["python"]) == ("2.0.0", "3.10")
+    assert "Dockerfile:1 has CUDA 12.1, for which torch 2.0.0 has no build" in notes
+
+
+def test_a_release_stands_in_for_nvidias_own_build_of_torch(imported):
+    matrix, notes = imported({"Dockerfile": "FROM nvcr.io/nvidia/pytorch:22.08-py3\n"}, day="2024-06-01")
+    assert (matrix["torch"], matrix["cuda"]) == ("1.13.0", "11.7")
+    assert "torch 1.13.0a0 is not a published wheel; 1.13.0 stands in for it" in notes
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "RUN pip install torch==${TORCH:-1.12.1}",
+        "ENV TORCH 1.12.1\nRUN pip install torch==$TORCH",
+        'RUN ["pip", "install", "torch==1.12.1"]',
+        'RUN bash -c "pip install torch==1.12.1"',
+        'RUN [ "$GPU" = "1" ] && pip install torch==1.12.1',
+        'RUN bash -c "source activate" && pip install "torch==1.12.1"',
+    ],
+)
+def test_the_forms_of_a_dockerfiles_commands(imported, lines):
+    matrix, _ = imported({"Dockerfile": f"FROM ubuntu:20.04\n{lines}\n"})
+    assert matrix["torch"] == "1.12.1"

@@ -6,8 +6,7 @@ from packaging.version import Version
 
 from knowngood import facts
 from knowngood.core.versions import numbers
-from knowngood.importer.reports.plausible import is_plausible
-from knowngood.importer.reports.versions import Mention, Trust
+from knowngood.importer.claims import Claim, Trust, is_plausible
 
 VALUE = r"['\"*]{0,3}[ \t]{0,4}[:,]?[\s'\"*]{0,40}"
 """What stands between a key and its value."""
@@ -48,7 +47,7 @@ def first(pattern: str, text: str) -> str | None:
     return ".".join(match.groups()) if match else None
 
 
-def torch_cuda(text: str, torch: list[Mention]) -> str | None:
+def torch_cuda(text: str, torch: list[Claim]) -> str | None:
     """``cpu`` for a build without CUDA."""
     for pattern in _STATED:
         if (cuda := first(pattern, text)) and is_plausible("cuda", cuda):
@@ -61,7 +60,7 @@ def torch_cuda(text: str, torch: list[Mention]) -> str | None:
     return cuda if cuda and (cuda == "cpu" or is_plausible("cuda", cuda)) else None
 
 
-def _of_build(torch: Mention) -> str | None:
+def _of_build(torch: Claim) -> str | None:
     """From a wheel's label, conda's build string, or words such as "torch 1.3.1 with CUDA 10.1"."""
     if label := re.fullmatch(r"cpu|cu\d{2,3}", torch.label):
         return facts.cuda_of(label[0])
@@ -91,10 +90,10 @@ def typed_cuda(text: str) -> str | None:
     return str(found.pop()) if len(found) == 1 else None
 
 
-def _selected(text: str, torch: list[Mention]) -> str | None:
+def _selected(text: str, torch: list[Claim]) -> str | None:
     """What a list of requirements selects. conda's CUDA packages say nothing about a torch from pip."""
     from_conda = all(each.spelling == "pytorch" and "pypi" not in each.rest for each in torch)
-    if from_conda and torch[0].trust is not Trust.REPORT:
+    if from_conda and torch[0].trust is not Trust.PRINTED:
         for name in ("pytorch-cuda", "cudatoolkit"):
             if cuda := first(rf"(?<![\w-]){name}[ \t=]{{1,60}}{_CUDA}", text):
                 return cuda
@@ -123,7 +122,7 @@ def _selected(text: str, torch: list[Mention]) -> str | None:
     return cudas.pop() if len(cudas) == 1 and builds and cudas <= {"cpu", *builds} else None
 
 
-def partner_cuda(torch: str, torchvision: list[Mention]) -> str | None:
+def partner_cuda(torch: str, torchvision: list[Claim]) -> str | None:
     """The label of torch's own torchvision, which refuses to import beside a torch of another CUDA."""
     release = facts.torch_release(torch)
     if not (release and torchvision and torchvision[0].version == release.torchvision):

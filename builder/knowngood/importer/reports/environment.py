@@ -1,7 +1,6 @@
 """What a report says about an environment. What it does not say stays ``None``."""
 
 import re
-from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -9,16 +8,21 @@ from knowngood import facts
 from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import one_line
 from knowngood.facts.tables import minor
-from knowngood.importer.indexes import Use
+from knowngood.importer.choose import installed_versions
+from knowngood.importer.claims import IN_REPORT, Claim, Trust, is_plausible
+from knowngood.importer.dockerfile import image_claims, named_images
+from knowngood.importer.indexes import IndexUse
 from knowngood.importer.reports.cuda import VALUE, first, partner_cuda, torch_cuda, typed_cuda
-from knowngood.importer.reports.dockerfile import read_dockerfile
 from knowngood.importer.reports.forms import in_one_form
 from knowngood.importer.reports.gpu import read_gpu
-from knowngood.importer.reports.images import named_images, versions_in
-from knowngood.importer.reports.indexes import index_uses
-from knowngood.importer.reports.listed import Listed, add_install, read_listed
-from knowngood.importer.reports.plausible import is_plausible
-from knowngood.importer.reports.versions import Mention, Trust, installed
+from knowngood.importer.reports.listed import (
+    PackageList,
+    add_install,
+    find_dockerfile,
+    index_uses,
+    read_listed,
+)
+from knowngood.importer.reports.versions import version_claims
 
 _ROCM = re.compile(
     r"(?:ROCM used to build PyTorch|torch hip version|\bHIP): \d|HIP Runtime \d|\brocm/pytorch:"
@@ -49,8 +53,8 @@ class Environment(Struct, frozen=True, kw_only=True):
     """``python`` again, if only the paths in the report give it."""
     doubts: tuple[str, ...]
     is_rocm: bool
-    listed: Listed
-    indexes: tuple[Use, ...] = ()
+    listed: PackageList
+    indexes: tuple[IndexUse, ...] = ()
 
     def names_packages(self) -> bool:
         return bool(self.torch or self.torchvision or self.mmcv or self.packages or self.listed.needs)
@@ -60,31 +64,32 @@ def read_environment(text: str) -> Environment:
     text = _QUOTE.sub("", text)
     in_paths = _python_in_paths(text)
     is_rocm = bool(_ROCM.search(text))
-    dockerfile = read_dockerfile(text)
+    dockerfile = find_dockerfile(text)
     listed = read_listed(dockerfile.rest.replace("\\_", "_"))
     for install in dockerfile.installs:
         add_install(install, listed)
     # The last stage of a Dockerfile is the one that runs.
     names = dockerfile.images[::-1] or named_images(text)
-    images = [versions_in(name) for name in names]
+    in_images = [claim for name in names for claim in image_claims(name, IN_REPORT)]
     text = dockerfile.pins() + in_one_form(dockerfile.rest)
-    mentions, doubts = installed(text, _in_images(images))
-    if names and not any(images):
+    in_packages = (claim for claim in in_images if claim.name != "cuda")
+    claims, doubts = installed_versions([*version_claims(text), *in_packages])
+    if names and not in_images:
         doubts.append(
             f"The versions in the image {one_line(without_url_secrets(names[0]))[:120]} are not known."
         )
-    if stray := _stray_torchvision(mentions):
-        del mentions["torchvision"]
+    if stray := _stray_torchvision(claims):
+        del claims["torchvision"]
         doubts.append(f"torchvision {stray} is only spoken of, and is for another torch; it is not taken.")
-    versions = {name: found[0].version for name, found in mentions.items()}
+    versions = {name: found[0].version for name, found in claims.items()}
     torch = versions.pop("torch", None)
     is_rocm = is_rocm or bool(_ROCM.search(text))
 
-    image_cuda = next((it["cuda"] for it in images if "cuda" in it and "torch" not in it), None)
+    image_cuda = next((claim.version for claim in in_images if claim.name == "cuda"), None)
     image_cuda = image_cuda if image_cuda and is_plausible("cuda", image_cuda) else None
-    cuda = torch_cuda(text, mentions.get("torch", []))
+    cuda = torch_cuda(text, claims.get("torch", []))
     if not cuda and torch:
-        cuda = partner_cuda(torch, mentions.get("torchvision", []))
+        cuda = partner_cuda(torch, claims.get("torchvision", []))
     if not cuda and (not torch or facts.pypi_cuda(torch) == image_cuda):
         cuda = image_cuda
     in_paths = None if "python" in versions else in_paths
@@ -109,24 +114,17 @@ def read_environment(text: str) -> Environment:
     )
 
 
-def _stray_torchvision(mentions: dict[str, list[Mention]]) -> str | None:
+def _stray_torchvision(claims: dict[str, list[Claim]]) -> str | None:
     """One from a quoted command for another torch than the one that a program has reported."""
-    if "torch" not in mentions or "torchvision" not in mentions:
+    if "torch" not in claims or "torchvision" not in claims:
         return None
-    torch, vision = mentions["torch"][0], mentions["torchvision"][0]
+    torch, vision = claims["torch"][0], claims["torchvision"][0]
     release = facts.torch_release(torch.version)
-    if torch.trust is not Trust.REPORT or vision.trust is not Trust.PROSE or not release:
+    if torch.trust is not Trust.PRINTED or vision.trust is not Trust.PROSE or not release:
         return None
     # What pip says of a torchvision that is installed.
     is_installed = vision.rest.startswith(" requires ")
     return None if is_installed or minor(vision.version) == minor(release.torchvision) else vision.version
-
-
-def _in_images(images: list[dict[str, str]]) -> Iterator[Mention]:
-    for image in images:
-        label = facts.variant(image["cuda"]) if "cuda" in image else ""
-        for name in sorted(image.keys() - {"cuda"}):
-            yield Mention(name, name, image[name], label, "", Trust.IMAGE)
 
 
 def _python_in_paths(text: str) -> str | None:

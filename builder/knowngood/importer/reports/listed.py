@@ -1,8 +1,9 @@
-"""Every package that a report lists, beyond the few whose versions are looked for in its prose."""
+"""The packages and indexes in a report's lists and install commands. ``versions.py`` reads its prose."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -13,8 +14,11 @@ from knowngood.core.model import Need
 from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import one_line
 from knowngood.facts import packages
+from knowngood.importer.claims import IN_REPORT
+from knowngood.importer.commands import InstallCommand, joined_lines, parse_install, split_commands
 from knowngood.importer.conda import conda_need, read_conda_file
-from knowngood.importer.repository.installers import Install
+from knowngood.importer.dockerfile import FromImage, read_dockerfile
+from knowngood.importer.indexes import IndexUse
 from knowngood.project.overrule import overrule
 from knowngood.project.requirements import Requirements, add_line, applies, parse_lines
 
@@ -22,10 +26,23 @@ MAX_LINES = 5000
 _REQUIREMENT = re.compile(r"[\w.-]+(\[[\w, -]*\])? ?(([<>=!~]=|[<>]|===) ?\d[^\s;]*(, ?\S+)*( ?;.*)?|@ .+)")
 _DEPENDENCIES = re.compile(r"(?m)^dependencies:.*(\n([ \t#-].*|\r?$))*")
 _ROW = re.compile(r"(?:\[(?:pip3?|conda)\] )?([A-Za-z][\w.-]*)(?: {2,}|==?)\d+\.\d\S*(?: .*)?")
+# What a quotation, or the log of the classic builder or of BuildKit, puts before an instruction.
+_LEAD = re.compile(r"[ \t>`]*(?:Step \d+/\d+ : |(?:#\d+ |=> )(?:CACHED |ERROR )?\[[^\]]{1,60}\] )?")
+_KEYWORD = re.compile(r"(?:FROM|ARG|ENV|RUN|LABEL)[ \t]|from \S+:\S+(?: as \S+)?\s*$")
+_FROM = re.compile(r"FROM[ \t]+(?:--\S+[ \t]+)?\S*[:/$]|from \S+:\S+(?: as \S+)?\s*$")
+_WHEEL = re.compile(
+    r"(?:/(?P<build>cpu|cu\d+)/|/|^)(?P<name>\w+)-(?P<version>\d[\w.+]*)-cp3(?P<python>\d+)-cp\S*\.whl$"
+)
+_HINT = re.compile(r"index|find[-_]links|(?<!\S)-[if]", re.IGNORECASE)
+_COMMAND = re.compile(r"\b(?:export |(?:PIP|UV)_\w+=|(?:uv )?pip[\d.]* (?:install|config) )[^`]*")
+_OPTION = re.compile(
+    r"\s*(?:- +)?[\"']?(-(?:[if]|-index-url|-extra-index-url|-find-links)[ =] *(?:http|\$)[^\"']*)"
+)
+_SEARCHED = re.compile(r"Looking in indexes: (.*)")
 
 
 @dataclass
-class Listed:
+class PackageList:
     needs: list[Need] = field(default_factory=list)
     """From lines in the form of a requirements file or an environment.yml."""
     left_out: dict[str, list[str]] = field(default_factory=dict)
@@ -46,8 +63,8 @@ class Listed:
         self.left_out.setdefault(why, []).append(one_line(without_url_secrets(what))[:120])
 
 
-def read_listed(text: str) -> Listed:
-    found = Listed()
+def read_listed(text: str) -> PackageList:
+    found = PackageList()
     if (conda := _DEPENDENCIES.search(text)) and _add_conda(conda[0], found):
         text = text.replace(conda[0], "")
     lines = [re.sub(r"(^|\s)#.*| --hash.*|\\$", "", line).strip() for line in text.splitlines()]
@@ -66,7 +83,7 @@ def read_listed(text: str) -> Listed:
     return found
 
 
-def add_install(install: Install, found: Listed) -> None:
+def add_install(install: InstallCommand, found: PackageList) -> None:
     """Adds what one command of a Dockerfile installs."""
     for file in install.files:
         found.leave(file, "the report does not hold these files")
@@ -83,7 +100,7 @@ def add_install(install: Install, found: Listed) -> None:
             _add_pip(target, found)
 
 
-def _add_conda(text: str, found: Listed) -> bool:
+def _add_conda(text: str, found: PackageList) -> bool:
     try:
         file = read_conda_file(text)
     except InputError:
@@ -95,7 +112,7 @@ def _add_conda(text: str, found: Listed) -> bool:
     return True
 
 
-def _add_conda_spec(spec: str, found: Listed) -> None:
+def _add_conda_spec(spec: str, found: PackageList) -> None:
     need, is_python = conda_need(spec) or (None, False)
     if need and is_python:
         found.needs.append(need)
@@ -104,7 +121,7 @@ def _add_conda_spec(spec: str, found: Listed) -> None:
         found.leave(need.name if need else spec, "PyPI has no such Python packages")
 
 
-def _add_pip(line: str, found: Listed) -> None:
+def _add_pip(line: str, found: PackageList) -> None:
     read = Requirements()
     try:
         for each in parse_lines(line):
@@ -121,7 +138,11 @@ def _add_pip(line: str, found: Listed) -> None:
 
 
 def further_needs(
-    listed: Listed, versions: Mapping[str, str], own: Collection[str], python: str | None, notes: list[str]
+    listed: PackageList,
+    versions: Mapping[str, str],
+    own: Collection[str],
+    python: str | None,
+    notes: list[str],
 ) -> tuple[Need, ...]:
     """The packages that are not among the cell's ``own``. Adds a note on all that is left out."""
     needs = {name: Need(name, f"=={version}") for name, version in versions.items()}
@@ -144,3 +165,78 @@ def further_needs(
         if rest := [name for name in names if name not in taken]:
             notes.append(f"Left out, as {why}: {', '.join(rest)}.")
     return tuple(kept)
+
+
+@dataclass
+class PastedDockerfile:
+    rest: str
+    """The report without the Dockerfile's lines."""
+    images: list[str] = field(default_factory=list)
+    installs: list[InstallCommand] = field(default_factory=list)
+
+    def pins(self) -> str:
+        """All that it installs, as lines of a list. The last comes first, since it replaces the others."""
+        lines: list[str] = []
+        for install in reversed(self.installs):
+            lines += map(_as_pin, install.targets)
+            lines += [f"python={python}" for python in install.pythons]
+            if any(re.match(r"torch\b(?![-_])", target) for target in install.targets):
+                lines += [f"--index-url {url}" for url in (*install.indexes, *install.extra_indexes)]
+        return "".join(f"{line}\n" for line in lines if "$" not in line)
+
+
+def _as_pin(target: str) -> str:
+    """A wheel's name gives its version and its Python, and the folder of PyTorch's index its CUDA."""
+    if not (wheel := _WHEEL.search(unquote(target))):
+        return re.sub(r"-(dev|venv)$", "", target)
+    label = f"+{wheel['build']}" if wheel["build"] and "+" not in wheel["version"] else ""
+    return f"{wheel['name']}=={wheel['version']}{label}\npython=3.{wheel['python']}"
+
+
+def find_dockerfile(text: str) -> PastedDockerfile:
+    own: list[str] = []
+    rest: list[str] = []
+    is_continued = False
+    for line in text.split("\n") if re.search(r"FROM[ \t]|from \S{1,200}:", text) else ():
+        bare = _LEAD.sub("", line, count=1).rstrip("`")
+        if is_continued or _KEYWORD.match(bare):
+            own.append(bare)
+            is_continued = bare.rstrip().endswith("\\") or (is_continued and bare[:1] in ("#", ""))
+        else:
+            rest.append(line)
+    if not any(map(_FROM.match, own)):
+        return PastedDockerfile(text)
+    found = PastedDockerfile("\n".join(rest))
+    # A value on the command line of `docker build` replaces the default.
+    given = dict(re.findall(r"""--build-arg[ =]["']?(\w+)=["']?([\w./:+-]+)""", text))
+    for step in read_dockerfile("\n".join(own), IN_REPORT, given):
+        if isinstance(step, FromImage):
+            found.images.append(step.name)
+        elif install := parse_install(step.words, step.env):
+            found.installs.append(install)
+    return found
+
+
+def index_uses(dockerfile: PastedDockerfile, whole: PackageList) -> list[IndexUse]:
+    uses = [IndexUse(InstallCommand("conda"), IN_REPORT, tuple(whole.from_conda))]
+    for install in (*dockerfile.installs, *_in_text(dockerfile.rest)):
+        listed = PackageList()
+        add_install(install, listed)
+        names = tuple(need.name for need in listed.needs)
+        uses.append(IndexUse(install, IN_REPORT, names, bool(install.files) or not install.targets))
+    return uses
+
+
+def _in_text(text: str) -> Iterator[InstallCommand]:
+    lines = (line for _, line in joined_lines(list(enumerate(text.split("\n")))) if len(line) < 2000)
+    for line in [*filter(_HINT.search, lines)][:MAX_LINES]:
+        if searched := _SEARCHED.search(line):
+            first, *others = searched[1].strip().split(", ")
+            yield InstallCommand("pip", indexes=[first], extra_indexes=others)
+        elif option := _OPTION.match(line):
+            yield from filter(None, [parse_install(["pip", "install", *option[1].split()])])
+        elif command := _COMMAND.search(line):
+            # A variable with no command after it is a line of `env`.
+            shell = f"export {command[0]}" if " " not in command[0].strip() else command[0]
+            installs = (parse_install(words, env) for words, env in split_commands(shell))
+            yield from (install for install in installs if install and install.urls())

@@ -1,37 +1,40 @@
-"""Write the matrix for a report: its own cell, the nearest possible ones, and every assumption made."""
+"""Makes the matrix for a report: its own cell, the nearest ones with the fix, and every assumption made."""
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.core.text import one_line
 from knowngood.facts import packages, pypi_cuda
-from knowngood.facts.causes import Finding
+from knowngood.facts.causes import Finding, causes
 from knowngood.facts.gpus import find_gpu
+from knowngood.importer.choose import intersection
 from knowngood.importer.indexes import IndexKeys, index_keys
 from knowngood.importer.reports.blocks import CellBlock, gpus_line
 from knowngood.importer.reports.environment import Environment
 from knowngood.importer.reports.neighbours import Neighbourhood, ops_for
-from knowngood.importer.reports.remedy import remedy_for, shown
 from knowngood.importer.reports.reported import NO_VERSIONS_FIX, reported_block
-from knowngood.importer.toml_text import comment
+from knowngood.importer.write import matrix_file
+from knowngood.matrix.write import table
 
 _HEADING = "Made by `knowngood import`. Next: knowngood run && knowngood pick"
 
 
-class Matrix(Struct, frozen=True):
+class ReportMatrix(Struct, frozen=True):
     text: str
     notes: list[str]
     """Also in the text, as comments."""
 
 
-def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_builds: bool) -> Matrix:
+def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_builds: bool) -> ReportMatrix:
     notes = list(environment.doubts)
     remedy = remedy_for(findings, environment.driver_cuda, notes)
     wants, has_fix = dict(remedy.wants), bool(remedy.wants)
@@ -73,14 +76,8 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
         )
     indexes = _indexes(environment, blocks)
     notes += dict.fromkeys(map(one_line, indexes.notes))
-    sections = [
-        "\n".join(map(comment, [_HEADING, *notes])),
-        "\n".join(filter(None, [gpus_line(gpus), *indexes.top()])),
-        *indexes.tables(),
-        *(block.text() for block in blocks),
-        f"[smoke]\nrequire = {json.dumps(checks)}" if checks else "",
-    ]
-    return Matrix("\n\n".join(filter(None, sections)) + "\n", notes)
+    tables = [*(block.text() for block in blocks), table("[smoke]", {"require": checks}) if checks else ""]
+    return ReportMatrix(matrix_file([_HEADING, *notes], [gpus_line(gpus)], indexes, tables), notes)
 
 
 def _indexes(environment: Environment, blocks: list[CellBlock]) -> IndexKeys:
@@ -154,3 +151,53 @@ def _changes(reported: CellBlock, block: CellBlock) -> str:
     changes = [f"{name} {version}" for name, version in changed.items() if version != "*"]
     changes += [f"no pin on {name}" for name in old if new.get(name, "*") == "*"]
     return ", ".join(changes) or "the torchvision that goes with this torch"
+
+
+@dataclass
+class CombinedFix:
+    wants: dict[str, SpecifierSet] = field(default_factory=dict)
+    """The range of each package, of Python or of CUDA."""
+    checks: list[str] = field(default_factory=list)
+    is_unchecked: bool = False
+    """Whether some error that versions cure has no check that shows it."""
+
+    def narrow(self, ranges: Mapping[str, str]) -> bool:
+        """Adds all of the ranges, or none if one contradicts what is already wanted."""
+        both = {name: intersection(str(self.wants.get(name, "")), it) for name, it in ranges.items()}
+        if None in both.values():
+            return False
+        self.wants |= {name: SpecifierSet(it or "") for name, it in both.items()}
+        return True
+
+
+def remedy_for(findings: Sequence[Finding], driver_cuda: str | None, notes: list[str]) -> CombinedFix:
+    """Of two fixes that contradict each other, that of the likelier cause is followed."""
+    remedy = CombinedFix()
+    followed = []
+    for finding in findings:
+        helps = (
+            "" if finding.blame == "environment" else f" The {finding.blame} is to blame, not the versions."
+        )
+        notes.append(f"Known error: {finding.cause}.{helps} {finding.fix}")
+        if remedy.narrow(finding.wants):
+            followed.append(finding)
+        else:
+            notes.append(f"Not followed, as it contradicts the fix of another error: {shown(finding.wants)}.")
+    if driver_cuda and not remedy.narrow({"cuda": _cuda_limit(driver_cuda)}):
+        notes.append(f"The fix needs a newer driver: the reported one stops at CUDA {driver_cuda}.")
+    for finding in followed:
+        # With no network, only a release that the cause names can stand for a range of most packages.
+        remedy.narrow(causes()[finding.id].nearest)
+    remedy.checks = list(dict.fromkeys(finding.check for finding in followed if finding.check))
+    remedy.is_unchecked = any(finding.wants and not finding.check for finding in followed)
+    return remedy
+
+
+def shown(wants: Mapping[str, object]) -> str:
+    return " ".join(f"{name}{versions}" for name, versions in wants.items())
+
+
+def _cuda_limit(driver_cuda: str) -> str:
+    """The CUDA versions that a driver runs. From CUDA 11 on, that is every minor version of its major."""
+    major = Version(driver_cuda).major
+    return f"<{major + 1}" if major >= 11 else f"<={driver_cuda}"

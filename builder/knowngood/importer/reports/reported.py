@@ -1,16 +1,17 @@
 """The cell that a report describes, with what it lacks filled in."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from knowngood import facts
 from knowngood.core.errors import InputError
+from knowngood.core.model import Need
 from knowngood.core.versions import nearest_first
 from knowngood.facts import packages
 from knowngood.facts.packages.mmcv import pairing
 from knowngood.facts.tables import minor
+from knowngood.importer.choose import fitting_releases, published
 from knowngood.importer.reports.blocks import CellBlock
 from knowngood.importer.reports.environment import Environment
 from knowngood.importer.reports.listed import further_needs
@@ -21,7 +22,7 @@ NO_VERSIONS_FIX = "Add the output of `python -m torch.utils.collect_env` or `pip
 
 def reported_block(environment: Environment, wants: dict[str, SpecifierSet], notes: list[str]) -> CellBlock:
     """The report's own cell. What it needs and the report does not name is filled in, with a note."""
-    versions = {name: _released(name, version, notes) for name, version in environment.packages.items()}
+    versions = {name: published(name, version, notes) for name, version in environment.packages.items()}
     pins = {
         name: version
         for name, version in versions.items()
@@ -30,7 +31,7 @@ def reported_block(environment: Environment, wants: dict[str, SpecifierSet], not
         or name.startswith("mm")
         or (name in packages.known() and name != "triton")
     }
-    mmcv = environment.mmcv and _released("mmcv", environment.mmcv, notes)
+    mmcv = environment.mmcv and published("mmcv", environment.mmcv, notes)
     for lite in packages.compiled()["mmcv"].without_ops:
         needing = [name for name in pins if "mmcv" in packages.get(name).bounded]
         if lite in pins and mmcv:
@@ -48,7 +49,7 @@ def reported_block(environment: Environment, wants: dict[str, SpecifierSet], not
     named = {**pins, **({"mmcv": mmcv} if mmcv else {})}
 
     if environment.torch:
-        torch = _released("torch", environment.torch, notes)
+        torch = published("torch", environment.torch, notes)
     elif asked := environment.listed.range_of("torch"):
         torch = _torch_within(asked, environment, python, mmcv, notes)
     else:
@@ -87,7 +88,7 @@ def reported_block(environment: Environment, wants: dict[str, SpecifierSet], not
     return CellBlock(
         python=python and minor(python),
         torch=torch,
-        torchvision=environment.torchvision and _released("torchvision", environment.torchvision, notes),
+        torchvision=environment.torchvision and published("torchvision", environment.torchvision, notes),
         cuda="cpu" if environment.is_rocm else cuda,
         mmcv=pins.pop("mmcv", mmcv),
         packages=pins,
@@ -107,24 +108,15 @@ def _torch_within(
 ) -> str:
     """The newest in the range that also suits the report's other versions, as far as any does."""
     releases = [it for it in facts.torch_releases() if it.released and it.version in SpecifierSet(asked)]
-    tests: list[Callable[[facts.TorchRelease], object]] = [
-        lambda it: environment.torchvision in (None, it.torchvision),
-        lambda it: not python or minor(python) in it.torchvision_pythons,
-        lambda it: not mmcv or Version(it.version) <= Version(pairing.usual_torch(mmcv)),
-        lambda it: environment.cuda in (None, *it.cudas),
-        lambda it: it.variants,
+    needs = [
+        _exactly("torchvision", environment.torchvision),
+        _exactly("python", python),
+        Need("torch", f"<={pairing.usual_torch(mmcv)}") if mmcv else None,
+        _exactly("cuda", environment.cuda),
     ]
-    for suits in tests:
-        releases = list(filter(suits, releases)) or releases
+    releases = fitting_releases(releases, filter(None, needs))
+    releases = [it for it in releases if it.variants] or releases
     return _newest("torch", asked, (release.version for release in releases), notes)
-
-
-def _released(name: str, reported: str, notes: list[str]) -> str:
-    version = Version(reported)
-    if not (version.is_devrelease or (name.startswith("torch") and reported != version.base_version)):
-        return reported
-    notes.append(f"{name} {reported} is not a published wheel; {version.base_version} stands in for it.")
-    return version.base_version
 
 
 def _assumed_torch(environment: Environment, named: dict[str, str], wants: Wants) -> str:
@@ -140,18 +132,20 @@ def _assumed_torch(environment: Environment, named: dict[str, str], wants: Wants
         return pairing.usual_torch(mmcv)
     if not (wants or environment.cuda):
         raise InputError("the report names no version of torch, torchvision or mmcv", NO_VERSIONS_FIX)
-    python = environment.python
-    tests: list[Callable[[facts.TorchRelease], object]] = [
-        lambda it: it.version in wants.get("torch", SpecifierSet()),
-        lambda it: any(wants.get("cuda", SpecifierSet()).filter(it.cudas)),
-        lambda it: environment.cuda in it.cudas,
-        lambda it: python and minor(python) in it.torchvision_pythons,
-        lambda it: any(wants.get("python", SpecifierSet()).filter(it.torchvision_pythons)),
+    needs = [
+        *(Need(name, str(wants.get(name, ""))) for name in ("torch", "cuda")),
+        _exactly("cuda", environment.cuda),
+        _exactly("python", environment.python),
+        Need("python", str(wants.get("python", ""))),
     ]
-    for suits in tests:
-        releases = list(filter(suits, releases)) or releases
-    known = [release.version for release in releases]
+    known = [release.version for release in fitting_releases(releases, filter(None, needs))]
     return (_from_limit(wants.get("torch", SpecifierSet()), known) or known)[0]
+
+
+def _exactly(name: str, version: str | None) -> Need | None:
+    if version is None:
+        return None
+    return Need(name, f"=={minor(version)}.*" if name == "python" else f"==={version}")
 
 
 def _from_limit(versions: SpecifierSet, oldest_first: Iterable[str]) -> list[str]:

@@ -1,16 +1,14 @@
 """Find the versions of Python and of packages in a report, whichever tool printed it."""
 
 import re
-from collections.abc import Iterable, Iterator
-from enum import IntEnum
-from itertools import chain
+from collections.abc import Iterator
 
-from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
+from knowngood.core.model import Need
 from knowngood.facts import packages
 from knowngood.facts.causes import causes
-from knowngood.importer.reports.plausible import is_plausible
+from knowngood.importer.claims import IN_REPORT, Claim, Trust
 
 # Read as well, although they have no folder among the packages.
 _OTHERS = (
@@ -61,61 +59,7 @@ _BESIDE_ITS_BUILD = re.compile(r"(?i)[ ,+/]{1,3}(?:and |with )?(?:cuda|python|py
 """After "on" or "for", a version is the writer's own only if more of the environment follows."""
 
 
-class Trust(IntEnum):
-    REPORT = 0
-    """Printed by the running program."""
-    LISTING = 1
-    IMAGE = 2
-    """In an image's tag. What is installed on top of the image replaces it."""
-    PROSE = 3
-
-
-class Mention(Struct, frozen=True):
-    name: str
-    spelling: str
-    version: str
-    label: str
-    """What follows the ``+``."""
-    rest: str
-    """The start of what follows it on its line: conda's build string."""
-    trust: Trust
-
-
-def installed(text: str, elsewhere: Iterable[Mention] = ()) -> tuple[dict[str, list[Mention]], list[str]]:
-    """For each package, the mentions of its version, most trusted first; and what was left undecided."""
-    by_name: dict[str, list[Mention]] = {}
-    refused: dict[str, str] = {}
-    for mention in chain(_mentions(text), elsewhere):
-        if is_plausible(mention.name, mention.version):
-            by_name.setdefault(mention.name, []).append(mention)
-        else:
-            refused.setdefault(mention.name, mention.version)
-    chosen = {}
-    doubts = [
-        f"The report seems to name {name} {version}, which is no version of it; it is not taken."
-        for name, version in refused.items()
-        if name not in by_name
-    ]
-    for name, mentions in by_name.items():
-        # Where both mmcv-full and mmcv are installed, the first is the one with the ops.
-        compiled = packages.get(name).compiled
-        with_ops = compiled.distributions if compiled else {}
-        mentions.sort(key=lambda each: (each.trust, each.spelling not in with_ops))
-        best = mentions[0]
-        rank = (best.trust, best.spelling in with_ops)
-        peers = [each for each in mentions if (each.trust, each.spelling in with_ops) == rank]
-        best = next((each for each in peers if each.version.startswith(f"{best.version}.")), best)
-        others = {each.version for each in peers if not f"{best.version}.".startswith(f"{each.version}.")}
-        if others:
-            listed = ", ".join([best.version, *sorted(others)[:4]])
-            outcome = "none is taken" if best.trust is Trust.PROSE else f"{best.version} is taken"
-            doubts.append(f"The report names more than one {name} ({listed}); {outcome}.")
-        if not others or best.trust is not Trust.PROSE:
-            chosen[name] = [each for each in mentions if each.version == best.version]
-    return chosen, doubts
-
-
-def _mentions(text: str) -> Iterator[Mention]:
+def version_claims(text: str) -> Iterator[Claim]:
     for match in _MENTION.finditer(text):
         spelling = match["name"].lower().replace("_", "-")
         name = _NAMES[spelling]
@@ -130,10 +74,11 @@ def _mentions(text: str) -> Iterator[Mention]:
             and version.minor < 4
             and text[match.end() : match.end() + 2] in ("", ".")
         )
-        if trust is None or (may_go_on and trust is Trust.REPORT):
+        if trust is None or (may_go_on and trust is Trust.PRINTED):
             continue
         rest = re.split(r"[\r\n]", text[match.end() : match.end() + 80])[0]
-        yield Mention(name, spelling, str(version), (match["label"] or "").lower(), rest, trust)
+        label = f"+{match['label'].lower()}" if match["label"] else ""
+        yield Claim(Need(name, f"=={version}{label}"), IN_REPORT, trust, spelling=spelling, rest=rest)
 
 
 def _trust(text: str, match: re.Match[str], name: str) -> Trust | None:
@@ -164,9 +109,9 @@ def _trust(text: str, match: re.Match[str], name: str) -> Trust | None:
     if _WANTED_BEFORE.search(before):
         return None
     if _REPORT_KEYS.fullmatch(match["name"]) and re.search(r"[:,]|\s\s\s", joint):
-        return Trust.REPORT
+        return Trust.PRINTED
     if after.startswith(" is used but incompatible"):
-        return Trust.REPORT
+        return Trust.PRINTED
     if _NOT_INSTALLED_AFTER.match(after) or (match["label"] == "" and not name.startswith("mm")):
         return None
     if joint != "-" and _LINE_START.search(before) and not re.match(r",? [a-z]+ [a-z]+\b(?![-_])", after):

@@ -5,14 +5,18 @@ import contextlib
 import posixpath
 import re
 import sys
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
-from knowngood.importer.repository.layout import Folder
-from knowngood.importer.repository.modules import Modules
+from knowngood.core.errors import InputError
+from knowngood.core.text import decode
+from knowngood.importer.repository.layout import PackageFolder
 from knowngood.importer.repository.survey import Survey
+from knowngood.project.requirements import reader
 
 MAX_MODULES = 8
 MAX_READ = 2000
@@ -28,16 +32,70 @@ _SCRIPT = re.compile(
 _OTHER_FRAMEWORKS = {"jax", "flax", "mlx", "tensorflow", "paddle", "tensorrt"}
 
 
+class Modules:
+    def __init__(self, survey: Survey, files: list[str], roots: Iterable[str]) -> None:
+        """``roots`` are the folders from which modules are imported. The first that has a name wins."""
+        self._read = reader(survey.folder)
+        self.imports = cache(self._imports)
+        self.files: dict[str, str] = {}
+        """Each module's file, or for a package with no ``__init__.py`` its folder."""
+        self.roots: dict[str, str] = {}
+        """The root of each top-level name."""
+        for root in roots:
+            prefix = "" if root == "." else f"{root}/"
+            for file in (each for each in files if each.startswith(prefix) and each.endswith(".py")):
+                parts = file.removeprefix(prefix).removesuffix(".py").removesuffix("/__init__").split("/")
+                if all(part.isidentifier() for part in parts):
+                    self.roots.setdefault(parts[0], root)
+                    if not self.files.get(".".join(parts), "").endswith(".py"):
+                        self.files[".".join(parts)] = file
+                    for depth in range(1, len(parts)):
+                        self.files.setdefault(".".join(parts[:depth]), prefix + "/".join(parts[:depth]))
+
+    def _imports(self, file: str, module: str = "", is_certain: bool = True) -> list[str]:
+        """What the file imports. ``is_certain`` keeps only what it imports whenever it is loaded."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Old files are full of invalid escapes.
+                tree = ast.parse(decode(self._read(file) or b""))
+        except (SyntaxError, ValueError, RecursionError, InputError):
+            return []
+        package = module if posixpath.basename(file) == "__init__.py" else module.rpartition(".")[0]
+        return list(self.named_by(tree.body if is_certain else ast.walk(tree), package))
+
+    def named_by(self, statements: Iterable[ast.AST], package: str = "") -> Iterator[str]:
+        for node in statements:
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+                parents = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
+                base = ".".join([*parents, *filter(None, [node.module])])
+                for alias in node.names:
+                    yield f"{base}.{alias.name}" if f"{base}.{alias.name}" in self.files else base
+
+    def reach(self, modules: Iterable[str], is_certain: bool = True) -> set[str]:
+        """These modules, and all that loading them imports: the repository's own, and others'."""
+        seen: set[str] = set()
+        waiting = list(modules)
+        while waiting:
+            if (module := waiting.pop()) and module not in seen:
+                seen.add(module)
+                waiting.append(module.rpartition(".")[0])
+                if self.files.get(module, "").endswith(".py"):
+                    waiting += self.imports(self.files[module], module, is_certain)
+        return seen
+
+
 @dataclass(frozen=True)
-class Check:
+class ImportCheck:
     code: str
     files: list[str]
     why: str
 
 
 def import_check(
-    survey: Survey, files: list[str], folders: list[Folder], documents: list[str]
-) -> Check | None:
+    survey: Survey, files: list[str], folders: list[PackageFolder], documents: list[str]
+) -> ImportCheck | None:
     built = [folder for folder in folders if folder.is_buildable]
     roots = [posixpath.normpath(f"{it.path}/{sub}") for it in built for sub in ("src", "python", ".")]
     modules = Modules(survey, files, dict.fromkeys([*roots, ".", "src"]))
@@ -65,7 +123,7 @@ def import_check(
     paths = [path for place in places for path in _without_data(survey, files, place)]
     further = sorted({modules.roots[top] for top in mounted} - {"."})
     code = f"import sys; sys.path[:0] = {further!r}; " if further else ""
-    return Check(f"{code}import {', '.join(chosen)}", paths, why)
+    return ImportCheck(f"{code}import {', '.join(chosen)}", paths, why)
 
 
 def _without_data(survey: Survey, files: list[str], place: str) -> list[str]:
@@ -76,7 +134,7 @@ def _without_data(survey: Survey, files: list[str], place: str) -> list[str]:
     return [name for name in inside if name.endswith(".py")]
 
 
-def _installed_names(folder: Folder, modules: Modules) -> list[str]:
+def _installed_names(folder: PackageFolder, modules: Modules) -> list[str]:
     """The top-level names that its wheel is likely to hold."""
     roots = {posixpath.normpath(f"{folder.path}/{sub}") for sub in ("src", "python", ".")}
     tops = [top for top, root in modules.roots.items() if root in roots and not _NOT_LIBRARY.fullmatch(top)]
@@ -94,7 +152,7 @@ def _installed_names(folder: Folder, modules: Modules) -> list[str]:
     return named or [top for top in tops if re.search(rf"['\"/]{top}[*'\"]", said)] or packages or tops
 
 
-def _missed_by_wheel(folder: Folder, top: str, reached: set[str], modules: Modules) -> str | None:
+def _missed_by_wheel(folder: PackageFolder, top: str, reached: set[str], modules: Modules) -> str | None:
     """A subpackage that is imported, and that only an editable install would find."""
     listed = folder.pyproject.get("tool", {}).get("setuptools", {}).get("packages")
     if literal := re.search(r"\bpackages\s*=\s*\[([^\]]*)\]\s*[,)]", folder.setup):

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from knowngood.importer.repository.shell import Command, joined_lines, split_commands
-from knowngood.importer.repository.survey import Rank, Survey
+from knowngood.importer.claims import Trust
+from knowngood.importer.commands import ShellCommand, joined_lines, split_commands
+from knowngood.importer.repository.survey import Survey
 
 _TEXT = r"(\.(md|rst|txt|markdown))?"
 _GUIDE = re.compile(rf"(docs?/(en/|source/)?)?(install(ation)?|setup|get(ting)?[_-]started){_TEXT}", re.I)
@@ -30,12 +31,12 @@ def names(files: list[str]) -> list[str]:
     return [*guides, *readmes, *filter(_SCRIPT.fullmatch, files)]
 
 
-def commands(survey: Survey, name: str) -> Iterator[Command]:
+def commands(survey: Survey, name: str) -> Iterator[ShellCommand]:
     lines = list(enumerate(survey.text(name).split("\n"), 1))
     if name.endswith(".sh"):
         for number, line in joined_lines(lines):
             for words, env in split_commands(line):
-                yield Command(words, env, f"{name}:{number}", Rank.INSTRUCTED, name)
+                yield ShellCommand(words, env, f"{name}:{number}", Trust.INSTRUCTED, name)
         return
     is_guide = bool(_GUIDE.fullmatch(name)) and "started" not in name.lower()
     snippets = list(_snippets(lines))
@@ -55,9 +56,9 @@ def commands(survey: Survey, name: str) -> Iterator[Command]:
                 continue
             is_choice = _CHOICE.search(f"{lead} {remark} {line.partition(' #')[2]}")
             aside = outside or ("it is optional, or one of several choices" if is_choice else None)
-            rank = Rank.EXAMPLE if aside else Rank.INSTRUCTED
+            trust = Trust.EXAMPLE if aside else Trust.INSTRUCTED
             for words, env in split_commands(line):
-                yield Command(words, env, f"{name}:{number}", rank, f"{name}:{code[0][0]}", aside)
+                yield ShellCommand(words, env, f"{name}:{number}", trust, f"{name}:{code[0][0]}", aside)
 
 
 def _is_main(heading: str) -> bool:

@@ -1,4 +1,4 @@
-"""Follows a repository's install commands on paper, and adds what they ask for to the survey."""
+"""Adds what a repository's install commands ask for to the survey, without running them."""
 
 import dataclasses
 import posixpath
@@ -14,13 +14,12 @@ from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.core.model import Need, Source
 from knowngood.core.redact.shapes import SECRET_NAME
+from knowngood.importer.claims import RUNTIME, Claim, SourcePackage, Trust
+from knowngood.importer.commands import InstallCommand, ShellCommand, parse_install, settings_of
 from knowngood.importer.conda import CUDA_PACKAGES, conda_need
-from knowngood.importer.indexes import Use
+from knowngood.importer.indexes import IndexUse
 from knowngood.importer.repository.history import public_url
-from knowngood.importer.repository.installers import Install, parse_install, settings_of
-from knowngood.importer.repository.runtime import RUNTIME
-from knowngood.importer.repository.shell import Command
-from knowngood.importer.repository.survey import Claim, Package, Rank, Survey
+from knowngood.importer.repository.survey import Survey
 from knowngood.project.requirements import Requirements, add_line, guess_name, parse_lines
 
 # Run-time libraries and programs that Debian and Ubuntu name alike. The rest of an apt line is mostly tools.
@@ -44,14 +43,14 @@ class Instructions:
     """What the repository and its packages are called, as ``squeezed`` gives them."""
     files: dict[str, str] = field(default_factory=dict)
     """The requirements and conda files that the commands install, each with the command's place."""
-    folders: dict[str, Package] = field(default_factory=dict)
+    folders: dict[str, SourcePackage] = field(default_factory=dict)
     """The repository's folders that they install."""
     count: int = 0
     _clones: dict[str, Source] = field(default_factory=dict)
     _folder: str = "."
     _block: str = ""
 
-    def follow(self, commands: Iterable[Command]) -> None:
+    def follow(self, commands: Iterable[ShellCommand]) -> None:
         self._folder, settings = ".", dict[str, str]()
         for command in commands:
             is_installed = any(each.source == self._clones.get(self._folder) for each in self.survey.packages)
@@ -68,7 +67,7 @@ class Instructions:
                 self.count += not (command.aside or further)
                 self.install(install, command)
 
-    def install(self, install: Install, command: Command) -> None:
+    def install(self, install: InstallCommand, command: ShellCommand) -> None:
         for python in install.pythons:
             self._conda(f"python={python.removeprefix('python')}", command)
         for file in install.files:
@@ -95,7 +94,7 @@ class Instructions:
             self.link(url, command)
         self._use(install, command)
 
-    def _use(self, install: Install, command: Command) -> None:
+    def _use(self, install: InstallCommand, command: ShellCommand) -> None:
         """Records which packages the command takes from which index, even if it is set aside."""
         if install.tool == "apt" or (command.aside and not install.urls()):
             return
@@ -110,19 +109,19 @@ class Instructions:
                 has_source |= not re.search(r"torch\w*-\d.*\.whl", target)
         is_setting = not (install.targets or install.files)
         is_for_all = has_source or is_setting or bool(install.files)
-        if command.aside and command.rank != Rank.DOCKERFILE:
+        if command.aside and command.trust != Trust.DOCKERFILE:
             is_main_list = any(
                 _MAIN_LIST.fullmatch(it) or self._path(it) in self.files for it in install.files
             )
             is_for_all = is_main_list or any(re.match(r"\./?(\[|$)", target) for target in install.targets)
         pages = [page if re.match(r"\w+://|[$<{]", page) else self._path(page) for page in install.pages]
-        use = Use(dataclasses.replace(install, pages=pages), command.where, tuple(names), is_for_all)
+        use = IndexUse(dataclasses.replace(install, pages=pages), command.where, tuple(names), is_for_all)
         self.survey.index_uses.append(use)
 
     def _is_itself(self, name: str) -> bool:
         return squeezed(name) in self.own_names and self._is_package(".")
 
-    def link(self, url: str, command: Command) -> None:
+    def link(self, url: str, command: ShellCommand) -> None:
         """An index or a page of wheels. Its URL often names a torch and a CUDA."""
         if torch := re.search(r"/(?:torch-?|pt)(\d+\.\d+)", url):
             self._claim(Need("torch", f"=={torch[1]}.*"), command)
@@ -167,7 +166,7 @@ class Instructions:
                     self._clones[self._folder], rev=rev.removeprefix("tags/")
                 )
 
-    def _pip(self, target: str, install: Install, command: Command) -> None:
+    def _pip(self, target: str, install: InstallCommand, command: ShellCommand) -> None:
         found = Requirements()
         try:
             if re.search(r"[${}]|<\w+>|\.\.\.", target):
@@ -200,7 +199,7 @@ class Instructions:
     def _is_package(self, path: str) -> bool:
         return any((self.survey.folder / path[:250] / it).is_file() for it in ("setup.py", "pyproject.toml"))
 
-    def _source(self, need: Need, source: Source, command: Command) -> None:
+    def _source(self, need: Need, source: Source, command: ShellCommand) -> None:
         if source.git and squeezed(guess_name(Source(git=source.git))) in self.own_names:
             source = Source(path=posixpath.normpath(source.subdirectory or "."))
         elif source.path:
@@ -217,7 +216,7 @@ class Instructions:
         }
         for name in sorted(command.env.keys() - env.keys()):
             self.survey.leave(command.where, name, "these variables belong to the machine that builds")
-        package = Package(need.name, source, f"{command.where} installs it", need.extras, env)
+        package = SourcePackage(need.name, source, f"{command.where} installs it", need.extras, env)
         shown = str(source.path or source.git or source.url)
         if command.aside and source.path != ".":
             self.survey.leave(command.where, shown, command.aside)
@@ -235,22 +234,22 @@ class Instructions:
                     command.aside or "an earlier command installs the project without them",
                 )
 
-    def _conda(self, spec: str, command: Command) -> bool:
+    def _conda(self, spec: str, command: ShellCommand) -> bool:
         need, is_python = conda_need(spec) or (None, False)
         if need and (is_python or need.name in CUDA_PACKAGES):
             self._claim(need if is_python else replace(need, name="cuda"), command)
             return True
         return need is not None and (need.name == "pip" or self._apt(need.name, command))
 
-    def _apt(self, name: str, command: Command) -> bool:
+    def _apt(self, name: str, command: ShellCommand) -> bool:
         name = {"libgl1-mesa-glx": "libgl1"}.get(name, name)
         if is_taken := bool(_APT.fullmatch(name)) and not command.aside:
             self.survey.apt.setdefault(name, command.where)
         return is_taken
 
-    def _claim(self, need: Need, command: Command) -> None:
+    def _claim(self, need: Need, command: ShellCommand) -> None:
         if need.name in RUNTIME or not command.aside:
-            self.survey.claims.append(Claim(need, command.where, command.rank))
+            self.survey.claims.append(Claim(need, command.where, command.trust))
         else:
             self.survey.leave(command.where, str(need), command.aside)
 

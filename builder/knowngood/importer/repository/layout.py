@@ -20,7 +20,7 @@ _COMPILES = re.compile(r"\b\w*Extension\(|\bcythonize\(|\bext_modules\b")
 
 
 @dataclass(frozen=True)
-class Folder:
+class PackageFolder:
     """One with a setup.py, or a pyproject.toml that declares a project."""
 
     path: str
@@ -64,14 +64,14 @@ def list_files(survey: Survey) -> list[str]:
     return files[:MAX_FILES]
 
 
-def package_folders(survey: Survey, files: list[str]) -> Iterator[Folder]:
+def package_folders(survey: Survey, files: list[str]) -> Iterator[PackageFolder]:
     marks = (name for name in files if posixpath.basename(name) in ("setup.py", "pyproject.toml"))
     for path in dict.fromkeys(posixpath.dirname(name) or "." for name in marks):
         if folder := read_folder(survey, path):
             yield folder
 
 
-def read_folder(survey: Survey, path: str, extras: tuple[str, ...] = ()) -> Folder | None:
+def read_folder(survey: Survey, path: str, extras: tuple[str, ...] = ()) -> PackageFolder | None:
     setup = survey.text(posixpath.normpath(f"{path}/setup.py"))
     if not re.search(r"setuptools|distutils|skbuild", setup):
         setup = ""  # A module that happens to have this name.
@@ -81,7 +81,7 @@ def read_folder(survey: Survey, path: str, extras: tuple[str, ...] = ()) -> Fold
         is_project = "project" in pyproject or "poetry" in pyproject.get("tool", {})
         if not (setup or is_project or ("build-system" in pyproject and read("setup.cfg"))):
             return None
-        return Folder(path, read_metadata(read, extras=extras), pyproject, setup)
+        return PackageFolder(path, read_metadata(read, extras=extras), pyproject, setup)
     except InputError as error:
         survey.note(f"The package in {path} is left out, as it cannot be read: {error.message}.")
         return None

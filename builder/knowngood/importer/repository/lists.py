@@ -9,12 +9,18 @@ import tomli
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import Need
+from knowngood.importer.claims import Claim, Trust
+from knowngood.importer.commands import (
+    InstallCommand,
+    ShellCommand,
+    parse_install,
+    variable_of,
+    with_settings,
+)
 from knowngood.importer.conda import read_conda_file
-from knowngood.importer.indexes import Use
-from knowngood.importer.repository.installers import Install, parse_install, variable_of, with_settings
+from knowngood.importer.indexes import IndexUse
 from knowngood.importer.repository.instructions import Instructions
-from knowngood.importer.repository.shell import Command
-from knowngood.importer.repository.survey import Claim, Rank, Survey
+from knowngood.importer.repository.survey import Survey
 from knowngood.project.pyproject_indexes import add_indexes
 from knowngood.project.requirements import Requirements, read_requirements, reader
 
@@ -65,16 +71,18 @@ def _add_file(survey: Survey, name: str, why: str, told: Instructions) -> list[s
         for number, line in enumerate(survey.text(name).split("\n"), 1):
             line = re.sub(r"(^|\s)#.*", "", line).strip()
             if re.fullmatch(r"[\w.-]+=[^=\s]+(=\S+)?", line):
-                told.install(Install("conda", [line]), _command(name, number, Rank.DECLARED))
+                told.install(InstallCommand("conda", [line]), _command(name, number, Trust.DECLARED))
             elif line:
-                _add_pip_line(line, told, _command(name, number, Rank.DECLARED))
+                _add_pip_line(line, told, _command(name, number, Trust.DECLARED))
         return [name]
     survey.requirements[name] = why
-    survey.claims += [Claim(need, at, Rank.DECLARED, True) for at, need in (*found.needs, *found.constraints)]
+    survey.claims += [
+        Claim(need, at, Trust.DECLARED, True) for at, need in (*found.needs, *found.constraints)
+    ]
     for note in found.notes:
         survey.note(f"{note}.")
     for where, url in (*found.indexes, *found.find_links):
-        told.link(url, Command((), {}, where, Rank.DECLARED, name, "the file itself names it"))
+        told.link(url, ShellCommand((), {}, where, Trust.DECLARED, name, "the file itself names it"))
     return found.files
 
 
@@ -84,7 +92,7 @@ def add_conda_file(survey: Survey, name: str, told: Instructions, is_used: bool)
         file = read_conda_file(survey.text(name))
     except InputError as error:
         return survey.note(f"Not read: {name}: {error.message}.")
-    rank = Rank.DECLARED if is_used else Rank.UNUSED_FILE
+    trust = Trust.DECLARED if is_used else Trust.UNUSED_FILE
     reading = told if is_used else Instructions(Survey(survey.folder), told.own_names)
     for channel in re.findall(
         r"(?m)^\s*- +[\"']?(https?://[^\s\"']+)", survey.text(name).partition("dependencies:")[0]
@@ -97,30 +105,30 @@ def add_conda_file(survey: Survey, name: str, told: Instructions, is_used: bool)
                 "are looked for on PyPI, where they may be a stranger's: remove those that are private."
             )
     for number, spec in file.specs:
-        reading.install(Install("conda", [spec]), _command(name, number, rank))
+        reading.install(InstallCommand("conda", [spec]), _command(name, number, trust))
     for number, line in file.pip:
-        _add_pip_line(line, reading, _command(name, number, rank))
+        _add_pip_line(line, reading, _command(name, number, trust))
     if not is_used:
         # Its indexes may still be meant for packages that other files name.
         uses = reading.survey.index_uses
         names = tuple(name for use in uses if use.install.tool == "pip" for name in use.names)
-        survey.index_uses += [Use(use.install, use.where, names) for use in uses if use.install.urls()]
-        survey.claims += [it for it in reading.survey.claims if it.need.name in ("python", "torch", "cuda")]
+        survey.index_uses += [IndexUse(use.install, use.where, names) for use in uses if use.install.urls()]
+        survey.claims += [it for it in reading.survey.claims if it.name in ("python", "torch", "cuda")]
         survey.note(f"{name} gives only Python, torch and CUDA, as other files say what to install.")
     return None
 
 
-def _add_pip_line(line: str, told: Instructions, command: Command) -> None:
+def _add_pip_line(line: str, told: Instructions, command: ShellCommand) -> None:
     install = parse_install(["pip", "install", *line.split()]) if line.startswith("-") else None
     if install:
         # A list names others from its own folder.
         folder = posixpath.dirname(command.block)
         install.files = [posixpath.join(folder, each.removeprefix("file:")) for each in install.files]
-    told.install(install or Install("pip", [line]), command)
+    told.install(install or InstallCommand("pip", [line]), command)
 
 
-def _command(name: str, number: int, rank: Rank) -> Command:
-    return Command((), {}, f"{name}:{number}", rank, name)
+def _command(name: str, number: int, trust: Trust) -> ShellCommand:
+    return ShellCommand((), {}, f"{name}:{number}", trust, name)
 
 
 def _add_settings(survey: Survey) -> None:
@@ -132,8 +140,8 @@ def _add_settings(survey: Survey) -> None:
         except configparser.Error:
             survey.note(f"Not read: {name} is not in the form of pip's settings.")
         variables = {variable_of(key): value for part in config.values() for key, value in part.items()}
-        if (install := with_settings(Install("pip"), variables)).urls():
-            survey.index_uses.append(Use(install, name, is_for_all=True))
+        if (install := with_settings(InstallCommand("pip"), variables)).urls():
+            survey.index_uses.append(IndexUse(install, name, is_for_all=True))
     for name in ("uv.toml", "Pipfile"):
         found = Requirements()
         try:
@@ -146,15 +154,15 @@ def _add_settings(survey: Survey) -> None:
             survey.note(f"Not read: the indexes in {name}.")
         extra = [url for _, url in found.indexes if url not in found.main_indexes]
         pages = [str(url) for _, url in found.find_links]
-        install = Install("pip", pages=pages, indexes=sorted(found.main_indexes), extra_indexes=extra)
+        install = InstallCommand("pip", pages=pages, indexes=sorted(found.main_indexes), extra_indexes=extra)
         if install.urls():
-            survey.index_uses.append(Use(install, name, is_for_all=True))
+            survey.index_uses.append(IndexUse(install, name, is_for_all=True))
 
 
 def add_lock_files(survey: Survey) -> None:
     _add_settings(survey)
     if python := re.match(r"\s*(3\.\d+)", survey.text(".python-version")):
-        survey.claims.append(Claim(Need("python", f"=={python[1]}.*"), ".python-version", Rank.LOCKED))
+        survey.claims.append(Claim(Need("python", f"=={python[1]}.*"), ".python-version", Trust.LOCKED))
     for name in ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile"):
         if not (survey.folder / name).is_file():
             continue
@@ -164,6 +172,6 @@ def add_lock_files(survey: Survey) -> None:
         except (tomli.TOMLDecodeError, TypeError, KeyError):
             torches = []
         survey.claims += [
-            Claim(Need("torch", f"=={it.partition('+')[0]}"), name, Rank.LOCKED) for it in torches
+            Claim(Need("torch", f"=={it.partition('+')[0]}"), name, Trust.LOCKED) for it in torches
         ]
         survey.note(f"{name} gives only the version of torch." if torches else f"Not read: {name}.")

@@ -1,26 +1,25 @@
 """Writes the matrix for a repository, with where each value came from."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from knowngood.core import redact
 from knowngood.core.errors import InputError
 from knowngood.core.model import Cell
 from knowngood.core.text import one_line
 from knowngood.facts import packages
 from knowngood.facts.indexes import PYPI
 from knowngood.facts.packages.mmcv import pairing
+from knowngood.importer.choose import ChosenVersions, merge_packages, ranked_versions
+from knowngood.importer.claims import RUNTIME
 from knowngood.importer.indexes import IndexKeys, index_keys
 from knowngood.importer.repository import history
-from knowngood.importer.repository.check import Check
-from knowngood.importer.repository.needs import merge
+from knowngood.importer.repository.check import ImportCheck
 from knowngood.importer.repository.read import read_repository
-from knowngood.importer.repository.runtime import RUNTIME, Runtime, candidates
-from knowngood.importer.repository.survey import Package, Survey
-from knowngood.importer.toml_text import comment, entry, package_entry, toml_key
+from knowngood.importer.repository.survey import Survey
+from knowngood.importer.write import matrix_file
 from knowngood.matrix.plan import plan_text
+from knowngood.matrix.write import TomlValue, comment, entry, matrix_block, package_entry, table
 from knowngood.project.requirements import applies
 from knowngood.recipe.lock.resolver import index_name
 
@@ -30,7 +29,7 @@ _HEADING = (
 
 
 @dataclass(frozen=True)
-class Imported:
+class RepositoryMatrix:
     text: str
     notes: list[str]
     """Where the cell's values came from, what was left out, and each conflict. The text has them too."""
@@ -47,7 +46,7 @@ class NeedsEdit(InputError):
         self.text = text
 
 
-def import_repository(folder: Path, *, pypi_builds: bool) -> Imported:
+def import_repository(folder: Path, *, pypi_builds: bool) -> RepositoryMatrix:
     survey, check = read_repository(folder)
     if not (survey.claims or survey.packages or survey.requirements or check):
         raise InputError(
@@ -56,12 +55,12 @@ def import_repository(folder: Path, *, pypi_builds: bool) -> Imported:
         )
     if (day := history.last_commit(survey.folder)) is None:
         survey.note("git gives no date for this folder, so what is unpinned is as of the cell's torch.")
-    if not (survey.requirements or survey.packages or any(it.need.name != "python" for it in survey.claims)):
+    if not (survey.requirements or survey.packages or any(it.name != "python" for it in survey.claims)):
         survey.note("No file says what the project needs: add it under `packages`.")
 
-    first: Imported | None = None
-    possible: Imported | None = None
-    for runtime in candidates(survey.claims, day, pypi_builds):
+    first: RepositoryMatrix | None = None
+    possible: RepositoryMatrix | None = None
+    for runtime in ranked_versions(survey.claims, day, pypi_builds):
         if first and first.cell.status != "possible":
             runtime.notes.append(f"Conflict: torch {first.cell.torch} is passed over: {first.cell.reason}.")
         elif first:
@@ -78,7 +77,7 @@ def import_repository(folder: Path, *, pypi_builds: bool) -> Imported:
     return possible or first
 
 
-def _is_pinned(runtime: Runtime) -> bool:
+def _is_pinned(runtime: ChosenVersions) -> bool:
     return "(torch==" in runtime.reasons["torch"]
 
 
@@ -91,10 +90,10 @@ def _suits_mmcv(cell: Cell) -> bool:
 
 def _indexes(survey: Survey, python: str, pypi_builds: bool, has_main_index: bool) -> IndexKeys:
     claims = [claim for claim in survey.claims if applies(claim.need, python) and not claim.need.source]
-    installed = {claim.need.name for claim in claims} - {*RUNTIME, *(each.name for each in survey.packages)}
+    installed = {claim.name for claim in claims} - {*RUNTIME, *(each.name for each in survey.packages)}
     keys = index_keys(survey.index_uses, installed, has_main_index)
     # What a file lists follows that file's index, even if a command installs it too.
-    in_files = {claim.need.name for claim in claims if claim.is_installed}
+    in_files = {claim.name for claim in claims if claim.is_installed}
     keys.of_package = {
         name: line for name, line in keys.of_package.items() if line[0] != PYPI or name not in in_files
     }
@@ -109,13 +108,14 @@ def _indexes(survey: Survey, python: str, pypi_builds: bool, has_main_index: boo
 
 def _write(
     survey: Survey,
-    check: Check | None,
-    runtime: Runtime,
+    check: ImportCheck | None,
+    runtime: ChosenVersions,
     day: date | None,
     pypi_builds: bool,
     has_main_index: bool = False,
-) -> Imported:
-    merged, conflicts = merge(survey, runtime.python)
+) -> RepositoryMatrix:
+    sources = [package for package in survey.packages if package.is_used]
+    merged, conflicts = merge_packages(survey.claims, {it.name for it in sources}, runtime.python)
     indexes = _indexes(survey, runtime.python, pypi_builds, has_main_index)
     notes = list(
         dict.fromkeys([*runtime.notes, *conflicts, *survey.all_notes(), *map(one_line, indexes.notes)])
@@ -124,27 +124,21 @@ def _write(
     for key, values in (("requirements", survey.requirements), ("apt", survey.apt)):
         if values:
             top.append(entry(key, list(values), "; ".join(dict.fromkeys(values.values()))))
-    top += indexes.top()
-    block = [entry(key, it, why) for key, why in runtime.reasons.items() if (it := getattr(runtime, key))]
-    listed = []
-    for each in merged:
-        key, value = package_entry(each.need)
-        if each.need.name in packages.compiled():
-            block.append(entry(each.need.name, value.removeprefix("==="), each.where))
+    keys = {key: getattr(runtime, key) for key in runtime.reasons}
+    reasons, listed, places = dict(runtime.reasons), {}, {}
+    for claim in merged:
+        key, value = package_entry(claim.need)
+        if claim.name in packages.compiled():
+            keys[claim.name], reasons[claim.name] = value.removeprefix("==="), claim.where
         else:
-            listed.append(entry(key, value, each.where))
+            listed[key], places[key] = value, claim.where
     if pypi_builds:
-        block.append(entry("ops", "cpu", "--pypi-builds: what is compiled has no CUDA kernels"))
-    sections = [
-        "\n".join(map(comment, [_HEADING, *notes])),
-        "\n".join(top),
-        *("\n".join(_package(package)) for package in survey.packages),
-        *indexes.tables(),
-        "\n".join(["[[matrix]]", *block]),
-        "\n".join(["[matrix.packages]", *listed]) if listed else "",
-        "\n".join(_check(check)) if check else "",
-    ]
-    text = "\n\n".join(filter(None, sections)) + "\n"
+        keys["ops"], reasons["ops"] = "cpu", "--pypi-builds: what is compiled has no CUDA kernels"
+    tables = [matrix_block(keys, reasons)]
+    if listed:
+        tables.append(table("[matrix.packages]", listed, places))
+    checks = [_check_table(check)] if check else []
+    text = matrix_file([_HEADING, *notes], top, indexes, [*tables, *checks], survey.packages)
     # The path is only a name: the shell has already emptied any file that it stands for.
     try:
         cell = plan_text(text, survey.folder / "matrix.toml").cells[0]
@@ -159,30 +153,18 @@ def _write(
     if cell.status != "possible":
         notes.append(f"The cell is impossible as the repository has it: {cell.reason}.")
         text = f"{comment(notes[-1])}\n{text}"
-    origins = [line.replace("  # ", ": ", 1) for line in (*top, *block, *listed)]
-    origins += [f"[package.{it.name}]: {it.why}" for it in survey.packages if it.is_used]
-    entries = (package_entry(each.need) for each in merged if each.need.name not in packages.compiled())
-    pins = {name: value.removeprefix("===") for name, value in entries if value.startswith("===")}
-    return Imported(text, [*origins, *notes], cell, pins)
+    lines = [*top, *indexes.top(), *(line for each in tables for line in each.split("\n")[1:])]
+    origins = [line.replace("  # ", ": ", 1) for line in lines]
+    origins += [f"[package.{it.name}]: {it.why}" for it in sources]
+    pins = {name: value.removeprefix("===") for name, value in listed.items() if value.startswith("===")}
+    return RepositoryMatrix(text, [*origins, *notes], cell, pins)
 
 
-def _package(package: Package) -> Iterator[str]:
-    start = "" if package.is_used else "# "
-    yield comment(package.why)
-    yield f"{start}[package.{toml_key(package.name)}]"
-    for key in ("path", "git", "url", "rev", "subdirectory"):
-        if value := getattr(package.source, key):
-            yield start + entry(key, redact.without_logins(value) if value.startswith("http") else value)
-    if package.extras:
-        yield start + entry("extras", package.extras)
-    if package.env:
-        yield start + entry("env", package.env)
-
-
-def _check(check: Check) -> Iterator[str]:
-    yield "[[smoke.check]]"
-    yield entry("name", "project-imports", check.why)
-    yield entry("command", ["python", "-c", check.code])
-    if check.files:
-        yield entry("files", check.files)
-    yield entry("levels", ["cpu", "gpu"])
+def _check_table(check: ImportCheck) -> str:
+    keys: dict[str, TomlValue | None] = {
+        "name": "project-imports",
+        "command": ["python", "-c", check.code],
+        "files": check.files or None,
+        "levels": ["cpu", "gpu"],
+    }
+    return table("[[smoke.check]]", keys, {"name": check.why})

@@ -2,22 +2,28 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from knowngood.core.model import Need, Source
 from knowngood.facts import packages
-from knowngood.importer.repository import dockerfile, documents, history, lists, sources
-from knowngood.importer.repository.check import Check, import_check
+from knowngood.importer.choose import published
+from knowngood.importer.claims import RUNTIME, Claim, Trust
+from knowngood.importer.commands import ShellCommand
+from knowngood.importer.dockerfile import image_claims, read_dockerfile
+from knowngood.importer.repository import documents, history, lists, sources
+from knowngood.importer.repository.check import ImportCheck, Modules, import_check
 from knowngood.importer.repository.instructions import Instructions, squeezed
-from knowngood.importer.repository.layout import Folder, list_files, package_folders
-from knowngood.importer.repository.modules import Modules
-from knowngood.importer.repository.runtime import RUNTIME
-from knowngood.importer.repository.survey import Claim, Rank, Survey
+from knowngood.importer.repository.layout import PackageFolder, list_files, package_folders
+from knowngood.importer.repository.survey import Survey
 from knowngood.project.requirements import guess_name
 
+_DOCKERFILE = re.compile(r"(\.?(docker|devcontainer)/)?(dockerfile([._-][\w.-]+)?|[\w.-]+\.dockerfile)", re.I)
+_OTHER_PLATFORM = re.compile("rocm|arm|jetson|xpu|npu|doc(?!ker)|ignore", re.I)
 
-def read_repository(folder: Path) -> tuple[Survey, Check | None]:
+
+def read_repository(folder: Path) -> tuple[Survey, ImportCheck | None]:
     survey = Survey(folder.resolve())
     files = list_files(survey)
     folders = list(package_folders(survey, files))
@@ -34,11 +40,11 @@ def read_repository(folder: Path) -> tuple[Survey, Check | None]:
     for index, name in enumerate(lists.conda_files(files, told)):
         lists.add_conda_file(survey, name, told, index == 0 and (name in told.files or not is_declared))
 
-    has_packages = is_declared or any(claim.need.name not in RUNTIME for claim in survey.claims)
+    has_packages = is_declared or any(claim.name not in RUNTIME for claim in survey.claims)
     for_image = "other files say what to install" if has_packages else None
     told.follow(
         replace(command, aside=None if command.words[0].startswith("apt") else for_image)
-        for command in dockerfile.commands(survey, files)
+        for command in _dockerfile_commands(survey, files)
     )
 
     chosen = sources.add_folders(survey, folders, told)
@@ -58,7 +64,30 @@ def read_repository(folder: Path) -> tuple[Survey, Check | None]:
     return survey, import_check(survey, files, chosen, guides)
 
 
-def _own_names(survey: Survey, folders: list[Folder], guides: list[str]) -> set[str]:
+def _dockerfile_commands(survey: Survey, files: list[str]) -> Iterator[ShellCommand]:
+    """The commands of the main Dockerfile. Adds the claims of its base images to the survey."""
+    names = sorted(
+        filter(_DOCKERFILE.fullmatch, files), key=lambda it: (bool(_OTHER_PLATFORM.search(it)), len(it))
+    )
+    if len(names) > 1:
+        survey.note(f"Not read, since {names[0]} is: {', '.join(names[1:])}.")
+    for name in names[:1]:
+        for step in read_dockerfile(survey.text(name), name):
+            if isinstance(step, ShellCommand):
+                yield step
+            elif claims := list(image_claims(step.name, step.where)):
+                survey.claims += (_as_published(claim, survey) for claim in claims)
+            else:
+                survey.note(f"{step.where}: the name of its base image, {step.name}, gives no versions.")
+
+
+def _as_published(claim: Claim, survey: Survey) -> Claim:
+    """NVIDIA's images have their own builds of torch, such as 2.1.0a0, which no index has."""
+    version = published(claim.name, claim.version, survey.notes)
+    return replace(claim, need=Need(claim.name, claim.need.versions.replace(claim.version, version, 1)))
+
+
+def _own_names(survey: Survey, folders: list[PackageFolder], guides: list[str]) -> set[str]:
     """A checkout may have been renamed, or have no origin, so the README's title counts too."""
     names = [survey.folder.name, guess_name(Source(git=history.origin(survey.folder)))]
     names += [folder.metadata.name or "" for folder in folders if folder.path == "."]
@@ -82,14 +111,14 @@ def _drop_twins(survey: Survey) -> None:
     # A repository's name is not always that of its package.
     on_pypi = {alias: name for name, each in packages.known().items() for alias in each.aliases}
     kept = {}
-    declared = {it.need.name: it for it in survey.claims if it.is_installed and not it.need.source}
+    declared = {it.name: it for it in survey.claims if it.is_installed and not it.need.source}
     for package in sorted(survey.packages, key=lambda it: (not it.is_used, it.source.path is None)):
         package.name = on_pypi.get(package.name, package.name)
         claim = declared.get(package.name)
         if package.source.git and package.name in (*RUNTIME, *packages.compiled()):
             tag = re.fullmatch(r"v?(\d+\.\d+\.\d+)", package.source.rev or "")
             need = Need(package.name, f"=={tag[1]}" if tag else "")
-            survey.claims.append(Claim(need, package.why.split()[0], Rank.INSTRUCTED))
+            survey.claims.append(Claim(need, package.why.split()[0], Trust.INSTRUCTED))
             survey.note(f"Swapped: a release of {need} in place of {package.source.git}.")
         elif claim and package.source.git and not package.source.rev:
             # The head of a branch has moved on since the repository was written.

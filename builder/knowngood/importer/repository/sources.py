@@ -4,14 +4,15 @@ import posixpath
 from collections.abc import Callable
 
 from knowngood.core.model import Need, Source
+from knowngood.importer.claims import Claim, SourcePackage, Trust
 from knowngood.importer.repository import history
 from knowngood.importer.repository.instructions import Instructions, squeezed
-from knowngood.importer.repository.layout import Folder, read_folder
-from knowngood.importer.repository.survey import Claim, Package, Rank, Survey
+from knowngood.importer.repository.layout import PackageFolder, read_folder
+from knowngood.importer.repository.survey import Survey
 from knowngood.project.requirements import guess_name
 
 
-def add_folders(survey: Survey, folders: list[Folder], told: Instructions) -> list[Folder]:
+def add_folders(survey: Survey, folders: list[PackageFolder], told: Instructions) -> list[PackageFolder]:
     """Adds the folders to install, and returns them as read with their extras."""
     submodules = {each.path for each in history.submodules(survey.folder)}
     has_root = any(folder.path == "." for folder in folders) or (survey.folder / "requirements.txt").exists()
@@ -43,7 +44,9 @@ def add_folders(survey: Survey, folders: list[Folder], told: Instructions) -> li
             if folder.takes_version_from_git:
                 # A package is built from its files alone, without .git.
                 env["SETUPTOOLS_SCM_PRETEND_VERSION"] = history.last_tag(survey.folder) or "0.0.0"
-            survey.packages.append(Package(name, Source(path=folder.path), why, extras, env, folder.compiles))
+            survey.packages.append(
+                SourcePackage(name, Source(path=folder.path), why, extras, env, folder.compiles)
+            )
         else:
             file = posixpath.normpath(f"{folder.path}/pyproject.toml")
             survey.requirements[file] = "it lists what the project needs, and builds no package"
@@ -52,15 +55,15 @@ def add_folders(survey: Survey, folders: list[Folder], told: Instructions) -> li
     return chosen
 
 
-def _add_claims(survey: Survey, folder: Folder) -> None:
+def _add_claims(survey: Survey, folder: PackageFolder) -> None:
     metadata = folder.metadata
     prefix = "" if folder.path == "." else f"{folder.path}/"
     if metadata.python:
         where = prefix + ("pyproject.toml" if "python" in str(folder.pyproject) else "setup.py")
-        survey.claims.append(Claim(Need("python", metadata.python), where, Rank.DECLARED, True))
+        survey.claims.append(Claim(Need("python", metadata.python), where, Trust.DECLARED, True))
     for where, need in metadata.requires.needs:
         if folder.is_buildable or not need.marker or "extra" not in need.marker:
-            survey.claims.append(Claim(need, prefix + where, Rank.DECLARED, True))
+            survey.claims.append(Claim(need, prefix + where, Trust.DECLARED, True))
     for note in metadata.requires.notes:
         survey.note(f"{prefix}{note}.")
     if not metadata.is_complete:
@@ -69,7 +72,7 @@ def _add_claims(survey: Survey, folder: Folder) -> None:
         )
 
 
-def add_other_paths(survey: Survey, folders: list[Folder], told: Instructions) -> None:
+def add_other_paths(survey: Survey, folders: list[PackageFolder], told: Instructions) -> None:
     """What the commands install that is no package folder: a wheel, an sdist or a mistake."""
     known = {it.path for it in folders} | {it.path for it in history.submodules(survey.folder)}
     for path, package in told.folders.items():
@@ -102,4 +105,4 @@ def add_empty_submodules(survey: Survey, told: Instructions, is_imported: Callab
             )
         source = Source(git=each.url, rev=each.commit)
         extras, env = (named.extras, named.env) if named else ((), {})
-        survey.packages.append(Package(name, source, why, extras, env, is_used=is_used))
+        survey.packages.append(SourcePackage(name, source, why, extras, env, is_used=is_used))

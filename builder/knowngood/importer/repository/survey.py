@@ -1,53 +1,14 @@
 """All that a repository says about its environment, each with the place that says it."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 from pathlib import Path
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Need, Source
 from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import decode, one_line
-from knowngood.importer.indexes import Use
+from knowngood.importer.claims import Claim, SourcePackage
+from knowngood.importer.indexes import IndexUse
 from knowngood.project.requirements import reader
-
-
-class Rank(IntEnum):
-    """Of two places that disagree, the lower number wins."""
-
-    DECLARED = 0
-    """Package metadata, and the requirements or conda file that is installed."""
-    LOCKED = 1
-    INSTRUCTED = 2
-    EXAMPLE = 3
-    """A command that the documents give as one of several choices."""
-    DOCKERFILE = 4
-    UNUSED_FILE = 5
-
-
-@dataclass(frozen=True)
-class Claim:
-    """A requirement. Python and CUDA are named as if they were packages."""
-
-    need: Need
-    where: str
-    rank: Rank
-    is_installed: bool = False
-    """Whether a file or a package that the matrix names already brings it."""
-
-
-@dataclass
-class Package:
-    """A ``[package.NAME]``."""
-
-    name: str
-    source: Source
-    why: str
-    extras: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    compiles: bool = False
-    is_used: bool = True
-    """If not, it is written as a comment."""
 
 
 @dataclass
@@ -56,9 +17,9 @@ class Survey:
     claims: list[Claim] = field(default_factory=list)
     requirements: dict[str, str] = field(default_factory=dict)
     """Each file to install, and why."""
-    packages: list[Package] = field(default_factory=list)
+    packages: list[SourcePackage] = field(default_factory=list)
     apt: dict[str, str] = field(default_factory=dict)
-    index_uses: list[Use] = field(default_factory=list)
+    index_uses: list[IndexUse] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     left_out: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     """By file and reason, each thing with its line."""

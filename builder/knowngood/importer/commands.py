@@ -1,11 +1,17 @@
-"""What one install command of pip, conda, uv or apt asks for."""
+"""Parses lines of shell, and the install commands of pip, conda, uv and apt, without running them."""
 
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
+from knowngood.importer.claims import Trust
+
+_PROMPT = re.compile(r"^\s*(?:\([\w.-]+\)\s*)?[$%!]\s*(?=[a-zA-Z])")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_WORD = re.compile(r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")+|[;&|]+""")
 _PIP_VALUES = {
     **dict.fromkeys(("-r", "--requirement"), "files"),
     **dict.fromkeys(("-f", "--find-links"), "pages"),
@@ -29,8 +35,65 @@ _CONDA_VALUES = {
 }
 
 
+@dataclass(frozen=True)
+class ShellCommand:
+    words: tuple[str, ...]
+    env: dict[str, str]
+    where: str
+    trust: Trust
+    block: str
+    """Names the run of lines that share a working folder."""
+    aside: str | None = None
+    """Why it is not a step of the installation, if it is not."""
+
+
+def joined_lines(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Lines that end in a backslash are joined to the next, under the number of the first."""
+    start, parts = 0, list[str]()
+    for number, line in lines:
+        if parts and line.lstrip().startswith("#"):
+            continue
+        start = start if parts else number
+        parts.append(line.rstrip().removesuffix("\\"))
+        if not line.rstrip().endswith("\\"):
+            yield start, " ".join(parts)
+            parts = []
+    if parts:
+        yield start, " ".join(parts)
+
+
+def split_commands(line: str) -> Iterator[tuple[tuple[str, ...], dict[str, str]]]:
+    """Each command's words, and the variables that are set before it."""
+    words: list[str] = []
+    env: dict[str, str] = {}
+    # An unquoted `torch>=2` stays one word: that is what its author meant, although no shell reads it so.
+    tokens = _WORD.findall(re.sub(r"(^|\s)#.*", "", _PROMPT.sub("", line)))
+    is_redirected = False
+    for token in [*tokens, ";"]:
+        if token[0] in ";&|":
+            if words:
+                yield tuple(words), env
+            words, env, is_redirected = [], {}, False
+        elif is_redirected or re.fullmatch(r"\d?>>?(/.*)?", token):
+            is_redirected = True
+        else:
+            word = _unquoted(token)
+            if not words and (assignment := _ASSIGNMENT.fullmatch(word)):
+                env[assignment[1]] = assignment[2]
+            elif words or word not in ("sudo", "env", "time"):
+                words.append(word)
+
+
+def _unquoted(token: str) -> str:
+    try:
+        # A backslash before a letter is Windows's separator, not an escape.
+        return "".join(shlex.split(re.sub(r"\\(?=\w)", "/", token)))
+    except ValueError:
+        return token
+
+
 @dataclass
-class Install:
+class InstallCommand:
     tool: Literal["pip", "conda", "apt"]
     targets: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
@@ -45,10 +108,10 @@ class Install:
         return [*self.pages, *self.indexes, *self.extra_indexes]
 
 
-def parse_install(words: Sequence[str], env: Mapping[str, str] | None = None) -> Install | None:
+def parse_install(words: Sequence[str], env: Mapping[str, str] | None = None) -> InstallCommand | None:
     """``None`` for a command that installs nothing. One that only sets an index has no targets."""
     if variables := settings_of(words):
-        return with_settings(Install("pip"), variables)
+        return with_settings(InstallCommand("pip"), variables)
     found = _parse(words)
     return with_settings(found, env or {}) if found and found.tool == "pip" else found
 
@@ -66,7 +129,7 @@ def variable_of(key: str) -> str:
     return f"PIP_{key.rpartition('.')[2].upper().replace('-', '_')}"
 
 
-def with_settings(install: Install, env: Mapping[str, str]) -> Install:
+def with_settings(install: InstallCommand, env: Mapping[str, str]) -> InstallCommand:
     """Adds the indexes that the variables name, before those of the options, which win."""
     for name, kind in _SETTINGS.items():
         getattr(install, kind)[:0] = env.get(name, "").split()
@@ -75,7 +138,7 @@ def with_settings(install: Install, env: Mapping[str, str]) -> Install:
     return install
 
 
-def _parse(words: Sequence[str]) -> Install | None:
+def _parse(words: Sequence[str]) -> InstallCommand | None:
     program, *rest = words
     program = re.sub(r"(?<=pip)[\d.]+$|(?<=python)[\d.]+$", "", program.rpartition("/")[2])
     verb = next((word for word in rest if not word.startswith("-")), "")
@@ -84,23 +147,23 @@ def _parse(words: Sequence[str]) -> Install | None:
         return _parse([verb, *after])
     if program == "python" and verb.rpartition("/")[2] == "setup.py":
         is_building = {"install", "develop", "build", "build_ext"} & set(after)
-        return Install("pip", [f"./{verb.removesuffix('setup.py')}"]) if is_building else None
+        return InstallCommand("pip", [f"./{verb.removesuffix('setup.py')}"]) if is_building else None
     if program in ("pip", "mim") and verb == "install":
-        return _options(Install("pip"), after, _PIP_VALUES)
+        return _options(InstallCommand("pip"), after, _PIP_VALUES)
     if (program, verb) in (("uv", "sync"), ("poetry", "install"), ("pdm", "install"), ("uv", "venv")):
-        found = _options(Install("pip"), after, _PIP_VALUES | {"-E": "extras", "-p": "pythons"})
+        found = _options(InstallCommand("pip"), after, _PIP_VALUES | {"-E": "extras", "-p": "pythons"})
         found.targets = [] if verb == "venv" else ["."]
         return found
     if program in ("conda", "mamba", "micromamba") and verb in ("create", "install", "env"):
         if verb == "env" and after[:1] not in (["create"], ["update"]):
             return None
-        return _options(Install("conda"), after[verb == "env" :], _CONDA_VALUES)
+        return _options(InstallCommand("conda"), after[verb == "env" :], _CONDA_VALUES)
     if program in ("apt", "apt-get") and verb == "install":
-        return _options(Install("apt"), after, {"-o": "", "-t": ""})
+        return _options(InstallCommand("apt"), after, {"-o": "", "-t": ""})
     return None
 
 
-def _options(found: Install, words: Sequence[str], with_values: dict[str, str]) -> Install:
+def _options(found: InstallCommand, words: Sequence[str], with_values: dict[str, str]) -> InstallCommand:
     remaining = iter(words)
     for word in remaining:
         option, equals, value = re.sub(r"^(-[if])(?=http)", r"\1=", word).partition("=")
