@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from evidence.lab import CAPABILITY, DIGEST, V100, Lab
-from knowngood.explain import Source, diagnose, scan, text
+from knowngood.explain import LogFile, diagnose, scan, text
 from knowngood.explain.images import nearest_image
 from knowngood.importer.reports.environment import read_environment
 
@@ -33,14 +33,14 @@ def test_encodings_and_windows_line_ends(knowngood, tmp_path, encoding):
 @pytest.mark.parametrize("stray", [b"\0" * 100, b"\x80\xff", "旋转检测".encode("gbk")])
 def test_stray_bytes_do_not_change_how_the_rest_is_read(tmp_path, stray):
     (tmp_path / "log").write_bytes(stray + f"\n旋转 {INDEX_REDUCE}".encode())
-    (finding,) = Source(str(tmp_path / "log")).diagnose().findings
+    (finding,) = LogFile(str(tmp_path / "log")).diagnose().findings
     assert (finding.line_number, finding.line) == (2, f"旋转 {INDEX_REDUCE.splitlines()[0]}")
 
 
 @pytest.mark.parametrize(("line_end", "number"), [("\r", 4), ("\n", 3)])
 def test_a_carriage_return_counts_as_a_line_only_without_line_feeds(tmp_path, line_end, number):
     (tmp_path / "log").write_bytes(f"start\n 50%\r100%\n{INDEX_REDUCE}".replace("\n", line_end).encode())
-    (finding,) = Source(str(tmp_path / "log")).diagnose().findings
+    (finding,) = LogFile(str(tmp_path / "log")).diagnose().findings
     assert finding.line_number == number
 
 
@@ -83,7 +83,7 @@ def test_an_error_is_found_wherever_the_stream_is_cut(tmp_path, monkeypatch, sep
     for place in [*range(15_920, 16_020, 7), *range(19_920, 20_010, 3), 39_990]:
         before = (b"x" * 9 + separator) * (place // 10) + b" " * (place % 10)
         (tmp_path / "log").write_bytes(before + error + (separator + b"y" * 9) * 4000)
-        (finding,) = Source(str(tmp_path / "log")).diagnose().findings
+        (finding,) = LogFile(str(tmp_path / "log")).diagnose().findings
         assert (finding.id, finding.line_number) == ("opencv-system-library", before.count(b"\n") + 1)
 
 

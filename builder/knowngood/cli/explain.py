@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from knowngood.cli.options import matrix_options, note
 from knowngood.core.errors import InputError
 from knowngood.core.text import wrap
-from knowngood.explain import Diagnosis, Source
+from knowngood.explain import Diagnosis, LogFile
 from knowngood.explain.first_error import Weight
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def command(log: str, file: Path, only: tuple[str, ...], as_json: bool) -> None:
 
     With a matrix file and its results at hand, also name the nearest verified image.
     """
-    source = Source(log)
+    source = LogFile(log)
     diagnosis = source.diagnose()
     image = _nearest_image(file, only, diagnosis, source)
     if as_json:
@@ -45,7 +45,7 @@ def command(log: str, file: Path, only: tuple[str, ...], as_json: bool) -> None:
 
 
 def _nearest_image(
-    file: Path, only: tuple[str, ...], diagnosis: Diagnosis, source: Source
+    file: Path, only: tuple[str, ...], diagnosis: Diagnosis, source: LogFile
 ) -> "Suggestion | None":
     """Another image cures only a fault of the environment."""
     named = click.get_current_context().get_parameter_source("file") is ParameterSource.COMMANDLINE

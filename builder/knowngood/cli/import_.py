@@ -9,7 +9,7 @@ import msgspec
 from knowngood.cli.options import note
 from knowngood.core.errors import InputError
 from knowngood.core.files import write_new
-from knowngood.explain import Source
+from knowngood.explain import LogFile
 from knowngood.explain.text import label
 from knowngood.importer.reports.environment import read_environment
 from knowngood.importer.reports.matrix import write_matrix
@@ -96,7 +96,7 @@ def _repository(folder: Path, as_json: bool, pypi_builds: bool) -> bytes:
 
 
 def _report(report: str, as_json: bool, pypi_builds: bool) -> bytes:
-    source = Source(report)
+    source = LogFile(report)
     findings = source.diagnose().findings
     environment = read_environment(source.kept())
     said = {key: getattr(environment, key) for key in _KEYS}

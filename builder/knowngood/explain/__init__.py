@@ -7,7 +7,7 @@ from knowngood.explain.scan import Diagnosis, scan
 from knowngood.explain.text import read, tidy
 from knowngood.facts.causes import Finding
 
-__all__ = ["Diagnosis", "Source", "diagnose", "examine"]
+__all__ = ["Diagnosis", "LogFile", "diagnose", "examine"]
 
 _PIECES_KEPT = 4
 
@@ -21,7 +21,7 @@ def diagnose(text: str) -> list[Finding]:
     return list(examine(text).findings)
 
 
-class Source:
+class LogFile:
     """A log or report that is read only once, since it may be standard input."""
 
     def __init__(self, name: str) -> None:

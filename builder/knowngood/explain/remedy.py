@@ -15,13 +15,13 @@ from knowngood.facts import packages
 from knowngood.facts.causes import KnownCause
 
 
-class Remedy(Struct, frozen=True):
+class KnownFix(Struct, frozen=True):
     fix: str
     wants: dict[str, str]
 
 
-class Remedies:
-    """For one log, of which ``head`` is the start."""
+class FixFinder:
+    """Works out the fixes for one log, of which ``head`` is the start."""
 
     def __init__(self, head: bytes) -> None:
         self._head = head
@@ -30,7 +30,7 @@ class Remedies:
 
     def of(
         self, cause: KnownCause, groups: dict[str, str], window: Window, match: re.Match[bytes]
-    ) -> Remedy | None:
+    ) -> KnownFix | None:
         """``None`` if the cause's adviser rules the match out."""
         key = (cause.id, match[0], *groups.values())
         if key in self._ruled_out:
@@ -45,7 +45,7 @@ class Remedies:
                 self._ruled_out.add(key)
                 return None
             lead, wants = advice.lead or lead, wants if advice.wants is None else advice.wants
-        return Remedy(f"{lead} {cause.fix.format_map(groups)}".lstrip(), wants)
+        return KnownFix(f"{lead} {cause.fix.format_map(groups)}".lstrip(), wants)
 
 
 def _stated(template: dict[str, str], groups: dict[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from knowngood.explain import catalogue
 from knowngood.explain.catalogue import compiled
 from knowngood.explain.first_error import ErrorLine, FirstError, Weight
-from knowngood.explain.remedy import Remedies
+from knowngood.explain.remedy import FixFinder
 from knowngood.explain.window import Window, windows
 from knowngood.facts.causes import Finding, KnownCause, Sign, causes
 
@@ -33,18 +33,18 @@ class _Hit(Struct, frozen=True):
 def scan(pieces: Iterable[bytes]) -> Diagnosis:
     hits: dict[str, _Hit] = {}
     first = FirstError()
-    remedies = None
+    fixes = None
     for window in windows(pieces):
-        remedies = remedies or Remedies(window.text[:_HEAD])
+        fixes = fixes or FixFinder(window.text[:_HEAD])
         first.look(window)
         present = catalogue.vocabulary().intersection(catalogue.words(window.folded))
         for cause, sign, needed in catalogue.signs():
             if needed <= present:
-                _look(window, cause, sign, hits, remedies)
+                _look(window, cause, sign, hits, fixes)
     return Diagnosis(_rank(hits, first.best), first.best)
 
 
-def _look(window: Window, cause: KnownCause, sign: Sign, hits: dict[str, _Hit], remedies: Remedies) -> None:
+def _look(window: Window, cause: KnownCause, sign: Sign, hits: dict[str, _Hit], fixes: FixFinder) -> None:
     """Keeps in ``hits`` the cause's earliest firm match or, while it has none, its earliest match."""
     held = hits.get(cause.id)
     if held and held.offset < window.offset + window.start and (held.firm or cause.kind != "warning"):
@@ -61,7 +61,7 @@ def _look(window: Window, cause: KnownCause, sign: Sign, hits: dict[str, _Hit], 
             continue
         firm = cause.kind == "error" or (cause.kind == "warning" and not survived and window.is_raised(at))
         if not held or (not firm, window.offset + at) < (not held.firm, held.offset):
-            cure = remedies.of(cause, groups, window, match)
+            cure = fixes.of(cause, groups, window, match)
             if cure is None:
                 continue
             finding = Finding(

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import Version
+from packaging.version import VERSION_PATTERN, Version
 
 from knowngood import facts
 from knowngood.core.model import Need
@@ -22,6 +22,8 @@ from knowngood.core.versions import nearest_first, numbers
 from knowngood.facts import TorchRelease, packages
 from knowngood.importer.claims import RUNTIME, Claim, Trust, is_plausible
 from knowngood.project.requirements import applies
+
+_VERSION = re.compile(VERSION_PATTERN, re.VERBOSE | re.IGNORECASE)
 
 
 class TorchBuilds(NamedTuple):
@@ -161,7 +163,7 @@ def _newest_first(claim: Claim) -> list[int]:
 
 
 def _torchaudio(torch: str) -> list[str]:
-    """Its versions beside this torch. Until 2.0 they had numbers of their own."""
+    """The versions of torchaudio that go with this torch. Before 2.0 they were numbered differently."""
     major, minor, patch = Version(torch).release
     if major == 1:
         return [f"0.{minor}.{patch}", *([f"0.7.{patch + 1}"] if minor == 7 else [])]
@@ -283,7 +285,7 @@ def merge_packages(
 
 
 def _under_usual_name(claim: Claim) -> Claim:
-    """mmcv-full is mmcv 1.x."""
+    """Turns a claim on another distribution of a package into one on it: mmcv-full is mmcv 1.x."""
     for name, compiled in packages.compiled().items():
         if within := compiled.distributions.get(claim.name):
             within = re.sub(r"==(\d+)\.\*", lambda major: f">={major[1]},<{int(major[1]) + 1}", within)
@@ -296,6 +298,8 @@ def _under_usual_name(claim: Claim) -> Claim:
 def intersection(first: str, second: str) -> str | None:
     """``None`` if no version can be in both ranges."""
     both = SpecifierSet(first) & SpecifierSet(second)
-    if both.is_unsatisfiable():
+    # `pip freeze` may print `===unknown`, which no release on an index can match.
+    texts = (each.version for each in both if each.operator == "===")
+    if both.is_unsatisfiable() or not all(map(_VERSION.fullmatch, texts)):
         return None
     return next((str(each) for each in both if each.operator == "==" and "*" not in each.version), str(both))

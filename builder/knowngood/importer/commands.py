@@ -42,9 +42,9 @@ class ShellCommand:
     where: str
     trust: Trust
     block: str
-    """Names the run of lines that share a working folder."""
+    """Commands with the same value, such as those of one code block, share a working folder."""
     aside: str | None = None
-    """Why it is not a step of the installation, if it is not."""
+    """If it is not a step of the installation, such as an optional command, the reason."""
 
 
 def joined_lines(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:

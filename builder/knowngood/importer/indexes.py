@@ -53,7 +53,7 @@ class IndexKeys:
 def index_keys(
     uses: Sequence[IndexUse], installed: Collection[str], has_main_index: bool = False
 ) -> IndexKeys:
-    """``installed`` names the packages of the matrix. ``has_main_index``: one of its files has one."""
+    """``installed`` names the matrix's packages. With ``has_main_index``, one of its files replaces PyPI."""
     keys = IndexKeys()
     for use in uses:
         _add(use, _names(use, installed), keys)

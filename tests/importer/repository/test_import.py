@@ -376,3 +376,9 @@ def test_a_release_stands_in_for_nvidias_own_build_of_torch(imported):
 def test_the_forms_of_a_dockerfiles_commands(imported, lines):
     matrix, _ = imported({"Dockerfile": f"FROM ubuntu:20.04\n{lines}\n"})
     assert matrix["torch"] == "1.12.1"
+
+
+def test_a_pin_that_is_no_version_is_a_conflict(imported):
+    matrix, notes = imported({"install.sh": "pip install timm===unknown\n"})
+    assert matrix["packages"] == {"timm": "*"}
+    assert "Conflict: install.sh:1 has timm===unknown" in notes

@@ -62,7 +62,7 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
             reported = _from_pypi(reported, neighbours, notes)
         blocks = _distinct(reported, neighbours, has_fix, notes)
 
-    # `gpus` may rule out the reported cell, which explains its error. It must rule out no cell made up here.
+    # `gpus` may rule out the reported cell, which explains its error. It must not rule out a neighbour.
     needed = blocks if pypi_builds else blocks[1:] or blocks
     if gpus and not all(block.is_possible(gpus) for block in needed if block.is_possible()):
         notes.append(f"Left out gpus = {json.dumps(gpus)}: not all of these builds have kernels for it.")
@@ -81,7 +81,7 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
 
 
 def _indexes(environment: Environment, blocks: list[CellBlock]) -> IndexKeys:
-    """An index that is set for everything is only a mirror, if the report lists just well-known packages."""
+    """If a report lists only well-known packages, an index that it sets for all is taken for a mirror."""
     further = {need.name for block in blocks for need in block.further}
     has_unknown = bool(further - packages.known().keys())
     uses = [

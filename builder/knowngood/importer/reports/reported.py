@@ -149,7 +149,7 @@ def _exactly(name: str, version: str | None) -> Need | None:
 
 
 def _from_limit(versions: SpecifierSet, oldest_first: Iterable[str]) -> list[str]:
-    """Those in the range, from its limit onward: the user's own release lay just outside it."""
+    """The releases in the range, nearest to its limit first, since the user's own lay just outside it."""
     inside = list(versions.filter(oldest_first))
     is_from_below = versions and all(clause.operator in (">=", ">") for clause in versions)
     return inside if is_from_below else inside[::-1]

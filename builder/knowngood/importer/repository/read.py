@@ -60,7 +60,7 @@ def read_repository(folder: Path) -> tuple[Survey, ImportCheck | None]:
     sources.add_other_paths(survey, folders, told)
     lists.add_lock_files(survey)
     sources.add_empty_submodules(survey, told, lambda name: _is_imported(survey, files, name))
-    _drop_twins(survey)
+    _drop_duplicate_sources(survey)
     return survey, import_check(survey, files, chosen, guides)
 
 
@@ -106,7 +106,7 @@ def _is_imported(survey: Survey, files: list[str], name: str) -> bool:
     )
 
 
-def _drop_twins(survey: Survey) -> None:
+def _drop_duplicate_sources(survey: Survey) -> None:
     """One source for each name: the repository's own folder, or else the first."""
     # A repository's name is not always that of its package.
     on_pypi = {alias: name for name, each in packages.known().items() for alias in each.aliases}
