@@ -211,3 +211,15 @@ def test_a_rule_of_the_lock_names_only_a_cause_with_a_fixed_remedy():
     assert "numpy-abi" in named
     for cause in named:
         assert causes()[cause].wants and "{" not in repr(list(causes()[cause].wants.items()))
+
+
+@pytest.mark.parametrize(
+    "skipped",
+    [
+        "cpu: index-reduce-int64 skipped on rank 0: index_reduce came with torch 1.12",
+        '{"rank": 0, "status": "skipped", "detail": "index_reduce came with torch 1.12", "seconds": 0.001}',
+    ],
+)
+def test_a_skipped_check_in_the_suites_log_is_no_error(skipped):
+    assert diagnose(skipped) == []
+    assert [each.id for each in diagnose(f"{skipped}\nRuntimeError: CUDA out of memory.\n")] == ["gpu-memory"]

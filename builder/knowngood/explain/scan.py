@@ -51,7 +51,7 @@ def _look(window: Window, cause: KnownCause, sign: Sign, hits: dict[str, _Hit], 
         return
     for match in window.matches(compiled(sign.text), window.folded, repeats=16 if sign.near else 2):
         groups = _groups(window, sign, match)
-        if groups is None or window.is_source(*match.span()):
+        if groups is None or window.is_source(*match.span()) or window.is_skipped_check(match.start()):
             continue
         survived = window.is_survived(*match.span())
         if survived and cause.kind != "warning":

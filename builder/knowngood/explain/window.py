@@ -33,6 +33,8 @@ _SOURCE = re.compile(
     rb"|\b(?:if you (?:see|get|hit|encounter|run into|meet)|in case of|to avoid|to prevent)\b[^.]{0,60}$"
     rb"|(?:\w ?= ?|\bif |\bin )[\[(]? *(?:'[^']*', *)*[fr]?'[^']{0,80}$"
 )
+# The reason for a skipped check, in the smoke suite's log and in its JSON report.
+_SKIPPED = re.compile(rb" skipped on rank \d+: [^:]*$|'status': 'skipped', 'detail': '[^']*$")
 _COMMENT = re.compile(rb"#(?<![#\w]#) [^#]{0,80}$")
 _LISTING = re.compile(rb" *(?:-+> *|\xe2\x94\x82 +(?:\xe2\x9d\xb1 +)?)\d+ ")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -91,6 +93,9 @@ class Window:
             return True
         listed = _COMMENT.search(lead) or _LISTING.match(lead)
         return listed is not None and not _RAISED.search(lead[listed.start() :] + self.folded[at:end])
+
+    def is_skipped_check(self, at: int) -> bool:
+        return bool(_SKIPPED.search(self.folded, max(self.bounds(at)[0], at - _LEAD), at))
 
     def is_survived(self, at: int, end: int) -> bool:
         """Whether the words are in a warning or a notice, after which the program went on."""
