@@ -133,6 +133,8 @@ class Package(_Entry, frozen=True):
     name: str
     aliases: tuple[str, ...] = ()
     newest_python: str | None = None
+    companions: tuple[str, ...] = ()
+    """Packages with no folder of their own, of which each release is built for one release of this one."""
     constraint: tuple[ConstraintRule, ...] = ()
     platform: tuple[PlatformRule, ...] = ()
     compiled: Compiled | None = None
@@ -182,6 +184,14 @@ def get(name: str) -> Package:
 def bounding(name: str) -> tuple[str, ...]:
     """The packages that have a bound on this one."""
     return tuple(other for other, package in known().items() if name in package.bounded)
+
+
+@cache
+def is_built_for_one_torch(name: str) -> bool:
+    """Whether its releases each accept one exact torch, by its own folder or by torch's ``companions``."""
+    package = get(name)
+    ranges = [*package.releases.values(), *(rule.needs for rule in package.platform)]
+    return name in get("torch").companions or any(it.get("torch", "").startswith("==") for it in ranges)
 
 
 def compiled() -> dict[str, Compiled]:

@@ -1,7 +1,6 @@
-"""The few possible cells that lie nearest to a reported one."""
+"""Which possible cells to offer beside a reported one. ``matrix/plan/nearest.py`` does the searching."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import islice
 
 from msgspec import Struct
@@ -13,18 +12,17 @@ from knowngood import facts
 from knowngood.core.model import Need
 from knowngood.core.versions import nearest_first
 from knowngood.facts import packages
+from knowngood.facts.gpus import gpu_mismatches
+from knowngood.facts.packages import is_built_for_one_torch
 from knowngood.facts.packages.mmcv import pairing
 from knowngood.facts.tables import minor
 from knowngood.importer.reports.blocks import CellBlock
-from knowngood.matrix.plan import bounds
-from knowngood.matrix.plan.stack import BASE
+from knowngood.matrix.parse.model import AUTO
+from knowngood.matrix.plan.nearest import pins_near, runtimes_near
+from knowngood.matrix.plan.runtime import BASE, Runtime, released_torches
 
 Wants = Mapping[str, SpecifierSet]
 """The range of each package, of Python or of CUDA that the fix for a known error asks for."""
-
-
-_TIED = re.compile("torch(audio|text|data|codec|ao)|xformers|vllm")
-"""Packages of which each release is built for one torch."""
 
 
 class Neighbourhood(Struct, frozen=True, kw_only=True):
@@ -57,7 +55,7 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
         """The two nearest if torch has to change; else the same torch and the minor release each side."""
         torch, allowed = self.reported.torch, self._allowed_torch()
         vision = self.wants.get("torchvision", SpecifierSet())
-        known = (it.version for it in facts.torch_releases() if it.released and it.torchvision in vision)
+        known = (it.version for it in released_torches() if it.torchvision in vision)
         releases = list(allowed.filter(known))
         same = self._at(torch)
         if same and torch in allowed and (torch in releases or not vision):
@@ -87,7 +85,7 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
             return None
         base = stack.pop(BASE, None)
         for name, version in stack.items():
-            is_unmatched = _TIED.fullmatch(name) and version not in packages.get(name).releases
+            is_unmatched = is_built_for_one_torch(name) and version not in packages.get(name).releases
             if name in self.freed or (is_unmatched and torch != self.reported.torch):
                 stack[name] = "*"
         for name, versions in self.wants.items():
@@ -98,19 +96,20 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
             # Its releases are not known, so a range is left to the lock.
             exact = (clause.version for clause in versions if clause.operator == "==")
             stack[name] = next(exact, str(versions))
-        for cuda in self._cudas(torch):
-            for python in self._pythons(torch):
-                block = CellBlock(
-                    python=python,
-                    torch=torch,
-                    cuda=cuda,
-                    mmcv=base,
-                    mmcv_ops=ops_for(base, self.pypi_builds),
-                    packages=stack,
-                    further=self._further(torch),
-                )
-                if block.is_possible(self.gpus):
-                    return block
+        reported = self.reported
+        start = Runtime(reported.python or AUTO, torch, None, reported.cuda or facts.pypi_cuda(torch))
+        for runtime in runtimes_near(start, torch, self._cudas(torch), self.wants.get("python")):
+            block = CellBlock(
+                python=None if runtime.python == AUTO else runtime.python,
+                torch=torch,
+                cuda=runtime.cuda,
+                mmcv=base,
+                mmcv_ops=ops_for(base, self.pypi_builds),
+                packages=stack,
+                further=self._further(torch),
+            )
+            if block.is_possible(self.gpus):
+                return block
         return None
 
     def _further(self, torch: str) -> tuple[Need, ...]:
@@ -118,23 +117,16 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
         needs = self.reported.further
         if torch == self.reported.torch:
             return needs
-        return tuple(Need(it.name, extras=it.extras) if _TIED.fullmatch(it.name) else it for it in needs)
-
-    def _nearest(self, name: str, version: str | None, known: Iterable[str]) -> list[str | None]:
-        """Those of ``known`` that the fix allows, nearest first."""
-        return [*nearest_first(version, self.wants.get(name, SpecifierSet()).filter(known))]
-
-    def _pythons(self, torch: str) -> list[str | None]:
-        release, python = facts.torch_release(torch), self.reported.python
-        if release and release.pythons and (python or self.wants.get("python")):
-            return self._nearest("python", python, release.pythons)
-        return [python]
+        return tuple(
+            Need(it.name, extras=it.extras) if is_built_for_one_torch(it.name) else it for it in needs
+        )
 
     def _if_wanted(self, cuda: str | None) -> list[str | None]:
         """A build of unknown CUDA is not known to have a fix that names one."""
         return [cuda] if "cuda" not in self.wants or (cuda and cuda in self.wants["cuda"]) else []
 
     def _cudas(self, torch: str) -> list[str | None]:
+        """The CUDAs of this torch that the driver, the fix and ``--pypi-builds`` allow."""
         release, cuda = facts.torch_release(torch), self.reported.cuda
         if self.pypi_builds:
             return [] if release and release.index_path else self._if_wanted(facts.pypi_cuda(torch))
@@ -142,12 +134,8 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
             return [cuda]
         if not (release and release.variants):
             return self._if_wanted(cuda)
-        usable = [
-            each
-            for each in release.cudas
-            if not (self.driver and facts.is_driver_too_old(self.driver, facts.required_driver(each)))
-        ]
-        return self._nearest("cuda", cuda or facts.pypi_cuda(torch), usable)
+        usable = (each for each in release.cudas if not gpu_mismatches(torch, each, driver=self.driver))
+        return [allowed for each in usable for allowed in self._if_wanted(each)]
 
 
 def nearest_stack(reported: Mapping[str, str], torch: str, wants: Wants) -> dict[str, str] | None:
@@ -182,11 +170,9 @@ def _fitted(reported: Mapping[str, str], torch: str, wants: Wants) -> dict[str, 
         return is_other_major, not pairing.is_likely_to_compile(stack[BASE], torch), named
 
     is_in_data = base is not None and Version(releases[0]) <= Version(base) <= Version(releases[-1])
-    if is_in_data or BASE in wants or any(BASE in packages.get(name).bounded for name in listed):
-        stacks = bounds.nearest(BASE, base, tuple(wanted.items()), fixed, ranges)
-        return min((stack for stack in stacks if stack.keys() >= set(listed)), key=drawbacks, default=None)
-    stack = bounds.fit(tuple(wanted.items()), fixed, ranges) | ({BASE: base} if base else {})
-    return stack if stack.keys() >= set(listed) else None
+    stacks = pins_near(base, tuple(wanted.items()), fixed, ranges, choose_mmcv=is_in_data or BASE in wants)
+    complete = [stack for stack in stacks if stack.keys() >= set(listed)]
+    return min(complete, key=drawbacks) if len(complete) > 1 else next(iter(complete), None)
 
 
 def _wanted(reported: Mapping[str, str], wants: Wants) -> dict[str, str | None]:

@@ -17,28 +17,29 @@ from knowngood.facts.packages.mmcv import ops
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.exclusions import not_excluded
 from knowngood.matrix.parse.model import AUTO, NONE, Block, Spec, is_range
-from knowngood.matrix.plan import ids, platform, runtime, runtime_rules, stack
-from knowngood.matrix.plan.project import Asked
-from knowngood.matrix.plan.runtime import Runtime
-from knowngood.matrix.plan.stack import Stack
+from knowngood.matrix.plan import ids, rules
+from knowngood.matrix.plan.nearest import nearest_cell
+from knowngood.matrix.plan.project import BlockRequirements
+from knowngood.matrix.plan.runtime import BASE, Runtime, RuntimeRequest, Stack, resolve_runtime, torch_source
+from knowngood.matrix.plan.stack import newest_python, resolve_stack, with_needs
 from knowngood.project.overrule import exact
 
-_DECIDED_BY_THE_CELL = ("torch", "torchvision", "torchaudio", stack.BASE)
+_DECIDED_BY_THE_CELL = ("torch", "torchvision", "torchaudio", BASE)
 
 
-class _Upper(NamedTuple):
-    """What a block puts on top of each of its runtimes."""
+class _Selection(NamedTuple):
+    """One choice of a block's packages, which is combined with each of its runtimes."""
 
     stack: Stack
-    named: Stack
-    """Without an mmcv that only a range or the requirements call for. The id shows this one."""
-    asked: Asked
+    stack_in_id: Stack
+    """The same, but without an mmcv that only a range or the requirements call for."""
+    requirements: BlockRequirements
     pins: Pairs
-    """The stack's, and those that the requirements make."""
+    """The stack's pins, and those of the requirements."""
 
 
 def expand(spec: Spec) -> list[Cell]:
-    """The cells in the file's order. One that several blocks hold needs a GPU only if all of them say so."""
+    """The cells in the file's order. A cell of several blocks needs a GPU only if all of them say so."""
     return list(Planner(spec).cells.values())
 
 
@@ -62,14 +63,14 @@ class Planner:
         return next(found, None)
 
     def _expand(self, block: Block) -> Iterator[tuple[Cell, str]]:
-        uppers = [(each, stack.newest_python(each.stack)) for each in _uppers(self._spec, block)]
-        for request, (upper, newest), *asked_ops in product(
-            requests(block), uppers, block.mmcv_ops, block.ops
+        selections = [(each, newest_python(each.stack)) for each in _selections(self._spec, block)]
+        for request, (selection, newest), mmcv_ops, other_ops in product(
+            requests(block), selections, block.mmcv_ops, block.ops
         ):
-            lower = runtime.resolve(request, newest)
-            cell = _cell(block, request, lower, upper, tuple(asked_ops), self._gpus)
+            runtime = resolve_runtime(request, newest)
+            cell = _cell(block, request, runtime, selection, mmcv_ops, other_ops, self._gpus)
             if self._is_kept(cell):
-                yield cell, upper.asked.declared
+                yield cell, selection.requirements.declared
 
 
 def _add(cells: MutableMapping[str, Cell], cell: Cell, declared: str) -> Cell:
@@ -77,7 +78,7 @@ def _add(cells: MutableMapping[str, Cell], cell: Cell, declared: str) -> Cell:
     if first is cell:
         return cell
     if (first.project, first.mmcv) != (cell.project, cell.mmcv):
-        name = ids.told_apart(cell.id, f"{declared} {cell.mmcv}")
+        name = ids.with_suffix(cell.id, f"{declared} {cell.mmcv}")
         return _add(cells, replace(cell, id=name, former_id=None), declared)
     notes = tuple(dict.fromkeys(first.notes + cell.notes))
     derived = tuple(name for name in first.derived if name in cell.derived)
@@ -86,95 +87,93 @@ def _add(cells: MutableMapping[str, Cell], cell: Cell, declared: str) -> Cell:
     return cells[cell.id]
 
 
-def requests(block: Block) -> Iterator[runtime.Request]:
+def requests(block: Block) -> Iterator[RuntimeRequest]:
     """Each runtime as it is asked for. A label such as ``+cu121`` fixes the CUDA."""
     for torch, torchvision in product(block.torch, block.torchvision):
         labels = {build.cuda for build in (torch, torchvision) if build.cuda}
         if len(labels) < 2:
             for cuda, python in product(labels or block.cuda, block.python):
-                yield runtime.Request(python, torch.version, torchvision.version, cuda)
+                yield RuntimeRequest(python, torch.version, torchvision.version, cuda)
 
 
-def _uppers(spec: Spec, block: Block) -> Iterator[_Upper]:
+def _selections(spec: Spec, block: Block) -> Iterator[_Selection]:
     axes = [[(name, version) for version in versions] for name, versions in block.packages]
-    for base, chosen in product(block.mmcv, product(*axes)):
+    for mmcv, chosen in product(block.mmcv, product(*axes)):
         pins = tuple(pin for pin in chosen if pin[1] != NONE and not is_range(pin[1]))
-        asked = Asked(spec, block, chosen)
-        needs = asked.needs()
-        named = upper = stack.resolve(NONE if is_range(base) else base, pins)
-        if is_range(base) or (base == AUTO and needs and not named.mmcv):
-            upper = stack.with_needs(base, pins, needs)
-        own = {*dict(upper.pins()), *_DECIDED_BY_THE_CELL}
+        requirements = BlockRequirements(spec, block, chosen)
+        needs = requirements.needs()
+        stack_in_id = stack = resolve_stack(NONE if is_range(mmcv) else mmcv, pins)
+        if is_range(mmcv) or (mmcv == AUTO and needs and not stack.mmcv):
+            stack = with_needs(mmcv, pins, needs)
+        own = {*dict(stack.pins()), *_DECIDED_BY_THE_CELL}
         required = {it.name: exact(it) for it in needs if packages.main_name(it.name) not in own}
-        yield _Upper(
-            upper, named, asked, (*upper.pins(), *((name, it) for name, it in required.items() if it))
-        )
+        all_pins = (*stack.pins(), *((name, it) for name, it in required.items() if it))
+        yield _Selection(stack, stack_in_id, requirements, all_pins)
 
 
 def _cell(
     block: Block,
-    request: runtime.Request,
-    lower: Runtime,
-    above: _Upper,
-    both_ops: tuple[str, ...],
+    request: RuntimeRequest,
+    runtime: Runtime,
+    selection: _Selection,
+    mmcv_ops: str,
+    other_ops: str,
     gpus: tuple[Gpu, ...],
 ) -> Cell:
-    settings, upper, others = block.settings, above.stack, both_ops[1]
-    asked_ops = others if both_ops[0] == AUTO else both_ops[0]
+    settings, stack = block.settings, selection.stack
+    asked_ops = other_ops if mmcv_ops == AUTO else mmcv_ops
 
-    def ops_of(lower: Runtime, upper: Stack) -> ops.Ops:
-        return ops.choose(asked_ops, upper.mmcv, lower.torch, lower.cuda, gpus, settings.devel_image)
+    def ops_of(runtime: Runtime, stack: Stack) -> ops.Ops:
+        return ops.choose(asked_ops, stack.mmcv, runtime.torch, runtime.cuda, gpus, settings.devel_image)
 
-    def id_of(lower: Runtime, upper: Stack) -> str:
-        named = upper if above.named is above.stack else Stack(None, upper.packages)
-        return ids.cell_id(lower, named, settings, ops_of(lower, upper), others)
+    def id_of(runtime: Runtime, stack: Stack) -> str:
+        shown = stack if selection.stack_in_id is selection.stack else Stack(None, stack.packages)
+        return ids.cell_id(runtime, shown, settings, ops_of(runtime, stack), other_ops)
 
-    assessed, how = runtime_rules.assess(lower, gpus), ops_of(lower, upper)
-    unmet, doubts = platform.assess(above.pins, lower, gpus)
-    if "cpu" in (others, lower.cuda):
-        unmet += platform.without_cpu_ops(upper.packages)
-    reason = "; ".join((*assessed.objections, *stack.objections(upper, lower), *unmet))
-    taken = above.asked.take(lower, upper)
+    mmcv_build, has_cpu_ops = ops_of(runtime, stack), "cpu" in (other_ops, runtime.cuda)
+    objections = rules.objections(runtime, stack, selection.pins, gpus)
+    if has_cpu_ops:
+        objections += rules.without_cpu_ops(stack.packages)
+    reason = "; ".join(objections)
+    taken = selection.requirements.for_cell(runtime, stack)
     nearest, notes = None, []
     if reason:
-        near = stack.with_dropped(stack.nearest(upper, assessed.nearest), upper)
-        if "cpu" in (others, lower.cuda):
-            near = Stack(
-                near.mmcv, tuple(pin for pin in near.packages if not platform.without_cpu_ops((pin,)))
-            )
-        other = platform.nearest(assessed.nearest, near, gpus)
+        other = nearest_cell(runtime, stack, gpus, has_cpu_ops)
         nearest = id_of(*other)
         notes += [f"in the nearest cell, {doubt}" for doubt in ops_of(*other).doubts]
     else:
         if request.python not in (AUTO, minor(request.python)):
-            notes.append(f"Python {request.python} is taken as {lower.python}: the lock picks the patch")
-        notes += [*assessed.notes, *stack.notes(upper), *doubts, *how.notes, *how.doubts, *taken.notes]
-        notes += platform.outside_limits(above.pins, lower)
+            notes.append(f"Python {request.python} is taken as {runtime.python}: the lock picks the patch")
+        notes += rules.notes(runtime, stack, selection.pins, gpus)
+        notes += [*mmcv_build.notes, *mmcv_build.doubts, *taken.notes]
+        notes += rules.outside_limits(selection.pins, runtime)
     is_derived = {
         "torchvision": request.torchvision == AUTO,
         "mmcv_ops": asked_ops == AUTO,
-        "devel_image": not (how.devel_image and settings.devel_image),
+        "devel_image": not (mmcv_build.devel_image and settings.devel_image),
     }
-    former = ids.former_runtime(lower)
+    former = ids.former_runtime(runtime)
     return Cell(
-        id=id_of(lower, upper),
-        **lower._asdict(),
-        **upper._asdict(),
-        torch_source=runtime.torch_source(lower.torch, lower.cuda),
-        mmcv_ops=how.kind,
-        mmcv_fallback=how.fallback,
-        archs=how.archs,
+        id=id_of(runtime, stack),
+        **runtime._asdict(),
+        **stack._asdict(),
+        torch_source=torch_source(runtime.torch, runtime.cuda),
+        mmcv_ops=mmcv_build.kind,
+        mmcv_fallback=mmcv_build.fallback,
+        archs=mmcv_build.archs,
         base_image=settings.base_image,
-        devel_image=how.devel_image,
+        devel_image=mmcv_build.devel_image,
         resolve_as_of=settings.resolve_as_of,
         project=taken.project,
         project_without_secrets=_without_secrets(taken.project),
         trees=taken.trees,
-        ops=None if others == AUTO else cast("OpsKind", others),
-        targets=() if lower.cuda == "cpu" else compile_targets(lower.torch, lower.cuda, gpus),
-        nvcc_image=settings.devel_image or (facts.devel_image(lower.cuda) if lower.cuda else None),
+        ops=None if other_ops == AUTO else cast("OpsKind", other_ops),
+        targets=() if runtime.cuda == "cpu" else compile_targets(runtime.torch, runtime.cuda, gpus),
+        nvcc_image=settings.devel_image or (facts.devel_image(runtime.cuda) if runtime.cuda else None),
         derived=tuple(name for name in is_derived if is_derived[name]),
-        former_id=ids.cell_id(former, above.named, settings, how, others) if former else None,
+        former_id=ids.cell_id(former, selection.stack_in_id, settings, mmcv_build, other_ops)
+        if former
+        else None,
         needs_gpu=block.needs_gpu,
         status="impossible" if reason else "possible",
         reason=reason or None,

@@ -1,4 +1,8 @@
-"""A cell's id: a valid image tag that depends on that cell alone, and that no other cell has."""
+"""A cell's id: a valid image tag that no other cell of the matrix has.
+
+It is made of the cell's own versions and settings. Only the ``-with.HASH`` suffix depends on the other cells:
+of two that would share an id, the later one in the file gets it.
+"""
 
 import hashlib
 
@@ -6,8 +10,7 @@ from knowngood import facts
 from knowngood.core.model import DEFAULT_BASE_IMAGE
 from knowngood.facts.packages.mmcv.ops import Ops
 from knowngood.matrix.parse.model import AUTO, BuildSettings
-from knowngood.matrix.plan.runtime import Runtime, default_cuda
-from knowngood.matrix.plan.stack import Stack
+from knowngood.matrix.plan.runtime import Runtime, Stack, default_cuda
 
 MAX_LENGTH = 110
 
@@ -17,7 +20,7 @@ def _hash(text: str, length: int = 10) -> str:
 
 
 def cell_id(runtime: Runtime, stack: Stack, settings: BuildSettings, ops: Ops, others: str = AUTO) -> str:
-    """``others`` is the value of ``ops``, which mmcv follows unless it has ``mmcv_ops``."""
+    """``ops`` says how mmcv is built, and ``others`` is the block's ``ops`` key, for the other packages."""
     name = _of_runtime(runtime) + _of_stack(stack) + _of_settings(settings)
     if ops.own_devel_image and ops.devel_image:
         name += f"-devel.{_hash(ops.devel_image)}"
@@ -31,8 +34,8 @@ def cell_id(runtime: Runtime, stack: Stack, settings: BuildSettings, ops: Ops, o
     return name + end
 
 
-def told_apart(name: str, declared: str) -> str:
-    """The id of a cell that differs from an earlier one only in what ids leave out."""
+def with_suffix(name: str, declared: str) -> str:
+    """The id of a cell that differs from an earlier one only in what an id does not show, such as a range."""
     return f"{name[: MAX_LENGTH - 16]}-with.{_hash(name + declared)}"
 
 
@@ -46,7 +49,7 @@ def _of_runtime(runtime: Runtime) -> str:
 
 
 def former_runtime(runtime: Runtime) -> Runtime | None:
-    """For PyPI's build of a torch, the runtime that named it before the data knew its CUDA."""
+    """The runtime in this cell's older id, which said ``pypi`` while the CUDA of PyPI's wheel was unknown."""
     if runtime.cuda is None or runtime.cuda != default_cuda(runtime.torch):
         return None
     return Runtime(runtime.python, runtime.torch, runtime.torchvision, cuda=None)

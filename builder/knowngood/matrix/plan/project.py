@@ -1,4 +1,4 @@
-"""What a cell takes of the user's requirements and sources, once its own versions have won."""
+"""A cell's project: the user's requirements and sources, with the cell's own versions overriding theirs."""
 
 from typing import NamedTuple
 
@@ -9,20 +9,19 @@ from knowngood.core.redact.sources import url_without_secrets
 from knowngood.facts import packages
 from knowngood.matrix.parse.model import NONE, Block, Spec, is_range
 from knowngood.matrix.plan.indexes import with_indexes
-from knowngood.matrix.plan.runtime import Runtime
-from knowngood.matrix.plan.stack import BASE, Stack
+from knowngood.matrix.plan.runtime import BASE, Runtime, Stack
 from knowngood.project.overrule import follows_torch, overrule
 from knowngood.project.requirements import Requirements, applies
 
 
-class Taken(NamedTuple):
+class CellProject(NamedTuple):
     project: Project | None = None
     trees: Pairs = ()
     notes: tuple[str, ...] = ()
 
 
-class Asked:
-    """All that a block asks for beyond its exact versions, with one value chosen for each of its packages."""
+class BlockRequirements:
+    """A block's ranges, requirements files and sources, with one value chosen for each of its packages."""
 
     def __init__(self, spec: Spec, block: Block, chosen: Pairs) -> None:
         self._spec, self._settings = spec, block.project
@@ -53,7 +52,7 @@ class Asked:
         """Tells blocks apart, and stays the same when a file or a source is edited."""
 
     def needs(self) -> list[Need]:
-        """Those from an index, with what local sources declare. They decide whether a cell needs mmcv."""
+        """The requirements on packages from an index, local sources' too. They may call for an mmcv."""
         lines = [need for _, need in self._lines if need.name not in self._without]
         local = (self._spec.locals.get(need.source) for need in lines if need.source)
         lines += [need for each in local if each for need in each.needs]
@@ -62,7 +61,7 @@ class Asked:
         return [*self._own, *(need for need in kept if not follows_torch(need.name))]
 
     def _named_indexes(self) -> Requirements:
-        """Those that the matrix file itself names."""
+        """The indexes that the matrix file itself names."""
         found = Requirements()
         for key in ("index_url", "extra_index_url"):
             for url in getattr(self._settings, key):
@@ -72,9 +71,9 @@ class Asked:
                 found.index_of[each.need.name] = (f"[package.{each.name}]", each.index_url)
         return found
 
-    def take(self, runtime: Runtime, stack: Stack) -> Taken:
+    def for_cell(self, runtime: Runtime, stack: Stack) -> CellProject:
         if self.is_empty:
-            return Taken()
+            return CellProject()
         own: dict[str, str | None] = dict.fromkeys(self._without)
         own |= {
             **self._ranges,
@@ -107,4 +106,4 @@ class Asked:
         project = with_indexes(project, [self._named_indexes(), *files, *declared], notes)
         notes += [each.note for each in local.values() if each.note]
         trees = tuple(sorted((name, each.hash) for name, each in local.items()))
-        return Taken(project, trees, tuple(dict.fromkeys(notes)))
+        return CellProject(project, trees, tuple(dict.fromkeys(notes)))

@@ -1,21 +1,24 @@
-"""The lower half of a cell: Python, torch, torchvision and CUDA. Fills in what was left out."""
+"""The versions of a cell: its runtime, with defaults for what the file leaves out, and its other packages."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from knowngood import facts
+from knowngood.core.model import Pairs
 from knowngood.core.versions import numbers
 from knowngood.facts import TorchRelease
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.model import AUTO, NONE
 
+BASE = "mmcv"
+"""The package that has a key of its own in the matrix file."""
 OLDEST_PYTHON = (3, 6)
 _NEWEST_PYTHON_FOR_LTS = "3.8"
 
 
-class Request(NamedTuple):
+class RuntimeRequest(NamedTuple):
     """A runtime as the matrix file gives it, with ``auto`` for what it leaves out."""
 
     python: str
@@ -30,9 +33,22 @@ class Runtime(NamedTuple):
     torchvision: str | None
     cuda: str | None
 
+    def versions(self) -> dict[str, str]:
+        return {name: version for name, version in self._asdict().items() if version}
+
+
+class Stack(NamedTuple):
+    """The pinned packages that are installed on top of the runtime."""
+
+    mmcv: str | None
+    packages: Pairs
+
+    def pins(self) -> Pairs:
+        return ((BASE, self.mmcv), *self.packages) if self.mmcv else self.packages
+
 
 @lru_cache(maxsize=4096)
-def resolve(request: Request, newest_python: str | None) -> Runtime:
+def resolve_runtime(request: RuntimeRequest, newest_python: str | None) -> Runtime:
     python, torch, torchvision, cuda = request
     vision = _torchvision(torch, torchvision)
     return Runtime(
@@ -43,7 +59,9 @@ def resolve(request: Request, newest_python: str | None) -> Runtime:
     )
 
 
-def _on_pypi() -> list[TorchRelease]:
+@cache
+def released_torches() -> list[TorchRelease]:
+    """Those on PyPI, oldest first."""
     return [release for release in facts.torch_releases() if release.released]
 
 
@@ -51,12 +69,12 @@ def _on_pypi() -> list[TorchRelease]:
 def neighbour(torch: str) -> TorchRelease:
     """The release on PyPI that stands in for one that the data lacks: itself, or the one before it."""
     version = Version(Version(torch).base_version)
-    earlier = (release for release in reversed(_on_pypi()) if Version(release.version) <= version)
-    return next(earlier, _on_pypi()[0])
+    earlier = (release for release in reversed(released_torches()) if Version(release.version) <= version)
+    return next(earlier, released_torches()[0])
 
 
 def pythons(release: TorchRelease, torchvision: str | None) -> list[str]:
-    """The Pythons that the checks run on and that have wheels of torch and its partner. Empty if unknown."""
+    """The Pythons from 3.6 on that have wheels of torch and of its torchvision. Empty if unknown."""
     narrower = release.torchvision_pythons if torchvision == release.torchvision else ()
     return [
         python
@@ -91,7 +109,7 @@ def _torchvision(torch: str, asked: str) -> str | None:
         return asked
     if release and minor(release.torchvision) == asked:
         return release.torchvision
-    patches = [each.torchvision for each in _on_pypi() if minor(each.torchvision) == asked]
+    patches = [each.torchvision for each in released_torches() if minor(each.torchvision) == asked]
     return patches[-1] if patches else f"{asked}.0"
 
 
