@@ -16,8 +16,9 @@ from knowngood.matrix.plan import plan_text
 from knowngood.matrix.plan.nearest import nearest_runtime, nearest_stack
 from knowngood.matrix.plan.runtime import Runtime, Stack
 from matrices import FILE
+from properties import examples
 
-seeded = settings(max_examples=120, deadline=None, database=None)
+seeded = settings(max_examples=examples(120), deadline=None, database=None)
 
 RELEASES = {row["torch"]: row for row in rows("torch_releases")}
 ARCHS = {(row["torch"], row["variant"]): row for row in rows("torch_archs")}
