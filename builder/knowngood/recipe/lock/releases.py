@@ -25,7 +25,7 @@ from knowngood.recipe.lock import resolver, wheels
 _EITHER_FORM = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.1"}
 
 
-class Listed(Struct, rename="kebab"):
+class IndexFile(Struct, rename="kebab"):
     """One file, with the fields of PEP 691."""
 
     filename: str
@@ -47,12 +47,12 @@ class Listed(Struct, rename="kebab"):
 
 
 class _Page(Struct):
-    files: list[Listed]
+    files: list[IndexFile]
 
 
 class Release(Struct, frozen=True):
     version: str
-    files: tuple[Listed, ...] = ()
+    files: tuple[IndexFile, ...] = ()
 
     @property
     def is_regular(self) -> bool:
@@ -106,7 +106,7 @@ def default_index() -> str:
 
 @functools.cache
 def _on_page(url: str) -> list[Release]:
-    by_version: dict[Version, list[Listed]] = {}
+    by_version: dict[Version, list[IndexFile]] = {}
     for file in listed_files(url):
         parse = parse_wheel_filename if file.filename.endswith(".whl") else parse_sdist_filename
         try:
@@ -118,21 +118,21 @@ def _on_page(url: str) -> list[Release]:
     return [Release(str(version), tuple(files)) for version, files in by_version.items()]
 
 
-def listed_files(url: str) -> list[Listed]:
+def listed_files(url: str) -> list[IndexFile]:
     """The files on a package's page, which may be JSON or HTML."""
     body = net.get(url, _EITHER_FORM) or b""
     if body.lstrip().startswith(b"{"):
         try:
             return msgspec.json.decode(body, type=_Page).files
         except msgspec.DecodeError as error:
-            raise HostError(f"{redact.name_of(url)} gave a page that cannot be read: {error}") from None
+            raise wheels.unreadable(url, error) from None
     return [
-        Listed(
-            wheels.filename(link["href"]),
-            "data-yanked" in link,
-            link.get("data-requires-python"),
-            link.get("data-upload-time"),
-            urldefrag(link["href"]).url,
+        IndexFile(
+            wheels.filename(link.url),
+            "data-yanked" in link.attrs,
+            link.get_str_attrib("data-requires-python"),
+            link.get_str_attrib("data-upload-time"),
+            urldefrag(link.url).url,
         )
-        for link in wheels.anchors(body)
+        for link in wheels.parse_links(body, url)
     ]

@@ -3,20 +3,25 @@
 import functools
 import re
 import threading
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urldefrag, urlsplit
 
 from packaging import tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from knowngood.core import net
+from knowngood.core import net, redact
+from knowngood.core.errors import HostError
 from knowngood.core.files import scratch_dir
 from knowngood.core.model import fingerprint
 from knowngood.project.tree import file_hash
+
+if TYPE_CHECKING:
+    from pypi_simple import Link
 
 _DOWNLOADING = threading.Lock()
 
@@ -76,27 +81,27 @@ def best_wheel(files: Iterable[File], target: Target) -> File | None:
     return max(scored, key=lambda entry: entry[0])[1] if scored else None
 
 
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[dict[str, str]] = []
+def parse_links(body: bytes, page: str) -> "list[Link]":
+    """The links of an HTML page, with absolute URLs."""
+    import pypi_simple  # Slow to import, and most commands read no page.
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and dict(attrs).get("href"):
-            self.found.append({name: value or "" for name, value in attrs})
+    # It warns of a newer minor version of the API, and of a page that looks like XML. Both can be read.
+    warnings.filterwarnings("ignore", module="pypi_simple|bs4")
+    try:
+        found = pypi_simple.RepositoryPage.from_html(body.decode(errors="replace"), page).links
+    except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+        raise unreadable(page, error) from None
+    return [link for link in found if link.attrs["href"]]
 
 
-def anchors(body: bytes) -> list[dict[str, str]]:
-    """The attributes of each link on a page."""
-    parser = _Links()
-    parser.feed(body.decode(errors="replace"))
-    return parser.found
+def unreadable(page: str, error: Exception) -> HostError:
+    return HostError(f"{redact.name_of(page)} gave a page that cannot be read: {redact.hide(str(error))}")
 
 
 def links(page: str) -> list[str] | None:
     """The URLs that a page links to, or ``None`` if there is no such page."""
     body = net.get(page, {"Accept": "text/html"})
-    return None if body is None else [urljoin(page, each["href"]) for each in anchors(body)]
+    return None if body is None else [link.url for link in parse_links(body, page)]
 
 
 def listed(page: str) -> list[str]:
