@@ -83,3 +83,15 @@ def test_every_range_requirement_and_template_can_be_read(package):
         assert {field for _, field, _, _ in string.Formatter().parse(url) if field} <= URL_FIELDS
     for archs in ((), ("8.0", "9.0+PTX")):
         assert not any("{" in value for _, value in package.build.options(BuildOptions(), archs).env)
+
+
+def test_one_rule_serves_both_the_plan_and_the_lock():
+    both = 'torch = "2.1.2"; packages.diffusers = "0.20.0"; packages.huggingface-hub = "0.30.0"'
+    assert "cached_download" in cell(both).reason
+    assert "huggingface-hub<0.26" in limits({"diffusers": "0.20.0"})
+    assert not additions({"diffusers": "0.20.0"}) and not limits({"diffusers": "0.29.0"})
+
+
+def test_the_folders_say_which_packages_are_built_for_one_torch():
+    names = ["torchaudio", "torchdata", "vllm", "xformers", "transformers", "unknown"]
+    assert list(filter(packages.is_built_for_one_torch, names)) == names[:4]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import tomli
@@ -11,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 from knowngood.core.model import BuildOptions, Indexes, KernelsKind
 from knowngood.core.versions import numbers
+from knowngood.facts.causes import causes
 from knowngood.facts.cuda import variant
 from knowngood.facts.tables import minor, read_csv
 
@@ -49,6 +51,11 @@ class ConstraintRule(Rule, frozen=True, kw_only=True):
         if not (self.cause or self.reason):
             raise ValueError("a constraint needs a `reason` or a `cause`")
 
+    def limits(self) -> list[str]:
+        """Its pip constraints, with those that fix its cause."""
+        fix = causes()[self.cause].wants if self.cause else {}
+        return [*self.limit, *(f"{name}{versions}" for name, versions in fix.items())]
+
 
 class CompilerRule(Rule, frozen=True, kw_only=True):
     gcc: int
@@ -84,6 +91,15 @@ class PlatformRule(Rule, frozen=True, kw_only=True):
     """Ranges of ``python``, ``cuda``, ``torch`` or another package."""
     min_sm: str | None = None
     """The oldest compute capability that it runs on."""
+    lock: Literal["limit", "add"] | None = None
+    """Gives ``needs`` to the lock too: as pip constraints, or as dependencies that the package omits."""
+
+    def as_constraint(self) -> ConstraintRule:
+        """Without what the cell itself pins: Python, CUDA, torch and mmcv."""
+        pinned = ("python", "cuda", "torch", "mmcv")
+        lines = tuple(f"{name}{versions}" for name, versions in self.needs.items() if name not in pinned)
+        limit, add = (lines, ()) if self.lock == "limit" else ((), lines)
+        return ConstraintRule(when=self.when, limit=limit, add=add, reason=self.reason)
 
 
 class Prebuilt(_Entry, frozen=True):
@@ -260,4 +276,6 @@ def _load(file: Path) -> Package:
     bounded = [name for name in rows[0] if name not in ("version", "notes", "source")] if rows else []
     releases = {row["version"]: {name: row[name] for name in bounded if row[name]} for row in rows}
     derived = {"name": file.parent.name, "releases": releases, "bounded": bounded}
-    return msgspec.convert(tomli.loads(file.read_text(encoding="utf-8")) | derived, Package)
+    package = msgspec.convert(tomli.loads(file.read_text(encoding="utf-8")) | derived, Package)
+    for_lock = (rule.as_constraint() for rule in package.platform if rule.lock)
+    return msgspec.structs.replace(package, constraint=(*for_lock, *package.constraint))

@@ -268,12 +268,11 @@ def _outside_limits(pins: Pairs, torch: str) -> tuple[str, ...]:
         for rule in packages.get(owner).constraint:
             if rule.build or not rule.applies(versions):
                 continue
-            cause = causes()[rule.cause] if rule.cause else None
-            limits = {it.name: str(it.specifier) for it in map(Requirement, rule.limit)}
-            for name, limit in (limits | (cause.wants if cause else {})).items():
+            limits = {it.name: str(it.specifier) for it in map(Requirement, rule.limits())}
+            for name, limit in limits.items():
                 if name in versions and not is_in_range(versions[name], limit):
                     beside = f" beside {owner} {version}" if owner != name else ""
-                    why = cause.cause if cause else rule.reason
+                    why = causes()[rule.cause].cause if rule.cause else rule.reason
                     notes[name] = (
                         f"{name} {versions[name]} is likely to fail{beside}, unlike {name}{limit}: {why}"
                     )
