@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from knowngood.core.errors import InputError
-from knowngood.facts.gpu_names import Gpu, architecture, find_gpu
+from knowngood.facts.gpu_names import GpuModel, architecture, find_gpu
 from knowngood.facts.tables import items, read_csv, rows
 
 PRINTED = {row["name"]: row["sm"] for row in read_csv(Path(__file__).with_name("gpu_names.csv"))}
@@ -66,14 +66,14 @@ def test_every_name_that_the_driver_prints():
     ],
 )
 def test_gpus_by_any_name(text, name, sm):
-    assert find_gpu(text) == Gpu(name, sm)
+    assert find_gpu(text) == GpuModel(name, sm)
 
 
 def test_every_listed_gpu_is_found_as_itself():
     for row in rows("gpus"):
         if len(items(row["compute_capability"])) == 1:
             for name in (row["name"], *items(row["also"])):
-                assert find_gpu(name) == Gpu(row["name"], row["compute_capability"])
+                assert find_gpu(name) == GpuModel(row["name"], row["compute_capability"])
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from knowngood.search.halving import MOST_SKIPS_AT_AN_END, Outcome, halve
+from knowngood.search.halving import MOST_SKIPS_AT_AN_END, ReleaseOutcome, halve
 
-PASSED = Outcome("passed")
-FAILED = Outcome("failed", "wrong", ("AssertionError",))
-OTHERWISE = Outcome("failed", "no such name", ("ImportError",))
-UNUSABLE = [Outcome("impossible"), Outcome("flaky"), Outcome("broken"), OTHERWISE]
+PASSED = ReleaseOutcome("passed")
+FAILED = ReleaseOutcome("failed", "wrong", ("AssertionError",))
+OTHERWISE = ReleaseOutcome("failed", "no such name", ("ImportError",))
+UNUSABLE = [ReleaseOutcome("impossible"), ReleaseOutcome("flaky"), ReleaseOutcome("broken"), OTHERWISE]
 
 
 def search(row):
@@ -55,17 +55,19 @@ def test_ends_that_agree_are_no_boundary_whatever_lies_between():
 
 
 def test_an_end_with_no_outcome_gives_way_to_its_neighbour():
-    impossible = [Outcome("impossible")] * 5
-    halved, _ = search([*impossible, PASSED, FAILED, FAILED, Outcome("broken")])
+    impossible = [ReleaseOutcome("impossible")] * 5
+    halved, _ = search([*impossible, PASSED, FAILED, FAILED, ReleaseOutcome("broken")])
     assert (halved.ends, halved.skipped) == ((5, 6), [0, 1, 2, 3, 4, 8])
 
 
 def test_it_gives_up_on_a_cell_that_breaks_with_every_release():
-    halved, asked = search([Outcome("broken")] * 30)
+    halved, asked = search([ReleaseOutcome("broken")] * 30)
     assert halved.ends is None and len(asked) == MOST_SKIPS_AT_AN_END
 
 
 def test_failures_with_one_known_cause_are_alike_however_they_are_raised():
-    first, second = (Outcome("failed", "", (kind,), "numpy-abi") for kind in ("ImportError", "RuntimeError"))
+    first, second = (
+        ReleaseOutcome("failed", "", (kind,), "numpy-abi") for kind in ("ImportError", "RuntimeError")
+    )
     assert search([PASSED, first, second])[0].ends == (0, 1)
     assert search([PASSED, second._replace(cause="other"), second])[0].skipped == [1]

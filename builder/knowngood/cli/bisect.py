@@ -22,10 +22,10 @@ from knowngood.matrix.parse import read_text, versions
 from knowngood.matrix.parse.model import is_range
 from knowngood.matrix.parse.reader import show, suggest
 from knowngood.search import choices
-from knowngood.search.bisect import Bisection, Question
-from knowngood.search.halving import Halved
-from knowngood.search.line import Line
-from knowngood.search.space import Space
+from knowngood.search.bisect import Bisection, BisectTarget
+from knowngood.search.halving import BisectResult
+from knowngood.search.line import ReleaseRange
+from knowngood.search.space import SearchSpace
 from knowngood_smoke import catalogue
 
 
@@ -54,18 +54,25 @@ def command(
     """
     if only or click.get_current_context().get_parameter_source("file") is ParameterSource.COMMANDLINE:
         read_text(file)  # A file that was named must exist.
-    name, check, place, space = searched_name(package), check.strip().lower(), Place(**where), Space(file)
+    name, check, place, space = (
+        searched_name(package),
+        check.strip().lower(),
+        Place(**where),
+        SearchSpace(file),
+    )
     first, last = (_version(name, end) for end in ends)
     if parsed(first) == parsed(last):
         raise InputError(f"both ends are {name} {first}", "Name two different releases.")
-    smoke, line = space.plan.smoke, Line(space, name, (first, last))
+    smoke, line = space.plan.smoke, ReleaseRange(space, name, (first, last))
     levels = _levels(check, level, smoke, place)
     base = line.base(only, partial(_may_have, check), is_gpu_level(levels[0]))
     points = line.points(base)
     cells = [point.candidate.cell for point in points if point.candidate]
     has_gpu_ops = any(not why_no_gpu(cell) and cell.ops != "cpu" for cell in cells)
     level = next((each for each in levels if has_gpu_ops or not is_gpu_level(each)), levels[0])
-    question = Question(name, check, level, next(iter(place.gpus()), None) if is_gpu_level(level) else None)
+    question = BisectTarget(
+        name, check, level, next(iter(place.gpus()), None) if is_gpu_level(level) else None
+    )
 
     # A check that is required gets a second try, which tells a flaky failure from a real one.
     plan = replace(space.plan, smoke=replace(smoke, require=(check,)))
@@ -128,7 +135,7 @@ def _may_have(check: str, cell: Cell) -> bool:
     return needs <= {"numpy", "torchvision", *choices.pins(cell)} or cell.project is not None
 
 
-def _document(bisection: Bisection, halved: Halved, tested: int) -> dict[str, object]:
+def _document(bisection: Bisection, halved: BisectResult, tested: int) -> dict[str, object]:
     def side(position: int) -> dict[str, str]:
         status, reason, *_ = halved.outcomes[position]
         version = bisection.points[position].version
@@ -147,7 +154,7 @@ def _document(bisection: Bisection, halved: Halved, tested: int) -> dict[str, ob
     }
 
 
-def _text(bisection: Bisection, halved: Halved, tested: int) -> Iterator[str]:
+def _text(bisection: Bisection, halved: BisectResult, tested: int) -> Iterator[str]:
     assert halved.ends
     (name, check, level, _), (low, high) = bisection.question, halved.ends
     before, after = (bisection.points[position].version for position in halved.ends)
@@ -179,13 +186,13 @@ def _text(bisection: Bisection, halved: Halved, tested: int) -> Iterator[str]:
     yield f"{counted(tested, 'cell')} tested now, of {releases}. `knowngood table --visited` shows them."
 
 
-def _outcome_line(bisection: Bisection, halved: Halved, position: int) -> str:
+def _outcome_line(bisection: Bisection, halved: BisectResult, position: int) -> str:
     status, reason, *_ = halved.outcomes[position]
     said = "failed in another way" if status == "failed" and position in halved.skipped else status
     return f"  {bisection.points[position].version}  {said}{f': {reason}' if reason else ''}"
 
 
-def _no_answer(bisection: Bisection, halved: Halved) -> NegativeAnswer:
+def _no_answer(bisection: Bisection, halved: BisectResult) -> NegativeAnswer:
     name, check, level, _ = bisection.question
     lines = "\n".join(one_line(_outcome_line(bisection, halved, each)) for each in sorted(halved.outcomes))
     if halved.ends is None:

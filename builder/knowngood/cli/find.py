@@ -21,10 +21,10 @@ from knowngood.matrix.parse import read_text
 from knowngood.pick.choose import Want
 from knowngood.pick.report import asked
 from knowngood.search import blocks
-from knowngood.search.choices import Choices
-from knowngood.search.descent import Step, descend
+from knowngood.search.choices import Candidates
+from knowngood.search.descent import Tried, descend
 from knowngood.search.find import Finder, Goal, OutOfBuilds
-from knowngood.search.space import Candidate, Space
+from knowngood.search.space import Candidate, SearchSpace
 from knowngood.trials.machine import own_driver
 
 
@@ -51,10 +51,10 @@ def command(
     knowngood find --vary transformers
     """
     read_text(file)  # Unlike bisect, it has no defaults.
-    place, space = Place(**where), Space(file)
-    choices = Choices(space, only, _varied(vary))
+    place, space = Place(**where), SearchSpace(file)
+    choices = Candidates(space, only, _varied(vary))
     goal = _goal(place, level, max_builds, space.plan.smoke)
-    tried: list[Step] = []
+    tried: list[Tried] = []
     found: Candidate | None = None
     is_cut_short = False
     with place.prober(space.plan, named=bool(only)) as prober:
@@ -76,7 +76,7 @@ def command(
     choice, backend = finder.proven[0] if found else None, place.backend
     if found and backend != "folder":
         choice, backend, gone = first_available(finder.proven, file, backend)
-        tried += [Step(each.row.id, "; ".join(each.lacks), True) for each in gone]
+        tried += [Tried(each.row.id, "; ".join(each.lacks), True) for each in gone]
     if found is None or choice is None:
         if as_json:
             click.echo(msgspec.json.encode({"image": None, "id": None} | search))
@@ -119,7 +119,7 @@ def _goal(place: Place, level: Level | None, max_builds: int | None, smoke: Smok
     return Goal(want, level, max_builds, lack and f"no stored result proves it, and {lack}")
 
 
-def _lines(tried: Sequence[Step]) -> Iterator[str]:
+def _lines(tried: Sequence[Tried]) -> Iterator[str]:
     """A run of cells that were ruled out for one reason, but for its numbers, takes one entry."""
     for _, run in groupby(tried, lambda it: it.id if it.built else re.sub(r"\d[\w.]*", "", it.reason or "")):
         first, *more = run
@@ -127,7 +127,7 @@ def _lines(tried: Sequence[Step]) -> Iterator[str]:
         yield f"    {'' if first.built else 'not built: '}{first.reason}"
 
 
-def _no_answer(goal: Goal, tried: Sequence[Step], is_cut_short: bool) -> NegativeAnswer:
+def _no_answer(goal: Goal, tried: Sequence[Tried], is_cut_short: bool) -> NegativeAnswer:
     said, fix = f"no cell passes at {asked(goal.want)}", "Widen a range, or let a package move with --vary."
     if is_cut_short:
         said += f" within {counted(goal.max_builds or 0, 'build')}"

@@ -47,7 +47,7 @@ _BY_CAPABILITY = (
 )
 
 
-class Gpu(Struct, frozen=True):
+class GpuModel(Struct, frozen=True):
     name: str | None
     """``None`` when only the compute capability was given."""
     sm: str
@@ -64,13 +64,13 @@ def architecture(sm: str) -> str:
     return [name for name, first in _ARCHITECTURES.items() if first <= max(numbers(sm), (3, 0))][-1]
 
 
-def has_arm_host(gpu: Gpu) -> bool:
+def has_arm_host(gpu: GpuModel) -> bool:
     """Whether it is sold only with an Arm CPU, as a Jetson or a Grace Hopper is."""
     return any(row["name"] == gpu.name and row["host"] == "arm" for row in _rows())
 
 
 @lru_cache(maxsize=1024)
-def find_gpu(text: str) -> Gpu:
+def find_gpu(text: str) -> GpuModel:
     """Takes ``a100``, ``NVIDIA A100-SXM4-80GB``, ``3090``, ``sm_86`` or ``8.6``."""
     said = normalize("NFKC", text).strip().lower()
     if match := _CAPABILITY.fullmatch(said):
@@ -94,10 +94,10 @@ def find_gpu(text: str) -> Gpu:
     )
 
 
-def _by_capability(sm: str) -> Gpu:
+def _by_capability(sm: str) -> GpuModel:
     known = sorted({each for kit in toolkits().values() for each in kit.all_sm}, key=numbers)
     if sm in known or numbers(sm)[0] > numbers(known[-1])[0]:
-        return Gpu(None, sm)
+        return GpuModel(None, sm)
     same = [each for each in known if numbers(each)[0] == numbers(sm)[0]]
     fix = f"Those of {numbers(sm)[0]}.x are {', '.join(same)}." if same else _BY_CAPABILITY
     raise InputError(f"no GPU that torch supports has compute capability {sm}", fix)
@@ -130,9 +130,9 @@ def _rows() -> list[dict[str, str]]:
 
 
 @cache
-def _cards() -> list[tuple[Words, Gpu]]:
+def _cards() -> list[tuple[Words, GpuModel]]:
     return [
-        (_key(name), Gpu(row["name"], sm))
+        (_key(name), GpuModel(row["name"], sm))
         for row in _rows()
         for name in (row["name"], *items(row["also"]))
         for sm in items(row["compute_capability"])
@@ -144,13 +144,13 @@ def _vocabulary() -> Words:
     return frozenset(word for key, _ in _cards() for word in key)
 
 
-def _of_named_architecture(words: Words) -> list[tuple[Words, Gpu]]:
+def _of_named_architecture(words: Words) -> list[tuple[Words, GpuModel]]:
     """All cards, unless the name says which architecture it is: an "RTX A6000 Ada" is no RTX A6000."""
     named = words & _ARCHITECTURES.keys()
     return [(key, card) for key, card in _cards() if not named or architecture(card.sm) in named]
 
 
-def _sharing_the_model(words: Words) -> list[Gpu]:
+def _sharing_the_model(words: Words) -> list[GpuModel]:
     """The cards that a part of a name leaves open, as "RTX 4000" or "TITAN X" does."""
     given = words - {"nvidia", "geforce", "rtx", "gpu", "laptop"}
     is_model = any(word.isdigit() or word == "titan" for word in given)
@@ -158,7 +158,7 @@ def _sharing_the_model(words: Words) -> list[Gpu]:
     return list(found) if len(found) > 1 else []
 
 
-def _either(cards: Iterable[Gpu]) -> str:
+def _either(cards: Iterable[GpuModel]) -> str:
     *others, last = (gpu_name(card.name, card.sm) for card in cards)
     return f"{', '.join(others)} or {last}"
 
@@ -169,7 +169,7 @@ def _series(word: str) -> str | None:
     return (match[1] or match[2]) if match else None
 
 
-def _misspelt(words: Words) -> Gpu | None:
+def _misspelt(words: Words) -> GpuModel | None:
     """The closest card of the architecture that the name itself points to. ``None`` if it points to none."""
     models = {re.sub(r"(?<=\d)o+", lambda found: "0" * len(found[0]), word) for word in words}
     models = {word for word in models if _series(word) and not word.startswith(("sm", "v2"))}
@@ -187,7 +187,7 @@ def _misspelt(words: Words) -> Gpu | None:
     ]
     if len({architecture(card.sm) for _, card in family}) != 1:
         return None
-    choices: dict[str, Gpu] = {}
+    choices: dict[str, GpuModel] = {}
     for word, card in family:
         # A Tesla M2070 is older than every Quadro M, and an "RTX 4090 Blackwell" need be no RTX 5090.
         is_other_line = "tesla" in words and "Quadro" in str(card.name)

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.facts.cuda import is_driver_too_old, oldest_target, required_driver, toolkit
-from knowngood.facts.gpu_names import Gpu, find_gpu, gpu_name
+from knowngood.facts.gpu_names import GpuModel, find_gpu, gpu_name
 from knowngood.facts.pytorch import Kernels, torch_kernels
 
 __all__ = [
-    "Gpu",
     "GpuMismatch",
+    "GpuModel",
     "compile_targets",
     "cuda_can_target",
     "find_gpu",
@@ -106,7 +106,7 @@ def gpu_mismatches(
 
 
 @cache
-def compile_targets(torch: str, cuda: str | None, gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
+def compile_targets(torch: str, cuda: str | None, gpus: tuple[GpuModel, ...]) -> tuple[str, ...]:
     """For each GPU that torch can serve, the closest architecture that this CUDA's nvcc can compile for."""
     kernels, kit = torch_kernels(torch, cuda), toolkit(cuda)
     needs_ptx: dict[str, bool] = {}

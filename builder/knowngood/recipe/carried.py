@@ -19,7 +19,7 @@ from knowngood.project.tree import Tree, as_version_0_2_took_it, file_hash
 from knowngood.recipe.lock import private, secrets, sources, wheels
 from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.lock.prebuilt import Platform
-from knowngood.recipe.lock.wheels import File, Target
+from knowngood.recipe.lock.wheels import PackageFile, Target
 
 FOLDER = "_carried"
 
@@ -107,7 +107,7 @@ def _archive(tree: Tree) -> bytes:
 
 def _on_indexes(
     lock: Lock, pin: Pin, project: Project, matrix_file: Path, indexes: Indexes
-) -> Iterator[File]:
+) -> Iterator[PackageFile]:
     held = {
         each.name: each.version.partition("+")[0] for each in (*lock.layer("python"), *lock.layer("torch"))
     }
@@ -119,4 +119,4 @@ def _on_indexes(
     pages = [f"{private.expanded(index)}/{pin.name}/" for index in project.indexes]
     for page in (*pages, *sources.pages(project, matrix_file)):
         links = (link for link in wheels.listed(page) if wheels.filename(link) == pin.file)
-        yield from (File(pin.name, pin.version, link.partition("#")[0], pin.sha256) for link in links)
+        yield from (PackageFile(pin.name, pin.version, link.partition("#")[0], pin.sha256) for link in links)

@@ -15,9 +15,9 @@ from knowngood.flow.prober import Prober
 from knowngood.flow.testing import Narrow
 from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.stored import Recipe
-from knowngood.search.halving import Halved, Outcome, halve
-from knowngood.search.line import Point
-from knowngood.search.space import Space
+from knowngood.search.halving import BisectResult, ReleaseOutcome, halve
+from knowngood.search.line import ReleaseCell
+from knowngood.search.space import SearchSpace
 from knowngood.trials.plan import Trial
 
 _EXCEPTION = re.compile(r"\b(?!ChildFailed|CalledProcess)([A-Z]\w*(?:Error|Exception))(?=:|$)", re.MULTILINE)
@@ -27,7 +27,7 @@ _WHILE_IMPORTING = re.compile(
 _STOPPED = re.compile(r"timed out|\bSIG[A-Z]{3,4}\b")
 
 
-class Question(NamedTuple):
+class BisectTarget(NamedTuple):
     name: str
     """A package, ``python`` or ``cuda``."""
     check: str
@@ -37,12 +37,14 @@ class Question(NamedTuple):
 
 
 class Bisection:
-    def __init__(self, space: Space, prober: Prober, question: Question, points: list[Point]) -> None:
+    def __init__(
+        self, space: SearchSpace, prober: Prober, question: BisectTarget, points: list[ReleaseCell]
+    ) -> None:
         self._space, self._prober, self.question, self.points = space, prober, question, points
         self.ids: dict[int, str] = {}
         self._locks: dict[int, Lock] = {}
 
-    def run(self) -> Halved:
+    def run(self) -> BisectResult:
         return halve(len(self.points), self._outcome_at)
 
     def changed(self, before: int, after: int) -> dict[str, tuple[str | None, str | None]]:
@@ -51,16 +53,16 @@ class Bisection:
         names = sorted(old.keys() | new.keys(), key=lambda name: (name != self.question.name, name))
         return {name: (old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)}
 
-    def _outcome_at(self, position: int) -> Outcome:
+    def _outcome_at(self, position: int) -> ReleaseOutcome:
         point = self.points[position]
-        found = Outcome("impossible", point.objection) if point.objection else self._test(position)
+        found = ReleaseOutcome("impossible", point.objection) if point.objection else self._test(position)
         said = ": ".join(filter(None, (found.status, found.reason)))
         self._prober.say(
             f"{self.question.name} {point.version} ({position + 1} of {len(self.points)}): {said}"
         )
         return found
 
-    def _test(self, position: int) -> Outcome:
+    def _test(self, position: int) -> ReleaseOutcome:
         candidate, (_, check, level, _) = self.points[position].candidate, self.question
         assert candidate
         session, obstacles = self._prober.session, []
@@ -75,11 +77,13 @@ class Bisection:
         journal = self._prober.visit(self._space.enter(candidate), rounds)
         self.ids[position] = journal.cell.id
         if obstacles:
-            return Outcome("impossible", obstacles[0])
+            return ReleaseOutcome("impossible", obstacles[0])
         if journal.problem:
-            return Outcome("broken", journal.problem.reason)
+            return ReleaseOutcome("broken", journal.problem.reason)
         reasons = (test.conclusion.reason for test in self._tests(journal))
-        return self._on_record(journal) or Outcome("broken", next(reasons, None) or f"not run at {level}")
+        return self._on_record(journal) or ReleaseOutcome(
+            "broken", next(reasons, None) or f"not run at {level}"
+        )
 
     def _is_asked(self, trial: Trial) -> bool:
         return trial.level == self.question.level and trial.host.sm in (
@@ -108,27 +112,33 @@ class Bisection:
 
         return sorted(filter(is_here, journal.history().tests), key=lambda it: it.newest.time, reverse=True)
 
-    def _on_record(self, journal: Journal) -> Outcome | None:
+    def _on_record(self, journal: Journal) -> ReleaseOutcome | None:
         check = self.question.check
         for test in self._tests(journal):
             found = test.outcomes.get(check)
             if found and found.status == "failed":
                 is_flaky = test.flaky and check in (test.flaky[0].reason or "")
-                return Outcome("flaky", "it passed only on the retry") if is_flaky else _failure(found.detail)
+                return (
+                    ReleaseOutcome("flaky", "it passed only on the retry")
+                    if is_flaky
+                    else _failure(found.detail)
+                )
             if found:
-                return Outcome(found.status, headline(found.detail))
+                return ReleaseOutcome(found.status, headline(found.detail))
             # A failure of other checks alone leaves this one to be run.
             is_crash = test.conclusion.status == "failed" and not (test.to_run and check in test.to_run)
             if is_crash and test.newest.suite == self._prober.session.criteria.suite:
-                return Outcome("broken", test.conclusion.reason or "")
+                return ReleaseOutcome("broken", test.conclusion.reason or "")
         return None
 
 
-def _failure(detail: str) -> Outcome:
+def _failure(detail: str) -> ReleaseOutcome:
     """Messages differ from release to release, so failures are compared by their kind alone."""
     raised = _EXCEPTION.findall(detail)[-1:]
     manner = (*raised, bool(_WHILE_IMPORTING.search(detail)), bool(_STOPPED.search(detail)))
-    return Outcome("failed", headline(detail), manner, next((each.id for each in diagnose(detail)), None))
+    return ReleaseOutcome(
+        "failed", headline(detail), manner, next((each.id for each in diagnose(detail)), None)
+    )
 
 
 def _versions(lock: Lock) -> dict[str, str]:

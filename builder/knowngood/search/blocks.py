@@ -6,8 +6,7 @@ from itertools import product
 from msgspec.structs import replace
 
 from knowngood.core.redact import without_logins
-from knowngood.matrix.parse.model import AUTO, NONE, Block, BuildSettings, ProjectSettings, Spec
-from knowngood.matrix.parse.model import Build as Labelled
+from knowngood.matrix.parse.model import AUTO, NONE, Block, BuildSettings, ProjectSettings, Spec, TorchVersion
 from knowngood.matrix.plan.expand import requests
 from knowngood.matrix.write import TomlValue, matrix_block
 
@@ -30,7 +29,7 @@ def singles(block: Block) -> Iterator[Block]:
 
 def with_torch_alone(torch: str) -> Block:
     auto = (AUTO,)
-    runtime = (auto, (Labelled(torch),), (Labelled(AUTO),), auto)
+    runtime = (auto, (TorchVersion(torch),), (TorchVersion(AUTO),), auto)
     return Block(*runtime, auto, auto, auto, (), (), False, BuildSettings(), ProjectSettings())
 
 
@@ -46,7 +45,7 @@ def values_of(block: Block, name: str) -> tuple[str, ...]:
 
 def with_version(block: Block, name: str, version: str) -> Block:
     if name in ("torch", "torchvision"):
-        return replace(block, **{name: (Labelled(version),)})
+        return replace(block, **{name: (TorchVersion(version),)})
     if name in OWN_KEYS:
         return replace(block, **{name: (version,)})
     return replace(block, packages=tuple(sorted((dict(block.packages) | {name: (version,)}).items())))

@@ -11,8 +11,8 @@ from knowngood.facts.packages import is_in_range
 from knowngood.matrix.parse.model import AUTO, NONE, is_range
 from knowngood.project.overrule import exact
 from knowngood.search import blocks
-from knowngood.search.lessons import Lesson
-from knowngood.search.space import Candidate, Space
+from knowngood.search.fixes import VersionFix
+from knowngood.search.space import Candidate, SearchSpace
 
 
 def pins(cell: Cell) -> dict[str, str]:
@@ -22,8 +22,8 @@ def pins(cell: Cell) -> dict[str, str]:
     )
 
 
-class Choices:
-    def __init__(self, space: Space, only: Sequence[str], vary: Sequence[str]) -> None:
+class Candidates:
+    def __init__(self, space: SearchSpace, only: Sequence[str], vary: Sequence[str]) -> None:
         self._space, self._vary = space, vary
         self._own = sorted(space.of_matrix(only), key=lambda each: _newness(each.cell), reverse=True)
         for name in vary:
@@ -81,11 +81,11 @@ class Choices:
         )
         return ",".join(need.versions for need in named) if own == AUTO else ""
 
-    def remedied(self, candidate: Candidate, lessons: Sequence[Lesson]) -> Candidate | None:
+    def remedied(self, candidate: Candidate, fixes: Sequence[VersionFix]) -> Candidate | None:
         """A remedy may replace a pin. It never leaves a range, and never moves Python, torch or CUDA."""
         block, cell = candidate.block, candidate.cell
-        for name in dict.fromkeys(lesson.name for lesson in lessons):
-            wanted = ",".join(lesson.wanted for lesson in lessons if lesson.name == name)
+        for name in dict.fromkeys(fix.name for fix in fixes):
+            wanted = ",".join(fix.wanted for fix in fixes if fix.name == name)
             listed = [each for each in blocks.values_of(candidate.origin, name) if each[0].isdigit()]
             is_on_axis = name in self._vary or any(is_in_range(each, wanted) for each in listed)
             if name in blocks.RUNTIME or is_on_axis:
@@ -96,21 +96,21 @@ class Choices:
                 for each in self._space.releases(name, cell)
                 if each.is_regular and is_in_range(each.version, allowed) and each.suits(cell.python)
             ]
-            was = next(lesson.found for lesson in reversed(lessons) if lesson.name == name)
+            was = next(fix.found for fix in reversed(fixes) if fix.name == name)
             if not usable:
                 return None
             block = blocks.with_version(block, name, nearest_first(was, usable)[0])
         return self._space.candidate(block, candidate.origin)
 
 
-def refusals(cell: Cell) -> list[Lesson]:
+def refusals(cell: Cell) -> list[VersionFix]:
     """The ranges that the cell's packages demand of its other pins, as mmdet does of mmcv."""
     own, found = pins(cell), []
     for name, version in own.items():
         package = packages.get(name)
         for other in package.refused(version, own):
             wanted = package.bounds(version)[other]
-            found.append(Lesson(f"{name} {version} refuses it", other, wanted, own[other], cell.id))
+            found.append(VersionFix(f"{name} {version} refuses it", other, wanted, own[other], cell.id))
     return found
 
 

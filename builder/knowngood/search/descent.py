@@ -1,22 +1,23 @@
-"""Newest first, with a detour for each known remedy. It does nothing itself, and keeps no state.
+"""Tries cells newest first, retrying each failure with its known fix. It does no I/O, and keeps no state.
 
-Whether a cell works is not monotonic in any version, so no cell is passed over without a reason.
+An older version may work where a newer one fails and the other way round,
+so a cell is skipped only with a reason.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from knowngood.search.lessons import Lesson, Versions
+from knowngood.search.fixes import VersionFix, Versions
 
 C = TypeVar("C")
 
 
 class Failure(NamedTuple):
     reason: str
-    lessons: Sequence[Lesson] = ()
+    fixes: Sequence[VersionFix] = ()
 
 
-class Step(NamedTuple):
+class Tried(NamedTuple):
     id: str
     reason: str | None
     """``None``: it passed."""
@@ -24,8 +25,8 @@ class Step(NamedTuple):
     """Whether a build of it, in this search or an earlier one, gave the reason."""
 
 
-class Bench(Protocol[C]):
-    """Its methods are in the order of their cost."""
+class Tester(Protocol[C]):
+    """Locks and tests candidates. Its methods are listed cheapest first."""
 
     def id(self, candidate: C) -> str: ...
 
@@ -33,39 +34,39 @@ class Bench(Protocol[C]):
         """The versions that are known without a lock."""
 
     def objection(self, candidate: C) -> Failure | None:
-        """Why it cannot pass, by the facts alone. These lessons hold for no other cell."""
+        """Why it cannot pass, by the facts alone. These fixes hold for no other cell."""
 
-    def remedied(self, candidate: C, lessons: Sequence[Lesson]) -> C | None:
-        """The nearest cell that heeds the lessons, unless the search comes to such a cell by itself."""
+    def remedied(self, candidate: C, fixes: Sequence[VersionFix]) -> C | None:
+        """The nearest cell with the fixes applied, unless the search will reach such a cell anyway."""
 
     def lock(self, candidate: C) -> Versions | Failure: ...
 
     def test(self, candidate: C) -> Failure | None: ...
 
 
-def descend(candidates: Iterable[C], bench: Bench[C]) -> Iterator[tuple[C, Step]]:
+def descend(candidates: Iterable[C], tester: Tester[C]) -> Iterator[tuple[C, Tried]]:
     """Each cell that it considers. It ends with the first that passes."""
-    lessons: list[Lesson] = []
+    fixes: list[VersionFix] = []
     seen: set[str] = set()
 
-    def dooming(versions: Versions) -> Failure | None:
-        found = [lesson for lesson in lessons if lesson.dooms(versions)]
+    def known_failure(versions: Versions) -> Failure | None:
+        found = [fix for fix in fixes if fix.applies_to(versions)]
         return Failure(str(found[0]), found) if found else None
 
     for start in candidates:
         candidate: C | None = start
-        heeded: list[Lesson] = []
-        while candidate is not None and (name := bench.id(candidate)) not in seen:
+        applied: list[VersionFix] = []
+        while candidate is not None and (name := tester.id(candidate)) not in seen:
             seen.add(name)
-            failure, built = bench.objection(candidate) or dooming(bench.pins(candidate)), False
+            failure, built = tester.objection(candidate) or known_failure(tester.pins(candidate)), False
             if failure is None:
-                locked = bench.lock(candidate)
-                failure = locked if isinstance(locked, Failure) else dooming(locked)
+                locked = tester.lock(candidate)
+                failure = locked if isinstance(locked, Failure) else known_failure(locked)
             if failure is None:
-                failure, built = bench.test(candidate), True
-                lessons += failure.lessons if failure else ()
-            yield candidate, Step(name, failure.reason if failure else None, built)
+                failure, built = tester.test(candidate), True
+                fixes += failure.fixes if failure else ()
+            yield candidate, Tried(name, failure.reason if failure else None, built)
             if failure is None:
                 return
-            heeded += failure.lessons
-            candidate = bench.remedied(candidate, heeded) if failure.lessons else None
+            applied += failure.fixes
+            candidate = tester.remedied(candidate, applied) if failure.fixes else None

@@ -1,4 +1,4 @@
-"""The bench on which ``find`` tries cells, and what it reads from their results."""
+"""Locks, builds and tests the candidates of ``find``, and reads their results."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,10 +17,10 @@ from knowngood.flow.testing import Narrow
 from knowngood.pick.choose import Choice, Want, choose
 from knowngood.recipe.stored import Recipe
 from knowngood.search import choices
-from knowngood.search.choices import Choices
+from knowngood.search.choices import Candidates
 from knowngood.search.descent import Failure
-from knowngood.search.lessons import Lesson, Versions, learn
-from knowngood.search.space import Candidate, Space
+from knowngood.search.fixes import VersionFix, Versions, learn
+from knowngood.search.space import Candidate, SearchSpace
 from knowngood.trials.plan import Trial
 
 
@@ -38,7 +38,7 @@ class OutOfBuilds(Exception):
 
 
 class Finder:
-    def __init__(self, space: Space, options: Choices, prober: Prober, goal: Goal) -> None:
+    def __init__(self, space: SearchSpace, options: Candidates, prober: Prober, goal: Goal) -> None:
         self._space, self._choices, self._prober, self._goal = space, options, prober, goal
         self.proven: list[Choice] = []
         """The images, or the lock, of the cell that passed."""
@@ -49,8 +49,8 @@ class Finder:
     def pins(self, candidate: Candidate) -> Versions:
         return choices.pins(candidate.cell)
 
-    def remedied(self, candidate: Candidate, lessons: Sequence[Lesson]) -> Candidate | None:
-        return self._choices.remedied(candidate, lessons)
+    def remedied(self, candidate: Candidate, fixes: Sequence[VersionFix]) -> Candidate | None:
+        return self._choices.remedied(candidate, fixes)
 
     def objection(self, candidate: Candidate) -> Failure | None:
         cell, want = candidate.cell, self._goal.want

@@ -17,18 +17,18 @@ from knowngood.matrix.plan.runtime import OLDEST_PYTHON
 from knowngood.recipe.lock.dating import ERA
 from knowngood.recipe.lock.releases import Release
 from knowngood.search import blocks
-from knowngood.search.space import Candidate, Space
+from knowngood.search.space import Candidate, SearchSpace
 
 
-class Point(NamedTuple):
+class ReleaseCell(NamedTuple):
     version: str
     candidate: Candidate | None
     objection: str | None
     """Why it cannot be tested, as far as that is known without a lock."""
 
 
-class Line:
-    def __init__(self, space: Space, name: str, ends: tuple[str, str]) -> None:
+class ReleaseRange:
+    def __init__(self, space: SearchSpace, name: str, ends: tuple[str, str]) -> None:
         self._space, self._name = space, name
         self._first, self._last = sorted(ends, key=parsed)
 
@@ -59,7 +59,7 @@ class Line:
                 block = replace(block, mmcv_ops=("cpu",))
             yield from filter(None, [self._space.candidate(block, block)])
 
-    def points(self, base: Candidate) -> list[Point]:
+    def points(self, base: Candidate) -> list[ReleaseCell]:
         """Oldest first."""
         releases = self._releases(base.cell)
         dated = replace(base.block.settings, resolve_as_of=self._day(base, releases))
@@ -124,7 +124,7 @@ class Line:
     def _hold(
         self, name: str, values: Iterable[str], base: Candidate, row: list[Block], releases: list[Release]
     ) -> list[Block]:
-        """Sets the value that suits the most releases. Each of the others gets the nearest that suits it."""
+        """Pins ``name`` to the value that suits most releases. The others get the nearest that suits."""
 
         def fit(block: Block, release: Release, value: str) -> int:
             point = self._point(blocks.with_version(block, name, value), release)
@@ -147,13 +147,15 @@ class Line:
     def _sdists(self, cell: Cell) -> int:
         return sum(not self._space.release(*pin, cell).has_wheel(cell.python) for pin in cell.packages)
 
-    def _point(self, block: Block, release: Release) -> Point:
+    def _point(self, block: Block, release: Release) -> ReleaseCell:
         found = self._space.candidate(blocks.with_release(block, self._name, release.version), block)
         if found is None:
-            return Point(release.version, None, "the matrix excludes it")
+            return ReleaseCell(release.version, None, "the matrix excludes it")
         if found.cell.reason or release.suits(found.cell.python):
-            return Point(release.version, found, found.cell.reason)
-        return Point(release.version, found, f"it has no file for Python {found.cell.python} on Linux x86_64")
+            return ReleaseCell(release.version, found, found.cell.reason)
+        return ReleaseCell(
+            release.version, found, f"it has no file for Python {found.cell.python} on Linux x86_64"
+        )
 
 
 def _pythons() -> list[str]:

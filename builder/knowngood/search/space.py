@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
     """The block of the matrix file that it was made from."""
 
 
-class Space:
+class SearchSpace:
     def __init__(self, file: Path) -> None:
         self.spec = load_spec(file)
         self.plan = plan_of(self.spec, file, ())

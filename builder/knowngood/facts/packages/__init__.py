@@ -110,7 +110,7 @@ class Prebuilt(_Entry, frozen=True):
     files: tuple[str, ...] = ()
 
 
-class Build(_Entry, frozen=True):
+class BuildDefaults(_Entry, frozen=True):
     """How a package that has no wheel is built."""
 
     env: dict[str, str] = {}
@@ -154,7 +154,7 @@ class Package(_Entry, frozen=True):
     constraint: tuple[ConstraintRule, ...] = ()
     platform: tuple[PlatformRule, ...] = ()
     compiled: Compiled | None = None
-    build: Build = Build()
+    build: BuildDefaults = BuildDefaults()
     releases: dict[str, dict[str, str]] = {}
     """Oldest first, each with the range of every other package that it accepts."""
     bounded: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from knowngood.matrix.parse import keys, values, versions
-from knowngood.matrix.parse.model import AUTO, NONE, Block, Build, BuildSettings, ProjectSettings
+from knowngood.matrix.parse.model import AUTO, NONE, Block, BuildSettings, ProjectSettings, TorchVersion
 from knowngood.matrix.parse.reader import TomlTable
 
 mmcv_ops = values.choice("kind of ops", (AUTO, "prebuilt", "source", "cpu"))
@@ -26,11 +26,13 @@ def read_block(
     if "torch" not in table:
         table.fail(None, "this block names no torch", 'Add torch = "2.1.2" or a list of versions.')
     packages = table.table("packages").name_keys(versions.name_before_extras)
-    torches: tuple[tuple[Build, ...], ...] = table.many("torch", versions.torches, ((Build(NONE),),))
+    torches: tuple[tuple[TorchVersion, ...], ...] = table.many(
+        "torch", versions.torches, ((TorchVersion(NONE),),)
+    )
     block = Block(
         python=table.many("python", versions.python, (AUTO,)),
         torch=tuple(dict.fromkeys(build for each in torches for build in each)),
-        torchvision=table.many("torchvision", versions.torchvision, (Build(AUTO),)),
+        torchvision=table.many("torchvision", versions.torchvision, (TorchVersion(AUTO),)),
         cuda=table.many("cuda", versions.cuda, (AUTO,)),
         mmcv=table.many("mmcv", partial(versions.package_or_range, "mmcv"), (AUTO,)),
         mmcv_ops=table.many("mmcv_ops", mmcv_ops, (AUTO,)),

@@ -18,7 +18,7 @@ def is_range(version: str) -> bool:
     return version.startswith(tuple("<>=!~*"))
 
 
-class Build(Struct, frozen=True):
+class TorchVersion(Struct, frozen=True):
     """A version of torch or torchvision, and the CUDA that its label named, as in ``2.1.2+cu121``."""
 
     version: str
@@ -48,7 +48,7 @@ class ProjectSettings(Struct, frozen=True):
         return files, self.apt, self.wheel_indexes, self.index_url, self.extra_index_url
 
 
-class Package(Struct, frozen=True):
+class PackageTable(Struct, frozen=True):
     """One ``[package.NAME]``. Its need has the name that the source gives itself, which may differ."""
 
     name: str
@@ -72,8 +72,8 @@ class Block(Struct, frozen=True):
     """One ``[[matrix]]``: a cross product."""
 
     python: tuple[str, ...]
-    torch: tuple[Build, ...]
-    torchvision: tuple[Build, ...]
+    torch: tuple[TorchVersion, ...]
+    torchvision: tuple[TorchVersion, ...]
     cuda: tuple[str, ...]
     mmcv: tuple[str, ...]
     mmcv_ops: tuple[str, ...]
@@ -101,7 +101,7 @@ class Spec(Struct, frozen=True):
     gpus: tuple[str, ...]
     smoke: SmokeSettings
     indexes: Indexes
-    packages: tuple[Package, ...] = ()
+    packages: tuple[PackageTable, ...] = ()
     locals: dict[Source, Local] = {}
     files: tuple[str, ...] = ()
     """The requirements files that were read."""

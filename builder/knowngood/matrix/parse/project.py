@@ -12,7 +12,7 @@ from knowngood.core import redact
 from knowngood.core.errors import InputError
 from knowngood.core.model import BuildOptions, Indexes, KernelsKind, Need, Source
 from knowngood.matrix.parse import indexes, keys, values, versions
-from knowngood.matrix.parse.model import Local, Package, ProjectSettings
+from knowngood.matrix.parse.model import Local, PackageTable, ProjectSettings
 from knowngood.matrix.parse.reader import TomlTable, show
 from knowngood.project import source
 from knowngood.project.metadata import add_pyproject, read_metadata, read_pyproject
@@ -43,7 +43,7 @@ class ProjectReader:
             inherited, **found, **{key: table.many(key, plain[key]) for key in plain if key in table}
         )
 
-    def packages(self, table: TomlTable) -> tuple[Package, ...]:
+    def packages(self, table: TomlTable) -> tuple[PackageTable, ...]:
         table.name_keys(versions.package_name)
         return tuple(self._package(name, table.table(name)) for name in table.typed)
 
@@ -74,7 +74,7 @@ class ProjectReader:
         self.files |= dict.fromkeys(found.files)
         return found
 
-    def _package(self, name: str, table: TomlTable) -> Package:
+    def _package(self, name: str, table: TomlTable) -> PackageTable:
         table.expect(keys.PACKAGE)
         if len(places := [key for key in ("path", "git", "url") if key in table]) > 1:
             table.fail(places[1], f"{name} has both {places[0]} and {places[1]}", "Keep one.")
@@ -103,7 +103,7 @@ class ProjectReader:
             need = self._with_its_name(need)
         except InputError as error:
             table.fail("path", error.message, error.fix)
-        return Package(name, need, options, table.one("index_url", indexes.project_url, None))
+        return PackageTable(name, need, options, table.one("index_url", indexes.project_url, None))
 
     def _with_its_name(self, need: Need) -> Need:
         """For a path, the name that its own metadata gives."""

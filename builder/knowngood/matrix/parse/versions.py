@@ -13,7 +13,7 @@ from knowngood.facts import packages
 from knowngood.facts.cuda import toolkits
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.keys import AXES
-from knowngood.matrix.parse.model import AUTO, NONE, Build
+from knowngood.matrix.parse.model import AUTO, NONE, TorchVersion
 from knowngood.matrix.parse.reader import show
 from knowngood.matrix.parse.values import word
 
@@ -86,14 +86,16 @@ def _complete(version: Version, name: str, known: Sequence[str]) -> str:
     return ".".join(map(str, release)) + rest
 
 
-def _build(said: str, name: str, example: str, known: Sequence[str]) -> Build:
+def _build(said: str, name: str, example: str, known: Sequence[str]) -> TorchVersion:
     version = _version(said, name, example, known)
     if version.local and not re.fullmatch(r"cpu|cu([7-9]|[12]\d)\d", version.local):
         raise InputError(f"unknown build {show('+' + version.local)}", "A label is +cpu or as +cu121.")
-    return Build(_complete(version, name, known), facts.cuda_of(version.local) if version.local else None)
+    return TorchVersion(
+        _complete(version, name, known), facts.cuda_of(version.local) if version.local else None
+    )
 
 
-def torch(value: object) -> Build:
+def torch(value: object) -> TorchVersion:
     known = [release.version for release in facts.torch_releases() if not release.index_path]
     return _build(word(value), "torch", "2.1.2", known)
 
@@ -110,7 +112,7 @@ def _range(said: str) -> str | None:
     raise InputError(f"{show(said)} is not a range of versions", 'Write it as ">=2.1,<2.5".')
 
 
-def torches(value: object) -> tuple[Build, ...]:
+def torches(value: object) -> tuple[TorchVersion, ...]:
     """One version, or the newest patch of each minor release in a range."""
     if (wanted := _range(word(value))) is None:
         return (torch(value),)
@@ -120,20 +122,20 @@ def torches(value: object) -> tuple[Build, ...]:
     }
     if not newest:
         raise InputError(f"no known torch is in {wanted}", f"The known ones are {known[0]} to {known[-1]}.")
-    return tuple(map(Build, newest.values()))
+    return tuple(map(TorchVersion, newest.values()))
 
 
-def torchvision(value: object) -> Build:
+def torchvision(value: object) -> TorchVersion:
     said = word(value)
     if said in (AUTO, "true"):
-        return Build(AUTO)
+        return TorchVersion(AUTO)
     if said in ABSENT:
-        return Build(NONE)
+        return TorchVersion(NONE)
     known = [release.torchvision for release in facts.torch_releases() if not release.index_path]
     build = _build(said, "torchvision", "0.16.2", known)
     # Which patch release "0.16" means depends on the cell's torch.
     short = re.fullmatch(r"(?:==|v)?\d+\.\d+(?:\.[*x])?(?:\+.*)?", said)
-    return Build(minor(build.version), build.cuda) if short else build
+    return TorchVersion(minor(build.version), build.cuda) if short else build
 
 
 def package(name: str, value: object) -> str:

@@ -12,7 +12,7 @@ from knowngood import facts
 from knowngood.core.model import Cell, OpsKind, Pairs, Project
 from knowngood.core.redact.sources import project_without_secrets
 from knowngood.facts import packages
-from knowngood.facts.gpus import Gpu, compile_targets, find_gpu
+from knowngood.facts.gpus import GpuModel, compile_targets, find_gpu
 from knowngood.facts.packages.mmcv import ops
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.exclusions import not_excluded
@@ -118,7 +118,7 @@ def _cell(
     selection: _Selection,
     mmcv_ops: str,
     other_ops: str,
-    gpus: tuple[Gpu, ...],
+    gpus: tuple[GpuModel, ...],
 ) -> Cell:
     settings, stack = block.settings, selection.stack
     asked_ops = other_ops if mmcv_ops == AUTO else mmcv_ops

@@ -14,14 +14,14 @@ from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.facts.causes import causes
 from knowngood.facts.gpu_names import has_arm_host
-from knowngood.facts.gpus import Gpu, gpu_name, serves, torch_may_serve
+from knowngood.facts.gpus import GpuModel, gpu_name, serves, torch_may_serve
 from knowngood.facts.packages import is_in_range
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.model import AUTO
 from knowngood.matrix.plan.runtime import OLDEST_PYTHON, Runtime, Stack
 from knowngood_smoke.versions import why_too_old
 
-Gpus = tuple[Gpu, ...]
+Gpus = tuple[GpuModel, ...]
 Pins = Mapping[str, str]
 
 

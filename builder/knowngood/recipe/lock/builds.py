@@ -19,7 +19,7 @@ from knowngood.recipe.lock.model import UNVERSIONED, Build, Pin
 from knowngood.recipe.lock.needs import from_git, has_cpu_ops_only, incomplete
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.sources import Fetched
-from knowngood.recipe.lock.wheels import File
+from knowngood.recipe.lock.wheels import PackageFile
 
 # What setup.py files import without declaring it, and that pip's own environment happens to have.
 _TOOLS = {
@@ -62,7 +62,7 @@ class Builds:
     matrix_file: Path
     pages: list[str]
     mirror: str | None
-    files: Mapping[str, File]
+    files: Mapping[str, PackageFile]
     """The cell's resolution."""
     resolve_tools: Callable[[list[str], bool], tuple[Pin, ...]]
     """The pins of a build's environment, from its requirements and whether it needs torch."""
@@ -77,7 +77,7 @@ class Builds:
         own = dict((self.cell.project or Project()).options).get(name, BuildOptions())
         return packages.get(name).build.options(own, archs)
 
-    def add_file(self, file: File) -> None:
+    def add_file(self, file: PackageFile) -> None:
         """For an sdist, or a wheel that is not PyPI's."""
         name, known = file.name, packages.get(file.name).build
         if has_cpu_ops_only(self.cell) and known.needs_cuda:
@@ -169,7 +169,7 @@ class Builds:
                 'Name one as devel_image, or set ops = "cpu".',
             )
 
-    def _takes_wheel(self, file: File, has_kernels: bool) -> bool:
+    def _takes_wheel(self, file: PackageFile, has_kernels: bool) -> bool:
         is_wheel = file.filename.endswith(".whl")
         compiles_anyway = self.cell.ops == "source" or (self.cell.ops == "cpu" and self.cuda != "cpu")
         if not is_wheel and (not self.cuda or (has_kernels and compiles_anyway)):

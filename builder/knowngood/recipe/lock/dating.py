@@ -11,7 +11,7 @@ from knowngood.facts import packages
 from knowngood.recipe.lock import torch
 from knowngood.recipe.lock.private import ProjectResolver
 from knowngood.recipe.lock.resolver import NO_DATES, Resolver
-from knowngood.recipe.lock.wheels import File
+from knowngood.recipe.lock.wheels import PackageFile
 
 ERA = datetime.timedelta(days=60)
 """How long after its newest release a set of pins is resolved: long enough for the fixes that followed."""
@@ -51,7 +51,7 @@ class Dating:
             own.files, release.released if release and release.released else self._today
         )
 
-    def _exempt_late(self, files: Iterable[File]) -> None:
+    def _exempt_late(self, files: Iterable[PackageFile]) -> None:
         for file in files:
             if self.kept and not file.is_foreign and file.uploaded and file.uploaded > self.kept:
                 self.exempt[file.name] = max(file.uploaded, self.exempt.get(file.name, ""))
@@ -77,10 +77,10 @@ class Dating:
         limits: Sequence[str],
         day: str | None,
         only_wheels: bool = False,
-    ) -> dict[str, File]:
+    ) -> dict[str, PackageFile]:
         """As of ``day``. But a day that the matrix names is kept, with as few exceptions as possible."""
 
-        def as_of(date: str | None, exempt: Mapping[str, str]) -> dict[str, File]:
+        def as_of(date: str | None, exempt: Mapping[str, str]) -> dict[str, PackageFile]:
             return resolver.resolve(wanted, limits, date, only_wheels, exempt)
 
         if not self.kept:
@@ -111,7 +111,7 @@ class Dating:
         self.exempt |= late
         return files
 
-    def notes(self, files: Iterable[File]) -> list[str]:
+    def notes(self, files: Iterable[PackageFile]) -> list[str]:
         """Names those of the lock's files that are newer than its date."""
         late = {
             f"{file.name} {file.version}"

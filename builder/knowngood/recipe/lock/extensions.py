@@ -20,7 +20,7 @@ from knowngood.facts.gpus import serves
 from knowngood.recipe.lock import wheels
 from knowngood.recipe.lock.prebuilt import cudart_version
 from knowngood.recipe.lock.resolver import Resolver
-from knowngood.recipe.lock.wheels import File
+from knowngood.recipe.lock.wheels import PackageFile
 from knowngood_smoke.fatbin import architectures
 
 
@@ -28,7 +28,7 @@ from knowngood_smoke.fatbin import architectures
 class ExtensionFile:
     """The wheel or sdist of a compiled package, and what the image needs with it."""
 
-    file: File
+    file: PackageFile
     source: str
     requirements: tuple[str, ...]
     ops: OpsKind | None

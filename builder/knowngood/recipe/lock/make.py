@@ -16,7 +16,7 @@ from knowngood.recipe.lock.model import Layer, Lock, Own, Pin
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.private import ProjectResolver
 from knowngood.recipe.lock.resolver import Resolver
-from knowngood.recipe.lock.wheels import File, Target
+from knowngood.recipe.lock.wheels import PackageFile, Target
 from knowngood_smoke.versions import without_checks
 
 _INSTALLERS = ("pip", "setuptools")
@@ -58,7 +58,7 @@ class _Locking:
         named = [need.name for need in (*self.needs.of_index, *self.project.constraints)]
         named += [*dict(cell.packages), *self.with_indexes.index_of]
         self.resolver = self._resolver_for(named, self.excluded)
-        self.tool_files: list[File] = []
+        self.tool_files: list[PackageFile] = []
         wants_audio = any(need.name == "torchaudio" for need in self.needs.of_index)
         self.choose_torch(torch.torchaudio_for(cell.torch) if wants_audio else None)
         # A lock has room for one package with a hook.
@@ -93,7 +93,7 @@ class _Locking:
         self.resolver = dataclasses.replace(self.resolver, asked=self.resolver.asked.difference(self.heavy))
         self.cuda = cell.cuda or torch.cuda_of(first)
 
-    def resolve(self) -> dict[str, File]:
+    def resolve(self) -> dict[str, PackageFile]:
         """The whole cell. Rules also apply to the versions that a project or a source brings."""
         of_index = [need for need in self.needs.of_index if need.name not in self.own.versions]
         pins = self.needs.pins() | self.pinned
@@ -121,7 +121,7 @@ class _Locking:
         self._check(files)
         return files
 
-    def _check(self, files: Mapping[str, File]) -> None:
+    def _check(self, files: Mapping[str, PackageFile]) -> None:
         for name, package in packages.compiled().items():
             if name not in self.pinned and files.keys() & {name, *package.distributions}:
                 raise CellFailure(
@@ -136,12 +136,12 @@ class _Locking:
         if unmet := "; ".join(packages.unmet(versions | self.pinned)):
             raise CellFailure(unmet, "Name a release of it that fits under `packages`.")
 
-    def light(self, files: Mapping[str, File]) -> dict[str, File]:
+    def light(self, files: Mapping[str, PackageFile]) -> dict[str, PackageFile]:
         """Those that belong to neither torch's layers nor mmcv's."""
         elsewhere = {*self.heavy, *(packages.compiled_distributions() if self.extension else ())}
         return {name: file for name, file in files.items() if name not in elsewhere}
 
-    def lock(self, files: Mapping[str, File]) -> Lock:
+    def lock(self, files: Mapping[str, PackageFile]) -> Lock:
         cell, chosen, own = self.cell, self.chosen, self.own
         pins = list(self.python)
         for name, file in self.heavy.items():
@@ -196,7 +196,7 @@ class _Locking:
             pins=tuple(sorted(pins)),
         )
 
-    def _own_part(self, builds: Builds, files: Mapping[str, File]) -> tuple[Own, tuple[Pin, ...]]:
+    def _own_part(self, builds: Builds, files: Mapping[str, PackageFile]) -> tuple[Own, tuple[Pin, ...]]:
         """With the pins of the compilers, if anything is compiled."""
         cell, held = self.cell, {*files, *self.needs.fetched}.difference(builds.left_out)
         keeps = any(builds.options(name).kernels == "at-run-time" for name in held)
@@ -236,7 +236,9 @@ class _Locking:
         )
         return part, conda.solve(specs, "compilers", self.indexes.conda) if compiles else ()
 
-    def _tools(self, wanted: list[str], with_torch: bool, files: Mapping[str, File]) -> tuple[Pin, ...]:
+    def _tools(
+        self, wanted: list[str], with_torch: bool, files: Mapping[str, PackageFile]
+    ) -> tuple[Pin, ...]:
         """A build's environment. It has the cell's versions, and tools of the cell's day, wherever it can."""
         wanted = [*wanted, self.own.requirements["torch"]] if with_torch else wanted
         limits = [*self.fixed, *constraints.limits(self.own.versions, build=True)]
@@ -285,14 +287,14 @@ def system_packages(cell: Cell) -> tuple[str, ...]:
     return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler)
 
 
-def _layer(file: File) -> Layer:
+def _layer(file: PackageFile) -> Layer:
     if file.name in (*torch.OWN_PACKAGES, "triton"):
         return "torch"
     for_every_python = "py3-none-" in file.filename and not file.filename.endswith("-any.whl")
     return "nvidia" if file.name.startswith("nvidia-") and for_every_python else "packages"
 
 
-def _pin(layer: Layer, file: File, source: str) -> Pin:
+def _pin(layer: Layer, file: PackageFile, source: str) -> Pin:
     return Pin(layer, file.name, file.version, source, file.filename, file.sha256 or wheels.fetch(file)[1])
 
 

@@ -20,7 +20,7 @@ from knowngood.facts import Kernels, packages
 from knowngood.facts.gpus import serves
 from knowngood.facts.tables import minor
 from knowngood.recipe.lock import wheels
-from knowngood.recipe.lock.wheels import File, Target
+from knowngood.recipe.lock.wheels import PackageFile, Target
 from knowngood_smoke.fatbin import architectures
 
 
@@ -104,11 +104,11 @@ class Platform:
             else None
         )
 
-    def on_page(self, page: str, name: str, version: str) -> list[File]:
+    def on_page(self, page: str, name: str, version: str) -> list[PackageFile]:
         """The wheels of that release on a page of links or in a folder, whose labels suit."""
         return self._suitable(wheels.listed(page), name, version)
 
-    def of_maker(self, name: str, version: str, mirror: str | None) -> Iterator[File]:
+    def of_maker(self, name: str, version: str, mirror: str | None) -> Iterator[PackageFile]:
         """Those that its maker offers. Raises ``HostError`` if the maker cannot be reached."""
         if not (maker := packages.get(name).build.prebuilt):
             return
@@ -133,7 +133,7 @@ class Platform:
             if net.exists(file.url):
                 yield file
 
-    def _suitable(self, links: list[str], name: str, version: str) -> list[File]:
+    def _suitable(self, links: list[str], name: str, version: str) -> list[PackageFile]:
         """The best first: one for this very CUDA comes before one for another of its major release."""
         files = []
         for url, fragment in map(urldefrag, links):
@@ -142,7 +142,7 @@ class Platform:
             except InvalidWheelFilename:
                 continue
             sha256 = re.fullmatch(r"sha256=([0-9a-f]{64})", fragment)
-            file = File(name, str(found), url, sha256[1] if sha256 else None)
+            file = PackageFile(name, str(found), url, sha256[1] if sha256 else None)
             is_release = found_name == name and Version(found.public) == Version(Version(version).public)
             if is_release and self.suits_label(file.version) and wheels.best_wheel([file], self.target):
                 files.append(file)
@@ -150,8 +150,8 @@ class Platform:
 
 
 def offered(
-    platform: Platform, file: File, pages: list[str], mirror: str | None, notes: list[str]
-) -> Iterator[tuple[File, str]]:
+    platform: Platform, file: PackageFile, pages: list[str], mirror: str | None, notes: list[str]
+) -> Iterator[tuple[PackageFile, str]]:
     """The wheels that may stand in for the file, the user's first, each with its source in a lock."""
     version = Version(file.version).public
     for page in pages:

@@ -21,7 +21,7 @@ from knowngood.recipe.lock import sources
 from knowngood.recipe.lock.releases import default_index
 from knowngood.recipe.lock.resolver import NO_INDEX, Resolver, Unsolvable, index_name
 from knowngood.recipe.lock.torch import OWN_PACKAGES
-from knowngood.recipe.lock.wheels import File
+from knowngood.recipe.lock.wheels import PackageFile
 
 # In uv's explanation of a failure, as "you require six>=1.10" and "a depends on b and c[x]<2".
 _REQUIRED = re.compile(
@@ -90,7 +90,9 @@ class ProjectResolver:
         base = replace(base, index=base.index or default_index()) if urls or shared else base
         return cls(base, tuple(shared), project.replaces_pypi, index_of, frozenset(asked))
 
-    def look_up(self, requirements: Sequence[str], names: Collection[str], oldest: bool) -> dict[str, File]:
+    def look_up(
+        self, requirements: Sequence[str], names: Collection[str], oldest: bool
+    ) -> dict[str, PackageFile]:
         if not self._indexes:
             return self.base.look_up(requirements, names, oldest=oldest)
         places = {name: self.index_of.get(name) for name in names if not self._is_free(name)}
@@ -110,8 +112,8 @@ class ProjectResolver:
         date: str | None,
         only_wheels: bool = False,
         exempt: Mapping[str, str] | None = None,
-    ) -> dict[str, File]:
-        def solve(lines: Iterable[str], without: Iterable[str] = (), **how: object) -> dict[str, File]:
+    ) -> dict[str, PackageFile]:
+        def solve(lines: Iterable[str], without: Iterable[str] = (), **how: object) -> dict[str, PackageFile]:
             resolver = replace(self.base, excluded=(*self.base.excluded, *without), **how)  # type: ignore[arg-type]
             return resolver.resolve(lines, limits, date, only_wheels, exempt)
 

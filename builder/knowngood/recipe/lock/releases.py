@@ -67,7 +67,7 @@ class Release(Struct, frozen=True):
 
     def has_wheel(self, python: str) -> bool:
         names = (it.filename for it in self.files if it.filename.endswith(".whl") and it.admits(python))
-        offered = (wheels.File("", self.version, name, None) for name in names)
+        offered = (wheels.PackageFile("", self.version, name, None) for name in names)
         return wheels.best_wheel(offered, wheels.Target(python, glibc=36)) is not None
 
     def suits(self, python: str) -> bool:

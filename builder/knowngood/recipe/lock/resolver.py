@@ -21,7 +21,7 @@ from knowngood.core.files import cache_dir, scratch_dir
 from knowngood.core.model import Indexes, Need, fingerprint
 from knowngood.facts.packages import compiled, compiled_distributions
 from knowngood.project import source
-from knowngood.recipe.lock.wheels import File, Target, best_wheel, fetch, filename, listed
+from knowngood.recipe.lock.wheels import PackageFile, Target, best_wheel, fetch, filename, listed
 
 # Found once, at import: this reads sysconfig, whose first use is not thread-safe before Python 3.12.
 UV = uv.find_uv_bin()
@@ -124,7 +124,7 @@ class Resolver:
 
     def look_up(
         self, requirements: Iterable[str], names: Iterable[str], sdist: bool = False, oldest: bool = False
-    ) -> dict[str, File]:
+    ) -> dict[str, PackageFile]:
         """The files of these packages alone."""
         flags = ["--no-deps", "--no-binary=:all:"] if sdist else ["--no-deps"]
         flags += ["--resolution=lowest"] if oldest else []
@@ -139,7 +139,7 @@ class Resolver:
         date: str | None,
         only_wheels: bool = False,
         exempt: Mapping[str, str] | None = None,
-    ) -> dict[str, File]:
+    ) -> dict[str, PackageFile]:
         """These packages and all that they need, as of the end of ``date``, but for what mmcv needs.
 
         ``exempt`` gives some packages a later day of their own.
@@ -214,7 +214,7 @@ class Resolver:
 
     def _compile(
         self, requirements: Iterable[str], limits: Iterable[str], flags: list[str], opaque: Iterable[str]
-    ) -> dict[str, File]:
+    ) -> dict[str, PackageFile]:
         """``opaque`` names the packages whose dependencies are left out."""
         wanted = list(requirements)
         self.log(redact.hide(f"resolving {' '.join(wanted)} {' '.join(flags)}\n"))
@@ -292,10 +292,10 @@ class Resolver:
                 raise _naming(page, error) from None
         return self.listed[page]
 
-    def _file(self, package: dict[str, Any], folder: Path) -> File:
+    def _file(self, package: dict[str, Any], folder: Path) -> PackageFile:
         name = package["name"]
 
-        def file(entry: dict[str, Any]) -> File:
+        def file(entry: dict[str, Any]) -> PackageFile:
             url = entry.get("url") or (folder / entry["path"]).resolve().as_uri()
             uploaded = entry["upload-time"].date().isoformat() if "upload-time" in entry else None
             sha256 = entry.get("hashes", {}).get("sha256")
@@ -304,7 +304,7 @@ class Resolver:
             is_on_page = any(canonicalize_name(each.partition("-")[0]) == name for each in offered)
             is_fallback = not foreign and bool(self.searched(name) or is_on_page)
             url = foreign.partition("#")[0] if foreign else net.with_login(url, self.index)
-            return File(name, package["version"], url, sha256, uploaded, bool(foreign), is_fallback)
+            return PackageFile(name, package["version"], url, sha256, uploaded, bool(foreign), is_fallback)
 
         wheel = best_wheel(map(file, package.get("wheels", ())), self.target)
         other = package.get("archive") or package.get("sdist")

@@ -17,7 +17,7 @@ from knowngood.project.source import Contents
 from knowngood.project.tree import Tree, file_hash, read_tree
 from knowngood.recipe.lock import wheels
 from knowngood.recipe.lock.model import UNVERSIONED, Pin
-from knowngood.recipe.lock.wheels import File
+from knowngood.recipe.lock.wheels import PackageFile
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def locate(
         folder, commit = git.checkout(expanded(place.git), place.rev, log, day)
         return read_tree(folder, place.exclude), replace(place, rev=commit)
     if place.url:
-        return wheels.fetch(File("", "", expanded(place.url), None))[0], place
+        return wheels.fetch(PackageFile("", "", expanded(place.url), None))[0], place
     path = matrix_file.parent / str(place.path)
     if not path.exists():
         raise InputError(f"{place.path} is not in {matrix_file.parent}", "Name its matrix file with -f.")
@@ -107,7 +107,7 @@ def fetch(
     return Fetched(Pin("own", name, version, kind, file, digest), metadata, contents, path, origin, note)
 
 
-def of_index(file: File, kind: str) -> Fetched:
+def of_index(file: PackageFile, kind: str) -> Fetched:
     path, sha256 = wheels.fetch(file)
     pin = Pin("own", file.name, file.version, kind, file.filename, sha256)
     try:

@@ -11,7 +11,7 @@ from knowngood.facts import packages
 from knowngood.facts.tables import minor
 from knowngood.recipe.lock import wheels
 from knowngood.recipe.lock.resolver import Resolver
-from knowngood.recipe.lock.wheels import File, Target
+from knowngood.recipe.lock.wheels import PackageFile, Target
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 SURE_PAGE = "cpu/torch/"
@@ -26,7 +26,7 @@ class TorchFiles:
     source: str
     versions: dict[str, str]
     requirements: dict[str, str]
-    files: dict[str, File]
+    files: dict[str, PackageFile]
     """Those that come from PyTorch's index."""
 
 
@@ -39,7 +39,7 @@ def torchaudio_for(torch: str) -> str:
     return paired[-1] if paired else f"0{torch[1:]}" if torch.startswith("1.") else torch
 
 
-def cuda_of(files: Mapping[str, File]) -> str | None:
+def cuda_of(files: Mapping[str, PackageFile]) -> str | None:
     """The CUDA that a resolution's NVIDIA wheels belong to."""
     for name, file in sorted(files.items()):
         if name == "cuda-toolkit" or name.startswith("nvidia-cuda-runtime"):
@@ -88,7 +88,7 @@ def choose(cell: Cell, resolver: Resolver, index: str | None, torchaudio: str | 
     return TorchFiles(source, versions, requirements, files)
 
 
-def _find(index: str | None, path: str, name: str, version: str, target: Target) -> File | None:
+def _find(index: str | None, path: str, name: str, version: str, target: Target) -> PackageFile | None:
     """The wheel, or ``None`` if the index has none.
 
     PyTorch's index answers 403 for a page that it lacks. So does a mirror that refuses the credentials, or a
@@ -97,7 +97,7 @@ def _find(index: str | None, path: str, name: str, version: str, target: Target)
     redact.learn(Indexes(torch=index))
     root = (index or TORCH_INDEX).rstrip("/")
 
-    def look() -> File | None:
+    def look() -> PackageFile | None:
         return wheels.find_wheel(f"{root}/{path}/{name}/", name, version, path.rpartition("/")[2], target)
 
     try:

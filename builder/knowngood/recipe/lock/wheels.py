@@ -36,7 +36,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class File:
+class PackageFile:
     name: str
     version: str
     url: str
@@ -71,7 +71,7 @@ def _preference(target: Target) -> dict[tags.Tag, int]:
     return {tag: -position for position, tag in enumerate(ordered)}
 
 
-def best_wheel(files: Iterable[File], target: Target) -> File | None:
+def best_wheel(files: Iterable[PackageFile], target: Target) -> PackageFile | None:
     preference = _preference(target)
     scored = []
     for file in files:
@@ -114,7 +114,7 @@ def listed(page: str) -> list[str]:
 _page = functools.cache(links)
 
 
-def find_wheel(page: str, name: str, version: str, label: str | None, target: Target) -> File | None:
+def find_wheel(page: str, name: str, version: str, label: str | None, target: Target) -> PackageFile | None:
     """The page's wheel of that release, unlabelled or with ``+label``. An sdist never stands in for it."""
     files = []
     for link in _page(page) or ():
@@ -125,18 +125,18 @@ def find_wheel(page: str, name: str, version: str, label: str | None, target: Ta
             continue
         if found_name == name and Version(found.public) == Version(version) and found.local in (None, label):
             sha256 = re.fullmatch(r"sha256=([0-9a-f]{64})", fragment)
-            files.append(File(name, str(found), url, sha256[1] if sha256 else None))
+            files.append(PackageFile(name, str(found), url, sha256[1] if sha256 else None))
     return best_wheel(files, target)
 
 
-def fetch(file: File) -> tuple[Path, str]:
+def fetch(file: PackageFile) -> tuple[Path, str]:
     """A copy of the file that lasts as long as this process, and its hash."""
     with _DOWNLOADING:
         return _fetch(file)
 
 
 @functools.cache
-def _fetch(file: File) -> tuple[Path, str]:
+def _fetch(file: PackageFile) -> tuple[Path, str]:
     if file.url.startswith("file:"):
         local = Path(unquote(urlsplit(file.url).path))
         return local, file_hash(local)

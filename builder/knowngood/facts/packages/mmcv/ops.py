@@ -8,7 +8,7 @@ from msgspec import Struct
 from knowngood import facts
 from knowngood.core.model import OpsKind
 from knowngood.core.versions import numbers
-from knowngood.facts.gpus import Gpu, compile_targets
+from knowngood.facts.gpus import GpuModel, compile_targets
 from knowngood.facts.packages.mmcv.pairing import has_wheel
 
 
@@ -30,7 +30,12 @@ class Ops(Struct, frozen=True):
 
 @lru_cache(maxsize=65536)
 def choose(
-    asked: str, mmcv: str | None, torch: str, cuda: str | None, gpus: tuple[Gpu, ...], devel_image: str | None
+    asked: str,
+    mmcv: str | None,
+    torch: str,
+    cuda: str | None,
+    gpus: tuple[GpuModel, ...],
+    devel_image: str | None,
 ) -> Ops:
     if mmcv is None:
         return Ops()

@@ -15,23 +15,25 @@ from knowngood_smoke.packages import PACKAGES
 Versions = Mapping[str, str]
 
 
-class Lesson(Struct, frozen=True):
-    """The cause strikes wherever ``name`` is outside ``wanted``."""
+class VersionFix(Struct, frozen=True):
+    """A known error occurs when the package ``name`` is outside the version range ``wanted``."""
 
     cause: str
     name: str
     wanted: str
     found: str
-    """The version of ``name`` in the cell that taught it."""
+    """The version of ``name`` in the cell that failed."""
     cell: str
     suspects: Versions = {}
     """The other packages that the error names, as that cell had them."""
     needs_older: bool = True
     """Whether that cell's ``name`` was too new, and not too old."""
 
-    def dooms(self, versions: Versions) -> bool:
-        """Code that breaks on a newer dependency also did in its earlier releases, but a later release
-        may be mended. Code that needs a newer dependency may not have needed it in an earlier release.
+    def applies_to(self, versions: Versions) -> bool:
+        """Whether a cell with these versions would fail in the same way.
+
+        If the dependency was too new, older releases of the suspects fail too, but newer ones may be mended.
+        If it was too old, newer releases of the suspects fail too, but older ones may not need it.
         """
         found = versions.get(self.name, "")
         if not found[:1].isdigit() or is_in_range(found, self.wanted):
@@ -48,20 +50,20 @@ class Lesson(Struct, frozen=True):
         return f"{self.cause}, as {self.cell} showed: it needs {self.name}{self.wanted}"
 
 
-def learn(cell: str, text: str, versions: Versions, chosen: Iterable[str]) -> list[Lesson]:
-    """The lessons of an error's text. ``chosen`` names the packages that may differ from cell to cell."""
+def learn(cell: str, text: str, versions: Versions, chosen: Iterable[str]) -> list[VersionFix]:
+    """The ranges that an error calls for. ``chosen`` names the packages that may differ between cells."""
     named = [name for name in chosen if name in versions and _is_named(name, text)]
-    lessons = []
+    fixes = []
     for finding in diagnose(text):
         for name, wanted in finding.wants.items():
             suspects = {other: versions[other] for other in named if other != name}
-            lesson = Lesson(finding.cause, name, wanted, versions.get(name, ""), cell, suspects)
+            fix = VersionFix(finding.cause, name, wanted, versions.get(name, ""), cell, suspects)
             # A cell that already had the remedy failed for some other reason.
-            if lesson.dooms(versions):
+            if fix.applies_to(versions):
                 floors = (it for it in SpecifierSet(wanted) if it.operator in (">", ">=", "==", "~="))
-                is_too_old = any(parsed(it.version) >= parsed(lesson.found) for it in floors)
-                lessons.append(replace(lesson, needs_older=not is_too_old))
-    return lessons
+                is_too_old = any(parsed(it.version) >= parsed(fix.found) for it in floors)
+                fixes.append(replace(fix, needs_older=not is_too_old))
+    return fixes
 
 
 def _is_named(name: str, text: str) -> bool:
