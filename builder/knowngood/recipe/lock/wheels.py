@@ -85,8 +85,9 @@ def parse_links(body: bytes, page: str) -> "list[Link]":
     """The links of an HTML page, with absolute URLs."""
     import pypi_simple  # Slow to import, and most commands read no page.
 
-    # It warns of a newer minor version of the API, and of a page that looks like XML. Both can be read.
-    warnings.filterwarnings("ignore", module="pypi_simple|bs4")
+    # A page of a newer minor version of the API can still be read.
+    warnings.filterwarnings("ignore", category=pypi_simple.UnexpectedRepoVersionWarning)
+    warnings.filterwarnings("ignore", module="pypi_simple|bs4")  # As about a page that looks like XML.
     try:
         found = pypi_simple.RepositoryPage.from_html(body.decode(errors="replace"), page).links
     except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
