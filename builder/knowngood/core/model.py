@@ -122,7 +122,7 @@ class BuildOptions(Struct, frozen=True, omit_defaults=True):
     """``None``: its source says."""
 
 
-class Need(Struct, frozen=True, omit_defaults=True):
+class Dependency(Struct, frozen=True, omit_defaults=True):
     """One line of a requirements file, a range under ``packages``, or a ``[package.NAME]``."""
 
     name: str
@@ -142,8 +142,8 @@ class Need(Struct, frozen=True, omit_defaults=True):
 class Project(Struct, frozen=True, omit_defaults=True):
     """What a cell installs besides its exact versions. None of it shows in the cell's id."""
 
-    needs: tuple[Need, ...] = ()
-    constraints: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
+    constraints: tuple[Dependency, ...] = ()
     ranged: tuple[str, ...] = ()
     """The packages for which the block gives a range, which wins over what any file asks for."""
     without: tuple[str, ...] = ()

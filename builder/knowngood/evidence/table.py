@@ -22,7 +22,7 @@ from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.store import Records, reader
 from knowngood.evidence.verdict import NOT_YET, Query, Verdict, for_subject, required_lack, verdict
 from knowngood.facts.gpus import find_gpu
-from knowngood.recipe.lock.model import Own
+from knowngood.recipe.lock.model import ProjectLock
 from knowngood.recipe.stored import stored_recipe, why_no_recipe
 from knowngood_smoke import catalogue
 
@@ -171,7 +171,11 @@ def _without_evidence(history: History) -> Row:
     others = lock.other_ops() if lock else {}
     has_gpu_ops = cuda != "cpu" and "cpu" not in (ops, *others.values())
     empty = static.without_modules if static else []
-    notes = [*cell.notes, *(lock.notes if lock and lock.own != Own() else ()), *_failed_builds(history)]
+    notes = [
+        *cell.notes,
+        *(lock.notes if lock and lock.own != ProjectLock() else ()),
+        *_failed_builds(history),
+    ]
     if empty:
         notes.append(f"installed, with no module to import: {', '.join(empty)}")
     return replace(

@@ -17,7 +17,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import VERSION_PATTERN, Version
 
 from knowngood import facts
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 from knowngood.core.versions import nearest_first, numbers
 from knowngood.facts import TorchRelease, packages
 from knowngood.importer.claims import RUNTIME, Claim, Trust, is_plausible
@@ -32,7 +32,7 @@ class TorchBuilds(NamedTuple):
     release: TorchRelease
     pythons: tuple[str, ...]
 
-    def meets(self, need: Need) -> bool:
+    def meets(self, need: Dependency) -> bool:
         if need.marker and not any(applies(need, python) for python in self.pythons):
             return True
         versions = {
@@ -117,13 +117,13 @@ def ranked_versions(claims: list[Claim], day: date | None, pypi_builds: bool) ->
         yield _explained(builds, claims, day, pypi_builds)
 
 
-def fitting_releases(releases: Iterable[TorchRelease], needs: Iterable[Need]) -> list[TorchRelease]:
+def fitting_releases(releases: Iterable[TorchRelease], needs: Iterable[Dependency]) -> list[TorchRelease]:
     """The releases of torch that meet the needs, as far as any does. Earlier needs count for more."""
     every = [TorchBuilds(release, release.torchvision_pythons) for release in releases]
     return [builds.release for builds in _narrowed(every, needs)]
 
 
-def _narrowed(candidates: list[TorchBuilds], needs: Iterable[Need]) -> list[TorchBuilds]:
+def _narrowed(candidates: list[TorchBuilds], needs: Iterable[Dependency]) -> list[TorchBuilds]:
     """Applies each need in turn, and skips one that would leave no candidate."""
     for need in needs:
         candidates = [builds for builds in candidates if builds.meets(need)] or candidates
@@ -137,22 +137,22 @@ def _runtime_claims(claims: list[Claim]) -> Iterator[Claim]:
         wheel = re.search(r"-(\d[\w.+]*)-cp", unquote(need.source.url or "")) if need.source else None
         versions = f"=={wheel[1]}" if wheel else need.versions.replace("===", "==")
         if label := re.search(r"\+(cu\d{2,3})\b", versions):
-            yield Claim(Need("cuda", f"=={facts.cuda_of(label[1])}"), claim.where, claim.trust)
+            yield Claim(Dependency("cuda", f"=={facts.cuda_of(label[1])}"), claim.where, claim.trust)
         if re.search(r"\+(rocm|xpu)", versions):
             if claim.trust > Trust.INSTRUCTED:
                 continue
-            yield Claim(Need("cuda", "===rocm"), claim.where, claim.trust)
+            yield Claim(Dependency("cuda", "===rocm"), claim.where, claim.trust)
         versions = re.sub(r"\+[\w.]+", "", versions)
         if need.name in ("python", "cuda"):
             versions = re.sub(r"^==(\d+\.\d+)(\.[\d*]+)?$", r"==\1.*", versions)
         try:
             if SpecifierSet(versions):
-                yield Claim(Need(need.name, versions, marker=need.marker), claim.where, claim.trust)
+                yield Claim(Dependency(need.name, versions, marker=need.marker), claim.where, claim.trust)
         except InvalidSpecifier:
             continue
 
 
-def _version(need: Need) -> str:
+def _version(need: Dependency) -> str:
     found = re.search(r"\d+(\.\d+)*", need.versions)
     return found[0] if found else "0"
 
@@ -264,10 +264,10 @@ def merge_packages(
         elif name == "torchaudio":
             if not any(claim.is_installed for claim in claims):
                 merged.append(
-                    Claim(Need(name), f"{claims[0].where}; its version follows torch", claims[0].trust)
+                    Claim(Dependency(name), f"{claims[0].where}; its version follows torch", claims[0].trust)
                 )
         elif name not in RUNTIME:
-            need, met = Need(name), list[Claim]()
+            need, met = Dependency(name), list[Claim]()
             for claim in claims:
                 if (versions := intersection(need.versions, claim.need.versions)) is not None:
                     extras = tuple(sorted({*need.extras, *claim.need.extras}))

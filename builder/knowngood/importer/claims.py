@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
 from knowngood import facts
-from knowngood.core.model import Need, Source
+from knowngood.core.model import Dependency, Source
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.facts.cuda import toolkits
@@ -41,7 +41,7 @@ class Trust(IntEnum):
 class Claim:
     """What one place says of one package's version. Python and CUDA are named as if they were packages."""
 
-    need: Need
+    need: Dependency
     where: str
     """A file with its line, or ``IN_REPORT``."""
     trust: Trust

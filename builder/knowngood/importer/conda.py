@@ -8,7 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>\w[\w.-]*)\s*(?P<versions>[<>=!~]*\s*[\d*][^=\s]*(?:(?<=[<>!,])=[^=\s]*)*)?"
@@ -72,7 +72,7 @@ def _lines(nodes: list[yaml.Node]) -> list[tuple[int, str]]:
     return [(node.start_mark.line + 1, node.value) for node in nodes if isinstance(node, yaml.ScalarNode)]
 
 
-def conda_need(spec: str) -> tuple[Need, bool] | None:
+def conda_need(spec: str) -> tuple[Dependency, bool] | None:
     """The requirement, and whether it is a Python package. ``None`` if it cannot be read."""
     if not (match := _SPEC.fullmatch(spec.strip())):
         return None
@@ -93,6 +93,6 @@ def conda_need(spec: str) -> tuple[Need, bool] | None:
         if is_python:
             return None
         versions = ""
-    return Need(
+    return Dependency(
         canonicalize_name(_ON_PYPI.get(name, name)), versions
     ), is_python and name not in CUDA_PACKAGES

@@ -10,7 +10,7 @@ from functools import cache
 from string import Template
 
 from knowngood import facts
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 from knowngood.facts.tables import rows
 from knowngood.importer.claims import Claim, Trust
 from knowngood.importer.commands import ShellCommand, joined_lines, split_commands
@@ -106,7 +106,7 @@ def image_claims(image: str, where: str) -> Iterator[Claim]:
     label = f"+{facts.variant(found.pop('cuda'))}" if found.keys() >= {"torch", "cuda"} else ""
     for name, version in found.items():
         versions = f"=={version}.*" if version.count(".") < 2 else f"=={version}"
-        need = Need(name, versions + label if name == "torch" else versions)
+        need = Dependency(name, versions + label if name == "torch" else versions)
         yield Claim(need, where, Trust.DOCKERFILE, spelling=name)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import tomlkit
 from packaging.version import Version
 
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 
 TomlValue = str | bool | Sequence[str] | Mapping[str, str]
 
@@ -47,7 +47,7 @@ def comment(text: str) -> str:
     return "\n".join(f"# {line}" for line in lines)
 
 
-def package_entry(need: Need) -> tuple[str, str]:
+def package_entry(need: Dependency) -> tuple[str, str]:
     """A requirement's key and value under ``packages``, in the form that does not lengthen the cell's id."""
     extras = f"[{','.join(need.extras)}]" if need.extras else ""
     exact = re.fullmatch(r"==([^=,*]+)", need.versions)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Need, Source
+from knowngood.core.model import Dependency, Source
 from knowngood.core.text import decode
 from knowngood.project.pyproject_indexes import add_indexes
 from knowngood.project.pyproject_shape import Pyproject
@@ -29,7 +29,7 @@ class Metadata:
     """The range of Pythons that it accepts."""
     requires: Requirements = field(default_factory=Requirements)
     """With those of the extras that were asked for. A marker may still name an extra."""
-    build_requires: list[Need] = field(default_factory=list)
+    build_requires: list[Dependency] = field(default_factory=list)
     setup_imports: set[str] = field(default_factory=set)
     is_complete: bool = True
     """False if it computes dependencies in a way that cannot be read."""
@@ -136,7 +136,7 @@ def _source(entry: object, folder: str = "") -> Source | None:
     return Source(path, entry.get("git"), rev, entry.get("url"), entry.get("subdirectory"))
 
 
-def _poetry(poetry: dict[str, Any], extras: tuple[str, ...]) -> Iterator[Need]:
+def _poetry(poetry: dict[str, Any], extras: tuple[str, ...]) -> Iterator[Dependency]:
     optional = {name for extra in extras for name in poetry.get("extras", {}).get(extra, ())}
     for name, entries in poetry["dependencies"].items():
         for entry in entries if isinstance(entries, list) else [entries]:
@@ -179,7 +179,7 @@ def _add_setup_cfg(
             found.needs += [("setup.cfg", parse_need(line)) for line in lines if line]
 
 
-def _generated(read: Read, names: Collection[str]) -> list[tuple[str, Need]] | None:
+def _generated(read: Read, names: Collection[str]) -> list[tuple[str, Dependency]] | None:
     """What the sdist's builder wrote down when it ran setup.py, or ``None`` if it wrote nothing."""
     if "PKG-INFO" not in names:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 from knowngood.facts import packages
 from knowngood.facts.packages import is_in_range
 
@@ -20,7 +20,7 @@ _FOLLOWS_TORCH = re.compile(
 )
 
 
-def overrule(needs: Iterable[tuple[str, Need]], own: Own) -> tuple[list[Need], list[str]]:
+def overrule(needs: Iterable[tuple[str, Dependency]], own: Own) -> tuple[list[Dependency], list[str]]:
     """What is left of the needs, each of which comes with its place, and a note on each change."""
     kept, notes = [], []
     for where, need in needs:
@@ -35,11 +35,11 @@ def overrule(needs: Iterable[tuple[str, Need]], own: Own) -> tuple[list[Need], l
                 source = " from a source" if need.source else ""
                 notes.append(f"{asked}{source} gives way to the cell's {name} {version or '*'}")
             if need.extras and not packages.get(name).compiled:
-                kept.append(Need(need.name, extras=need.extras, marker=need.marker))
+                kept.append(Dependency(need.name, extras=need.extras, marker=need.marker))
         elif follows_torch(name) and (need.versions or need.source):
             notes.append(f"{asked} gives way to the one that goes with the cell's torch")
             if name in ("torchaudio", "triton"):
-                kept.append(Need(name, marker=need.marker))
+                kept.append(Dependency(name, marker=need.marker))
         else:
             kept.append(replace(need, versions=_without_torch_label(need.versions)))
     return kept, notes
@@ -50,14 +50,14 @@ def follows_torch(name: str) -> bool:
     return bool(_FOLLOWS_TORCH.fullmatch(name))
 
 
-def exact(need: Need) -> str | None:
+def exact(need: Dependency) -> str | None:
     """The one version that it pins, without its label."""
     found = re.fullmatch(r"===?([^,*+]+)(\+[\w.]+)?", need.versions)
     return found[1] if found else None
 
 
-def _holds(need: Need, version: str) -> bool:
-    version = exact(Need(need.name, version)) or version
+def _holds(need: Dependency, version: str) -> bool:
+    version = exact(Dependency(need.name, version)) or version
     return version == "auto" or (version[:1].isdigit() and is_in_range(version, need.versions))
 
 

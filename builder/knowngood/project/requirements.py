@@ -14,7 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Need, Source
+from knowngood.core.model import Dependency, Source
 from knowngood.core.redact import hide_by_shape
 from knowngood.core.text import decode, one_line
 
@@ -42,8 +42,8 @@ _OPTIONS_WITH_NO_EFFECT = {
 class Requirements:
     """Each entry comes with its place, as ``requirements.txt:3``."""
 
-    needs: list[tuple[str, Need]] = field(default_factory=list)
-    constraints: list[tuple[str, Need]] = field(default_factory=list)
+    needs: list[tuple[str, Dependency]] = field(default_factory=list)
+    constraints: list[tuple[str, Dependency]] = field(default_factory=list)
     indexes: list[tuple[str, str]] = field(default_factory=list)
     main_indexes: set[str] = field(default_factory=set)
     """Those of ``indexes`` that take the place of PyPI, as an ``--index-url`` does."""
@@ -82,13 +82,13 @@ def reader(folder: Path) -> Read:
     return read
 
 
-def parse_need(text: str) -> Need:
+def parse_need(text: str) -> Dependency:
     """One requirement in the standard form, as ``timm[all]>=0.9`` or ``clip @ git+https://...``."""
     try:
         parsed = Requirement(text)
     except InvalidRequirement:
         raise InputError(f"{_shown(text)} is not a requirement", 'Write it as "name>=1.2".') from None
-    return Need(
+    return Dependency(
         canonicalize_name(parsed.name),
         str(parsed.specifier),
         tuple(sorted(map(canonicalize_name, parsed.extras))),
@@ -97,7 +97,7 @@ def parse_need(text: str) -> Need:
     )
 
 
-def applies(need: Need, python: str, extras: tuple[str, ...] = ()) -> bool:
+def applies(need: Dependency, python: str, extras: tuple[str, ...] = ()) -> bool:
     """Whether its marker holds in an image with this Python, for a package that has these extras."""
     full = python if python.count(".") > 1 else f"{python}.0"
     image = {
@@ -212,7 +212,7 @@ def _add_options(options: dict[str, Any], where: str, found: Requirements, folde
     ]
 
 
-def _need(line: Any) -> Need:
+def _need(line: Any) -> Dependency:
     source = source_of(line.link.url) if line.link else None
     link_hash = [f"{line.link.hash_name}:{line.link.hash}"] if line.link and line.link.hash else []
     hashes = [each.partition(":") for each in (*line.hash_options, *link_hash)]
@@ -222,7 +222,7 @@ def _need(line: Any) -> Need:
     if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", name, re.ASCII):
         raise InputError(f"pip cannot read {_shown(line.line)}")
     versions = "" if source else str(line.specifier or "")
-    return Need(
+    return Dependency(
         canonicalize_name(name),
         str(Requirement(f"name{versions}").specifier),
         tuple(sorted(map(canonicalize_name, line.extras))),

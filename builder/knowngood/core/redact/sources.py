@@ -9,7 +9,7 @@ import re
 
 from msgspec.structs import replace
 
-from knowngood.core.model import Need, Project, Source
+from knowngood.core.model import Dependency, Project, Source
 from knowngood.core.redact import shapes, variables
 
 _URL = re.compile(r"([a-z+]+://)(?:([^/]*)@)?([^/?#]*)([^?#]*)(\?[^#]*)?(.*)", re.IGNORECASE | re.DOTALL)
@@ -65,7 +65,7 @@ def source_without_secrets(place: Source) -> Source:
 
 
 def project_without_secrets(project: Project) -> Project:
-    def need(each: Need) -> Need:
+    def need(each: Dependency) -> Dependency:
         return replace(each, source=source_without_secrets(each.source)) if each.source else each
 
     options = [(name, replace(it, env=variables.to_lock(it.env))) for name, it in project.options]

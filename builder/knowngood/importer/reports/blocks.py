@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Cell, Need
+from knowngood.core.model import Cell, Dependency
 from knowngood.matrix.plan import plan_text
 from knowngood.matrix.write import comment, entry, matrix_block, package_entry
 
@@ -21,7 +21,7 @@ class CellBlock(Struct, frozen=True, kw_only=True):
     mmcv: str | None
     mmcv_ops: str | None = None
     packages: dict[str, str]
-    further: tuple[Need, ...] = ()
+    further: tuple[Dependency, ...] = ()
     """Packages that do not show in the cell's id."""
     comments: tuple[str, ...] = ()
 

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import one_line
 from knowngood.facts import packages
@@ -43,7 +43,7 @@ _SEARCHED = re.compile(r"Looking in indexes: (.*)")
 
 @dataclass
 class PackageList:
-    needs: list[Need] = field(default_factory=list)
+    needs: list[Dependency] = field(default_factory=list)
     """From lines in the form of a requirements file or an environment.yml."""
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """By reason."""
@@ -143,9 +143,9 @@ def further_needs(
     own: Collection[str],
     python: str | None,
     notes: list[str],
-) -> tuple[Need, ...]:
+) -> tuple[Dependency, ...]:
     """The packages that are not among the cell's ``own``. Adds a note on all that is left out."""
-    needs = {name: Need(name, f"=={version}") for name, version in versions.items()}
+    needs = {name: Dependency(name, f"=={version}") for name, version in versions.items()}
     left_out = {why: list(names) for why, names in listed.left_out.items()}
     for need in listed.needs:
         if applies(need, python or "3.10"):

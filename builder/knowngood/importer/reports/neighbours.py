@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from knowngood import facts
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 from knowngood.core.versions import nearest_first
 from knowngood.facts import packages
 from knowngood.facts.gpus import gpu_mismatches
@@ -112,13 +112,13 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
                 return block
         return None
 
-    def _further(self, torch: str) -> tuple[Need, ...]:
+    def _further(self, torch: str) -> tuple[Dependency, ...]:
         """Beside another torch, a package that is built for one torch has no pin."""
         needs = self.reported.further
         if torch == self.reported.torch:
             return needs
         return tuple(
-            Need(it.name, extras=it.extras) if is_built_for_one_torch(it.name) else it for it in needs
+            Dependency(it.name, extras=it.extras) if is_built_for_one_torch(it.name) else it for it in needs
         )
 
     def _if_wanted(self, cuda: str | None) -> list[str | None]:

@@ -6,7 +6,7 @@ from packaging.specifiers import SpecifierSet
 
 from knowngood import facts
 from knowngood.core.errors import InputError
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 from knowngood.core.versions import nearest_first
 from knowngood.facts import packages
 from knowngood.facts.packages.mmcv import pairing
@@ -111,7 +111,7 @@ def _torch_within(
     needs = [
         _exactly("torchvision", environment.torchvision),
         _exactly("python", python),
-        Need("torch", f"<={pairing.usual_torch(mmcv)}") if mmcv else None,
+        Dependency("torch", f"<={pairing.usual_torch(mmcv)}") if mmcv else None,
         _exactly("cuda", environment.cuda),
     ]
     releases = fitting_releases(releases, filter(None, needs))
@@ -133,19 +133,19 @@ def _assumed_torch(environment: Environment, named: dict[str, str], wants: Wants
     if not (wants or environment.cuda):
         raise InputError("the report names no version of torch, torchvision or mmcv", NO_VERSIONS_FIX)
     needs = [
-        *(Need(name, str(wants.get(name, ""))) for name in ("torch", "cuda")),
+        *(Dependency(name, str(wants.get(name, ""))) for name in ("torch", "cuda")),
         _exactly("cuda", environment.cuda),
         _exactly("python", environment.python),
-        Need("python", str(wants.get("python", ""))),
+        Dependency("python", str(wants.get("python", ""))),
     ]
     known = [release.version for release in fitting_releases(releases, filter(None, needs))]
     return (_from_limit(wants.get("torch", SpecifierSet()), known) or known)[0]
 
 
-def _exactly(name: str, version: str | None) -> Need | None:
+def _exactly(name: str, version: str | None) -> Dependency | None:
     if version is None:
         return None
-    return Need(name, f"=={minor(version)}.*" if name == "python" else f"==={version}")
+    return Dependency(name, f"=={minor(version)}.*" if name == "python" else f"==={version}")
 
 
 def _from_limit(versions: SpecifierSet, oldest_first: Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from packaging.version import InvalidVersion, Version
 
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 from knowngood.facts import packages
 from knowngood.facts.causes import causes
 from knowngood.importer.claims import IN_REPORT, Claim, Trust
@@ -78,7 +78,7 @@ def version_claims(text: str) -> Iterator[Claim]:
             continue
         rest = re.split(r"[\r\n]", text[match.end() : match.end() + 80])[0]
         label = f"+{match['label'].lower()}" if match["label"] else ""
-        yield Claim(Need(name, f"=={version}{label}"), IN_REPORT, trust, spelling=spelling, rest=rest)
+        yield Claim(Dependency(name, f"=={version}{label}"), IN_REPORT, trust, spelling=spelling, rest=rest)
 
 
 def _trust(text: str, match: re.Match[str], name: str) -> Trust | None:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from knowngood import facts
 from knowngood.core.errors import InputError
-from knowngood.core.model import Need, Source
+from knowngood.core.model import Dependency, Source
 from knowngood.core.redact.shapes import SECRET_NAME
 from knowngood.importer.claims import RUNTIME, Claim, SourcePackage, Trust
 from knowngood.importer.commands import InstallCommand, ShellCommand, parse_install, settings_of
@@ -124,9 +124,9 @@ class Instructions:
     def link(self, url: str, command: ShellCommand) -> None:
         """An index or a page of wheels. Its URL often names a torch and a CUDA."""
         if torch := re.search(r"/(?:torch-?|pt)(\d+\.\d+)", url):
-            self._claim(Need("torch", f"=={torch[1]}.*"), command)
+            self._claim(Dependency("torch", f"=={torch[1]}.*"), command)
         if cuda := re.search(r"(?:/|\+|%2B)(cu\d{2,3})\b", url):
-            self._claim(Need("cuda", f"=={facts.cuda_of(cuda[1])}"), command)
+            self._claim(Dependency("cuda", f"=={facts.cuda_of(cuda[1])}"), command)
         if re.search("/(rocm|xpu)", url):
             self.survey.leave(command.where, url, "knowngood has only CUDA and CPU builds")
 
@@ -199,7 +199,7 @@ class Instructions:
     def _is_package(self, path: str) -> bool:
         return any((self.survey.folder / path[:250] / it).is_file() for it in ("setup.py", "pyproject.toml"))
 
-    def _source(self, need: Need, source: Source, command: ShellCommand) -> None:
+    def _source(self, need: Dependency, source: Source, command: ShellCommand) -> None:
         if source.git and squeezed(guess_name(Source(git=source.git))) in self.own_names:
             source = Source(path=posixpath.normpath(source.subdirectory or "."))
         elif source.path:
@@ -247,7 +247,7 @@ class Instructions:
             self.survey.apt.setdefault(name, command.where)
         return is_taken
 
-    def _claim(self, need: Need, command: ShellCommand) -> None:
+    def _claim(self, need: Dependency, command: ShellCommand) -> None:
         if need.name in RUNTIME or not command.aside:
             self.survey.claims.append(Claim(need, command.where, command.trust))
         else:

@@ -8,7 +8,7 @@ import re
 import tomli
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import Need
+from knowngood.core.model import Dependency
 from knowngood.importer.claims import Claim, Trust
 from knowngood.importer.commands import (
     InstallCommand,
@@ -162,7 +162,7 @@ def _add_settings(survey: Survey) -> None:
 def add_lock_files(survey: Survey) -> None:
     _add_settings(survey)
     if python := re.match(r"\s*(3\.\d+)", survey.text(".python-version")):
-        survey.claims.append(Claim(Need("python", f"=={python[1]}.*"), ".python-version", Trust.LOCKED))
+        survey.claims.append(Claim(Dependency("python", f"=={python[1]}.*"), ".python-version", Trust.LOCKED))
     for name in ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile"):
         if not (survey.folder / name).is_file():
             continue
@@ -172,6 +172,6 @@ def add_lock_files(survey: Survey) -> None:
         except (tomli.TOMLDecodeError, TypeError, KeyError):
             torches = []
         survey.claims += [
-            Claim(Need("torch", f"=={it.partition('+')[0]}"), name, Trust.LOCKED) for it in torches
+            Claim(Dependency("torch", f"=={it.partition('+')[0]}"), name, Trust.LOCKED) for it in torches
         ]
         survey.note(f"{name} gives only the version of torch." if torches else f"Not read: {name}.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from knowngood.core.model import Need, Source
+from knowngood.core.model import Dependency, Source
 from knowngood.facts import packages
 from knowngood.importer.choose import published
 from knowngood.importer.claims import RUNTIME, Claim, Trust
@@ -84,7 +84,7 @@ def _dockerfile_commands(survey: Survey, files: list[str]) -> Iterator[ShellComm
 def _as_published(claim: Claim, survey: Survey) -> Claim:
     """NVIDIA's images have their own builds of torch, such as 2.1.0a0, which no index has."""
     version = published(claim.name, claim.version, survey.notes)
-    return replace(claim, need=Need(claim.name, claim.need.versions.replace(claim.version, version, 1)))
+    return replace(claim, need=Dependency(claim.name, claim.need.versions.replace(claim.version, version, 1)))
 
 
 def _own_names(survey: Survey, folders: list[PackageFolder], guides: list[str]) -> set[str]:
@@ -117,7 +117,7 @@ def _drop_duplicate_sources(survey: Survey) -> None:
         claim = declared.get(package.name)
         if package.source.git and package.name in (*RUNTIME, *packages.compiled()):
             tag = re.fullmatch(r"v?(\d+\.\d+\.\d+)", package.source.rev or "")
-            need = Need(package.name, f"=={tag[1]}" if tag else "")
+            need = Dependency(package.name, f"=={tag[1]}" if tag else "")
             survey.claims.append(Claim(need, package.why.split()[0], Trust.INSTRUCTED))
             survey.note(f"Swapped: a release of {need} in place of {package.source.git}.")
         elif claim and package.source.git and not package.source.rev:

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable
 
-from knowngood.core.model import Need, Source
+from knowngood.core.model import Dependency, Source
 from knowngood.importer.claims import Claim, SourcePackage, Trust
 from knowngood.importer.repository import history
 from knowngood.importer.repository.instructions import Instructions, squeezed
@@ -60,7 +60,7 @@ def _add_claims(survey: Survey, folder: PackageFolder) -> None:
     prefix = "" if folder.path == "." else f"{folder.path}/"
     if metadata.python:
         where = prefix + ("pyproject.toml" if "python" in str(folder.pyproject) else "setup.py")
-        survey.claims.append(Claim(Need("python", metadata.python), where, Trust.DECLARED, True))
+        survey.claims.append(Claim(Dependency("python", metadata.python), where, Trust.DECLARED, True))
     for where, need in metadata.requires.needs:
         if folder.is_buildable or not need.marker or "extra" not in need.marker:
             survey.claims.append(Claim(need, prefix + where, Trust.DECLARED, True))

@@ -4,7 +4,7 @@ from math import prod
 
 from msgspec import Struct
 
-from knowngood.core.model import DEFAULT_BASE_IMAGE, BuildOptions, Indexes, Need, SmokeSettings, Source
+from knowngood.core.model import DEFAULT_BASE_IMAGE, BuildOptions, Dependency, Indexes, SmokeSettings, Source
 from knowngood.project.requirements import Requirements
 
 MAX_CELLS = 200_000
@@ -52,7 +52,7 @@ class PackageTable(Struct, frozen=True):
     """One ``[package.NAME]``. Its need has the name that the source gives itself, which may differ."""
 
     name: str
-    need: Need
+    need: Dependency
     options: BuildOptions
     index_url: str | None = None
 
@@ -62,7 +62,7 @@ class Local(Struct, frozen=True):
 
     hash: str
     name: str | None
-    needs: tuple[Need, ...]
+    needs: tuple[Dependency, ...]
     note: str | None = None
     declared: Requirements | None = None
     """What a folder's metadata says, with the indexes that it names."""

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from knowngood.core import redact
 from knowngood.core.errors import InputError
-from knowngood.core.model import BuildOptions, Indexes, KernelsKind, Need, Source
+from knowngood.core.model import BuildOptions, Dependency, Indexes, KernelsKind, Source
 from knowngood.matrix.parse import indexes, keys, values, versions
 from knowngood.matrix.parse.model import Local, PackageTable, ProjectSettings
 from knowngood.matrix.parse.reader import TomlTable, show
@@ -98,14 +98,14 @@ class ProjectReader:
             table.one("kernels", values.choice("kind of kernels", _KERNELS), None),
         )
         extras = tuple(sorted(table.many("extras", lambda value: versions.extra(values.text(value)))))
-        need = Need(name, extras=extras, source=place if place.path or place.git or place.url else None)
+        need = Dependency(name, extras=extras, source=place if place.path or place.git or place.url else None)
         try:
             need = self._with_its_name(need)
         except InputError as error:
             table.fail("path", error.message, error.fix)
         return PackageTable(name, need, options, table.one("index_url", indexes.project_url, None))
 
-    def _with_its_name(self, need: Need) -> Need:
+    def _with_its_name(self, need: Dependency) -> Dependency:
         """For a path, the name that its own metadata gives."""
         if not need.source or not need.source.path:
             return need
@@ -182,7 +182,7 @@ def _setting(value: object) -> str:
     return str(int(value)) if isinstance(value, bool) else values.text(value)
 
 
-def _from_index(value: object) -> Need:
+def _from_index(value: object) -> Dependency:
     if (need := parse_need(values.text(value))).source:
         raise InputError(f"{canonicalize_name(need.name)} must come from the index")
     return need

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from knowngood.core.model import BuildOptions, Need, Pairs, Project, fingerprint
+from knowngood.core.model import BuildOptions, Dependency, Pairs, Project, fingerprint
 from knowngood.core.redact.sources import url_without_secrets
 from knowngood.facts import packages
 from knowngood.matrix.parse.model import NONE, Block, Spec, is_range
@@ -30,7 +30,7 @@ class BlockRequirements:
         self._without = {name for name, it in chosen if it == NONE}
         self._without |= {each.need.name for each in spec.packages if each.name in self._without}
         self._own = [
-            Need(name, self._ranges.get(name, ""), extras.get(name, ()))
+            Dependency(name, self._ranges.get(name, ""), extras.get(name, ()))
             for name, it in chosen
             if is_range(it) or (name in extras and it != NONE)
         ]
@@ -51,7 +51,7 @@ class BlockRequirements:
         )
         """Tells blocks apart, and stays the same when a file or a source is edited."""
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[Dependency]:
         """The requirements on packages from an index, local sources' too. They may call for an mmcv."""
         lines = [need for _, need in self._lines if need.name not in self._without]
         local = (self._spec.locals.get(need.source) for need in lines if need.source)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from knowngood.core.model import Need, Pairs
+from knowngood.core.model import Dependency, Pairs
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.matrix.parse.model import AUTO, NONE
@@ -33,7 +33,7 @@ def _newest_accepted(pins: Pairs) -> str | None:
     return choices[-1] if users else None
 
 
-def with_needs(asked: str, pins: Pairs, needs: Sequence[Need]) -> Stack:
+def with_needs(asked: str, pins: Pairs, needs: Sequence[Dependency]) -> Stack:
     """Like ``resolve_stack``, where mmcv is given as a range, or where a requirement may need it."""
     ranges = {BASE: "" if asked in (AUTO, "*") else asked}
     wanted = {name: version for name, version in pins if BASE in packages.get(name).bounded}
@@ -61,7 +61,7 @@ def with_needs(asked: str, pins: Pairs, needs: Sequence[Need]) -> Stack:
     return Stack(inside[-1], pins) if inside else resolve_stack(AUTO, pins)
 
 
-def _mmcv_accepted_by(need: Need) -> list[str]:
+def _mmcv_accepted_by(need: Dependency) -> list[str]:
     """By the ``[[platform]]`` rules for its pinned release, if it has one."""
     rules = [rule for rule in packages.get(need.name).platform if BASE in rule.needs]
     if version := exact(need):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from knowngood import facts
 from knowngood.core.errors import CellFailure, HostError
-from knowngood.core.model import Cell, Need
+from knowngood.core.model import Cell, Dependency
 from knowngood.facts import packages
 from knowngood.recipe.lock import torch
 from knowngood.recipe.lock.private import ProjectResolver
@@ -56,7 +56,7 @@ class Dating:
             if self.kept and not file.is_foreign and file.uploaded and file.uploaded > self.kept:
                 self.exempt[file.name] = max(file.uploaded, self.exempt.get(file.name, ""))
 
-    def of(self, names: Iterable[str], needs: Sequence[Need] = ()) -> str | None:
+    def of(self, names: Iterable[str], needs: Sequence[Dependency] = ()) -> str | None:
         """The day for these pinned packages, and for the oldest release that each of the needs accepts."""
         if self._is_fixed:
             return None if self._asked == "latest" else self._asked

@@ -12,7 +12,7 @@ from knowngood.facts import packages
 from knowngood.recipe.lock import conda, constraints, extensions, needs, private, sources, torch, wheels
 from knowngood.recipe.lock.builds import Builds, compiler_specs
 from knowngood.recipe.lock.dating import Dating
-from knowngood.recipe.lock.model import Layer, Lock, Own, Pin
+from knowngood.recipe.lock.model import Layer, Lock, Pin, ProjectLock
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.private import ProjectResolver
 from knowngood.recipe.lock.resolver import Resolver
@@ -196,7 +196,9 @@ class _Locking:
             pins=tuple(sorted(pins)),
         )
 
-    def _own_part(self, builds: Builds, files: Mapping[str, PackageFile]) -> tuple[Own, tuple[Pin, ...]]:
+    def _own_part(
+        self, builds: Builds, files: Mapping[str, PackageFile]
+    ) -> tuple[ProjectLock, tuple[Pin, ...]]:
         """With the pins of the compilers, if anything is compiled."""
         cell, held = self.cell, {*files, *self.needs.fetched}.difference(builds.left_out)
         keeps = any(builds.options(name).kernels == "at-run-time" for name in held)
@@ -221,7 +223,7 @@ class _Locking:
                 raise NotRunnable(
                     f"{name} has checks in place of `imports`", "Import them in a [[smoke.check]]."
                 )
-        part = Own(
+        part = ProjectLock(
             imports={
                 name: it for name, it in imports.items() if all(each.name != name for each in builds.builds)
             },

@@ -58,7 +58,7 @@ class Build(Struct, frozen=True, omit_defaults=True):
     """What its build has besides Python and torch."""
 
 
-class Own(Struct, frozen=True, omit_defaults=True):
+class ProjectLock(Struct, frozen=True, omit_defaults=True):
     """The part of a lock that is about the user's project and about builds."""
 
     asked: str | None = None
@@ -96,7 +96,7 @@ class Lock(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     former_recipes: dict[str, str] = {}
     """The environment hash of each recipe of the first release, whose results hold only a recipe's hash."""
-    own: Own = Own()
+    own: ProjectLock = ProjectLock()
     pins: tuple[Pin, ...]
 
     @property

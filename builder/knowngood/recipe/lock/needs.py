@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from knowngood.core import redact
 from knowngood.core.errors import CellFailure, HostError
-from knowngood.core.model import Cell, Need, Project, Source
+from knowngood.core.model import Cell, Dependency, Project, Source
 from knowngood.facts import packages
 from knowngood.facts.indexes import is_private
 from knowngood.project.overrule import exact, follows_torch, overrule
@@ -24,7 +24,7 @@ from knowngood.recipe.lock.torch import OWN_PACKAGES
 
 @dataclass
 class Needs:
-    of_index: list[Need] = field(default_factory=list)
+    of_index: list[Dependency] = field(default_factory=list)
     fetched: dict[str, Fetched] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     """Those that have only CUDA ops, in a cell with CPU ops."""
@@ -38,11 +38,11 @@ def has_cpu_ops_only(cell: Cell) -> bool:
     return "cpu" in (cell.ops, cell.cuda)
 
 
-def from_git(name: str, version: str | None) -> Need:
+def from_git(name: str, version: str | None) -> Dependency:
     """A known package from its maker's repository: the release's tag, or else the newest commit."""
     build = packages.get(name).build
     rev = build.rev.format(version=version) if build.rev and version else None
-    return Need(name, source=Source(git=build.git, rev=rev))
+    return Dependency(name, source=Source(git=build.git, rev=rev))
 
 
 def gather(cell: Cell, resolver: ProjectResolver, matrix_file: Path) -> Needs:
@@ -51,7 +51,7 @@ def gather(cell: Cell, resolver: ProjectResolver, matrix_file: Path) -> Needs:
     own |= {need.name: need.versions for need in project.needs if need.name in project.ranged}
     own |= {"torch": cell.torch, "torchvision": cell.torchvision, **dict(cell.packages)}
     own |= {each.name: each.version for each in cell.extensions}
-    pinned = (Need(name, f"=={version}") for name, version in cell.packages)
+    pinned = (Dependency(name, f"=={version}") for name, version in cell.packages)
     waiting = [*project.needs, *(need for need in pinned if packages.get(need.name).build.git)]
     named = {need.name for need in waiting if need.source}
     day = cell.resolve_as_of if cell.resolve_as_of[0].isdigit() else None
@@ -95,7 +95,7 @@ def incomplete(name: str) -> str:
     return f"{name} computes some of its dependencies as it builds: list any that it lacks under `packages`"
 
 
-def _within(need: Need, parent: Need, fetched: Fetched) -> Need:
+def _within(need: Dependency, parent: Dependency, fetched: Fetched) -> Dependency:
     """A source's own need, without its marker. A path in it is within that source, whose hash covers it."""
     place, whole = need.source, parent.source
     if place and place.path and whole and fetched.origin:
@@ -120,7 +120,7 @@ def _tidy(pythons: str) -> str:
     )
 
 
-def _is_on_index(need: Need, resolver: ProjectResolver) -> bool:
+def _is_on_index(need: Dependency, resolver: ProjectResolver) -> bool:
     """A package that has an index of its own must come from there."""
     try:
         asking = dataclasses.replace(resolver, asked=frozenset([need.name]))

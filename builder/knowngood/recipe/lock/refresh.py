@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from knowngood.core.errors import CellFailure
-from knowngood.core.model import Cell, Need
+from knowngood.core.model import Cell, Dependency
 from knowngood.recipe.lock import sources
 from knowngood.recipe.lock.builds import declared_by
 from knowngood.recipe.lock.model import Lock
@@ -21,7 +21,7 @@ def refreshed(lock: Lock, cell: Cell, matrix_file: Path) -> Lock | None:
         if not build.origin or not build.origin.path:
             continue
         try:
-            need = Need(build.name, extras=extras.get(build.origin, ()), source=build.origin)
+            need = Dependency(build.name, extras=extras.get(build.origin, ()), source=build.origin)
             fetched = sources.fetch(need, matrix_file, lambda _: None)
         except CellFailure:
             return None

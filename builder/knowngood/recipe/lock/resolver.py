@@ -18,7 +18,7 @@ from knowngood.core import net, processes, redact
 from knowngood.core.errors import CellFailure, HostError, InputError, KnowngoodError
 from knowngood.core.faults import host_fault
 from knowngood.core.files import cache_dir, scratch_dir
-from knowngood.core.model import Indexes, Need, fingerprint
+from knowngood.core.model import Dependency, Indexes, fingerprint
 from knowngood.facts.packages import compiled, compiled_distributions
 from knowngood.project import source
 from knowngood.recipe.lock.wheels import PackageFile, Target, best_wheel, fetch, filename, listed
@@ -115,7 +115,7 @@ class Resolver:
     pages: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     """Packages that the cell gets from elsewhere, whoever asks for them."""
-    described: dict[tuple[str, str], list[Need]] = field(default_factory=dict)
+    described: dict[tuple[str, str], list[Dependency]] = field(default_factory=dict)
     """The dependencies of each release with no wheel that has come up, as read from its sdist."""
     listed: dict[str, dict[str, str]] = field(default_factory=dict)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from knowngood.core import redact
 from knowngood.core.errors import CellFailure, InputError
-from knowngood.core.model import Indexes, Need, Project, Source
+from knowngood.core.model import Dependency, Indexes, Project, Source
 from knowngood.project import git, source
 from knowngood.project.metadata import Metadata
 from knowngood.project.source import Contents
@@ -68,7 +68,7 @@ def locate(
 
 
 def fetch(
-    need: Need,
+    need: Dependency,
     matrix_file: Path,
     log: Callable[[str], object],
     version: str | None = None,

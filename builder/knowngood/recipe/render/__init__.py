@@ -8,7 +8,7 @@ import msgspec
 from knowngood.core.errors import InputError
 from knowngood.core.model import Cell
 from knowngood.recipe import carried
-from knowngood.recipe.lock.model import FILE_NAME, Lock, Own
+from knowngood.recipe.lock.model import FILE_NAME, Lock, ProjectLock
 from knowngood.recipe.lock.secrets import withheld
 from knowngood.recipe.render.dockerfile import dockerfile
 from knowngood.recipe.render.stages import build_stages
@@ -45,7 +45,7 @@ def _name(file: File) -> str:
 def lock_json(lock: Lock) -> bytes:
     """The lock with one pin on each line, so that a diff shows what changed."""
     fields = msgspec.structs.asdict(lock)
-    if lock.own == Own():
+    if lock.own == ProjectLock():
         del fields["own"]
     text = msgspec.json.format(msgspec.json.encode(fields))
     return _PIN.sub(lambda found: msgspec.json.format(found[0], indent=0), text) + b"\n"
