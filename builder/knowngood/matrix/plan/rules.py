@@ -19,7 +19,6 @@ from knowngood.facts.packages import is_in_range
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.model import AUTO
 from knowngood.matrix.plan.runtime import OLDEST_PYTHON, Runtime, Stack
-from knowngood_smoke.versions import why_too_old
 
 Gpus = tuple[GpuModel, ...]
 Pins = Mapping[str, str]
@@ -78,6 +77,11 @@ def _listed(words: Sequence[str], joint: str = "and") -> str:
 
 
 def wrong_torch(torch: str) -> str | None:
+    if numbers(torch) >= numbers(facts.torch_releases()[0].version):
+        return _never_released(torch)
+    # The checks run on every torch in the data, so only an older one is worth the time to import them.
+    from knowngood_smoke.versions import why_too_old
+
     return _never_released(torch) or why_too_old(torch)
 
 
