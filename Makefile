@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 # The tests start knowngood many times, and with PYTHONDONTWRITEBYTECODE set it would be compiled each time.
-COMPILE := $(BIN)/python -m compileall -q builder
+COMPILE := $(BIN)/python -m compileall -q builder smoke tools
 GPU_CELL ?= py3.10-torch2.1.2-cu121-mmcv2.1.0
 
 .PHONY: matrix publish verify-gpu clean quick test lint bench lock

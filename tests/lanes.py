@@ -16,7 +16,7 @@ OWN_ENGINE, HOST_ENGINE, NO_ENGINE = LANES = ("own-engine", "host-engine", "no-e
 CAN_START_ENGINE = os.geteuid() == 0 and shutil.which("dockerd") is not None
 
 MARKERS = (
-    "slow: needs an engine, a scheduler, a browser, a compiler or the network",
+    "slow: needs an engine, a scheduler, a browser, a compiler or the network, or takes seconds by itself",
     "host_engine: needs the host's Docker engine, since containers on the tests' own cannot reach each other",
 )
 # A test gets each of these marks if it uses one of the fixtures, directly or through another.

@@ -19,8 +19,11 @@ from knowngood.pick.choose import Want, choose
 from knowngood.publish.page_data import overview
 from knowngood.publish.table.formats import to_json
 from knowngood.recipe.stored import stored_recipe
+from properties import examples
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80, phases=[Phase.generate])
+seeded = settings(
+    derandomize=True, database=None, deadline=None, max_examples=examples(80), phases=[Phase.generate]
+)
 
 WORKING = ("passed", "cpu-only")
 SMS = (None, "8.0", "9.0", "7.0")

@@ -15,8 +15,11 @@ from knowngood.evidence import store
 from knowngood.evidence.merge import merge
 from knowngood.evidence.record import Attempt, Problem, Rank, Result, RunSettings, Static
 from knowngood.pick.choose import Want, choose
+from properties import examples
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, phases=[Phase.generate])
+seeded = settings(
+    derandomize=True, database=None, deadline=None, max_examples=examples(100), phases=[Phase.generate]
+)
 
 
 def core(result):
@@ -123,7 +126,7 @@ def table(lab, made):
     return build_table(lab.plan, [each.result for each in made])
 
 
-@settings(seeded, max_examples=250)
+@settings(seeded, max_examples=examples(250))
 @given(histories)
 def test_no_set_of_results_gives_a_pass_that_none_of_them_holds(lab, history):
     made = make(lab, history)
@@ -197,7 +200,7 @@ def test_order_and_repeats_do_not_matter(lab, history, random):
     assert table(lab, jumbled) == table(lab, made)
 
 
-@settings(seeded, max_examples=30)
+@settings(seeded, max_examples=examples(30))
 @given(histories, st.randoms())
 def test_merges_in_any_order_and_number_give_the_same_folder(lab, history, random):
     made = make(lab, history)

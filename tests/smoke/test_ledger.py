@@ -51,6 +51,7 @@ def checkout(tmp_path):
     return Checkout(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_check_goes_through_each_kind_of_change(checkout):
     state = "[mine.revision, mine.passes_since, mine.failures_since]"
     assert checkout.value(state) == ["1", 1, 1]

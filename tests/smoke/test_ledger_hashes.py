@@ -157,6 +157,7 @@ def test_what_cannot_change_an_outcome_flags_nothing(small, tmp_path, file, old,
     assert flagged(small, tmp_path, file, old, new) == set()
 
 
+@pytest.mark.slow
 def test_in_the_real_suite_a_reference_flags_its_users_alone(tmp_path):
     change = "references/dense.py", "def deform_conv2d(", "def deform_conv2d(another, "
     assert flagged((SUITE, hashes(SUITE)), tmp_path, *change) == {
@@ -167,6 +168,7 @@ def test_in_the_real_suite_a_reference_flags_its_users_alone(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_in_the_real_suite_a_table_flags_its_family_and_a_tolerance_all_families(tmp_path):
     real = SUITE, hashes(SUITE)
     assert flagged(real, tmp_path / "a", "checks/ops_norms.py", "_GROUPS = 2", "_GROUPS = 1") == {"ops-norms"}

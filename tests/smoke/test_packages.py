@@ -57,6 +57,7 @@ def test_a_new_folder_adds_its_checks_and_changes_the_suites_hash(extended):
     assert digest != suite_hash()
 
 
+@pytest.mark.slow
 def test_the_ledger_flags_the_checks_that_read_the_list_of_packages(extended):
     before, after = hashes(SUITE), hashes(extended)
     assert {name for name in after if after[name] != before.get(name)} == {
@@ -66,6 +67,7 @@ def test_the_ledger_flags_the_checks_that_read_the_list_of_packages(extended):
     }
 
 
+@pytest.mark.slow
 def test_the_ledger_sees_a_packages_share_in_gather_order(extended, tmp_path):
     suite = shutil.copytree(extended, tmp_path / SUITE.name)
     file = suite / "packages/mmcv/train_loop.py"

@@ -34,6 +34,7 @@ def test_samples(knowngood, tmp_path, name, form):
     assert done.err == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_report_cut_anywhere_gives_no_wrong_value(name):
     text = (SAMPLES / name).read_text()

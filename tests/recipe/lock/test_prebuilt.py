@@ -80,6 +80,7 @@ def test_with_no_gpus_a_wheel_that_serves_none_is_still_refused(index, library):
         choose(index, "prebuilt", gpus="")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "python", "why"),
     [
