@@ -16,7 +16,7 @@ from knowngood.backends.building import debian
 from knowngood.backends.docker.client import connect
 from knowngood.core.errors import HostError
 from knowngood.core.files import cache_root
-from lanes import CAN_START_ENGINE, uses_own_engine
+from lanes import CAN_START_ENGINE, OWN_ENGINE, engine_lane
 from tiny import wait_for
 
 # The oldest Debian whose Docker has the containerd image store. Its programs also run on bookworm.
@@ -111,7 +111,7 @@ def client(host_client, pytestconfig):
     The tests' own keeps its images between runs. It uses overlay2, as most users' engines do, which adds a
     layer several times as fast as the fuse-overlayfs of some hosts.
     """
-    if not uses_own_engine(pytestconfig):
+    if engine_lane(pytestconfig) != OWN_ENGINE:
         yield host_client
         return
     with (

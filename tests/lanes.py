@@ -27,7 +27,8 @@ MARKING_FIXTURES = {
     "slow": {"apptainer", "browser", "compile_library", "place", "podman", "slurm", "tiny_without_docker"},
 }
 
-_CACHE = cache_root()
+CACHE = cache_root()
+"""The cache as the user named it, before a lane takes a folder in it for its own."""
 _LANE = pytest.StashKey[str]()
 
 
@@ -62,8 +63,9 @@ def pytest_runtest_setup(item):
     workers = getattr(item.config, "workerinput", {}).get("workercount", 1)
     if workers >= len(LANES) and (lane := _lane(item)) in (OWN_ENGINE, HOST_ENGINE):
         assert item.config.stash.setdefault(_LANE, lane) == lane, "run the tests as `make test` does"
-        os.environ["KNOWNGOOD_CACHE_DIR"] = str(_CACHE / "tests" / lane)
+        os.environ["KNOWNGOOD_CACHE_DIR"] = str(CACHE / "tests" / lane)
 
 
-def uses_own_engine(config):
-    return config.stash.get(_LANE, None) == OWN_ENGINE
+def engine_lane(config):
+    """The engine's lane that this worker runs, if it runs one."""
+    return config.stash.get(_LANE, None)

@@ -19,8 +19,8 @@ import pytest
 from installers import build_installers
 from knowngood.backends.podman.backend import own_tags
 from knowngood.backends.podman.engine import PodmanEngine
-from knowngood.core.files import cache_root
 from knowngood.recipe.lock import conda
+from lanes import CACHE, engine_lane
 
 ROOTLESS_USER = "knowngood-test"
 """Made by .ci/run."""
@@ -92,11 +92,13 @@ def _with_variables(env):
 
 
 @pytest.fixture(scope="session")
-def podman(missing):
+def podman(missing, pytestconfig):
     """The variables for a store of the tests' own. It is kept between runs, as Docker's steps are."""
     if os.geteuid() or not shutil.which("podman"):
         missing("Podman's tests need root and podman (apt-get install podman runc)")
-    folder = cache_root() / "tests/podman"  # Podman refuses a long path.
+    # Each lane has a store. It lies outside the lane's cache, as Podman refuses a path of over 50 characters.
+    lane = engine_lane(pytestconfig)
+    folder = CACHE / "tests" / (f"podman-{lane.removesuffix('-engine')}" if lane else "podman")
     folder.mkdir(parents=True, exist_ok=True)
     env = _configured(folder)
     with _with_variables(env):
