@@ -101,8 +101,9 @@ def test_a_failure_of_ranks_that_share_a_gpu_is_a_failure(lab):
 
 def test_the_contributed_reports_give_a_green_and_a_red_that_nothing_picks(lab):
     table = load_table(lab.plan, included=read_reports([CONTRIBUTED]))
-    by_mmcv = {row.mmcv: row for row in table.cells if row.torch == "2.11.0"}
-    green, red = by_mmcv[None], by_mmcv["2.1.0"]
+    found = {(row.mmcv, "shared-gpu" in row.levels): row for row in table.cells if row.torch == "2.11.0"}
+    green, red, whole = found[None, False], found["2.1.0", False], found[None, True]
+    assert (whole.levels["gpu"], whole.levels["shared-gpu"]) == ("passed", "passed")
     assert (green.status, red.status) == ("passed", "failed") and "mmcv-runner" in red.reason
     assert (green.subject, green.image, green.evidence[0].gpu) == ("found", None, "NVIDIA H200")
     assert any("0.1.0, which lacked these checks" in note and "ops-attention" in note for note in green.notes)
