@@ -242,3 +242,9 @@ def test_a_new_users_check_is_stale_unless_it_is_optional(tmp_path):
     lab.write(f"{OWN_CHECK}required = false\n")
     assert status(lab, before) == "passed"
     assert not settled(before, lab.criteria)
+
+
+@pytest.mark.parametrize("ids", ["ab", "ba"])
+def test_of_a_failure_and_a_flake_at_the_same_time_the_failure_counts(lab, ids):
+    failed, flaky = lab.smoke(fail=[CORE], id=ids[0]), lab.flaky(id=ids[1])
+    assert lab.add(failed, replace(flaky, time=failed.time)).status == "failed"

@@ -359,6 +359,8 @@ def _ordering(results: Sequence[Result], is_pass: Callable[[Result], bool]) -> C
 
 def _troubles(result: Result) -> int:
     """How much went wrong. Of two results with the same time, the one with more counts as the later."""
-    problems = [result.problem, *(attempt.problem for attempt in result.attempts)]
-    ranks = (rank for attempt in result.attempts for run in attempt.checks for rank in run.ranks)
+    # The last attempt counts twice, so that a failure comes after a pass on the retry.
+    attempts = [*result.attempts, *result.attempts[-1:]]
+    problems = [result.problem, *(attempt.problem for attempt in attempts)]
+    ranks = (rank for attempt in attempts for run in attempt.checks for rank in run.ranks)
     return sum(each is not None for each in problems) + sum(rank.status != "passed" for rank in ranks)

@@ -3,7 +3,7 @@
 import json
 import re
 
-from hypothesis import given, seed, settings
+from hypothesis import assume, given, seed, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -162,7 +162,17 @@ def test_ids_are_tags_that_tell_cells_apart_whatever_else_the_file_holds(gpus, b
         == len({(c.id, c.inputs()) for c in alone})
     )
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,109}", cell.id) for cell in alone)
+    assume(len({c.id for c in alone}) == len({(c.id, c.nvcc_image) for c in alone}))  # See the next test.
     assert set(plan(gpus, block, other)) == set(plan(gpus, other, block)) == set(alone)
+
+
+def test_a_devel_image_makes_a_cell_of_its_own_where_a_package_may_be_compiled():
+    bare, named = {"torch": "2.1.2"}, {"devel_image": "example.org/a"}
+    assert len(plan([], bare, bare | named)) == 1
+    block = bare | {"packages.torch-scatter": "2.1.2"}
+    first, second = plan([], block, block | named, block | named)
+    assert (first.nvcc_image, second.nvcc_image) == (None, "example.org/a")
+    assert second.id.startswith(f"{first.id}-with.")
 
 
 @seed(4)

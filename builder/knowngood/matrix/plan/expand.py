@@ -80,6 +80,10 @@ def _add(cells: MutableMapping[str, Cell], cell: Cell, declared: str) -> Cell:
     if (first.project, first.mmcv) != (cell.project, cell.mmcv):
         name = ids.with_suffix(cell.id, f"{declared} {cell.mmcv}")
         return _add(cells, replace(cell, id=name, former_id=None), declared)
+    # Any package but torch and mmcv may have to be compiled, and then by the nvcc of this image.
+    if first.nvcc_image != cell.nvcc_image and (cell.project or cell.packages):
+        name = ids.with_suffix(cell.id, f"{declared} {cell.nvcc_image}")
+        return _add(cells, replace(cell, id=name, former_id=None), declared)
     notes = tuple(dict.fromkeys(first.notes + cell.notes))
     derived = tuple(name for name in first.derived if name in cell.derived)
     needs_gpu = first.needs_gpu and cell.needs_gpu
