@@ -24,7 +24,7 @@ _LISTS_PACKAGES = re.compile(r"(.*(requirement|constraint).*\.(txt|in|pip)|(.*/)
 
 
 @dataclass
-class Contents:
+class ExportedFiles:
     """What the export is to hold, by each file's path in it."""
 
     home: Path
@@ -40,10 +40,10 @@ class Contents:
         return f"{kind} {hashlib.sha256(self.cleaned[name]).hexdigest() if name in self.cleaned else digest}"
 
 
-def gather(plan: Plan) -> Contents:
+def gather(plan: Plan) -> ExportedFiles:
     """The matrix file, its requirements and sources, and the files of its checks."""
     home = plan.folder.resolve()
-    found = Contents(home)
+    found = ExportedFiles(home)
     # Those of all cells, since the matrix file cannot be read without them.
     for place in load_spec(plan.file).locals:
         _add_source(found, str(place.path), place.exclude, plan.file)
@@ -74,7 +74,7 @@ def gather(plan: Plan) -> Contents:
     return found
 
 
-def _add_source(found: Contents, path: str, exclude: tuple[str, ...], matrix_file: Path) -> None:
+def _add_source(found: ExportedFiles, path: str, exclude: tuple[str, ...], matrix_file: Path) -> None:
     whole = (found.home / path).resolve()
     if path.startswith(("/", "../")) or path == "..":
         raise InputError(f"the source {path} is outside the project's folder", "Move it there to export it.")
@@ -86,7 +86,7 @@ def _add_source(found: Contents, path: str, exclude: tuple[str, ...], matrix_fil
     found.origins |= {posixpath.normpath(f"{path}/{name}"): whole / name for name in names}
 
 
-def _add_content(found: Contents, name: str) -> None:
+def _add_content(found: ExportedFiles, name: str) -> None:
     """A link is copied as the file that it leads to. If a source needs the link itself, both are."""
     path = found.home / name
     for part in (*map(str, reversed(Path(name).parents)), name):
@@ -98,7 +98,7 @@ def _add_content(found: Contents, name: str) -> None:
     found.origins[name] = path.resolve() if path.is_file() else path
 
 
-def _clean(found: Contents, name: str, text: str, is_hashed: bool) -> None:
+def _clean(found: ExportedFiles, name: str, text: str, is_hashed: bool) -> None:
     """``is_hashed``: the file is in a source or a check, whose hash must stay as it is in the project."""
     data = found.origins[name].read_bytes()
     if text != decode(data):
@@ -109,7 +109,7 @@ def _clean(found: Contents, name: str, text: str, is_hashed: bool) -> None:
             found.record.originals[hashlib.sha256(found.cleaned[name]).hexdigest()] = before
 
 
-def write(found: Contents, folder: Path) -> None:
+def write(found: ExportedFiles, folder: Path) -> None:
     """Writes nothing if a file of the user's is in the way."""
     earlier = (manifest.read(folder) or Manifest()).written
     wanted = {name: found.identity(name) for name in found.origins}
@@ -169,7 +169,7 @@ def _set_aside(folder: Path, names: list[str]) -> None:
         warn(f"the earlier export did not list its files, so those that differ were moved to {aside}")
 
 
-def _copy(found: Contents, name: str, target: Path) -> None:
+def _copy(found: ExportedFiles, name: str, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
         draft = Path(scratch, "file")

@@ -46,7 +46,7 @@ class Order(Struct, frozen=True):
     project: Path
 
 
-class Member(Struct, frozen=True):
+class AllocatedNode(Struct, frozen=True):
     """One node of the job."""
 
     machine: Machine
@@ -103,7 +103,7 @@ def lead(folder: Path) -> None:
 
 def _across_nodes(order: Order, folder: Path) -> Result:
     count, nproc = shape(order.trial.level, order.smoke)
-    members: list[Member] = _on_each_node("describe", folder, count)
+    members: list[AllocatedNode] = _on_each_node("describe", folder, count)
     trial = _planned(order, _together([member.machine for member in members], nproc))
     trial = replace(trial, host=replace(trial.host, machines=len({member.boot for member in members})))
 
@@ -144,13 +144,13 @@ def _on_each_node(step: str, folder: Path, count: int) -> list[Any]:
     return [read(folder / f"{step}-{rank}") for rank in range(count)]
 
 
-def describe(rank: int) -> Member:
+def describe(rank: int) -> AllocatedNode:
     names = processes.output_of(["scontrol", "show", "hostnames"]).stdout.split()
     other = names[(rank + 1) % len(names)]
     # A node's name in Slurm need not resolve.
     listed = re.search(r"NodeAddr=(\S+)", processes.output_of(["scontrol", "show", "node", other]).stdout)
     address = network.address_towards(listed[1] if listed else other)
-    return Member(_machine(), network.boot_id(), address, network.free_port())
+    return AllocatedNode(_machine(), network.boot_id(), address, network.free_port())
 
 
 def node(rank: int, folder: Path) -> tuple[NodeOutput | KnowngoodError, bytes]:

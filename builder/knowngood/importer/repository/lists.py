@@ -97,9 +97,7 @@ def add_conda_file(survey: Survey, name: str, told: Instructions, is_used: bool)
     for channel in re.findall(
         r"(?m)^\s*- +[\"']?(https?://[^\s\"']+)", survey.text(name).partition("dependencies:")[0]
     ):
-        if is_used and not re.search(
-            r"//(\w+\.anaconda\.(org|com)/(?!t/)|mirrors?\.)", channel
-        ):
+        if is_used and not re.search(r"//(\w+\.anaconda\.(org|com)/(?!t/)|mirrors?\.)", channel):
             survey.note(
                 f"{name} has a channel at {channel.split('/')[2].rpartition('@')[2]}. Its packages "
                 "are looked for on PyPI, where they may be a stranger's: remove those that are private."
