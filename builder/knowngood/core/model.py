@@ -56,7 +56,7 @@ class Indexes(Struct, frozen=True):
 
 
 class UserCheck(Struct, frozen=True):
-    """One ``[[smoke.check]]``. Exactly one of ``script`` and ``command`` is set."""
+    """One ``[[smoke.check]]``. Exactly one of ``script``, ``command`` and ``pytest`` is set."""
 
     name: str
     script: str | None = None
@@ -71,6 +71,18 @@ class UserCheck(Struct, frozen=True):
     timeout: int | None = None
     matrix_file: str = "matrix.toml"
     """The name of the file that declares it, which is never one of its ``files``."""
+    pytest: tuple[str, ...] | None = None
+    """pytest's arguments, which may be none."""
+    start: bool = False
+    """Stop once the imports have loaded, at the argument parser or the first real work."""
+    steps: int | None = None
+    """Stop after so many optimizer steps."""
+    metrics: Pairs = ()
+    """Names, each with a regular expression whose one group matches a number in the output."""
+    data: Pairs = ()
+    """Places in the check's folder, each with the host's path as the matrix file writes it."""
+    models: tuple[str, ...] = ()
+    """Repositories on the Hugging Face hub."""
 
 
 class SmokeSettings(Struct, frozen=True):

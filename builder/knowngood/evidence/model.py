@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from knowngood.core.migration import FORMAT
 from knowngood.core.model import Extension, Level, OpsKind, Status, SubjectKind
-from knowngood.evidence.record import BinaryKernels, RunSettings
+from knowngood.evidence.record import BinaryKernels, Measures, RunSettings, TestOutcomes
 
 TROUBLE: tuple[Status, ...] = ("failed", "flaky", "error")
 WORKING: tuple[Status, ...] = ("passed", "cpu-only")
@@ -77,6 +77,8 @@ class CheckStatus(Struct, frozen=True, kw_only=True, gc=False):
     """One of the user's own ``[[smoke.check]]``."""
     status: Literal["passed", "failed", "skipped"]
     detail: str | None
+    measures: Measures = {}
+    tests: TestOutcomes = {}
 
 
 class Cause(Struct, frozen=True, kw_only=True):

@@ -74,11 +74,22 @@ class Rank(Struct, frozen=True, gc=False):
     seconds: float = 0.0
 
 
-class CheckRun(Struct, frozen=True, gc=False):
+Measures = dict[str, float | list[float | None]]
+"""``loss`` and each metric as a series, ``step_seconds``, and ``peak_memory`` and the like in bytes.
+
+In a series, ``None`` stands for a value that is unknown or not finite, which JSON cannot hold.
+"""
+TestOutcomes = dict[str, Literal["passed", "failed", "skipped"]]
+"""By pytest's id of each test."""
+
+
+class CheckRun(Struct, frozen=True, gc=False, omit_defaults=True):
     name: str
     revision: str
     core: bool
     ranks: list[Rank]
+    measures: Measures | None = None
+    tests: TestOutcomes | None = None
 
 
 class Problem(Struct, frozen=True):
