@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from knowngood.core.model import Source
-from knowngood.matrix.parse import keys
+from knowngood.core.model import SmokeSettings, Source, UserCheck
+from knowngood.matrix.parse import keys, parse_spec
 from knowngood.matrix.plan import plan_text
+from knowngood.matrix.plan.expand import expand
 from matrices import cell, cells, refusal
 
 BLOCK = '[[matrix]]\npython = "3.10"\ntorch = "2.1.2"\n'
@@ -147,3 +149,25 @@ def test_the_manual_names_every_key_and_its_example_plans(tmp_path):
         (tmp_path / name).touch()
     planned = plan_text(re.search("```toml\n(.*?)```", page, re.DOTALL)[1], tmp_path / "matrix.toml").cells
     assert [each.status for each in planned] == ["possible"] * 4
+
+
+@pytest.mark.parametrize(
+    ("lines", "block", "expected"),
+    [
+        (None, "", ["pytest"]),
+        ("six", "", ["pytest", "six"]),
+        ("pytest<8", "", ["pytest<8"]),
+        ('pytest<8; python_version < "3"', "", ["pytest"]),
+        ("six", 'packages = { pytest = "7.4.0" }', ["six"]),
+        ("six", 'packages = { pytest = "none" }', ["six"]),
+    ],
+)
+def test_a_pytest_check_adds_pytest_unless_the_project_decides_it(tmp_path, lines, block, expected):
+    (tmp_path / "r.txt").write_text(lines or "")
+    top = 'requirements = "r.txt"\n' if lines else ""
+    spec = parse_spec(f"{top}{BLOCK}{block}", tmp_path / "matrix.toml")
+    (plain,), (other,), (tested,) = (
+        expand(replace(spec, smoke=SmokeSettings(checks=checks)))
+        for checks in ((), (UserCheck("a", script="a.py"),), (UserCheck("unit", pytest=()),))
+    )
+    assert (needs(tested), tested.id, other.inputs()) == (expected, plain.id, plain.inputs())

@@ -50,6 +50,8 @@ class BlockRequirements:
             [self._own, sorted(self._without), lists if any(lists[3:]) else lists[:3]]
         )
         """Tells blocks apart, and stays the same when a file or a source is edited."""
+        has_tests = any(check.pytest is not None for check in spec.smoke.checks)
+        self._for_checks = (Dependency("pytest"),) if has_tests and "pytest" not in dict(chosen) else ()
 
     def needs(self) -> list[Dependency]:
         """The requirements on packages from an index, local sources' too. They may call for an mmcv."""
@@ -73,7 +75,7 @@ class BlockRequirements:
 
     def for_cell(self, runtime: Runtime, stack: Stack) -> CellProject:
         if self.is_empty:
-            return CellProject()
+            return CellProject(Project(self._for_checks) if self._for_checks else None)
         own: dict[str, str | None] = dict.fromkeys(self._without)
         own |= {
             **self._ranges,
@@ -88,6 +90,7 @@ class BlockRequirements:
             own[BASE] = stack.mmcv
         files = [file for _, file in self._settings.requirements]
         needs, notes = overrule(lines, own)
+        needs += [each for each in self._for_checks if all(each.name != need.name for need in needs)]
         limits = (line for file in files for line in file.constraints if applies(line[1], runtime.python))
         constraints, more = overrule(limits, own)
         notes += [*more, *self._notes, *(note for file in files for note in file.notes)]
