@@ -152,17 +152,18 @@ class Stored(msgspec.Struct, frozen=True):
 def stored_recipe(recipes_dir: Path, cell: Cell) -> Stored | None:
     """``None`` if there is no recipe that serves the cell as it now stands."""
     files = stored_files(recipes_dir, cell)
-    if (header := _header_in(files)) is None:
-        return None
-    lock = _lock_in(files, cell)
-    if not (serves(lock, cell) if lock else header.inputs == cell.inputs()):
-        return None
-    return Stored(recipe_hash(files), lock, lock.environment(cell) if lock else None)
+    if lock := _lock_in(files, cell):
+        return Stored(recipe_hash(files), lock, lock.environment(cell)) if serves(lock, cell) else None
+    header = _header_of(files.get(FILE_NAME, b""))
+    return Stored(recipe_hash(files), None, None) if header and header.inputs == cell.inputs() else None
 
 
 def why_no_recipe(recipes_dir: Path, cell: Cell) -> str | None:
     """Why the cell's stored lock is not trusted, if that is why it has no recipe."""
-    lock = _lock_in(stored_files(recipes_dir, cell), cell)
+    try:
+        lock = any_lock(recipes_dir, cell)
+    except (InputError, OSError):
+        return None
     return why_untrusted(lock, cell) if lock else None
 
 
@@ -196,7 +197,9 @@ def decode_lock(data: bytes, name: object, cell: Cell | None = None) -> Lock:
                 f"{name} has lock format {found}, and this knowngood reads up to {FORMAT}",
                 "Upgrade knowngood.",
             )
-        msgspec.json.decode(data, type=Lock)  # The migration relies on the fields that every lock has.
+        lock = msgspec.json.decode(data, type=Lock)
+        if found == FORMAT and lock.apt and lock.archs_asked is not None:
+            return lock
         return msgspec.convert(upgraded_lock(msgspec.json.decode(data), cell), Lock)
     except _UNREADABLE as error:
         raise _damaged(name, "it is nested too deeply" if type(error) is RecursionError else error) from None
@@ -220,9 +223,9 @@ def _lock_in(files: Mapping[str, bytes], cell: Cell) -> Lock | None:
         return None
 
 
-def _header_in(files: Mapping[str, bytes]) -> _Header | None:
+def _header_of(data: bytes) -> _Header | None:
     try:
-        return msgspec.json.decode(files.get(FILE_NAME, b""), type=_Header)
+        return msgspec.json.decode(data, type=_Header)
     except _UNREADABLE:
         return None
 
