@@ -46,6 +46,13 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
  && apt-get update \
  && apt-get install --yes g++ \
  && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old
+# NCCL loads these to use InfiniBand or RoCE.
+RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
+    --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    . /knowngood/network.sh \
+ && apt-get update \
+ && apt-get install --yes ibverbs-providers libibverbs1 \
+ && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old
 
 FROM system AS nvidia
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \

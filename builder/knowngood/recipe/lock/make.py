@@ -12,7 +12,7 @@ from knowngood.facts import packages
 from knowngood.recipe.lock import conda, constraints, extensions, needs, private, sources, torch, wheels
 from knowngood.recipe.lock.builds import Builds, compiler_specs
 from knowngood.recipe.lock.dating import Dating
-from knowngood.recipe.lock.model import Layer, Lock, Pin, ProjectLock
+from knowngood.recipe.lock.model import VERBS, Layer, Lock, Pin, ProjectLock
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.private import ProjectResolver
 from knowngood.recipe.lock.resolver import Resolver
@@ -286,7 +286,7 @@ class _Locking:
 def system_packages(cell: Cell) -> tuple[str, ...]:
     """The image's Debian packages. OpenCV needs libGL and glib, and torch.compile a C++ compiler."""
     compiler = () if cell.torch.startswith(("0.", "1.")) else ("g++",)
-    return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler)
+    return ("ca-certificates", "libgl1", "libglib2.0-0", *compiler, *(() if cell.cuda == "cpu" else VERBS))
 
 
 def _layer(file: PackageFile) -> Layer:

@@ -12,6 +12,8 @@ from knowngood_smoke.versions import ANY
 UNVERSIONED = "source"
 """The version in the pin of a source, which only its build can tell."""
 FILE_NAME = "lock.json"
+VERBS = ("ibverbs-providers", "libibverbs1")
+"""The Debian packages without which NCCL falls back from InfiniBand and RoCE to TCP, with no warning."""
 
 Layer = Literal[
     "python", "nvidia", "torch", "packages", "cudart", "mmcv", "toolchain", "build", "own", "compilers"

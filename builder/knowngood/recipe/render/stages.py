@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from knowngood.core.model import DEFAULT_BASE_IMAGE, LABEL, Cell
 from knowngood.facts.tables import minor
-from knowngood.recipe.lock.model import Lock, Pin
+from knowngood.recipe.lock.model import VERBS, Lock, Pin
 from knowngood.recipe.render import installers, own
 from knowngood.recipe.render.compiled import compiled_packages
 from knowngood.recipe.render.installers import apt, bytecode_options, conda_stage, requirements, uv
@@ -61,11 +61,13 @@ def build_stages(cell: Cell, lock: Lock) -> Iterator[BuildStage]:
 
 def _system_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
     packages = lock.apt
-    libraries = [name for name in packages if name != "g++"]
+    libraries = [name for name in packages if name not in ("g++", *VERBS)]
     add_user = "useradd --create-home --non-unique --uid 1000 knowngood"
     yield apt(libraries, add_user, comment="OpenCV needs libGL and glib.")
     if "g++" in packages:
         yield apt(["g++"], comment="torch.compile calls a C++ compiler at run time.")
+    if verbs := [name for name in packages if name in VERBS]:
+        yield apt(verbs, comment="NCCL loads these to use InfiniBand or RoCE.")
 
 
 def _nvidia_stage(lock: Lock) -> BuildStage:
