@@ -133,7 +133,10 @@ def _revision(check: UserCheck, folder: Path) -> str:
             f"the check {check.name!r} needs {error.filename}: {error.strerror}",
             "Paths in [[smoke.check]] are relative to the matrix file.",
         ) from None
-    return fingerprint([check.script, check.command, check.args, check.timeout, contents])[:16]
+    further = {"start": check.start, "steps": check.steps, "metrics": check.metrics, "pytest": check.pytest}
+    # Only the keys that are set count, so that a check which has none keeps its stored passes.
+    asked = [(key, value) for key, value in further.items() if value or (key, value) == ("pytest", ())]
+    return fingerprint([check.script, check.command, check.args, check.timeout, contents, *asked])[:16]
 
 
 def _hash(path: Path, originals: Mapping[str, str]) -> str:

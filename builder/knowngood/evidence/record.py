@@ -56,6 +56,8 @@ class Host(Struct, frozen=True):
     """Fewer machines than nodes: the nodes were simulated."""
     request: str | None = None
     """Under a scheduler, a hash of the options that chose the nodes and GPUs."""
+    interconnects: tuple[str, ...] = ()
+    """``infiniband`` and ``nvlink``, if the host has them."""
 
 
 class RunSettings(Struct, frozen=True):

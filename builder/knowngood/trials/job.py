@@ -12,7 +12,7 @@ from msgspec import Struct
 
 import knowngood_smoke
 from knowngood.core import redact
-from knowngood.core.model import SHARED_GPU, Level, SmokeSettings, UserCheck, suite_level
+from knowngood.core.model import SHARED_GPU, Level, SmokeSettings, UserCheck, is_gpu_level, suite_level
 from knowngood.core.redact.shapes import secrets_in
 from knowngood.core.redact.variables import is_withheld
 from knowngood.core.text import warn
@@ -60,6 +60,8 @@ class Job(Struct, frozen=True):
     """The driver must first compile the image's PTX, which is slow and worth a cache."""
     user_checks: tuple[dict[str, Any], ...] = ()
     """As the suite takes them, but with ``script`` and ``cwd`` relative to ``files``."""
+    mounts: tuple[str, ...] = ()
+    """The host's folders and files that a container must have read-only, each at the same path."""
 
     @property
     def world_size(self) -> int:
@@ -67,7 +69,7 @@ class Job(Struct, frozen=True):
 
     def learn_secrets(self) -> None:
         """For a node, which reads no matrix file and yet writes the log of checks that may print them."""
-        commands = ([*check.get("command", ()), *check["args"]] for check in self.user_checks)
+        commands = ([*it.get("command", ()), *it.get("pytest", ()), *it["args"]] for it in self.user_checks)
         redact.learn(env=self.env.items(), words=[word for each in commands for word in secrets_in(each)])
 
     def share_out(self, gpus: Sequence[Gpu]) -> list[tuple[Gpu, ...]]:
@@ -78,7 +80,9 @@ class Job(Struct, frozen=True):
 
     def environment(self, node: Node) -> dict[str, str]:
         # NCCL refuses two ranks on one GPU unless it takes them for two hosts.
-        return self.env | {"NCCL_HOSTID": f"node{node.rank}"} if self.level == SHARED_GPU else self.env
+        # Simulated nodes would also be taken for one host, and so not use the network.
+        has_hosts = self.nodes > 1 and is_gpu_level(self.level)
+        return self.env | {"NCCL_HOSTID": f"node{node.rank}"} if has_hosts else self.env
 
     def command(self, node: Node, root: str = MOUNT) -> list[str]:
         """``root`` is where the command finds ``files``."""
@@ -158,12 +162,19 @@ def _user_checks(
             files |= {inside(path): path for path in paths if path.is_file()}
             if note := listing.note(", or name the file itself in `files`"):
                 _warn_once(f"the check {check.name!r}: {note}")
-        what = {"script": inside(folder / check.script)} if check.script else {}
+        asked = {
+            "script": check.script and inside(folder / check.script),
+            "command": check.command,
+            "start": check.start,
+            "steps": check.steps,
+            "metrics": dict(check.metrics),
+        }
         described.append(
             {
                 "name": check.name,
                 "revision": revisions[check.name],
-                **(what or {"command": check.command}),
+                **{key: value for key, value in asked.items() if value},
+                **({} if check.pytest is None else {"pytest": check.pytest}),
                 "args": check.args,
                 "cwd": inside(folder),
                 "timeout": check.timeout,

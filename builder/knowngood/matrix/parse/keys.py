@@ -12,7 +12,10 @@ PACKAGE = (
     *("imports", "env", "build_requires", "kernels", "index_url"),
 )
 SMOKE = ("require", "env", "gpu_count", "timeout", "levels", "share_gpus", "check")
-CHECK = ("name", "script", "command", "args", "files", "levels", "required", "timeout")
+CHECK = (
+    *("name", "script", "command", "pytest", "args", "files", "levels", "required", "timeout"),
+    *("start", "steps", "metrics", "data", "models"),
+)
 
 _AT_THE_TOP = "at the top of the file, above the first [table]."
 ADVICE = {

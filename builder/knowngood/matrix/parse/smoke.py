@@ -1,17 +1,25 @@
 """``[smoke]`` and ``[[smoke.check]]``."""
 
 import os
+import posixpath
 import re
 import shlex
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from knowngood.core.errors import InputError
-from knowngood.core.model import ALL_LEVELS, LEVELS, Level, SmokeSettings, UserCheck
+from knowngood.core.model import ALL_LEVELS, LEVELS, Level, Pairs, SmokeSettings, UserCheck, is_gpu_level
 from knowngood.matrix.parse import keys, values
 from knowngood.matrix.parse.reader import TomlTable, show
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
+_ADVICE = {
+    **keys.ADVICE,
+    "require": "Did you mean 'required'?",
+    **dict.fromkeys(("dataset", "datasets", "mounts", "volumes"), "Did you mean 'data'?"),
+}
+_RECORDED = ("step_seconds", "peak_memory", "peak_gpu_memory")
+_HUB_NAME = r"\w(?:[\w.-]{0,94}\w)?"
 
 
 def read_smoke(table: TomlTable, folder: Path) -> SmokeSettings:
@@ -20,7 +28,7 @@ def read_smoke(table: TomlTable, folder: Path) -> SmokeSettings:
     names = _built_in() if "require" in table or "check" in table else []
     checks = []
     for entry in table.tables("check"):
-        check = _read_check(entry, folder)
+        check = _read_check(entry, folder, levels)
         if check.name in names:
             owner = "a built-in check" if check.name in _built_in() else "another check"
             entry.fail("name", f"{check.name!r} is the name of {owner}", "Choose another.")
@@ -47,23 +55,146 @@ def _built_in() -> list[str]:
     return [check.name for check in CHECKS]
 
 
-def _read_check(table: TomlTable, folder: Path) -> UserCheck:
-    table.expect(keys.CHECK, {**keys.ADVICE, "require": "Did you mean 'required'?"})
+def _read_check(table: TomlTable, folder: Path, tested: tuple[Level, ...]) -> UserCheck:
+    table.expect(keys.CHECK, _ADVICE)
     if "name" not in table:
         table.fail(None, "this check has no name", 'Add name = "my-model".')
-    if ("script" in table) == ("command" in table):
-        table.fail(None, "a check needs either a script or a command, and not both")
-    return UserCheck(
+    if sum(key in table for key in ("script", "command", "pytest")) != 1:
+        table.fail(None, "a check needs either a script or a command or pytest, and only one of them")
+    start = table.one("start", values.boolean, False)
+    check = UserCheck(
         name=table.one("name", _check_name, ""),
         script=table.one("script", partial(_script, folder), None),
         command=table.one("command", _command, ()),
         args=table.one("args", _arguments, ()),
         files=table.many("files", partial(_path, folder)),
-        levels=_levels(table, LEVELS),
+        levels=_one_process_levels(table, tested) if start or "pytest" in table else _levels(table, LEVELS),
         required=table.one("required", values.boolean, True),
         timeout=table.one("timeout", values.count, None),
         matrix_file=table.mistakes.file.name,
+        pytest=table.one("pytest", _pytest_arguments, None),
+        start=start,
+        steps=table.one("steps", values.count, None),
+        metrics=_metrics(table.table("metrics")),
+        data=_data(table.table("data")),
+        models=table.many("models", _model),
     )
+    _refuse_contradictions(table, check)
+    return check
+
+
+def _refuse_contradictions(table: TomlTable, check: UserCheck) -> None:
+    if "pytest" in table:
+        if "args" in table:
+            table.fail("args", "args does not go with pytest", 'Write them as pytest = "tests -q".')
+        if check.start or "steps" in table:
+            key = "start" if check.start else "steps"
+            table.fail(key, f"{key} does not go with pytest", "It is for a script or a command.")
+        if "files" not in table and not any(it.startswith("--pyargs") for it in check.pytest or ()):
+            table.fail(
+                "pytest", "pytest would find no tests, since the check has no files", 'Add files = ["."].'
+            )
+    elif check.start and "steps" in table:
+        table.fail("steps", "a start check ends before its first step", "Keep either start or steps.")
+    if check.start and check.metrics:
+        table.fail("metrics", "a start check ends before it has numbers to print", "Use steps for that.")
+    for place, _ in check.data:
+        for name in filter(None, (check.script, *check.files)):
+            if PurePosixPath(name).is_relative_to(place):
+                fix = "Take it out of files." if name != check.script else "Choose another place."
+                table.fail("data", f"data: {show(place)} would hide {show(name)}", fix)
+
+
+def _one_process_levels(table: TomlTable, tested: tuple[Level, ...]) -> tuple[Level, ...]:
+    """The levels of a check that starts no ranks: ``cpu`` and ``gpu``.
+
+    Where one of those is not tested, the check runs at the next level on that hardware. A pass there proves
+    nothing of the level, but a script that cannot start still fails its cell.
+    """
+    named = _levels(table, LEVELS)
+    single = [level for level in named if level in ("cpu", "gpu")]
+    if not single:
+        table.fail(
+            "levels", "this check runs as one process, and these levels have several", 'Use "cpu" or "gpu".'
+        )
+        return named
+    usable = [level for level in named if level in tested]
+    return tuple(next((it for it in usable if is_gpu_level(it) == is_gpu_level(one)), one) for one in single)
+
+
+def _pytest_arguments(value: object) -> tuple[str, ...]:
+    arguments = () if value is True else _arguments(value)
+    for program in (("pytest",), ("python", "-m", "pytest")):
+        if arguments[: len(program)] == program:
+            return arguments[len(program) :]
+    return arguments
+
+
+def _metrics(table: TomlTable) -> Pairs:
+    table.name_keys(_metric_name)
+    return tuple((name, table.one(name, _metric_pattern, "")) for name in sorted(table.typed))
+
+
+def _metric_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w./@-]{0,63}", name, re.ASCII):
+        raise InputError(f"{show(name)} cannot name a metric", "Use up to 64 letters, digits and _ - . / @.")
+    if name in _RECORDED:
+        raise InputError(f"{show(name)} is a measure that knowngood records itself", "Choose another name.")
+    return name
+
+
+def _metric_pattern(value: object) -> str:
+    pattern = values.text(value)
+    example = "Write it in single quotes, as 'acc ([0-9.]+)'."
+    if "\b" in pattern:
+        raise InputError("in double quotes, \\b is a backspace", example)
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"{show(pattern)} is not a regular expression: {error}", example) from None
+    if groups != 1:
+        fix = "Write the others as (?:...)." if groups else example
+        raise InputError(f"it needs one group, around the number, and has {groups}", fix)
+    return pattern
+
+
+def _data(table: TomlTable) -> Pairs:
+    places = sorted(table.name_keys(_place).typed)
+    for place in places:
+        if outer := next((it for it in places if place.startswith(f"{it}/")), None):
+            table.fail(place, f"data: {show(place)} lies in {show(outer)}, which is read-only")
+    return tuple((place, table.one(place, _host_path, "")) for place in places)
+
+
+def _place(typed: str) -> str:
+    place = posixpath.normpath(values.text(typed).strip().replace("\\", "/"))
+    if place.startswith(("/", "~", "$")) or place.split("/")[0] in (".", ".."):
+        raise InputError(
+            f"data: {show(typed)} is not a place inside the check's folder",
+            'Write the place first and the host\'s path second, as { "data/tiny" = "~/datasets/tiny" }.',
+        )
+    return place
+
+
+def _host_path(value: object) -> str:
+    """It need not exist, since the file is also read on machines that lack the data."""
+    if isinstance(value, dict):
+        raise InputError("expected a path, not a table", "Put a place that holds a dot in quotes.")
+    if not (path := values.text(value).strip()):
+        raise InputError("the path is empty")
+    if "://" in path:
+        raise InputError("this is a URL", "Download the data, and give its path on this host.")
+    return path
+
+
+def _model(value: object) -> str:
+    name = re.sub(r"^https://(huggingface|hf)\.co/", "", values.text(value).strip()).removesuffix("/")
+    if not re.fullmatch(rf"({_HUB_NAME}/)?{_HUB_NAME}", name, re.ASCII) or re.search(r"--|\.\.", name):
+        raise InputError(
+            f"{show(name)} is not a model's id on the Hugging Face hub",
+            'Write it as "distilbert/distilgpt2". A model in a folder goes under data.',
+        )
+    return name
 
 
 def _levels(table: TomlTable, default: tuple[Level, ...]) -> tuple[Level, ...]:
