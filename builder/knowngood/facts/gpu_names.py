@@ -32,7 +32,13 @@ _ARCHITECTURES = {
     "blackwell": (10, 0),
 }
 """Each with its first compute capability."""
-_OTHER_MAKERS = {"amd", "radeon", "instinct", "firepro", "intel", "arc", "apple", "ascend"}
+NO_ROCM = "AMD GPUs and ROCm are not supported: cells are for NVIDIA's GPUs, or for the CPU"
+NO_ARM = "Arm hosts are not supported: cells are for x86_64"
+_AMD = re.compile(
+    r"(?<![a-z])(amd(?!64)|radeon|instinct|firepro|rocm|hip\b|mi[ -]?\d\d|gfx\d|rx[ -]?\d{3})",
+    re.IGNORECASE,
+)
+_OTHER_MAKERS = {"intel", "arc", "apple", "ascend"}
 _RUN_TOGETHER = re.compile(
     r"(geforce|quadro|tesla|titan|rtx|gtx|pro(?=\d)|ada\b|ti\b|super\b|sxm|pcie|nvl|^\d+x(?=\D))"
 )
@@ -64,9 +70,20 @@ def architecture(sm: str) -> str:
     return [name for name, first in _ARCHITECTURES.items() if first <= max(numbers(sm), (3, 0))][-1]
 
 
+def is_amd(text: str) -> bool:
+    """Whether it names an AMD GPU or a ROCm build, as ``MI300X``, ``gfx90a`` and ``2.4.0+rocm6.1`` do."""
+    return bool(_AMD.search(text))
+
+
 def has_arm_host(gpu: GpuModel) -> bool:
     """Whether it is sold only with an Arm CPU, as a Jetson or a Grace Hopper is."""
-    return any(row["name"] == gpu.name and row["host"] == "arm" for row in _rows())
+    cards = (row for row in _rows() if gpu.name in (None, row["name"]))
+    return {row["host"] for row in cards if gpu.sm in items(row["compute_capability"])} == {"arm"}
+
+
+def why_unsupported(gpu: GpuModel) -> str | None:
+    """Why no cell can run on this GPU, whatever its versions."""
+    return f"{gpu_name(gpu.name, gpu.sm)} comes only with an Arm CPU. {NO_ARM}" if has_arm_host(gpu) else None
 
 
 @lru_cache(maxsize=1024)
@@ -76,6 +93,8 @@ def find_gpu(text: str) -> GpuModel:
     if match := _CAPABILITY.fullmatch(said):
         return _by_capability(".".join(str(int(part)) for part in match.groups() if part))
     shown, words = repr(text[:80]), frozenset(map(_without_variant, _words(said)))
+    if is_amd(said):
+        raise InputError(f"{shown} is AMD's. {NO_ROCM}")
     if words & _OTHER_MAKERS:
         raise InputError(f"unknown GPU {shown}", "Only NVIDIA's GPUs run CUDA.")
     fitting = [(key, card) for key, card in _of_named_architecture(words) if key <= words]
@@ -88,6 +107,8 @@ def find_gpu(text: str) -> GpuModel:
         raise InputError(f"{shown} names more than one GPU", "Give each one separately.")
     if found := found or _sharing_the_model(words):
         raise InputError(f"{shown} could be {_either(found)}", f"Give the whole name. {_BY_CAPABILITY}")
+    if words & {"jetson", "tegra", "grace"}:
+        raise InputError(f"{shown} comes only with an Arm CPU. {NO_ARM}")
     guess = _misspelt(words)
     raise InputError(
         f"unknown GPU {shown}", f"Did you mean {guess.name}? {_BY_CAPABILITY}" if guess else _BY_CAPABILITY

@@ -7,21 +7,28 @@ from typing import Literal, NamedTuple
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.facts.cuda import is_driver_too_old, oldest_target, required_driver, toolkit
-from knowngood.facts.gpu_names import GpuModel, find_gpu, gpu_name
+from knowngood.facts.gpu_names import NO_ARM, NO_ROCM, GpuModel, find_gpu, gpu_name, is_amd, why_unsupported
 from knowngood.facts.pytorch import Kernels, torch_kernels
+from knowngood.facts.tables import rows
 
 __all__ = [
+    "NO_ARM",
+    "NO_ROCM",
     "GpuMismatch",
     "GpuModel",
     "compile_targets",
     "cuda_can_target",
+    "driver_predates",
     "find_gpu",
+    "first_driver",
     "gpu_mismatches",
     "gpu_name",
+    "is_amd",
     "may_serve",
     "runs_on",
     "serves",
     "torch_may_serve",
+    "why_unsupported",
 ]
 
 # nvcc lists these too, but torch's extension builder knows few of them, and no card for x86_64 is one.
@@ -64,11 +71,25 @@ def torch_may_serve(torch: str, cuda: str | None, sm: str) -> bool:
     return cuda_can_target(cuda, sm) and (not kernels or may_serve(kernels, sm))
 
 
+@cache
+def first_driver(sm: str) -> str | None:
+    """The first branch of the driver that knows such a GPU, as ``570``. ``None``: no limit is known."""
+    return next((row["min_driver"] for row in rows("gpu_drivers") if row["compute_capability"] == sm), None)
+
+
+def driver_predates(driver: str, gpu: GpuModel) -> str | None:
+    """The sentence that says so, if the driver is older than the GPU."""
+    if not numbers(driver) or not is_driver_too_old(driver, needed := first_driver(gpu.sm)):
+        return None
+    return f"driver {driver} predates {gpu_name(gpu.name, gpu.sm)}, which needs {needed} or later"
+
+
 class GpuMismatch(NamedTuple):
     """One reason why a build cannot run on a GPU or a driver."""
 
-    kind: Literal["driver", "kernels", "toolkit", "min_sm"]
-    """``driver``: it is too old for the CUDA. ``kernels``: the package has no code for the GPU.
+    kind: Literal["driver", "gpu_driver", "kernels", "toolkit", "min_sm"]
+    """``driver``: it is too old for the CUDA. ``gpu_driver``: it is older than the GPU.
+    ``kernels``: the package has no code for the GPU.
     ``toolkit``: the CUDA cannot target the GPU, and the wheel is not known to have PTX for it.
     ``min_sm``: the GPU is older than the package supports.
     """
@@ -96,6 +117,8 @@ def gpu_mismatches(
         found.append(GpuMismatch("driver", "torch", needed))
     if not sm:
         return found
+    if driver and driver_predates(driver, GpuModel(None, sm)):
+        found.append(GpuMismatch("gpu_driver", "torch", str(first_driver(sm))))
     if "torch" not in kernels and not torch_may_serve(torch, cuda, sm):
         listed = torch_kernels(torch, cuda)
         found.append(GpuMismatch("kernels" if listed and not may_serve(listed, sm) else "toolkit", "torch"))
