@@ -90,6 +90,7 @@ def _evidence(test: LevelTest, criteria: PassCriteria, reference: Callable[[Imag
         in_doubt=test.in_doubt,
         last_status=test.last.status if test.last else None,
         last_checks=test.last.optional if test.last else {},
+        last_failed_tests=test.last.failed_tests if test.last else {},
     )
 
 

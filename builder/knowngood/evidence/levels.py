@@ -38,6 +38,8 @@ class LastTest(Struct, frozen=True):
     status: Literal["passed", "failed"]
     optional: dict[str, Literal["passed", "failed"]]
     """The outcome of each check that need not pass."""
+    failed_tests: dict[str, list[str]] = {}
+    """For each check that stored its tests, those that failed."""
 
 
 class LevelTest(Struct, frozen=True):
@@ -105,6 +107,7 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
     """What one image's results at one level found, oldest first, whatever has changed since they ran."""
     has_crashed, optional = False, {}
     needed: dict[str, bool] = {}
+    failed_tests: dict[str, list[str]] = {}
     for result in results:
         problem = result.last_problem
         if problem and problem.status != "failed":
@@ -114,13 +117,15 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
         for attempt in result.attempts[-1:]:
             for run in attempt.checks:
                 status = outcome(run, attempt.world_size).status
+                if run.tests:
+                    failed_tests[run.name] = [test for test, found in run.tests.items() if found == "failed"]
                 if run.core or (run.name in expected and expected[run.name].must_pass):
                     needed[run.name] = status == "passed"
                 elif status != "skipped":
                     optional[run.name] = status
     if has_crashed or not all(needed.values()):
-        return LastTest("failed", optional)
-    return LastTest("passed", optional) if needed else None
+        return LastTest("failed", optional, failed_tests)
+    return LastTest("passed", optional, failed_tests) if needed else None
 
 
 class _LevelState:

@@ -49,6 +49,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     """If it is ``stale``: what that test found when it ran. It is history, and proves nothing."""
     last_checks: dict[str, Literal["passed", "failed"]] = {}
     """The same, for each check that need not pass."""
+    last_failed_tests: dict[str, list[str]] = {}
+    """The same, for each check that stored its tests: those that failed."""
 
 
 class CellEvidence(Struct, frozen=True, kw_only=True):
@@ -111,6 +113,8 @@ class Row(Struct, frozen=True, kw_only=True):
     """Every Python package of the lock but NVIDIA's or, for the subject ``found``, of the environment."""
     ops: dict[str, OpsKind] = {}
     """As ``mmcv_ops``, for the other packages that have compiled ops."""
+    settings: dict[str, str] = {}
+    """The keys that its block needs beside the versions, such as ``ops`` and ``resolve_as_of``."""
     level_reasons: dict[Level, str] = {}
     """Why each level that has not passed has its status."""
     required: dict[str, list[Level]] = {}
@@ -150,11 +154,11 @@ class Row(Struct, frozen=True, kw_only=True):
     @property
     def extensions(self) -> tuple[Extension, ...]:
         """As ``Cell.extensions``, but with the ops that the image turned out to have."""
-        ops = "cpu" if self.mmcv and self.id.endswith("-cpuops") else self.mmcv_ops
         others = tuple(
             Extension(name, self.installed.get(name, ""), kind, ()) for name, kind in self.ops.items()
         )
-        return (Extension("mmcv", self.mmcv or "", ops, ()), *others) if self.mmcv or ops else others
+        mmcv = Extension("mmcv", self.mmcv or "", self.mmcv_ops, ())
+        return (mmcv, *others) if self.mmcv or self.mmcv_ops else others
 
     @property
     def only_imported_note(self) -> str | None:

@@ -1,5 +1,6 @@
 """Taking what may be private out of the parts of a row that come from logs and settings."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from knowngood.core.model import Plan
 from knowngood.core.redact import Redactor, hide, variables
 from knowngood.core.redact.public import PublicRedactor
 from knowngood.core.redact.shapes import secrets_in
-from knowngood.evidence.model import Evidence, Row, Table
+from knowngood.evidence.model import CheckStatus, Evidence, Row, Table
 
 
 def without_secrets(row: Row, known: Redactor) -> Row:
@@ -24,7 +25,16 @@ def cleaned(row: Row, text: Callable[[str], str], env: Callable[[Mapping[str, st
 
     def evidence(item: Evidence) -> Evidence:
         settings = item.settings and replace(item.settings, env=env(item.settings.env))
-        return replace(item, reason=optional(item.reason), settings=settings)
+        failed = {name: [_test_id(it, text) for it in ids] for name, ids in item.last_failed_tests.items()}
+        return replace(item, reason=optional(item.reason), settings=settings, last_failed_tests=failed)
+
+    def check(item: CheckStatus) -> CheckStatus:
+        if not item.detail and not item.tests:
+            return item
+        # If two ids become one, a failure is what stays.
+        best_first = sorted(item.tests.items(), key=lambda pair: (pair[1] != "passed", pair[1] == "failed"))
+        tests = {_test_id(name, text): outcome for name, outcome in best_first}
+        return replace(item, detail=optional(item.detail), tests=dict(sorted(tests.items())))
 
     cause = row.cause
     return replace(
@@ -35,8 +45,14 @@ def cleaned(row: Row, text: Callable[[str], str], env: Callable[[Mapping[str, st
         excerpt=optional(row.excerpt),
         cause=cause and replace(cause, cause=text(cause.cause), fix=text(cause.fix)),
         evidence=[evidence(item) for item in row.evidence],
-        checks=[replace(c, detail=text(c.detail)) if c.detail else c for c in row.checks],
+        checks=[check(item) for item in row.checks],
     )
+
+
+def _test_id(name: str, text: Callable[[str], str]) -> str:
+    """A test's parameters can hold a path, a URL or a token. What comes before them is the project's code."""
+    test, bracket, parameters = name.partition("[")
+    return f"{test}[{text(parameters.removesuffix(']'))}]" if bracket else name
 
 
 def redact(table: Table, plan: Plan | None = None) -> Table:
@@ -49,7 +65,6 @@ def redact(table: Table, plan: Plan | None = None) -> Table:
         words = {value for each in options for name, value in each.env if variables.is_secret(name, value)}
         words.update(*(secrets_in(check.command + check.args) for check in plan.smoke.checks))
         public = PublicRedactor(plan.indexes, env.union(plan.smoke.env), plan.folder, words)
-    rows = [
-        replace(cleaned(row, public.hide, public.variables), log=None, check_logs={}) for row in table.cells
-    ]
+    hidden = functools.cache(public.hide)  # Cells share most of their texts.
+    rows = [replace(cleaned(row, hidden, public.variables), log=None, check_logs={}) for row in table.cells]
     return replace(table, cells=rows)

@@ -99,9 +99,17 @@ def _bare_row(cell: Cell, status: Status) -> Row:
         evidence=[],
         checks=[],
         mmcv_ops=cell.mmcv_ops,
+        settings=_settings(cell),
         nearest=cell.nearest,
         notes=list(cell.notes),
     )
+
+
+def _settings(cell: Cell) -> dict[str, str]:
+    """The keys of the cell's block that are not left to the planner."""
+    keys = {"torchvision": None if cell.torchvision else "none", "mmcv_ops": cell.mmcv_ops, "ops": cell.ops}
+    keys["resolve_as_of"] = None if cell.resolve_as_of == "era" else cell.resolve_as_of
+    return {key: value for key, value in keys.items() if value and key not in cell.derived}
 
 
 def row_of(plan: Plan, history: History) -> Row:

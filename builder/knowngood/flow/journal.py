@@ -48,7 +48,7 @@ class Journal:
         self.log: Path | None = None
         """The log of the stage that halted it."""
         self._recipes_dir, self._results_dir = plan.recipes_dir, plan.results_dir
-        self._requirements = criteria
+        self._criteria = criteria
         self._host = host
 
     @property
@@ -58,7 +58,7 @@ class Journal:
     def history(self) -> History:
         """All results so far, read against the recipe that is now on disk."""
         recipe = stored_recipe(self._recipes_dir, self.cell)
-        return History(self.cell, recipe, self._records, self._requirements)
+        return History(self.cell, recipe, self._records, self._criteria)
 
     def new_log(self, name: str) -> Path:
         stamp = "".join(filter(str.isalnum, now()))

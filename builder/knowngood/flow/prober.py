@@ -29,6 +29,21 @@ class Prober:
         """The cells that it has built or tested, or tried to."""
         self._display = display
         self._last_built: tuple[Cell, Image] | None = None
+        self._kept: tuple[Cell, Image] | None = None
+
+    def use(self, plan: Plan) -> None:
+        """Goes on with the checks of an edited matrix."""
+        self.session = Session(plan, self.session.options, self.backend.machine, self.backend)
+
+    def keep(self, cell: Cell) -> None:
+        """Spares what it has just built for this cell, in place of what it spared before."""
+        if self._last_built and self._last_built[0].id == cell.id:
+            self._kept, self._last_built = self._last_built, self._kept
+
+    def tidy(self) -> None:
+        """Removes the last thing that it built, if another is spared."""
+        if self._kept and self._last_built:
+            self._replace_last_built(*self._kept)
 
     def visit(self, cell: Cell, rounds: Rounds) -> Journal:
         """Locks the cell, and builds it only if it needs a test. Raises if the host is at fault."""
@@ -80,6 +95,7 @@ class Prober:
         return self.backend.subject == "folder" and bool(self.backend.find(recipe, Image("", "", content)))
 
     def _replace_last_built(self, cell: Cell, image: Image) -> None:
-        if self._last_built and self._last_built[1].content != image.content:
+        in_use = {image.content, self._kept and self._kept[1].content}
+        if self._last_built and self._last_built[1].content not in in_use:
             self.backend.discard(*self._last_built)
         self._last_built = cell, image

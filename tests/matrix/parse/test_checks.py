@@ -63,7 +63,7 @@ def test_one_process_runs_once_on_each_kind_of_hardware(file, keys, smoke, level
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        (SCRIPT + 'pytest = ""', "only one of them"),
+        (SCRIPT + 'pytest = ""', "not both"),
         ('pytest = "tests"', "has no files"),
         ('pytest = ""\nfiles = "."\nargs = "-q"', "args does not go with pytest"),
         ('pytest = ""\nfiles = "."\nsteps = 2', "steps does not go with pytest"),

@@ -59,8 +59,11 @@ def _read_check(table: TomlTable, folder: Path, tested: tuple[Level, ...]) -> Us
     table.expect(keys.CHECK, _ADVICE)
     if "name" not in table:
         table.fail(None, "this check has no name", 'Add name = "my-model".')
-    if sum(key in table for key in ("script", "command", "pytest")) != 1:
-        table.fail(None, "a check needs either a script or a command or pytest, and only one of them")
+    kinds = [key for key in ("script", "command", "pytest") if key in table]
+    if not kinds:
+        table.fail(None, "a check needs either a script or a command, or pytest")
+    elif len(kinds) > 1:
+        table.fail(None, f"a check has either {kinds[0]} or {kinds[1]}, and not both")
     start = table.one("start", values.boolean, False)
     check = UserCheck(
         name=table.one("name", _check_name, ""),
