@@ -1,11 +1,14 @@
-"""Whether this host still holds an image that was tested. Each backend is imported only when it is asked."""
+"""A picked image on this host: whether it is held, and how to start it. Backends are imported on demand."""
 
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from knowngood.backends.launch import RunOptions
 from knowngood.core.errors import HostError
-from knowngood.core.model import Indexes
-from knowngood.pick.choose import Choice
+from knowngood.core.model import Indexes, is_gpu_level
+from knowngood.core.redact.variables import WITHHELD
+from knowngood.pick.choose import Choice, Want
 
 if TYPE_CHECKING:
     from knowngood.backends.building.engine import Engine
@@ -59,4 +62,17 @@ def reference(choice: Choice, backend: str) -> str:
         return choice.image
     return sif_of(choice) or (
         f"docker://{choice.image}" if choice.pushed else f"docker-daemon:{choice.image}"
+    )
+
+
+def as_tested(choice: Choice, want: Want) -> RunOptions:
+    """The GPUs and variables that the tests had. A variable that the table withholds is the caller's."""
+    proof = choice.evidence[0]
+    env = proof.settings.env if proof.settings else {}
+    is_limited = proof.settings and proof.settings.gpu_count and proof.level == "multi-gpu"
+    on_gpu = is_gpu_level(proof.level) or want.sms
+    return RunOptions(
+        env={name: value for name, value in env.items() if value != WITHHELD},
+        hidden_env={name: os.environ.get(name, "") for name, value in env.items() if value == WITHHELD},
+        gpus=(proof.gpu_count if is_limited else "all") if on_gpu else None,
     )

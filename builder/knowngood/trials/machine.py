@@ -11,6 +11,8 @@ from knowngood.core.model import fingerprint
 from knowngood.evidence.record import Problem
 from knowngood.trials.nvidia import Gpu, find_gpus, visible
 
+INFINIBAND = Path("/dev/infiniband")
+
 
 class Machine(Struct, frozen=True):
     id: str
@@ -35,6 +37,11 @@ def machine_id() -> str:
 def host_id(backend: str, name: str | None) -> str:
     """The id of this machine, or of the host that the user has named, under one backend."""
     return fingerprint([backend, "named" if name else "machine", name or machine_id()])[:12]
+
+
+def infiniband_devices() -> list[str]:
+    """The devices through which NCCL reaches InfiniBand or RoCE. Without them it falls back to sockets."""
+    return sorted(str(path) for name in ("uverbs*", "rdma_cm") for path in INFINIBAND.glob(name))
 
 
 def detect(identity: str | None = None, runtime: bool = True) -> Machine:

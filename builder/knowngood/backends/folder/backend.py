@@ -51,11 +51,11 @@ class FolderBackend(LocalBackend):
         self._say(f"folders go in {cache_dir('folders')}, where {free:.0f} GB are free")
 
     def find(self, recipe: Recipe, image: Image) -> Image | None:
-        return image if _is_intact(_path(image.content)) else None
+        return image if _is_intact(path_of(image.content)) else None
 
     def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
         began, content = time.monotonic(), recipe.lock.content()
-        venv, tools = _path(content), Tools(self._indexes, progress)
+        venv, tools = path_of(content), Tools(self._indexes, progress)
         with FileLock(cache_dir("locks") / f"folder-{venv.name}.lock"):
             if not _is_intact(venv):
                 if (venv / _SEAL).exists():
@@ -71,7 +71,7 @@ class FolderBackend(LocalBackend):
 
     def sandbox(self, subject: Subject, progress: Progress) -> Sandbox:
         assert subject.image
-        if not _is_intact(venv := _path(subject.image.content)):
+        if not _is_intact(venv := path_of(subject.image.content)):
             raise HostError("its folder has changed since it was installed", "Run again to make it anew.")
         return InFolder(venv, subject.apt)
 
@@ -80,7 +80,7 @@ class FolderBackend(LocalBackend):
 
     def discard(self, cell: Cell, image: Image) -> None:
         """Also takes the wheels that no other folder has out of uv's cache."""
-        venv = _path(image.content)
+        venv = path_of(image.content)
         held = _distributions(venv)
         shutil.rmtree(venv, ignore_errors=True)
         if unused := held.difference(*map(_distributions, cache_dir("folders").glob("[0-9a-f]" * 24))):
@@ -89,7 +89,7 @@ class FolderBackend(LocalBackend):
             Tools(self._indexes, Progress()).uv("cache", "clean", *names)
 
 
-def _path(content: str) -> Path:
+def path_of(content: str) -> Path:
     return cache_dir("folders") / content[:24]
 
 
