@@ -88,7 +88,7 @@ def command(backend: str, subject: str, options: RunOptions, extra: Sequence[str
 
 
 def engine_flags(backend: str, options: RunOptions) -> tuple[list[str], dict[str, str]]:
-    """The flags of ``docker run`` or ``podman run``, and the variables that they take from its environment."""
+    """The flags of ``docker run`` or ``podman run``, and the variables that it must be given."""
     info = _docker_info() if backend == "docker" and options.as_caller else {}
     rootless = is_rootless(info) if backend == "docker" else os.geteuid() != 0
     gpus, mounts = options.gpus, list(options.mounts)
@@ -232,7 +232,7 @@ def with_nested(mounts: Sequence[Mount]) -> list[Mount]:
 
 
 def _mount_flags(mounts: Sequence[Mount]) -> list[str]:
-    """Unlike ``--volume`` and ``--bind``, ``--mount`` takes any path, and makes no folder for a missing one."""
+    """Unlike ``--volume`` and ``--bind``, ``--mount`` takes any path, and never creates a missing one."""
     flags = []
     for source, target, writable in with_nested(mounts):
         fields = ["type=bind", f"source={source}", f"destination={target}", *([] if writable else ["ro"])]

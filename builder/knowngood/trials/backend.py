@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from knowngood.core.errors import HostError
+from knowngood.core.errors import HostError, NotRunnable
 from knowngood.core.model import Cell, SmokeSettings, SubjectKind
 from knowngood.evidence.record import Image, Result
 from knowngood.recipe.stored import Recipe
@@ -22,6 +22,14 @@ CORES_PER_TEST = 4
 
 class ImageGone(HostError):
     """Neither the backend nor a registry is known to hold the content."""
+
+
+class MountMissing(NotRunnable):
+    """A node cannot give a check this entry of ``Job.mounts``. The message leaves the path out."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
 
 
 def _ignore(_: str) -> None:

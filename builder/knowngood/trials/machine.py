@@ -9,9 +9,10 @@ from msgspec import Struct
 from knowngood.core.errors import HostError, InputError, NotRunnable
 from knowngood.core.model import fingerprint
 from knowngood.evidence.record import Problem
-from knowngood.trials.nvidia import Gpu, find_gpus, visible
+from knowngood.trials.nvidia import Gpu, find_gpus, has_nvlink, visible
 
 INFINIBAND = Path("/dev/infiniband")
+INFINIBAND_PORTS = Path("/sys/class/infiniband")
 
 
 class Machine(Struct, frozen=True):
@@ -23,6 +24,8 @@ class Machine(Struct, frozen=True):
     """Whether the engine can hand a GPU to a container."""
     no_gpu: Problem | None = None
     """Why ``gpus`` is empty."""
+    interconnects: tuple[str, ...] = ()
+    """Those of ``infiniband`` and ``nvlink`` that its GPUs can use."""
 
 
 def machine_id() -> str:
@@ -44,6 +47,15 @@ def infiniband_devices() -> list[str]:
     return sorted(str(path) for name in ("uverbs*", "rdma_cm") for path in INFINIBAND.glob(name))
 
 
+def _has_infiniband() -> bool:
+    """Many Ethernet cards have such devices too, with no cable in their ports."""
+    states = (path.read_text() for path in INFINIBAND_PORTS.glob("*/ports/*/state"))
+    try:
+        return any("ACTIVE" in state for state in states)
+    except OSError:
+        return False
+
+
 def detect(identity: str | None = None, runtime: bool = True) -> Machine:
     """This machine. A backend that runs containers supplies its engine's identity and GPU runtime."""
     identity = identity or machine_id()
@@ -53,7 +65,9 @@ def detect(identity: str | None = None, runtime: bool = True) -> Machine:
         return Machine(identity, runtime=runtime, no_gpu=Problem(error.status, error.message))
     gpus = tuple(visible(found, os.environ.get("CUDA_VISIBLE_DEVICES")))
     hidden = Problem("not-run", "no GPU: CUDA_VISIBLE_DEVICES leaves none of this host's")
-    return Machine(identity, gpus, driver, runtime, None if gpus else hidden)
+    links = {"infiniband": _has_infiniband(), "nvlink": has_nvlink(gpus)}
+    interconnects = tuple(name for name, is_there in links.items() if is_there)
+    return Machine(identity, gpus, driver, runtime, None if gpus else hidden, interconnects)
 
 
 def own_gpus() -> tuple[tuple[str, ...], str | None]:

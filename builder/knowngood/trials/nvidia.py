@@ -99,6 +99,20 @@ def visible(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
     return chosen
 
 
+def has_nvlink(gpus: Sequence[Gpu]) -> bool:
+    """Whether NVLink joins any two of these GPUs."""
+    indexes = {gpu.index for gpu in gpus if not gpu.is_slice}
+    try:
+        matrix = _smi("topo", "-m") if len(indexes) > 1 else ""
+    except (HostError, NotRunnable):  # As on WSL.
+        return False
+    return any(
+        link.startswith("NV") and {int(row), column} <= indexes
+        for row, links in re.findall(r"^GPU(\d+)\s(.*)", matrix, re.MULTILINE)
+        for column, link in enumerate(links.split())
+    )
+
+
 def busy_gpus() -> dict[str, str]:
     """The GPUs, by UUID, with over a quarter of their memory in use. A desktop uses less than that."""
     return {
