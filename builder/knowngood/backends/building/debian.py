@@ -77,11 +77,16 @@ def _release(mirror: str) -> str:
     return done.stdout.decode()
 
 
-def _stanzas(mirror: str) -> dict[str, Stanza]:
-    listed = re.search(rf"^ (\w{{64}}) +\d+ {re.escape(_INDEX)}$", _release(mirror), re.MULTILINE)
+def index_file(mirror: str, name: str) -> bytes:
+    """One of the suite's indexes, with the hash that Debian has signed."""
+    listed = re.search(rf"^ (\w{{64}}) +\d+ {re.escape(name)}$", _release(mirror), re.MULTILINE)
     if not listed:
-        raise HostError(f"{_NAME} does not list {_INDEX}", _FIX)
-    text = lzma.decompress(_fetch(f"{mirror}/dists/{SUITE}/{_INDEX}", listed[1])).decode()
+        raise HostError(f"{_NAME} does not list {name}", _FIX)
+    return _fetch(f"{mirror}/dists/{SUITE}/{name}", listed[1])
+
+
+def _stanzas(mirror: str) -> dict[str, Stanza]:
+    text = lzma.decompress(index_file(mirror, _INDEX)).decode()
     field = re.compile(
         r"^(Package|Essential|Priority|Depends|Pre-Depends|Filename|SHA256): (.*)", re.MULTILINE
     )

@@ -3,10 +3,11 @@
 import functools
 import re
 from collections.abc import Sequence
-from urllib.parse import urldefrag
+from urllib.parse import urldefrag, urljoin
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import (
     InvalidSdistFilename,
@@ -33,7 +34,6 @@ class IndexFile(Struct, rename="kebab"):
     requires_python: str | None = None
     upload_time: str | None = None
     url: str = ""
-    """May be relative to the page."""
 
     @property
     def is_yanked(self) -> bool:
@@ -119,20 +119,22 @@ def _on_page(url: str) -> list[Release]:
 
 
 def listed_files(url: str) -> list[IndexFile]:
-    """The files on a package's page, which may be JSON or HTML."""
+    """The files on a package's page, which may be JSON or HTML. Their URLs are absolute, with its login."""
     body = net.get(url, _EITHER_FORM) or b""
     if body.lstrip().startswith(b"{"):
         try:
-            return msgspec.json.decode(body, type=_Page).files
+            files = msgspec.json.decode(body, type=_Page).files
         except msgspec.DecodeError as error:
             raise wheels.unreadable(url, error) from None
-    return [
-        IndexFile(
-            wheels.filename(link.url),
-            "data-yanked" in link.attrs,
-            link.get_str_attrib("data-requires-python"),
-            link.get_str_attrib("data-upload-time"),
-            urldefrag(link.url).url,
-        )
-        for link in wheels.parse_links(body, url)
-    ]
+    else:
+        files = [
+            IndexFile(
+                wheels.filename(link.url),
+                "data-yanked" in link.attrs,
+                link.get_str_attrib("data-requires-python"),
+                link.get_str_attrib("data-upload-time"),
+                link.url,
+            )
+            for link in wheels.parse_links(body, url)
+        ]
+    return [replace(it, url=net.with_login(urldefrag(urljoin(url, it.url)).url, url)) for it in files]
