@@ -16,7 +16,8 @@ from pathlib import Path
 import kernels
 from figures import Figures
 
-from knowngood.backends.folder.compile import sdist
+from knowngood.backends.folder.build import sdist
+from knowngood.backends.folder.install import VenvInstaller
 from knowngood.backends.folder.tools import Tools, plain_environment
 from knowngood.core.files import cache_dir
 from knowngood.core.model import Indexes
@@ -24,7 +25,7 @@ from knowngood.facts import packages
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.lock import conda
 from knowngood.recipe.lock.make import make_lock
-from knowngood.recipe.render.compiled import compile_environment
+from knowngood.recipe.render.actions import hook_build
 from knowngood.trials.backend import Progress
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "mmcv-cuda.toml"
@@ -62,11 +63,12 @@ def measure() -> Figures:
     cuobjdump = tools.conda(
         conda.solve((f"cuda-cuobjdump {lock.cuda}.*", f"cuda-nvdisasm {lock.cuda}.*"), "toolchain", None)
     )
-    tools.make_venv_with_torch(lock, venv, python)
+    tools.make_venv(venv, python)
+    VenvInstaller(tools, lock, {}, venv).add_torch()
     tools.install(venv, lock.layer("build"))
     tools.uv("pip", "install", f"--python={venv}", "ninja", "psutil")
     source = sdist(tools, python, lock.layer("mmcv")[0])
-    env = plain_environment(venv) | compile_environment("mmcv", lock.archs, str(toolchain))
+    env = plain_environment(venv) | hook_build(lock, *lock.extensions).env(str(toolchain), str(toolchain))
 
     ours = work / "ours"
     (ours / "objects").mkdir(parents=True)

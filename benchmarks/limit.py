@@ -11,12 +11,12 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from knowngood.backends.folder.compile import sdist
+from knowngood.backends.folder.build import sdist
 from knowngood.backends.folder.tools import Tools, plain_environment
 from knowngood.core.model import Indexes
 from knowngood.facts import packages
 from knowngood.recipe.lock.model import Lock
-from knowngood.recipe.render.compiled import compile_environment
+from knowngood.recipe.render.actions import hook_build
 from knowngood.trials.backend import Progress
 
 
@@ -30,7 +30,7 @@ def install(lock: Lock, python: str, work: Path) -> None:
     source, hook = sdist(tools, interpreter, lock.layer("mmcv")[0]), packages.get("mmcv").folder / "compile"
     # Paths are part of the key of an object file, so each Python compiles under the same one.
     (scratch := work / "scratch").mkdir()
-    env = plain_environment(venv) | compile_environment("mmcv", (), str(toolchain))
+    env = plain_environment(venv) | hook_build(lock, *lock.extensions).env(str(toolchain), None)
     command = [venv / "bin/python", "-B", hook / "mmcv_setup.py", source, venv, work / "objects"]
     tools.run(command, env | {"TMPDIR": str(scratch)})
     shutil.rmtree(scratch)

@@ -191,14 +191,7 @@ class Cell(Struct, frozen=True):
     """``None`` without mmcv, and for an mmcv before 1.0."""
     mmcv_fallback: bool = False
     """Under ``auto``: compile from source if the prebuilt wheel is missing or lacks an architecture."""
-    archs: tuple[str, ...] = ()
-    """What mmcv's CUDA ops must serve, as ``8.0`` or ``8.6+PTX``.
-
-    Empty: whatever OpenMMLab's wheel holds or, if the ops are compiled, all that torch has.
-    """
     base_image: str = DEFAULT_BASE_IMAGE
-    devel_image: str | None = None
-    """The image whose nvcc compiles mmcv. ``None`` takes nvcc from conda-forge (CUDA 12 and later)."""
     resolve_as_of: str = "era"
     """``era``, ``latest`` or a date as ``YYYY-MM-DD``."""
 
@@ -210,9 +203,12 @@ class Cell(Struct, frozen=True):
     ops: OpsKind | None = None
     """How compiled packages other than mmcv get their ops. ``None`` is ``auto``."""
     targets: tuple[str, ...] = ()
-    """As ``archs``, for those packages."""
+    """What CUDA ops must serve, as ``8.0`` or ``8.6+PTX``.
+
+    Empty: whatever a prebuilt wheel holds or, if the ops are compiled, all that torch has.
+    """
     nvcc_image: str | None = None
-    """As ``devel_image``, for those packages."""
+    """The image whose nvcc compiles CUDA ops. ``None`` takes nvcc from conda-forge (CUDA 12 and later)."""
 
     derived: tuple[str, ...] = ()
     """Which of ``torchvision``, ``mmcv_ops`` and ``devel_image`` the matrix file leaves to the planner."""
@@ -245,6 +241,17 @@ class Cell(Struct, frozen=True):
     def has_project(self, asked: str | None) -> bool:
         """Whether a lock's ``asked`` is of this cell's project. Version 0.2.0 hashed its secrets too."""
         return asked in (self.asked(), self.project and fingerprint(self.project)[:16])
+
+    @property
+    def archs(self) -> tuple[str, ...]:
+        """The ``targets`` of its mmcv, which has none without CUDA ops."""
+        return self.targets if self.mmcv_ops in ("prebuilt", "source") else ()
+
+    @property
+    def devel_image(self) -> str | None:
+        """Its ``nvcc_image``, if its mmcv may have to be compiled for a GPU."""
+        may_compile = self.mmcv_ops == "source" or self.mmcv_fallback
+        return self.nvcc_image if may_compile and self.cuda != "cpu" else None
 
     @property
     def extensions(self) -> tuple[Extension, ...]:

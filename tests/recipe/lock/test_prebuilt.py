@@ -11,7 +11,7 @@ from knowngood.core import net
 from knowngood.core.errors import CellFailure, HostError
 from knowngood.core.model import Indexes
 from knowngood.matrix.plan import plan_text
-from knowngood.recipe.lock import extensions
+from knowngood.recipe.lock import builds
 from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.wheels import Target
 
@@ -48,7 +48,7 @@ def choose(index, ops="auto", gpus='gpus = ["A100"]'):
     text = f'{gpus}\n[matrix]\npython = "3.10"\ntorch = "2.1.2"\nmmcv = "2.1.0"\nmmcv_ops = "{ops}"'
     (cell,) = plan_text(text, Path("matrix.toml")).cells
     resolver = Resolver(Target("3.10", 36), Path(sys.executable), None, print)
-    return extensions.choose(cell, *cell.extensions, "12.1", resolver, Indexes(openmmlab=index.url("mm")))
+    return builds.choose(cell, *cell.extensions, "12.1", resolver, Indexes(openmmlab=index.url("mm")))
 
 
 def test_a_wheel_that_holds_the_architectures_is_taken(index):

@@ -21,7 +21,7 @@ from knowngood.core.model import LABEL, Indexes
 from knowngood.core.release import VERSION
 from knowngood.evidence.record import Image
 from knowngood.recipe.render import build_stages, render
-from knowngood.recipe.render.compiled import COMPILED
+from knowngood.recipe.render.actions import COMPILED
 from knowngood.recipe.render.steps import SCRATCH, BaseImage, Configure, Run
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Say

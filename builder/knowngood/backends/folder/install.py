@@ -1,22 +1,24 @@
-"""Installing a lock into a virtual environment. It gets the same files as the image, in one layer."""
+"""Doing a lock's actions in a virtual environment. It gets the same files as the image, in one layer."""
 
 import platform
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from knowngood.backends.folder.build import built_wheel, toolkit
-from knowngood.backends.folder.compile import compiled_wheel, hosts_toolkit
+from filelock import FileLock
+
+from knowngood.backends.folder.build import built_wheel, hosts_toolkit, toolkit_folders
 from knowngood.backends.folder.tools import Tools, plain_environment
 from knowngood.core.errors import HostError, NotRunnable
-from knowngood.core.files import scratch_dir
+from knowngood.core.files import cache_dir, scratch_dir
 from knowngood.core.versions import numbers
-from knowngood.facts import packages
 from knowngood.recipe.lock import conda
-from knowngood.recipe.lock.model import Layer, Lock, Pin
-from knowngood.recipe.render.compiled import compilers
+from knowngood.recipe.lock.model import Layer, Lock
+from knowngood.recipe.lock.torch import TORCH_INDEX
+from knowngood.recipe.render import actions
 from knowngood.recipe.render.installers import script
 
 _COMPILER = ("gxx_impl_linux-64 12.*", "sysroot_linux-64 2.17.*", "libxcrypt")
@@ -44,73 +46,90 @@ def install(
     """``is_alone``: it gets its own Python and compilers, where other folders share those in the cache."""
     check_host(lock)
     tools.progress.show("installing Python")
-
-    def prefix(layer: Layer) -> Path:
-        return venv / layer if is_alone else conda.host_prefix(lock.layer(layer))
-
-    tools.make_venv_with_torch(lock, venv, tools.conda(lock.layer("python"), prefix("python")))
+    folder = VenvInstaller(tools, lock, carried, venv, is_alone)
+    tools.make_venv(venv, tools.conda(lock.layer("python"), folder.prefix("python")))
+    folder.add_torch()
     tools.progress.show("installing packages")
-    tools.install(venv, [pin for pin in lock.layer("packages") if pin.is_wheel])
-    if sdists := [pin for pin in lock.layer("packages") if not pin.is_wheel]:
-        _build(tools, lock, venv, sdists)
-    for extension, pin in zip(lock.extensions, lock.layer("mmcv"), strict=True):
-        if pin.is_wheel:
-            root = packages.compiled()[extension.name].wheels.root(tools.indexes)
-            page = f"{root}/{pin.source.partition(':')[2]}/index.html"
-            tools.install(venv, [pin], "--no-index", "--only-binary=:all:", env={"UV_FIND_LINKS": page})
+    folder.do(actions.package_actions(lock))
+
+
+@dataclass(frozen=True)
+class VenvInstaller:
+    tools: Tools
+    lock: Lock
+    carried: Mapping[str, bytes]
+    venv: Path
+    is_alone: bool = False
+
+    def prefix(self, layer: Layer) -> Path:
+        return self.venv / layer if self.is_alone else conda.host_prefix(self.lock.layer(layer))
+
+    def add_torch(self) -> None:
+        self.tools.progress.show("installing torch")
+        # Two uv's that fetch one wheel at once each keep a copy of it, and these are gigabytes.
+        with FileLock(cache_dir("locks") / "torch.lock"):
+            self.tools.install(self.venv, self.lock.layer("nvidia"))
+            self.do(actions.torch_actions(self.lock))
+
+    def do(self, wanted: Iterable[actions.Action]) -> None:
+        tools, lock = self.tools, self.lock
+        for action in wanted:
+            match action:
+                case actions.InstallWheels(_, pins, torch_path):
+                    url = f"{(tools.indexes.torch or TORCH_INDEX).rstrip('/')}/{torch_path}"
+                    tools.install(self.venv, pins, env={"UV_DEFAULT_INDEX": url} if torch_path else None)
+                case actions.InstallSdists():
+                    self._install_sdists(action)
+                case actions.InstallPackage():
+                    self._install(action)
+                case actions.Link(folder, pattern, name):
+                    file = next((self._site / folder).glob(pattern))
+                    file.with_name(name).symlink_to(file.name)
+                case actions.AddCudart(None):
+                    self._preload_cudart(tools.conda(lock.layer("cudart")) / "lib")
+                case actions.AddCudart(actions.WheelBuild(name)):
+                    self._preload_cudart(hosts_toolkit(lock.cuda, name) / "lib64")
+                case actions.KeepToolkit(toolkit):
+                    folders = toolkit_folders(tools, lock, toolkit, "at run time", self.prefix(toolkit.layer))
+                    self._run_script("toolkit.py", *filter(None, folders))
+                case actions.MarkWheels(modules):
+                    for name, each in modules.items():
+                        self._run_script("mark.py", name, *each)
+
+    @property
+    def _site(self) -> Path:
+        return next(self.venv.glob("lib/python*/site-packages"))
+
+    def _install(self, action: actions.InstallPackage) -> None:
+        """Its ``extension`` is left to the suite, which can tell a library that the host lacks."""
+        tools, wheel, failure = self.tools, action.wheel, f"the wheel of {action.name} does not install"
+        if isinstance(wheel, actions.WheelBuild):
+            file = built_wheel(
+                tools, self.lock, wheel, self.carried, lambda venv: replace(self, venv=venv).add_torch()
+            )
+            tools.pip_install(self.venv, "--no-index", file, failure=failure)
+        elif action.page:
+            env = {"UV_FIND_LINKS": f"{action.page[0].root(tools.indexes)}/{action.page[1]}"}
+            tools.install(self.venv, [wheel], "--no-index", "--only-binary=:all:", env=env)
         else:
-            wheel = compiled_wheel(tools, lock, extension, pin)
-            tools.pip_install(venv, "--no-index", wheel)
-        if lock.devel_image and not lock.has_cuda_runtime() and not lock.layer("cudart"):
-            _preload_cudart(hosts_toolkit(lock.cuda, extension.name) / "lib64", venv)
-    if pins := lock.layer("cudart"):
-        _preload_cudart(tools.conda(pins) / "lib", venv)
-    _install_own(tools, lock, carried, venv)
-    if lock.own.keeps_compilers:
-        folders = toolkit(tools, lock, "at run time", lock.has_nvcc(), prefix("compilers"))
-        _run_script(tools, venv, "toolkit.py", *folders)
-    # This wheel's cuDNN aborts unless it finds NVRTC under its plain name (pytorch#97041).
-    if any(pin.name == "torch" and pin.version == "2.0.0+cu118" for pin in lock.pins):
-        library = next(_site_packages(venv).glob("torch/lib/libnvrtc-*.so.11.2"))
-        library.with_name("libnvrtc.so").symlink_to(library.name)
+            with tempfile.TemporaryDirectory(dir=scratch_dir()) as folder:
+                (file := Path(folder, wheel.file)).write_bytes(self.carried[wheel.file])
+                tools.pip_install(self.venv, "--no-index", file, failure=failure)
 
+    def _install_sdists(self, action: actions.InstallSdists) -> None:
+        self.tools.progress.show("building packages that have no wheel")
+        gcc = self.tools.conda(conda.solve(_COMPILER, "toolchain", self.tools.indexes.conda))
+        env = actions.compilers(str(gcc)) | {"PATH": plain_environment(self.venv, self.lock.own.apt)["PATH"]}
+        env["LDSHARED"] = f"{env['CC']} -pthread -shared"
+        env["CPATH"] = str(gcc / "include")  # For crypt.h, which Python.h needs before 3.9.
+        self.tools.install(self.venv, action.pins, *action.options, env=env, failure=action.failure)
 
-def _install_own(tools: Tools, lock: Lock, carried: Mapping[str, bytes], venv: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=scratch_dir()) as folder:
-        for build in lock.builds:
-            if (pin := lock.pin_of(build)).is_wheel:
-                (wheel := Path(folder, pin.file)).write_bytes(carried[pin.file])
-            else:
-                wheel = built_wheel(tools, lock, build, carried)
-            failure = f"the wheel of {build.name} does not install"
-            tools.pip_install(venv, "--no-index", wheel, failure=failure)
-    for name, modules in lock.marks().items():
-        _run_script(tools, venv, "mark.py", name, *modules)
+    def _preload_cudart(self, source: Path) -> None:
+        """A folder has no /usr/local/lib, so each start of its Python loads the library."""
+        library = min(source.glob("libcudart.so.*"), key=lambda path: len(path.name))
+        copy = shutil.copyfile(library, self.venv / "lib" / library.name)
+        (self._site / "knowngood-cudart.pth").write_text(f"import ctypes; ctypes.CDLL({str(copy)!a})\n")
 
-
-def _run_script(tools: Tools, venv: Path, name: str, *arguments: object) -> None:
-    tools.run(
-        [venv / "bin/python", "-I", "-c", script(name).data.decode(), *arguments], plain_environment(venv)
-    )
-
-
-def _site_packages(venv: Path) -> Path:
-    return next(venv.glob("lib/python*/site-packages"))
-
-
-def _build(tools: Tools, lock: Lock, venv: Path, sdists: list[Pin]) -> None:
-    """For a lock of format 1, which does not say what they are built with."""
-    tools.progress.show("building packages that have no wheel")
-    toolchain = tools.conda(conda.solve(_COMPILER, "toolchain", tools.indexes.conda))
-    env = compilers(str(toolchain)) | {"PATH": plain_environment(venv, lock.own.apt)["PATH"]}
-    env["LDSHARED"] = f"{env['CC']} -pthread -shared"
-    env["CPATH"] = str(toolchain / "include")  # For crypt.h, which Python.h needs before 3.9.
-    dated = [f"--exclude-newer={lock.date}T23:59:59Z"] if lock.date else []
-    tools.install(venv, sdists, *dated, env=env, failure="a package that has no wheel does not build")
-
-
-def _preload_cudart(source: Path, venv: Path) -> None:
-    """Gives the ops the CUDA runtime that this torch keeps to itself. An image has it in /usr/local/lib."""
-    library = min(source.glob("libcudart.so.*"), key=lambda path: len(path.name))
-    copy = shutil.copyfile(library, venv / "lib" / library.name)
-    (_site_packages(venv) / "knowngood-cudart.pth").write_text(f"import ctypes; ctypes.CDLL({str(copy)!a})\n")
+    def _run_script(self, name: str, *arguments: object) -> None:
+        command = [self.venv / "bin/python", "-I", "-c", script(name).data.decode(), *arguments]
+        self.tools.run(command, plain_environment(self.venv))

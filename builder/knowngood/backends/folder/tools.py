@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from knowngood.backends.folder import verify
 from knowngood.backends.folder.programs import link_programs
 from knowngood.core import net, processes, redact
@@ -19,9 +17,8 @@ from knowngood.core.faults import blame_step
 from knowngood.core.files import cache_dir, scratch_dir
 from knowngood.core.model import Indexes, fingerprint
 from knowngood.recipe.lock import conda, resolver
-from knowngood.recipe.lock.model import Lock, Pin
-from knowngood.recipe.lock.torch import TORCH_INDEX
-from knowngood.recipe.render.compiled import COMPILED
+from knowngood.recipe.lock.model import Pin
+from knowngood.recipe.render.actions import COMPILED
 from knowngood.recipe.render.installers import requirements
 from knowngood.trials.backend import Progress
 
@@ -122,17 +119,6 @@ class Tools:
 
     def make_venv(self, venv: Path, python: Path) -> None:
         self.uv("venv", "--quiet", "--allow-existing", "--no-project", f"--python={python}/bin/python", venv)
-
-    def make_venv_with_torch(self, lock: Lock, venv: Path, python: Path) -> None:
-        self.make_venv(venv, python)
-        self.progress.show("installing torch")
-        pins = [*lock.layer("nvidia"), *lock.layer("torch")]
-        # Two uv's that fetch one wheel at once each keep a copy of it, and these are gigabytes.
-        with FileLock(cache_dir("locks") / "torch.lock"):
-            self.install(venv, [pin for pin in pins if pin.source == "pypi"])
-            if own := [pin for pin in pins if pin.source != "pypi"]:
-                root = (self.indexes.torch or TORCH_INDEX).rstrip("/")
-                self.install(venv, own, env={"UV_DEFAULT_INDEX": f"{root}/{own[0].source.partition(':')[2]}"})
 
     def conda(self, pins: Sequence[Pin], prefix: Path | None = None) -> Path:
         """By default it is for builds, and so at a path that needs no quotes."""

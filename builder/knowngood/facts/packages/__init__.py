@@ -57,10 +57,6 @@ class ConstraintRule(Rule, frozen=True, kw_only=True):
         return [*self.limit, *(f"{name}{versions}" for name, versions in fix.items())]
 
 
-class CompilerRule(Rule, frozen=True, kw_only=True):
-    gcc: int
-
-
 class Wheels(_Entry, frozen=True):
     publisher: str
     index: str
@@ -77,9 +73,13 @@ class Wheels(_Entry, frozen=True):
 
 
 class Compiled(_Entry, frozen=True):
+    """A package that has an axis in the matrix, and a hook that compiles it."""
+
     extension: str
+    script: str
+    """In the package's ``compile/``. It builds the wheel, called as ``SCRIPT SDIST WHEEL_DIR CACHE_DIR``."""
+    env: dict[str, str]
     wheels: Wheels
-    compiler: tuple[CompilerRule, ...]
     distributions: dict[str, str] = {}
     without_ops: tuple[str, ...] = ()
 

@@ -1,23 +1,33 @@
 """How each package that is not a wheel of PyPI gets into a cell: as a wheel that fits, or by a build."""
 
 import sys
+import zipfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from knowngood import facts
 from knowngood.core.errors import CellFailure, NotRunnable
-from knowngood.core.model import BuildOptions, Cell, KernelsKind, Project, fingerprint
+from knowngood.core.model import (
+    BuildOptions,
+    Cell,
+    Extension,
+    Indexes,
+    KernelsKind,
+    OpsKind,
+    Project,
+    fingerprint,
+)
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.project.requirements import applies, parse_need
-from knowngood.recipe.lock import prebuilt, sources
-from knowngood.recipe.lock.extensions import wanted_archs
+from knowngood.recipe.lock import prebuilt, sources, wheels
 from knowngood.recipe.lock.model import UNVERSIONED, Build, Pin
 from knowngood.recipe.lock.needs import from_git, has_cpu_ops_only, incomplete
 from knowngood.recipe.lock.prebuilt import Platform
+from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.sources import Fetched
 from knowngood.recipe.lock.wheels import PackageFile
 
@@ -110,7 +120,7 @@ class Builds:
             raise CellFailure(f"no prebuilt wheel of {name} fits", 'Set ops = "auto" to compile it instead.')
         archs = self._archs(name, fetched.pin.version) if kernels == "built" else ()
         if kernels == "built" and not has_cpu_ops_only(self.cell):
-            self._check_nvcc(name, archs)
+            _check_nvcc(self.cell, self.cuda, name, archs)
         options = self.options(name, archs)
         wanted, uses_torch = self._requirements(fetched, options)
         uses_torch |= kernels == "built"
@@ -156,19 +166,6 @@ class Builds:
             raise CellFailure(f"{name} {version} runs on none of the cell's GPUs: {oldest[1]}")
         return usable
 
-    def _check_nvcc(self, name: str, archs: tuple[str, ...]) -> None:
-        if not self.cuda or not archs:
-            raise NotRunnable(
-                f"nothing says which CUDA and GPUs torch {self.cell.torch} was built for",
-                f"Set `cuda` and `gpus`, so that {name}'s ops can be compiled to match.",
-            )
-        if numbers(self.cuda) < (12,) and not self.cell.nvcc_image:
-            raise NotRunnable(
-                f"compiling {name} for CUDA {self.cuda} needs an image with that nvcc, "
-                "which NVIDIA has withdrawn",
-                'Name one as devel_image, or set ops = "cpu".',
-            )
-
     def _takes_wheel(self, file: PackageFile, has_kernels: bool) -> bool:
         is_wheel = file.filename.endswith(".whl")
         compiles_anyway = self.cell.ops == "source" or (self.cell.ops == "cpu" and self.cuda != "cpu")
@@ -213,12 +210,12 @@ class Builds:
         names |= {"numpy", "packaging"} if uses_torch else set()
         names |= {"numpy"} if any(need.name == "oldest-supported-numpy" for need in declared) else set()
         names |= {"cython"} if any(name.endswith(".pyx") for name in fetched.contents.names) else set()
-        wheels = {
+        public = {
             name
             for name, file in self.files.items()
             if file.filename.endswith(".whl") and not file.is_foreign
         }
-        usable = {name for name in names if name in _TOOLS.values() or name in wheels}
+        usable = {name for name in names if name in _TOOLS.values() or name in public}
         # numpy's version is the cell's, whatever the source asks for: it decides the binary interface.
         lines = [
             need.name if need.name == "numpy" else f"{need.name}{_extras(need.extras)}{need.versions}"
@@ -241,12 +238,109 @@ def _extras(extras: tuple[str, ...]) -> str:
     return f"[{','.join(extras)}]" if extras else ""
 
 
+@dataclass(frozen=True)
+class Chosen:
+    """The wheel or sdist of a package that has a hook. It is chosen first, as its requirements are needed."""
+
+    file: PackageFile
+    source: str
+    requirements: tuple[str, ...]
+    ops: OpsKind | None
+    archs: tuple[str, ...] = ()
+    links_cudart: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def choose(
+    cell: Cell, extension: Extension, cuda: str | None, resolver: Resolver, indexes: Indexes
+) -> Chosen:
+    """Its publisher's wheel where that is wanted and fits, and otherwise its source."""
+    name, ops, notes = extension.name, extension.ops, list[str]()
+    distribution = packages.get(name).distribution(extension.version)
+    if ops == "prebuilt":
+        found = _published(cell, extension, Platform(resolver.target, cell.torch, cuda or ""), indexes)
+        if isinstance(found, Chosen):
+            return found
+        if not extension.fallback:
+            raise CellFailure(found, f'Set {name}_ops = "auto" to compile it instead.')
+        notes.append(f"{found}, so it is compiled")
+    if ops in ("prebuilt", "source"):
+        ops = "cpu" if cuda == "cpu" else "source"
+    archs = wanted_archs(cell.targets, cell.torch, cuda) if ops == "source" else ()
+    if ops == "source":
+        _check_nvcc(cell, cuda, name, archs)
+    file = resolver.look_up([f"{distribution}=={extension.version}"], [distribution], sdist=True)[
+        distribution
+    ]
+    return replace(_chosen(cell, file, "pypi", ops), archs=archs, notes=tuple(notes))
+
+
+def _published(cell: Cell, extension: Extension, platform: Platform, indexes: Indexes) -> Chosen | str:
+    """The publisher's wheel, or why it will not do."""
+    name, version, cuda = extension.name, extension.version, platform.cuda
+    if not cuda:
+        return f"the CUDA of torch {cell.torch} is unknown, so no prebuilt {name} can be matched to it"
+    compiled = packages.compiled()[name]
+    index, page = compiled.wheels, compiled.wheels.page_for(cell.torch, cuda)
+    url = f"{index.root(indexes)}/{page}/index.html"
+    file = wheels.find_wheel(url, packages.get(name).distribution(version), version, None, platform.target)
+    if not file:
+        return f"{index.publisher} has no wheel of {name} {version} for Python {cell.python} under {page}"
+    path, where = wheels.fetch(file)[0], f"{file.filename} under {page}"
+    with zipfile.ZipFile(path) as wheel:
+        stem = compiled.extension.replace(".", "/")
+        if not any(each.startswith(f"{stem}.") and each.endswith(".so") for each in wheel.namelist()):
+            return f"{where} has no compiled ops"
+    binaries = prebuilt.read_binaries(path)
+    archs = () if cuda == "cpu" else wanted_archs(cell.targets, cell.torch, cuda)
+    if cuda != "cpu" and not binaries.archs:
+        return f"{where} has no CUDA ops"
+    if reason := platform.misfit(binaries, archs, bool(cell.targets)):
+        return f"{where} {reason}"
+    # With no `gpus`, nobody has asked for what it lacks, and compiling for all of torch's takes hours.
+    gap = platform.misfit(binaries, archs, is_asked=True)
+    note = f"{where} {gap}, which torch has; name such a GPU under `gpus` to have {name} compiled for it"
+    chosen = _chosen(cell, file, f"{index.index}:{page}", "prebuilt")
+    return replace(
+        chosen, archs=binaries.archs, links_cudart=bool(binaries.cudart), notes=(note,) if gap else ()
+    )
+
+
+def _chosen(cell: Cell, file: PackageFile, source: str, ops: OpsKind | None) -> Chosen:
+    fetched = sources.of_index(file, source)
+    needs = (str(need) for _, need in fetched.metadata.requires.needs if applies(need, cell.python))
+    return Chosen(replace(file, sha256=fetched.pin.sha256), source, tuple(needs), ops)
+
+
+def wanted_archs(asked: tuple[str, ...], torch: str, cuda: str | None) -> tuple[str, ...]:
+    """Those asked for, or all that torch has, or else those of the newest known torch with this CUDA."""
+    if asked or not cuda:
+        return asked
+    for each in (torch, *(release.version for release in reversed(facts.torch_releases()))):
+        if kernels := facts.torch_kernels(each, cuda):
+            return tuple(f"{sm}+PTX" if sm in kernels.ptx else sm for sm in kernels.sm)
+    return ()
+
+
+def _check_nvcc(cell: Cell, cuda: str | None, name: str, archs: tuple[str, ...]) -> None:
+    if not cuda or not archs:
+        raise NotRunnable(
+            f"nothing says which CUDA and GPUs torch {cell.torch} was built for",
+            f"Set `cuda` and `gpus`, so that {name}'s ops can be compiled to match.",
+        )
+    if numbers(cuda) < (12,) and not cell.nvcc_image:
+        raise NotRunnable(
+            f"compiling {name} for CUDA {cuda} needs an image with that nvcc, which NVIDIA has withdrawn",
+            'Name one as devel_image, or set ops = "cpu".',
+        )
+
+
 def compiler_specs(torch: str, cuda: str | None, with_nvcc: bool) -> tuple[str, ...]:
-    """conda-forge's compilers for these builds. With ``cuda``, a gcc that its nvcc accepts."""
+    """conda-forge's compilers for a build. With ``cuda``, a gcc that its nvcc accepts."""
     # nvcc before 12.3 cannot read torch's pybind11 under gcc 12, and gcc 13 refuses old torch headers.
     gcc = 11 if numbers(torch) < (2, 5) else 13
     if toolkit := facts.toolkit(cuda):
         gcc = min(gcc, toolkit.max_gcc)
     # The old C library makes a wheel that also loads outside the image. Python.h before 3.9 needs crypt.h.
-    specs = (f"gxx_impl_linux-64 {gcc}.*", "sysroot_linux-64 2.17.*", "libxcrypt", "ninja", "ccache")
+    specs = (f"gxx_impl_linux-64 {gcc}.*", "sysroot_linux-64 2.17.*", "libxcrypt")
     return (*specs, "cuda-nvcc-impl", "cuda-cccl", f"cuda-version {cuda}.*") if with_nvcc else specs

@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from knowngood import facts
 from knowngood.core.errors import CellFailure, NotRunnable
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes, Project
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
-from knowngood.recipe.lock import conda, constraints, extensions, needs, private, sources, torch, wheels
-from knowngood.recipe.lock.builds import Builds, compiler_specs
+from knowngood.recipe.lock import conda, constraints, needs, private, sources, torch, wheels
+from knowngood.recipe.lock.builds import Builds, choose, compiler_specs
 from knowngood.recipe.lock.dating import Dating
 from knowngood.recipe.lock.model import VERBS, Layer, Lock, Pin, ProjectLock
 from knowngood.recipe.lock.prebuilt import Platform
@@ -63,9 +62,7 @@ class _Locking:
         self.choose_torch(torch.torchaudio_for(cell.torch) if wants_audio else None)
         # A lock has room for one package with a hook.
         self.extension = cell.extensions[0] if cell.extensions else None
-        self.chosen = self.extension and extensions.choose(
-            cell, self.extension, self.cuda, self.plain, indexes
-        )
+        self.chosen = self.extension and choose(cell, self.extension, self.cuda, self.plain, indexes)
 
     def _resolver_for(self, named: Iterable[str], excluded: tuple[str, ...] = ()) -> ProjectResolver:
         """One for which the project asks for these names. torch and its own pins never count."""
@@ -167,7 +164,7 @@ class _Locking:
         for fetched in self.needs.fetched.values():
             builds.add(fetched)
         part, compilers = self._own_part(builds, files)
-        pins += [*builds.pins, *compilers, *self._mmcv_pins()]
+        pins += [*builds.pins, *compilers, *self._hook_pins()]
         links_cudart = builds.links_cudart or (chosen and chosen.links_cudart)
         if (
             links_cudart
@@ -188,7 +185,7 @@ class _Locking:
             cuda=self.cuda,
             mmcv_ops=chosen.ops if chosen else None,
             archs=chosen.archs if chosen else (),
-            devel_image=cell.devel_image if chosen and chosen.ops == "source" else None,
+            devel_image=cell.nvcc_image if chosen and chosen.ops == "source" else None,
             archs_asked=cell.archs,
             apt=system_packages(cell),
             notes=tuple(dict.fromkeys(notes)),
@@ -236,7 +233,9 @@ class _Locking:
             left_out=tuple(sorted({*self.needs.left_out, *builds.left_out})),
             builds=tuple(sorted(builds.builds, key=lambda each: each.name)),
         )
-        return part, conda.solve(specs, "compilers", self.indexes.conda) if compiles else ()
+        return part, conda.solve(
+            (*specs, "ninja", "ccache"), "compilers", self.indexes.conda
+        ) if compiles else ()
 
     def _tools(
         self, wanted: list[str], with_torch: bool, files: Mapping[str, PackageFile]
@@ -264,7 +263,7 @@ class _Locking:
         with private.blaming_indexes():
             raise failure
 
-    def _mmcv_pins(self) -> list[Pin]:
+    def _hook_pins(self) -> list[Pin]:
         if not self.extension or not self.chosen:
             return []
         pins = [_pin("mmcv", self.chosen.file, self.chosen.source)]
@@ -276,9 +275,10 @@ class _Locking:
         tools = self.light(self.dating.resolve(self.plain, wanted, limits, self.dating.of(inputs)))
         self.tool_files += tools.values()
         pins += [_pin("build", file, "pypi") for file in tools.values()]
-        if not (self.chosen.ops == "source" and self.cell.devel_image):
-            pins += _toolchain(
-                self.extension.name, self.pinned, self.cuda if self.chosen.archs else None, self.indexes
+        if not (self.chosen.ops == "source" and self.cell.nvcc_image):
+            cuda = self.cuda if self.chosen.archs else None
+            pins += conda.solve(
+                compiler_specs(self.cell.torch, cuda, bool(cuda)), "toolchain", self.indexes.conda
             )
         return pins
 
@@ -298,17 +298,6 @@ def _layer(file: PackageFile) -> Layer:
 
 def _pin(layer: Layer, file: PackageFile, source: str) -> Pin:
     return Pin(layer, file.name, file.version, source, file.filename, file.sha256 or wheels.fetch(file)[1])
-
-
-def _toolchain(name: str, pinned: Mapping[str, str], cuda: str | None, indexes: Indexes) -> tuple[Pin, ...]:
-    """The gcc that the package's rules ask for, or the newest that nvcc accepts. With ``cuda``, nvcc too."""
-    gcc = next(rule.gcc for rule in packages.compiled()[name].compiler if rule.applies(pinned))
-    if toolkit := facts.toolkit(cuda):
-        gcc = min(gcc, toolkit.max_gcc)
-    # The old C library makes a wheel that also loads outside the image. Python.h before 3.9 needs crypt.h.
-    specs = (f"gxx_impl_linux-64 {gcc}.*", "sysroot_linux-64 2.17.*", "libxcrypt")
-    nvcc = ("cuda-nvcc-impl", "cuda-cccl", f"cuda-version {cuda}.*") if cuda else ()
-    return conda.solve((*specs, *nvcc), "toolchain", indexes.conda)
 
 
 def _cudart(cuda: str, indexes: Indexes) -> list[Pin]:

@@ -94,7 +94,7 @@ def _has_ops(lock: Lock, cell: Cell) -> bool:
     if "mmcv_ops" not in cell.derived and lock.mmcv_ops != cell.mmcv_ops:
         return False
     compiles_cuda = lock.mmcv_ops == "source"
-    if compiles_cuda and "devel_image" not in cell.derived and lock.devel_image != cell.devel_image:
+    if compiles_cuda and "devel_image" not in cell.derived and lock.devel_image != cell.nvcc_image:
         return False
     if not cell.archs:
         # With no `gpus`, the ops must be for every GPU, and not only for those that were once named.

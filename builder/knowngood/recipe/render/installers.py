@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-from knowngood.core.model import Cell
 from knowngood.recipe.lock import conda
 from knowngood.recipe.lock.model import Pin
 from knowngood.recipe.render.steps import BaseImage, BuildStage, File, Mount, Run
@@ -56,11 +55,6 @@ def uv(
 
 def uv_install(pins: File, *options: str) -> str:
     return " ".join(["uv pip install --no-deps --require-hashes -r", pins.path, *options])
-
-
-def bytecode_options(cell: Cell) -> tuple[str, ...]:
-    """uv's options for compiling bytecode. There are none for Python 3.6, where uv cannot."""
-    return () if cell.python == "3.6" else ("--compile-bytecode",)
 
 
 def tools_stage(base: BaseImage) -> BuildStage:

@@ -1,31 +1,30 @@
-"""The stages that build a cell's image from its lock."""
+"""The stages that build a cell's image: the lock's actions, as shell commands on shared layers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 from knowngood.core.model import DEFAULT_BASE_IMAGE, LABEL, Cell
 from knowngood.facts.tables import minor
-from knowngood.recipe.lock.model import VERBS, Lock, Pin
-from knowngood.recipe.render import installers, own
-from knowngood.recipe.render.compiled import compiled_packages
-from knowngood.recipe.render.installers import apt, bytecode_options, conda_stage, requirements, uv
-from knowngood.recipe.render.steps import BaseImage, BuildStage, Configure, Copy, Run, Step
-
-# What torch, torchvision and knowngood itself bring to every image. They get a layer of their own, so that
-# cells which differ in other packages compile their bytecode once.
-_BASICS = (
-    *("certifi", "charset-normalizer", "filelock", "fsspec", "idna", "jinja2", "markupsafe", "mpmath"),
-    *(
-        "networkx",
-        "numpy",
-        "pillow",
-        "pip",
-        "requests",
-        "setuptools",
-        "sympy",
-        "typing-extensions",
-        "urllib3",
-    ),
+from knowngood.recipe.lock.model import VERBS, Layer, Lock, Pin
+from knowngood.recipe.render import actions, installers
+from knowngood.recipe.render.actions import Action, Toolkit, WheelBuild
+from knowngood.recipe.render.installers import TOOLS, apt, conda_stage, online, requirements, script, uv
+from knowngood.recipe.render.steps import (
+    INPUTS,
+    SCRATCH,
+    BaseImage,
+    BuildStage,
+    Configure,
+    Copy,
+    File,
+    Mount,
+    Run,
+    Step,
 )
+
+_CUDA = Mount("cuda", "/usr/local/cuda", "/opt/cuda")
+_INSTALL_FILES = "uv pip install --no-deps --no-index"
 
 
 def build_stages(cell: Cell, lock: Lock) -> Iterator[BuildStage]:
@@ -46,17 +45,16 @@ def build_stages(cell: Cell, lock: Lock) -> Iterator[BuildStage]:
     yield BuildStage(
         "python", parent, (installers.install_python(lock.layer("python")),), "installing Python"
     )
-    yield BuildStage("torch", "python", tuple(_torch_steps(cell, lock)), "installing torch")
-    if _sdists(lock):
-        yield _sdists_stage(cell, lock)
-    for package in compiled_packages(lock):
-        yield from package.stages()
-    parent = "torch"
+    renderer = _Renderer(cell, lock)
+    link_nvidia = (_link_nvidia(renderer.site),) if lock.layer("nvidia") else ()
+    steps = renderer.steps(actions.torch_actions(lock), first=link_nvidia)
+    yield BuildStage("torch", "python", tuple(steps), "installing torch")
     if lock.own.apt:
         install = apt(lock.own.apt, failure="the packages under `apt` do not install")
-        yield BuildStage(parent := "apt", "torch", (install,), "installing system packages")
-    yield from own.stages(lock, parent)
-    yield BuildStage("image", parent, tuple(_image_steps(cell, lock)), "installing packages")
+        yield BuildStage("apt", "torch", (install,), "installing system packages")
+    last = (*renderer.steps(actions.package_actions(lock)), *renderer.finish())
+    yield from renderer.stages.values()
+    yield BuildStage("image", renderer.parent, last, "installing packages")
 
 
 def _system_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
@@ -79,81 +77,186 @@ def _nvidia_stage(lock: Lock) -> BuildStage:
     return BuildStage("nvidia", "system", (install,), "installing NVIDIA's libraries")
 
 
-def _torch_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
-    site = _site_packages(cell)
-    # Installers count a package as present only if its dist-info folder is a real one, so that is copied.
-    link_nvidia = (
+def _link_nvidia(site: str) -> str:
+    """Installers count a package as present only if its dist-info folder is a real one, so that is copied."""
+    return (
         "for path in /opt/nvidia/*; do "
         f"case $path in *.dist-info) cp -r $path {site} ;; *) ln -s $path {site} ;; esac; done"
     )
-    first = (link_nvidia,) if lock.layer("nvidia") else ()
-    if pins := [pin for pin in lock.layer("torch") if pin.source == "pypi"]:
-        yield uv(requirements("torch", pins), *bytecode_options(cell), first=first)
-        first = ()
-    if pins := [pin for pin in lock.layer("torch") if pin.source != "pypi"]:
-        index = f'--default-index "$TORCH_INDEX/{pins[0].source.partition(":")[2]}"'
-        yield uv(requirements("torch-index", pins), *bytecode_options(cell), index, first=first)
-    if cell.torch == "2.0.0" and lock.cuda == "11.8":
-        yield Run(
-            (f"cd {site}/torch/lib", "ln -s libnvrtc-*.so.11.2 libnvrtc.so", "test -e libnvrtc.so"),
-            comment="This wheel's cuDNN aborts unless it finds NVRTC under its plain name (pytorch#97041).",
+
+
+@dataclass
+class _Renderer:
+    cell: Cell
+    lock: Lock
+    stages: dict[str, BuildStage] = field(default_factory=dict)
+    """Those that the steps so far mount or copy from, each after those that it uses."""
+
+    def __post_init__(self) -> None:
+        self.site = f"/opt/python/lib/python{minor(self.cell.python)}/site-packages"
+        self.parent = "apt" if self.lock.own.apt else "torch"
+        self.bytecode = () if self.cell.python == "3.6" else ("--compile-bytecode",)
+
+    def steps(self, wanted: Iterable[Action], first: tuple[str, ...] = ()) -> Iterator[Step]:
+        """``first`` holds commands that share a layer with the first wheels."""
+        for action in wanted:
+            match action:
+                case actions.InstallWheels(name, pins, torch_path):
+                    index = [f'--default-index "$TORCH_INDEX/{torch_path}"'] if torch_path else []
+                    yield uv(requirements(name, pins), *self.bytecode, *index, first=first)
+                    first = ()
+                case actions.InstallSdists(pins, options, failure):
+                    compiler = [] if "g++" in self.lock.apt else [apt(["g++"])]
+                    step = uv(requirements("sdists", pins), "--prefix /built", *options, failure=failure)
+                    texts = ("building packages that have no wheel", "These have no wheel for this Python.")
+                    stage = self._add(BuildStage("sdists", "torch", (*compiler, step), *texts))
+                    yield Copy(stage, "/built", "/opt/python")
+                case actions.InstallPackage():
+                    yield from self._install(action)
+                case actions.Link(folder, pattern, name, reason):
+                    commands = (f"cd {self.site}/{folder}", f"ln -s {pattern} {name}", f"test -e {name}")
+                    yield Run(commands, comment=reason)
+                case actions.AddCudart(build):
+                    yield self._add_cudart(build)
+                case actions.KeepToolkit(toolkit):
+                    mounts, program = self._toolkit(toolkit), script("toolkit.py")
+                    yield from (Copy(each.stage, each.source, each.target) for each in dict.fromkeys(mounts))
+                    yield Run(
+                        (" ".join(["python", program.path, *(it.target for it in mounts)]),), (program,)
+                    )
+                case actions.MarkWheels(modules):
+                    program = script("mark.py")
+                    lines = (" ".join(["python", program.path, name, *it]) for name, it in modules.items())
+                    yield Run(tuple(lines), (program,))
+
+    def finish(self) -> Iterator[Step]:
+        if not self.bytecode:
+            reason = "uv cannot compile bytecode for this Python. As with uv, a faulty file is left as it is."
+            yield Run((f"python -m compileall -qq -j 0 {self.site} || true",), comment=reason)
+        env = {"LANG": "C.UTF-8"}
+        if self.lock.cuda != "cpu":
+            env |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+        yield Configure(tuple(env.items()), tuple(_labels(self.cell, self.lock).items()), ("python",))
+
+    def _add(self, stage: BuildStage) -> str:
+        return self.stages.setdefault(stage.name, stage).name
+
+    def _conda(self, layer: Layer, activity: str | None = None) -> Mount:
+        stage = self._add(conda_stage(installers.conda_listing(layer, self.lock.layer(layer)), activity))
+        return Mount(stage, f"/opt/{layer}", f"/opt/{layer}")
+
+    def _toolkit(self, toolkit: Toolkit) -> tuple[Mount, ...]:
+        """The folder that has gcc, and then the one that has nvcc."""
+        gcc = self._conda(toolkit.layer, "installing compilers")
+        if toolkit.image:
+            check = Run((f"test -x {_CUDA.source}/bin/nvcc",))
+            self._add(BuildStage(_CUDA.stage, BaseImage(toolkit.image), (check,)))
+            return gcc, _CUDA
+        return (gcc, gcc) if toolkit.with_cuda else (gcc,)
+
+    def _add_cudart(self, build: WheelBuild | None) -> Run:
+        stage = self._build(build) if build else self._conda("cudart").stage
+        return Run(
+            (f"cp -P {INPUTS}/lib/libcudart.so.* /usr/local/lib", "ldconfig"),
+            mounts=(Mount(stage, "/cudart" if build else "/opt/cudart/lib", f"{INPUTS}/lib"),),
+            comment="The ops link to libcudart, which the wheel of this torch does not expose.",
+        )
+
+    def _install(self, action: actions.InstallPackage) -> Iterator[Run]:
+        name, wheel, install = action.name, action.wheel, " ".join([_INSTALL_FILES, *self.bytecode])
+        load = [f'python -c "import torch, {action.extension}"'] if action.extension else []
+        failure = f"{name}'s compiled ops do not load" if load else f"the wheel of {name} does not install"
+        if isinstance(wheel, WheelBuild):
+            built = Mount(self._build(wheel), "/wheel", f"{INPUTS}/wheel")
+            yield online(f"{install} {built.target}/*.whl", *load, mounts=(TOOLS, built), failure=failure)
+        elif action.page:
+            index, path = action.page
+            links = f'--find-links "${{{index.index.upper()}_INDEX:-{index.url}}}/{path}"'
+            yield uv(requirements(name, [wheel]), "--no-index", *self.bytecode, "--only-binary :all:", links)
+            yield from (Run((command,), failure=failure) for command in load)
+        else:
+            file = _carried(wheel)
+            yield online(f"{install} {file.path}", files=(file,), mounts=(TOOLS,), failure=failure)
+
+    def _build(self, build: WheelBuild) -> str:
+        """Adds the stages that make the wheel, and returns the name of the one that has it in ``/wheel``."""
+        name = build.name if build.hook else f"own-{build.name}"
+        stage = self._add((self._hook_stage if build.hook else self._usual_stage)(build, name))
+        if build.toolkit:
+            comment = f"Add `--target {name}-wheel --output DIR` to the command above to export the wheel."
+            steps = (Copy(stage, "/wheel", "/"),)
+            self._add(BuildStage(f"{name}-wheel", SCRATCH, steps, comment=comment if build.hook else None))
+        return stage
+
+    def _download(self, name: str, listing: File, file: str) -> Mount:
+        """An sdist of PyPI."""
+        fetch = script("sdist_download.py")
+        step = online(
+            f"{installers.TOOLS_PYTHON} {fetch.path} {listing.path} /{file}", files=(fetch, listing)
+        )
+        return Mount(
+            self._add(BuildStage(f"{name}-source", "tools", (step,))), f"/{file}", f"{INPUTS}/{file}"
+        )
+
+    def _usual_stage(self, build: WheelBuild, name: str) -> BuildStage:
+        """Its tools get steps of their own, which an edit of the source leaves in place."""
+        pin, toolkit = build.source, self._toolkit(build.toolkit) if build.toolkit else ()
+        files, mounts = build.files, tuple(dict.fromkeys(toolkit))
+        if pin.source == "pypi":
+            mounts += (self._download(name, requirements(f"{name}.source", [pin]), pin.file),)
+        else:
+            files += (_carried(pin),)
+        steps = [uv(requirements(name, [tool for tool in build.tools if tool.source == "pypi"]))]
+        if carried := tuple(_carried(tool) for tool in build.tools if tool.source != "pypi"):
+            install = " ".join([_INSTALL_FILES, *(file.path for file in carried)])
+            steps.append(online(install, files=carried, mounts=(TOOLS,)))
+        command, more = _compile(build, f"{INPUTS}/{pin.file}", *(each.target for each in toolkit))
+        steps.append(Run((command,), files, mounts, secrets=tuple(build.secrets.values()), **more))
+        return BuildStage(f"{name}-build", self.parent, tuple(steps), build.activity)
+
+    def _hook_stage(self, build: WheelBuild, name: str) -> BuildStage:
+        """A hook runs in the image that has its nvcc, and its source never changes, so it takes one step."""
+        assert build.toolkit
+        image, steps = build.toolkit.image, list[Step]()
+        toolkit = () if image else self._toolkit(build.toolkit)[:1]
+        gcc = toolkit[0].target if toolkit else None
+        if image:
+            steps.append(Copy("torch", "/opt", "/opt", installers.PYTHON_ON_PATH))
+        if image and not self.lock.has_cuda_runtime():
+            steps.append(Run(("mkdir /cudart", f"cp -P {_CUDA.source}/lib64/libcudart.so.* /cudart")))
+        source = self._download(name, requirements(name, [build.source]), "sdist.tar.gz")
+        tools, (command, more) = requirements("build", build.tools), _compile(build, source.target)
+        step = online(
+            *(installers.uv_install(tools), command, "rm -rf /tmp/*"),
+            files=(tools, *build.files),
+            mounts=(TOOLS, *toolkit, source),
+            env=tuple(build.env(gcc, (gcc or _CUDA.source) if build.archs else None).items()),
+            **more,
+        )
+        return BuildStage(
+            f"{name}-build", BaseImage(image) if image else "torch", (*steps, step), build.activity
         )
 
 
-def _sdists(lock: Lock) -> list[Pin]:
-    """Only a lock of format 1 has any here, since it cannot say what they are built with."""
-    return [pin for pin in lock.layer("packages") if not pin.is_wheel]
+def _compile(build: WheelBuild, source: str, *toolkit: str) -> tuple[str, dict[str, Any]]:
+    """The command that builds the wheel, and the further fields of its ``Run``."""
+    cache, archs = f"{INPUTS}/objects", ", ".join(build.archs)
+    comment = f"CUDA ops for {archs}. Compiling them needs no GPU." if archs else None
+    comment = comment or ("CPU ops only." if build.hook else None)
+    more = {"object_cache": cache if build.toolkit else None, "failure": build.failure, "comment": comment}
+    return " ".join(["python", *build.arguments(INPUTS, source, "/wheel", cache, *toolkit)]), more
 
 
-def _sdists_stage(cell: Cell, lock: Lock) -> BuildStage:
-    compiler = [] if "g++" in lock.apt else [apt(["g++"])]
-    dated = [f"--exclude-newer {lock.date}T23:59:59Z"] if lock.date else []
-    failure = "a package that has no wheel does not build"
-    build = uv(requirements("sdists", _sdists(lock)), "--prefix /built", *dated, failure=failure)
-    activity = "building packages that have no wheel"
-    return BuildStage("sdists", "torch", (*compiler, build), activity, "These have no wheel for this Python.")
-
-
-def _image_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
-    wheels = [pin for pin in lock.layer("packages") if pin.is_wheel]
-    if basics := [pin for pin in wheels if pin.name in _BASICS]:
-        yield uv(requirements("basics", basics), *bytecode_options(cell))
-    yield from own.toolkit_steps(lock)
-    if _sdists(lock):
-        yield Copy("sdists", "/built", "/opt/python")
-    if others := [pin for pin in wheels if pin not in basics]:
-        yield uv(requirements("packages", others), *bytecode_options(cell))
-    for package in compiled_packages(lock):
-        yield from package.install_steps(cell)
-    yield from own.install_steps(cell, lock)
-    if not bytecode_options(cell):
-        yield Run(
-            (f"python -m compileall -qq -j 0 {_site_packages(cell)} || true",),
-            comment="uv cannot compile bytecode for this Python. As with uv, a faulty file is left as it is.",
-        )
-    env = {"LANG": "C.UTF-8"}
-    if lock.cuda != "cpu":
-        env |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
-    yield Configure(tuple(env.items()), tuple(_labels(cell, lock).items()), ("python",))
+def _carried(pin: Pin) -> File:
+    return File(pin.file, pin.sha256.encode(), is_carried=True)
 
 
 def _labels(cell: Cell, lock: Lock) -> dict[str, str]:
-    versions, compiled = lock.versions(cell), compiled_packages(lock)
-    shown = [
-        "python",
-        "torch",
-        "torchvision",
-        "cuda",
-        *(each.name for each in compiled),
-        *dict(cell.packages),
-    ]
+    versions, extensions = lock.versions(cell), lock.extensions
+    shown = ["python", "torch", "torchvision", "cuda", *(it.name for it in extensions), *dict(cell.packages)]
     return {
         "org.opencontainers.image.title": cell.id,
         "org.opencontainers.image.version": versions["torch"],
         **{f"{LABEL}.{name}": versions[name] for name in shown if name in versions},
-        **{f"{LABEL}.{each.name}-ops": each.ops for each in compiled if each.ops},
+        **{f"{LABEL}.{it.name}-ops": "cuda" if it.archs else "cpu" for it in extensions if it.ops},
     }
-
-
-def _site_packages(cell: Cell) -> str:
-    return f"/opt/python/lib/python{minor(cell.python)}/site-packages"

@@ -13,11 +13,10 @@ from knowngood.facts.packages.mmcv.pairing import has_wheel
 
 
 class Ops(Struct, frozen=True):
-    """What the planner makes of ``mmcv_ops``. The first four fields go into the ``Cell``."""
+    """What the planner makes of ``mmcv_ops``. The first two fields go into the ``Cell``."""
 
     kind: OpsKind | None = None
     fallback: bool = False
-    archs: tuple[str, ...] = ()
     devel_image: str | None = None
     own_devel_image: bool = False
     """Whether the devel image is the user's, and not the one that the planner would have chosen."""
@@ -45,8 +44,7 @@ def choose(
     on_cpu = cuda == "cpu"
     if asked == "prebuilt":
         note = "mmcv: OpenMMLab's prebuilt wheel" + ("" if listed else ", though none is documented")
-        archs = () if on_cpu else compile_targets(torch, cuda, gpus)
-        return Ops("prebuilt", archs=archs, override="prebuilt", notes=(note,))
+        return Ops("prebuilt", override="prebuilt", notes=(note,))
     if asked == "cpu" and not on_cpu:
         return Ops("cpu", override="cpuops", notes=("mmcv: CPU ops only, so no GPU level can pass",))
 
@@ -62,7 +60,6 @@ def choose(
     return Ops(
         kind="prebuilt" if fallback else "source",
         fallback=fallback,
-        archs=archs,
         devel_image=image,
         own_devel_image=image != usual,
         override=override,
