@@ -45,7 +45,7 @@ def gather(
             found = sources.locate(secrets.as_in_project(origin, project), matrix_file, log)[0]
             if origin.git and isinstance(found, Tree) and found.hash != pin.sha256:
                 found = as_version_0_2_took_it(found)
-        elif file := next(_on_indexes(lock, pin, project, matrix_file, indexes), None):
+        elif file := next(on_indexes(lock, pin, project, matrix_file, indexes), None):
             found = wheels.fetch(file)[0]
         else:
             raise HostError(f"no index offers {pin.file} any more", "Name the matrix file, or pass --relock.")
@@ -105,7 +105,7 @@ def _archive(tree: Tree) -> bytes:
         return file.read()
 
 
-def _on_indexes(
+def on_indexes(
     lock: Lock, pin: Pin, project: Project, matrix_file: Path, indexes: Indexes
 ) -> Iterator[PackageFile]:
     held = {

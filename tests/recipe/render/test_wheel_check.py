@@ -20,7 +20,7 @@ def finish(folder, source, held):
         (folder / file).touch()
     name, data = wheel("my-lib", "1.0", dict.fromkeys(held, ""))
     (folder / name).write_bytes(data)
-    SCRIPT["finish"](folder / name, folder, SETTINGS)
+    SCRIPT["finish"](folder / name, folder, SETTINGS, {})
     with zipfile.ZipFile(folder / name) as archive:
         return archive.read(f"my_lib-1.0.dist-info/{SCRIPT['MARK']}").decode().split()
 

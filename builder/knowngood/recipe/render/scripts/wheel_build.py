@@ -129,6 +129,7 @@ def main(
     secrets = {name: secret(name, secret_id) for name, secret_id in settings.get("secrets", {}).items()}
     warnings.simplefilter("ignore")  # setuptools has pages of advice for the package's authors.
     folder = unpack(source, settings["subdirectory"])
+    before = wheel_check.digests(folder) if settings["is_tree"] else {}
     os.chdir(str(folder))
     go_offline()
     if compilers:
@@ -147,7 +148,7 @@ def main(
     module, _, names = settings["backend"].partition(":")
     backend: Any = functools.reduce(getattr, filter(None, names.split(".")), importlib.import_module(module))
     os.makedirs(wheel_dir, exist_ok=True)
-    wheel_check.finish(Path(wheel_dir, backend.build_wheel(wheel_dir)), folder, settings)
+    wheel_check.finish(Path(wheel_dir, backend.build_wheel(wheel_dir)), folder, settings, before)
     if (WORK / "ccache.log").exists():
         lines = (WORK / "ccache.log").read_text().splitlines()
         total = sum(line.startswith("#") for line in lines)

@@ -4,6 +4,7 @@ import base64
 import csv
 import hashlib
 import io
+import json
 import re
 import sys
 import zipfile
@@ -12,6 +13,13 @@ from typing import Any, Dict, List, Set
 
 MARK = "knowngood-imports.txt"
 """Tells the suite that knowngood built the wheel, and which of its modules must import."""
+SOURCES = "knowngood-sources.json"
+"""The source's files that the wheel holds unchanged. `knowngood shell` reads those from the user's folder."""
+EDITABLE = (
+    b'import os, sys; "KNOWNGOOD_EDITABLE" in os.environ and '
+    b'(sys.path.append(os.environ["KNOWNGOOD_EDITABLE"]), __import__("knowngood_editable"))\n'
+)
+"""A .pth file that does nothing outside `knowngood shell`."""
 NOT_THE_LIBRARY = re.compile(
     r"setup|versioneer|conftest|tests?|testing|test_\w+|\w+_tests?|docs?|demo|examples|tools|scripts|benchmarks"
 )
@@ -19,6 +27,16 @@ NOT_THE_LIBRARY = re.compile(
 
 def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def digest(data: bytes) -> str:
+    """As a wheel's RECORD has it."""
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+
+
+def digests(source: Path) -> Dict[str, str]:
+    files = (path for path in source.rglob("*") if path.is_file())
+    return {path.relative_to(source).as_posix(): digest(path.read_bytes()) for path in files}
 
 
 def missed(source: Path, held: Set[str]) -> Dict[str, bytes]:
@@ -63,7 +81,8 @@ def refuse_if_left_out(name: str, source: Path) -> None:
             sys.exit("error: its wheel holds no module of {}/: {}".format(folder.relative_to(source), cause))
 
 
-def finish(wheel: Path, source: Path, settings: Dict[str, Any]) -> None:
+def finish(wheel: Path, source: Path, settings: Dict[str, Any], before: Dict[str, str]) -> None:
+    """``before`` holds the ``digests`` of the source from before the build, which may have written to it."""
     with zipfile.ZipFile(str(wheel)) as archive:
         entries = {entry.filename: (entry, archive.read(entry)) for entry in archive.infolist()}
     name = wheel.name.partition("-")[0]
@@ -83,11 +102,15 @@ def finish(wheel: Path, source: Path, settings: Dict[str, Any]) -> None:
         # Files in NAME.data/ are installed too, and the suite finds them.
         if not imports and not any(re.search(r"\.data/p\w+lib/|\.so$", file) for file in entries):
             refuse_if_left_out(settings["name"], source)
+    if settings["is_tree"]:
+        held = {digest(data) for data in (*added.values(), *(data for _, data in entries.values()))}
+        sources = {file: each for file, each in before.items() if each in held}
+        added[record.replace("/RECORD", "/" + SOURCES)] = json.dumps(sources, sort_keys=True).encode()
+        added["knowngood-editable-{}.pth".format(name)] = EDITABLE
     added[record.replace("/RECORD", "/" + MARK)] = "\n".join(imports).encode()
     rows = io.StringIO()
     for file, data in sorted(added.items()):
-        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-        csv.writer(rows, lineterminator="\n").writerow([file, "sha256=" + digest, len(data)])
+        csv.writer(rows, lineterminator="\n").writerow([file, digest(data), len(data)])
         entries[file] = (zipfile.ZipInfo(file), data)
         entries[file][0].external_attr = 0o100644 << 16
     entries[record] = (entries[record][0], rows.getvalue().encode() + entries[record][1])
