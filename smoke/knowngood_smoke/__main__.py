@@ -1,6 +1,5 @@
 """``python -m knowngood_smoke``."""
 
-import json
 import platform
 import signal
 import sys
@@ -12,7 +11,7 @@ def main() -> int:
     if platform.system() != "Linux":
         log("The smoke suite runs on Linux only. `knowngood check --image REF` runs it in a container.")
         return 3
-    from knowngood_smoke import options, summary, supervisor
+    from knowngood_smoke import options, summary, supervisor, transfer
 
     runs, as_json = options.parse()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -20,8 +19,8 @@ def main() -> int:
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
     reports = [supervisor.run_level(settings) for settings in runs]
     for report in reports:
-        text = json.dumps(report) if as_json else summary.summarize(report)
-        sys.stdout.buffer.write(text.encode(errors="replace") + b"\n")
+        text = transfer.pack(report) if as_json else summary.summarize(report).encode(errors="replace")
+        sys.stdout.buffer.write(text + b"\n")
     return 0 if all(map(supervisor.passed, reports)) else 1
 
 

@@ -5,7 +5,7 @@ import difflib
 import json
 import subprocess
 import sys
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 from knowngood_smoke import levels, versions
 from knowngood_smoke.catalogue import CHECKS
@@ -126,13 +126,34 @@ def _user_checks(text: str) -> List[UserCheck]:
             f"give a list of objects with {', '.join(UserCheck._fields)}"
         ) from None
     for check in checks:
-        words = [check.name, check.revision, check.script or "", check.cwd or ""]
-        if not all(map(_is_text, (words, check.command, check.args))):
-            raise argparse.ArgumentTypeError(
-                f"{check.name}: command and args are lists of text, the rest is text"
-            )
-        if bool(check.script) == bool(check.command):
-            raise argparse.ArgumentTypeError(f"{check.name} needs either a script or a command")
-        if check.timeout is not None and not (isinstance(check.timeout, (int, float)) and check.timeout > 0):
-            raise argparse.ArgumentTypeError(f"{check.name}: timeout is a number of seconds above 0")
+        flaw = _flaw(check)
+        if flaw:
+            raise argparse.ArgumentTypeError(f"{check.name}: {flaw}")
     return checks
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, dict) and _is_text([*value, *value.values()])
+
+
+def _flaw(check: UserCheck) -> Optional[str]:
+    words = [check.name, check.revision, check.script or "", check.cwd or "", check.root or ""]
+    if not all(map(_is_text, (words, check.command, check.args, check.pytest or (), check.only_tests or ()))):
+        return "command, args, pytest and only_tests are lists of text, and names and paths are text"
+    if bool(check.script) + bool(check.command) + (check.pytest is not None) != 1:
+        return "give either a script or a command or pytest's arguments"
+    if check.timeout is not None and not (isinstance(check.timeout, (int, float)) and check.timeout > 0):
+        return "timeout is a number of seconds above 0"
+    if check.steps is not None and not (type(check.steps) is int and check.steps > 0):
+        return "steps is a whole number of 1 or more"
+    if bool(check.start) + bool(check.steps) + (check.pytest is not None) > 1:
+        return "start, steps and pytest exclude one another"
+    if not _is_table(check.metrics) or not _is_table(check.data):
+        return "metrics and data are objects of text"
+    if check.data and not check.root:
+        return "data needs root, since it is linked into the copy of that folder"
+    if not isinstance(check.models, dict) or not all(
+        _is_table(model) and set(model) == {"commit", "path"} for model in check.models.values()
+    ):
+        return "each of models has a commit and a path"
+    return None

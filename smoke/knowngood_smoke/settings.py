@@ -1,6 +1,6 @@
 """What one run of the suite at one level has been asked to do."""
 
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence
 
 from knowngood_smoke import levels
 
@@ -13,6 +13,22 @@ class UserCheck(NamedTuple):
     args: Sequence[str] = ()
     cwd: Optional[str] = None
     timeout: Optional[float] = None
+    root: Optional[str] = None
+    """The folder that holds ``cwd`` and ``script``. The check runs in a copy of it."""
+    pytest: Optional[Sequence[str]] = None
+    only_tests: Optional[Sequence[str]] = None
+    start: bool = False
+    steps: Optional[int] = None
+    metrics: Mapping[str, str] = {}
+    data: Mapping[str, str] = {}
+    """Paths, by their place under ``cwd``."""
+    models: Mapping[str, Mapping[str, str]] = {}
+    """The ``commit`` and the ``path`` of each model's files, by its name on the Hugging Face hub."""
+
+    @property
+    def on_every_rank(self) -> bool:
+        """Whether torch's launcher starts it. Any other check is started once on each node."""
+        return bool(self.script) and not self.start
 
 
 class Settings(NamedTuple):
