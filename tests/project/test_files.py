@@ -9,7 +9,7 @@ from knowngood.core.errors import HostError, InputError
 from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.model import UserCheck
 from knowngood.importer.repository.layout import list_files
-from knowngood.importer.repository.survey import Survey
+from knowngood.importer.survey import Survey
 from knowngood.project import files
 from knowngood.project.tree import read_tree
 from knowngood.publish.folder import replace_site

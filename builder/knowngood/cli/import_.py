@@ -101,17 +101,17 @@ def _report(report: str, as_json: bool, pypi_builds: bool) -> bytes:
     environment = read_environment(source.kept())
     said = {key: getattr(environment, key) for key in _KEYS}
     has_fix = not as_json and any(finding.wants for finding in findings)
-    if not (any(said.values()) or environment.listed.needs or has_fix):
+    if not (any(said.values()) or environment.asked() or has_fix):
         raise InputError(
             f"{label(report)} names no versions", " ".join([*environment.doubts, NO_VERSIONS_FIX])
         )
     if as_json:
         for doubt in environment.doubts:
             note(doubt)
-        if not environment.torch and environment.cuda and environment.cuda == environment.image_cuda:
-            note(f"The report names no torch; CUDA {environment.image_cuda} is its image's.")
+        if not environment.torch and environment.cuda:
+            note(f"The report names no torch, so CUDA {environment.cuda} may be only its image's.")
         shown = {*environment.packages, *(key for key, value in said.items() if value)}
-        if others := [str(it) for it in environment.listed.needs if it.name not in shown]:
+        if others := [str(it.need) for it in environment.asked() if it.name not in shown]:
             note(f"Not in the JSON, but in the matrix: {', '.join(others)}.")
         return _json(said)
     matrix = write_matrix(environment, findings, pypi_builds=pypi_builds)

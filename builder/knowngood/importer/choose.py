@@ -1,14 +1,14 @@
-"""Turns claims into the versions of a cell, whichever reader they come from.
+"""Turns claims into cells, whichever reader they come from.
 
-A report says what was installed, so its versions are kept even if they cannot work: ``installed_versions``.
-A repository says what it asks for, so a torch, a Python and a CUDA are chosen for it: ``ranked_versions``.
+A version that was observed, as in a report, is kept even if it cannot work. The others are chosen to meet
+the most trusted claims.
 """
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace as changed
 from datetime import date, timedelta
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -20,23 +20,28 @@ from knowngood import facts
 from knowngood.core.model import Dependency
 from knowngood.core.versions import nearest_first, numbers
 from knowngood.facts import TorchRelease, packages
-from knowngood.importer.claims import RUNTIME, Claim, Trust, is_plausible
+from knowngood.facts.gpus import find_gpu, serves
+from knowngood.facts.tables import minor
+from knowngood.importer.claims import RUNTIME, Claim, Trust, exact_claim, is_plausible
+from knowngood.importer.write import CellBlock
+from knowngood.matrix.plan.nearest import runtimes_near
+from knowngood.matrix.plan.runtime import BASE, Runtime, pythons, released_torches
+from knowngood.matrix.write import package_entry
+from knowngood.project.overrule import follows_torch
 from knowngood.project.requirements import applies
 
 _VERSION = re.compile(VERSION_PATTERN, re.VERBOSE | re.IGNORECASE)
 
 
-class TorchBuilds(NamedTuple):
-    """A release of torch, and those of its Pythons that are being considered."""
-
+class TorchBuild(NamedTuple):
     release: TorchRelease
-    pythons: tuple[str, ...]
+    python: str
 
     def meets(self, need: Dependency) -> bool:
-        if need.marker and not any(applies(need, python) for python in self.pythons):
+        if not applies(need, self.python):
             return True
         versions = {
-            "python": [f"{python}.{patch}" for python in self.pythons for patch in (0, 99)],
+            "python": [f"{self.python}.{patch}" for patch in (0, 99)],
             "torch": [self.release.version],
             "torchvision": [self.release.torchvision],
             "torchaudio": _torchaudio(self.release.version),
@@ -45,13 +50,69 @@ class TorchBuilds(NamedTuple):
         return any(map(SpecifierSet(need.versions).contains, versions))
 
 
-@dataclass
-class ChosenVersions:
-    torch: str
-    python: str
-    cuda: str | None = None
-    reasons: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+def choose_cells(
+    claims: list[Claim],
+    *,
+    day: date | None = None,
+    near: str | None = None,
+    sources: Collection[str] = (),
+    pypi_builds: bool = False,
+) -> Iterator[tuple[CellBlock, list[str]]]:
+    """Each cell with the notes on it, starting with those that meet the most trusted claims.
+
+    Of the releases of torch that do equally well, the first is the one nearest to ``near``, or else the
+    newest on that ``day``. The packages among ``sources`` are built from source, and get no entry.
+    """
+    observed = {claim.name: claim.version for claim in claims if claim.is_observed}
+    runtime = [it for it in _runtime_claims(claims) if it.is_observed or it.name not in observed]
+    runtime.sort(
+        key=lambda claim: (claim.trust, claim.is_observed and claim.name == "python", _newest_first(claim))
+    )
+    for build in [None] if "torch" in observed else _ranked_builds(runtime, day, near):
+        notes: list[str] = []
+        reasons = _explained(build, runtime, day, notes) if build else {}
+        torch = build.release.version if build else observed["torch"]
+        python = minor(observed["python"]) if "python" in observed else build and build.python
+        if not (cuda := observed.get("cuda")):
+            cuda, reasons["cuda"] = _cuda(torch, runtime, pypi_builds, notes)
+        merged = {it.name: it for it in _merged_packages(claims, sources, python or "3.10", notes)}
+        reasons |= {name: claim.where for name, claim in merged.items()}
+        base = merged.pop(BASE, None)
+        block = CellBlock(
+            python=python,
+            torch=torch,
+            torchvision=observed.get("torchvision"),
+            cuda=cuda,
+            mmcv=base and package_entry(base.need)[1].removeprefix("==="),
+            further=tuple(claim.need for claim in merged.values()),
+            reasons=reasons,
+        )
+        yield block, notes
+
+
+def runtimes_for_gpu(start: Runtime, gpu: str, pypi_builds: bool = False) -> Iterator[Runtime]:
+    """The runtimes with machine code for the GPU, one for each torch, with the least change first.
+
+    That is ``start``'s own torch, then the later ones, oldest first, then the earlier ones. Each has the
+    nearest CUDA and Python.
+    """
+    sm, first = find_gpu(gpu).sm, Version(start.torch)
+    later = [it for it in released_torches() if Version(it.version) >= first]
+    for release in (*later, *(it for it in reversed(released_torches()) if it not in later)):
+        torch = release.version
+        cudas = [facts.pypi_cuda(torch)] if pypi_builds or not release.cudas else release.cudas
+        kernels = {cuda: facts.torch_kernels(torch, cuda) for cuda in cudas}
+        able = [cuda for cuda, code in kernels.items() if code and serves(code, sm) == "native"]
+        wanted = start._replace(torchvision=None, cuda=start.cuda or facts.pypi_cuda(start.torch))
+        with_wheels = pythons(release, release.torchvision)
+        yield from islice((it for it in runtimes_near(wanted, torch, able) if it.python in with_wheels), 1)
+
+
+def cuda_builds(torch: str) -> list[str]:
+    """The CUDAs of a release, of the one that a nightly led to, or of all patch releases of a minor one."""
+    parts = numbers(Version(torch).base_version)
+    releases = (it for it in facts.torch_releases() if numbers(it.version)[: len(parts)] == parts)
+    return sorted({cuda for release in releases for cuda in release.cudas}, key=numbers)
 
 
 def installed_versions(claims: Iterable[Claim]) -> tuple[dict[str, list[Claim]], list[str]]:
@@ -88,46 +149,36 @@ def installed_versions(claims: Iterable[Claim]) -> tuple[dict[str, list[Claim]],
     return chosen, doubts
 
 
-def published(name: str, reported: str, notes: list[str]) -> str:
-    """The version itself, or for a nightly or a local build the release that it led to."""
-    version = Version(reported)
-    if not (version.is_devrelease or (name.startswith("torch") and reported != version.base_version)):
-        return reported
-    notes.append(f"{name} {reported} is not a published wheel; {version.base_version} stands in for it.")
-    return version.base_version
+def as_published(claim: Claim, notes: list[str]) -> Claim:
+    """A claim on a nightly or a local build, such as NVIDIA's torch 2.1.0a0, becomes one on its release."""
+    if claim.name == "cuda":
+        return claim
+    said, version = claim.version, Version(claim.version)
+    if not (version.is_devrelease or (claim.name.startswith("torch") and said != version.base_version)):
+        return claim
+    notes.append(f"{claim.name} {said} is not a published wheel; {version.base_version} stands in for it.")
+    versions = claim.need.versions.replace(said, version.base_version, 1)
+    return changed(claim, need=replace(claim.need, versions=versions))
 
 
-def ranked_versions(claims: list[Claim], day: date | None, pypi_builds: bool) -> Iterator[ChosenVersions]:
-    """Each choice of torch, Python and CUDA, starting with those that meet the most trusted claims."""
-    claims = sorted(_runtime_claims(claims), key=lambda claim: (claim.trust, _newest_first(claim)))
+def _ranked_builds(claims: list[Claim], day: date | None, near: str | None) -> Iterator[TorchBuild]:
+    observed = [claim.version for claim in claims if claim.name == "python" and claim.is_observed]
     every = [
-        TorchBuilds(release, (python,))
-        for release in facts.torch_releases()
-        for python in release.pythons
-        if release.released and python in release.torchvision_pythons and numbers(python) >= numbers("3.6")
+        TorchBuild(release, python)
+        for release in released_torches()
+        for python in release.torchvision_pythons
+        if python in (*observed, *pythons(release, release.torchvision))
     ]
-    # A CUDA is chosen for the torch, never a torch for the CUDA.
-    needs = [claim.need for claim in claims if claim.name != "cuda"]
-    best = _narrowed(every, needs)
+    # A CUDA that is only asked for is chosen for the torch, never the torch for it.
+    needs = [it.need for it in claims if it.name != "cuda" or it.trust <= Trust.LISTING]
+    best = every
+    for need in needs:
+        best = [build for build in best if build.meets(need)] or best
     # If the release that is asked for has no wheels, the choice stays near it.
     unmet = (need for need in needs if need.name == "torch" and not any(it.meets(need) for it in every))
-    asked = next(map(_version, unmet), None)
-    others = [builds for builds in every if builds not in best]
-    for builds in chain(_ordered(best, day, asked), _ordered(others, day, best[-1].release.version)):
-        yield _explained(builds, claims, day, pypi_builds)
-
-
-def fitting_releases(releases: Iterable[TorchRelease], needs: Iterable[Dependency]) -> list[TorchRelease]:
-    """The releases of torch that meet the needs, as far as any does. Earlier needs count for more."""
-    every = [TorchBuilds(release, release.torchvision_pythons) for release in releases]
-    return [builds.release for builds in _narrowed(every, needs)]
-
-
-def _narrowed(candidates: list[TorchBuilds], needs: Iterable[Dependency]) -> list[TorchBuilds]:
-    """Applies each need in turn, and skips one that would leave no candidate."""
-    for need in needs:
-        candidates = [builds for builds in candidates if builds.meets(need)] or candidates
-    return candidates
+    others = [build for build in every if build not in best]
+    first = _ordered(best, day, next(map(_version, unmet), near))
+    return chain(first, _ordered(others, day, best[-1].release.version))
 
 
 def _runtime_claims(claims: list[Claim]) -> Iterator[Claim]:
@@ -137,7 +188,7 @@ def _runtime_claims(claims: list[Claim]) -> Iterator[Claim]:
         wheel = re.search(r"-(\d[\w.+]*)-cp", unquote(need.source.url or "")) if need.source else None
         versions = f"=={wheel[1]}" if wheel else need.versions.replace("===", "==")
         if label := re.search(r"\+(cu\d{2,3})\b", versions):
-            yield Claim(Dependency("cuda", f"=={facts.cuda_of(label[1])}"), claim.where, claim.trust)
+            yield exact_claim("cuda", facts.cuda_of(label[1]), claim.trust, claim.where)
         if re.search(r"\+(rocm|xpu)", versions):
             if claim.trust > Trust.INSTRUCTED:
                 continue
@@ -164,13 +215,13 @@ def _newest_first(claim: Claim) -> list[int]:
 
 def _torchaudio(torch: str) -> list[str]:
     """The versions of torchaudio that go with this torch. Before 2.0 they were numbered differently."""
-    major, minor, patch = Version(torch).release
+    major, series, patch = Version(torch).release
     if major == 1:
-        return [f"0.{minor}.{patch}", *([f"0.7.{patch + 1}"] if minor == 7 else [])]
-    return [torch, f"2.0.{patch + 1}"] if (major, minor) == (2, 0) else [torch]
+        return [f"0.{series}.{patch}", *([f"0.7.{patch + 1}"] if series == 7 else [])]
+    return [torch, f"2.0.{patch + 1}"] if (major, series) == (2, 0) else [torch]
 
 
-def _ordered(pairs: list[TorchBuilds], day: date | None, near: str | None) -> Iterator[TorchBuilds]:
+def _ordered(pairs: list[TorchBuild], day: date | None, near: str | None) -> Iterator[TorchBuild]:
     """Nearest to the release ``near`` first, or with none, the newest that was out on that day."""
     releases = {release.version: release for release, _ in pairs}
     known = [
@@ -180,8 +231,8 @@ def _ordered(pairs: list[TorchBuilds], day: date | None, near: str | None) -> It
     for version in nearest_first(near, releases) if near else order:
         release = releases[version]
         usual = _usual_python(min(day or date.max, (release.released or date.min) + timedelta(days=183)))
-        pythons = [python for each, (python,) in pairs if each is release]
-        yield from (TorchBuilds(release, (python,)) for python in nearest_first(usual, pythons)[:3])
+        choices = [python for each, python in pairs if each is release]
+        yield from (TorchBuild(release, python) for python in nearest_first(usual, choices)[:3])
 
 
 def _usual_python(day: date) -> str:
@@ -190,82 +241,73 @@ def _usual_python(day: date) -> str:
     return f"3.{max(7, day.year - 2013 - (day.month < 4))}"
 
 
-def _explained(
-    builds: TorchBuilds, claims: list[Claim], day: date | None, pypi_builds: bool
-) -> ChosenVersions:
-    release, (python,) = builds
-    found = ChosenVersions(release.version, python)
-    for key, names in (("python", ("python",)), ("torch", ("torch", "torchvision", "torchaudio"))):
-        own = [claim for claim in claims if claim.name in names and applies(claim.need, python)]
-        met = [claim for claim in own if builds.meets(claim.need)]
+def _explained(build: TorchBuild, claims: list[Claim], day: date | None, notes: list[str]) -> dict[str, str]:
+    """The reasons for its Python and its torch. Adds a note on each claim that it does not meet."""
+    release, python = build
+    is_later = day and release.released and release.released > day
+    by_date = "the oldest that fits" if is_later else f"the newest on {day}" if day else "the newest known"
+    found = {}
+    for key, version, names, default in (
+        ("python", python, ("python",), "usual with this torch"),
+        ("torch", release.version, ("torch", "torchvision", "torchaudio"), by_date),
+    ):
+        own = [it for it in claims if it.name in names and applies(it.need, python) and not it.is_observed]
+        met = [claim for claim in own if build.meets(claim.need)]
         reasons = list(dict.fromkeys(f"{it.where} ({it.name}{it.need.versions})" for it in met))[:3]
-        if not any(re.fullmatch(r"==[^,]+", claim.need.versions) for claim in met):
-            is_later = day and release.released and release.released > day
-            by_date = (
-                "the oldest that fits" if is_later else f"the newest on {day}" if day else "the newest known"
-            )
-            reasons.append(by_date if key == "torch" else "usual with this torch")
-        found.reasons[key] = "; ".join(reasons)
-        found.notes += [
-            f"Conflict: {it.where} has {it.name}{it.need.versions}, "
-            f"but the cell has {key} {getattr(found, key)}."
+        is_pinned = any(re.fullmatch(r"==[^,]+", claim.need.versions) for claim in met)
+        found[key] = "; ".join(reasons if is_pinned else [*reasons, default])
+        notes += [
+            f"Conflict: {it.where} has {it.name}{it.need.versions}, but the cell has {key} {version}."
             for it in own
             if it not in met
         ]
-    _add_cuda(found, release, [claim for claim in claims if claim.name == "cuda"], pypi_builds)
     return found
 
 
-def _add_cuda(found: ChosenVersions, release: TorchRelease, claims: list[Claim], pypi_builds: bool) -> None:
-    pypi = facts.pypi_cuda(release.version)
-    for claim in claims:
-        versions = claim.need.versions
-        if versions == "===rocm":
-            found.notes.append(
-                f"Swapped: {claim.where} has no CUDA build of torch; knowngood has no ROCm or XPU."
-            )
+def _cuda(torch: str, claims: list[Claim], pypi_builds: bool, notes: list[str]) -> tuple[str | None, str]:
+    """The most trusted CUDA that this torch has a build for, and its place."""
+    pypi, cuda, where = facts.pypi_cuda(torch), None, ""
+    for claim in (each for each in claims if each.name == "cuda"):
+        fitting = list(SpecifierSet(claim.need.versions).filter(cuda_builds(torch)))
+        said = f"{claim.where} has CUDA {claim.version}"
+        if claim.need.versions == "===rocm":
+            notes.append(f"Swapped: {claim.where} has torch for ROCm or XPU, which are not supported.")
+        elif (cuda or (pypi if pypi_builds else None)) in fitting:
             continue
-        fitting = list(SpecifierSet(versions).filter(release.cudas))
-        said = f"{claim.where} has CUDA {versions.removeprefix('==').removesuffix('.*')}"
-        if (found.cuda or (pypi if pypi_builds else None)) in fitting:
-            continue
-        if pypi_builds:
-            found.notes.append(f"Swapped: {said}, but the cell has PyPI's build of torch {release.version}.")
-        elif found.cuda:
-            found.notes.append(f"Conflict: {said}, but the cell has CUDA {found.cuda}.")
+        elif pypi_builds:
+            notes.append(f"Swapped: {said}, but the cell has PyPI's build of torch {torch}.")
+        elif cuda:
+            notes.append(f"Conflict: {said}, but the cell has CUDA {cuda}.")
         elif fitting:
-            found.cuda, found.reasons["cuda"] = pypi if pypi in fitting else fitting[-1], claim.where
+            cuda, where = pypi if pypi in fitting else fitting[-1], claim.where
         else:
-            found.notes.append(f"Conflict: {said}, for which torch {release.version} has no build.")
+            notes.append(f"Conflict: {said}, for which torch {torch} has no build.")
+    return cuda, where
 
 
-def merge_packages(
-    every: list[Claim], sources: Collection[str], python: str
-) -> tuple[list[Claim], list[str]]:
-    """One claim for each entry of ``packages``, and a note on each conflict.
-
-    A package needs no entry if it is among ``sources``, or if the files that the matrix names settle it.
-    """
+def _merged_packages(
+    every: list[Claim], sources: Collection[str], python: str, notes: list[str]
+) -> Iterator[Claim]:
+    """One claim for each entry of ``packages``. One that the files in the matrix settle needs no entry."""
     by_name: dict[str, list[Claim]] = {}
-    notes = []
     for claim in sorted(map(_under_usual_name, every), key=lambda claim: claim.trust):
         if applies(claim.need, python):
             by_name.setdefault(claim.name, []).append(claim)
         elif not claim.is_installed:
             notes.append(f"{claim.where}: {claim.need} does not apply to Python {python} on Linux.")
-    merged = []
+    following = []
     for name, claims in by_name.items():
+        first, is_installed = claims[0], any(claim.is_installed for claim in claims)
         if name in sources:
             notes += [
                 f"Conflict: {claim.where} has {claim.need}, but [package.{name}] is installed in its place."
                 for claim in claims
                 if not claim.need.source
             ]
-        elif name == "torchaudio":
-            if not any(claim.is_installed for claim in claims):
-                merged.append(
-                    Claim(Dependency(name), f"{claims[0].where}; its version follows torch", claims[0].trust)
-                )
+        elif follows_torch(name):
+            following += [name] if any(it.need.versions and not it.is_installed for it in claims) else []
+            if name in ("torchaudio", "triton") and not is_installed:
+                yield Claim(Dependency(name), f"{first.where}; its version follows torch", first.trust)
         elif name not in RUNTIME:
             need, met = Dependency(name), list[Claim]()
             for claim in claims:
@@ -276,12 +318,11 @@ def merge_packages(
                 else:
                     winner = next((it.where for it in met if it.need.versions), "no release")
                     notes.append(f"Conflict: {claim.where} has {claim.need}; {need} is taken, from {winner}.")
-            is_settled = len(met) == len(claims) and all(
-                it.is_installed or not (it.need.versions or it.need.extras) for it in claims
-            )
-            if not (is_settled and any(it.is_installed for it in claims)):
-                merged.append(Claim(need, ", ".join(dict.fromkeys(it.where for it in met)), claims[0].trust))
-    return merged, notes
+            adds = (it.need.versions or it.need.extras for it in claims if not it.is_installed)
+            if not is_installed or len(met) < len(claims) or any(adds):
+                yield Claim(need, ", ".join(dict.fromkeys(it.where for it in met)), first.trust)
+    if following:
+        notes.append(f"These give way to the ones that go with the cell's torch: {', '.join(following)}.")
 
 
 def _under_usual_name(claim: Claim) -> Claim:
@@ -290,8 +331,7 @@ def _under_usual_name(claim: Claim) -> Claim:
         if within := compiled.distributions.get(claim.name):
             within = re.sub(r"==(\d+)\.\*", lambda major: f">={major[1]},<{int(major[1]) + 1}", within)
             versions = intersection(claim.need.versions, within) or claim.need.versions
-            need = replace(claim.need, name=name, versions=versions)
-            return Claim(need, claim.where, claim.trust, claim.is_installed)
+            return changed(claim, need=replace(claim.need, name=name, versions=versions))
     return claim
 
 

@@ -20,6 +20,8 @@ _MINORS_AHEAD = 12
 class Trust(IntEnum):
     """How firm a claim is. Of two that disagree, the one that stands earlier here wins."""
 
+    REQUIRED = auto()
+    """What the cell is made for: ``--gpu``, or the fix of a report's error."""
     PRINTED = auto()
     """The running program printed it, as ``collect_env`` does."""
     LISTING = auto()
@@ -39,7 +41,7 @@ class Trust(IntEnum):
 
 @dataclass(frozen=True)
 class Claim:
-    """What one place says of one package's version. Python and CUDA are named as if they were packages."""
+    """What one place says of one package's version. Python, CUDA and the GPU count as packages."""
 
     need: Dependency
     where: str
@@ -51,6 +53,11 @@ class Claim:
     """The name as a report has it, such as ``mmcv-full``, or conda's ``pytorch``."""
     rest: str = ""
     """What follows the version on a report's line, such as conda's build string."""
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether it says what was installed, and not what is asked for."""
+        return self.trust in (Trust.PRINTED, Trust.LISTING)
 
     @property
     def name(self) -> str:
@@ -65,6 +72,10 @@ class Claim:
     def label(self) -> str:
         """Of a claim on one version: ``cu118`` for ``==2.1.0+cu118``."""
         return self.need.versions.partition("+")[2]
+
+
+def exact_claim(name: str, version: str, trust: Trust, where: str = IN_REPORT) -> Claim:
+    return Claim(Dependency(name, f"=={version}"), where, trust)
 
 
 @dataclass

@@ -176,3 +176,9 @@ def _options(found: InstallCommand, words: Sequence[str], with_values: dict[str,
         elif word and not word.startswith("-"):
             found.targets.append(word)
     return found
+
+
+def public_url(url: str) -> str:
+    """git's ``user@host:path`` as a URL: https for the hosts that need no key for it."""
+    url = re.sub(r"^git(?:@|://)(github\.com|gitlab\.com)[:/]", r"https://\1/", url)
+    return re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", url)

@@ -1,12 +1,11 @@
 """The CUDA that a report's torch was built with. It is neither nvcc's nor the driver's."""
 
 import re
-
-from packaging.version import Version
+from collections.abc import Iterator, Mapping
 
 from knowngood import facts
-from knowngood.core.versions import numbers
-from knowngood.importer.claims import Claim, Trust, is_plausible
+from knowngood.importer.choose import cuda_builds
+from knowngood.importer.claims import Claim, Trust, exact_claim, is_plausible
 
 VALUE = r"['\"*]{0,3}[ \t]{0,4}[:,]?[\s'\"*]{0,40}"
 """What stands between a key and its value."""
@@ -47,17 +46,19 @@ def first(pattern: str, text: str) -> str | None:
     return ".".join(match.groups()) if match else None
 
 
-def torch_cuda(text: str, torch: list[Claim]) -> str | None:
-    """``cpu`` for a build without CUDA."""
-    for pattern in _STATED:
-        if (cuda := first(pattern, text)) and is_plausible("cuda", cuda):
-            return cuda
-    if re.search(
+def cuda_claims(text: str, installed: Mapping[str, list[Claim]]) -> Iterator[Claim]:
+    """The firmest first. ``cpu`` stands for a build without CUDA."""
+    torch = installed.get("torch", [])
+    is_cpu = re.search(
         rf"(?:CUDA used to build PyTorch|torch cuda version){VALUE}None|, USE_CUDA=(?:OFF|0),", text
-    ):
-        return "cpu"
-    cuda = next(filter(None, map(_of_build, torch)), None) or (_selected(text, torch) if torch else None)
-    return cuda if cuda and (cuda == "cpu" or is_plausible("cuda", cuda)) else None
+    )
+    stated = [*(first(pattern, text) for pattern in _STATED), "cpu" if is_cpu else None]
+    implied = [*map(_of_build, torch)]
+    if torch:
+        implied += [_selected(text, torch), _of_partner(torch[0].version, installed.get("torchvision", []))]
+    for trust, cudas in ((Trust.PRINTED, stated), (Trust.LISTING, implied), (Trust.PROSE, [_typed(text)])):
+        plausible = (it for it in cudas if it and (it == "cpu" or is_plausible("cuda", it)))
+        yield from (exact_claim("cuda", cuda, trust) for cuda in plausible)
 
 
 def _of_build(torch: Claim) -> str | None:
@@ -72,17 +73,10 @@ def _of_build(torch: Claim) -> str | None:
         return facts.cuda_of(typed[1].lower())
     # People often mean their system's CUDA here, so it counts only if torch has such a build.
     cuda = first(rf"(?i)^ ?(?:[-_+(]|\(?(?:built |compiled )?with) ?cuda ?{_CUDA}", torch.rest)
-    return cuda if cuda in _builds(torch.version) else None
+    return cuda if cuda in cuda_builds(torch.version) else None
 
 
-def _builds(torch: str) -> set[str]:
-    """The CUDAs of a release, of the one that a nightly led to, or of all patch releases of a minor one."""
-    parts = numbers(Version(torch).base_version)
-    releases = (it for it in facts.torch_releases() if numbers(it.version)[: len(parts)] == parts)
-    return {cuda for release in releases for cuda in release.cudas}
-
-
-def typed_cuda(text: str) -> str | None:
+def _typed(text: str) -> str | None:
     """The only CUDA that a person wrote down. It may be torch's, nvcc's or the driver's."""
     found = {cuda for cuda in _TYPED.findall(_OF_THE_SYSTEM.sub("", text)) if is_plausible("cuda", cuda)}
     # A page of wheels, such as mmcv's, is chosen to match torch.
@@ -99,7 +93,7 @@ def _selected(text: str, torch: list[Claim]) -> str | None:
                 return cuda
         if re.search(r"\bcpuonly\b", text):
             return "cpu"
-    builds = _builds(torch[0].version)
+    builds = set(cuda_builds(torch[0].version))
     command = (
         r"(?:conda|mamba) install [^\r\n]{0,100}\bpytorch\b[^\r\n]{0,200} (?:cudatoolkit|pytorch-cuda)==?"
     )
@@ -122,7 +116,7 @@ def _selected(text: str, torch: list[Claim]) -> str | None:
     return cudas.pop() if len(cudas) == 1 and builds and cudas <= {"cpu", *builds} else None
 
 
-def partner_cuda(torch: str, torchvision: list[Claim]) -> str | None:
+def _of_partner(torch: str, torchvision: list[Claim]) -> str | None:
     """The label of torch's own torchvision, which refuses to import beside a torch of another CUDA."""
     release = facts.torch_release(torch)
     if not (release and torchvision and torchvision[0].version == release.torchvision):

@@ -9,21 +9,16 @@ from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import one_line
 from knowngood.facts.tables import minor
 from knowngood.importer.choose import installed_versions
-from knowngood.importer.claims import IN_REPORT, Claim, Trust, is_plausible
+from knowngood.importer.claims import Claim, Trust, exact_claim, is_plausible
 from knowngood.importer.dockerfile import image_claims, named_images
-from knowngood.importer.indexes import IndexUse
-from knowngood.importer.reports.cuda import VALUE, first, partner_cuda, torch_cuda, typed_cuda
+from knowngood.importer.reports.cuda import VALUE, cuda_claims, first
 from knowngood.importer.reports.forms import in_one_form
-from knowngood.importer.reports.gpu import read_gpu
-from knowngood.importer.reports.listed import (
-    PackageList,
-    add_install,
-    find_dockerfile,
-    index_uses,
-    read_listed,
-)
+from knowngood.importer.reports.gpu import gpu_claims
+from knowngood.importer.reports.listed import find_dockerfile, read_listed
 from knowngood.importer.reports.versions import version_claims
+from knowngood.importer.survey import Survey
 
+ITS_IMAGE = "its image"
 _ROCM = re.compile(
     r"(?:ROCM used to build PyTorch|torch hip version|\bHIP): \d|HIP Runtime \d|\brocm/pytorch:"
     r"|(?:index-url|-i)[ =]\S{1,100}/whl/rocm|\d(?:\+|%2B)rocm\d"
@@ -45,19 +40,17 @@ class Environment(Struct, frozen=True, kw_only=True):
     driver: str | None
     driver_cuda: str | None
     """The newest CUDA that the driver supports."""
-    image_cuda: str | None
-    """That of an image with no torch in it. A torch from pip brings its own, which may be another."""
-    typed_cuda: str | None
-    """One that a person wrote down without saying whose it is."""
-    python_in_paths: str | None
-    """``python`` again, if only the paths in the report give it."""
     doubts: tuple[str, ...]
     is_rocm: bool
-    listed: PackageList
-    indexes: tuple[IndexUse, ...] = ()
+    survey: Survey
+    """Its claims are the versions above, what the report asks for, and each CUDA that may be torch's."""
+
+    def asked(self) -> list[Claim]:
+        """What its lists and install commands name."""
+        return [claim for claim in self.survey.claims if claim.trust is Trust.DECLARED]
 
     def names_packages(self) -> bool:
-        return bool(self.torch or self.torchvision or self.mmcv or self.packages or self.listed.needs)
+        return bool(self.torch or self.torchvision or self.mmcv or self.packages or self.asked())
 
 
 def read_environment(text: str) -> Environment:
@@ -65,12 +58,9 @@ def read_environment(text: str) -> Environment:
     in_paths = _python_in_paths(text)
     is_rocm = bool(_ROCM.search(text))
     dockerfile = find_dockerfile(text)
-    listed = read_listed(dockerfile.rest.replace("\\_", "_"))
-    for install in dockerfile.installs:
-        add_install(install, listed)
     # The last stage of a Dockerfile is the one that runs.
     names = dockerfile.images[::-1] or named_images(text)
-    in_images = [claim for name in names for claim in image_claims(name, IN_REPORT)]
+    in_images = [claim for name in names for claim in image_claims(name, ITS_IMAGE)]
     text = dockerfile.pins() + in_one_form(dockerfile.rest)
     in_packages = (claim for claim in in_images if claim.name != "cuda")
     claims, doubts = installed_versions([*version_claims(text), *in_packages])
@@ -82,35 +72,41 @@ def read_environment(text: str) -> Environment:
         del claims["torchvision"]
         doubts.append(f"torchvision {stray} is only spoken of, and is for another torch; it is not taken.")
     versions = {name: found[0].version for name, found in claims.items()}
-    torch = versions.pop("torch", None)
     is_rocm = is_rocm or bool(_ROCM.search(text))
 
-    image_cuda = next((claim.version for claim in in_images if claim.name == "cuda"), None)
-    image_cuda = image_cuda if image_cuda and is_plausible("cuda", image_cuda) else None
-    cuda = torch_cuda(text, claims.get("torch", []))
-    if not cuda and torch:
-        cuda = partner_cuda(torch, claims.get("torchvision", []))
-    if not cuda and (not torch or facts.pypi_cuda(torch) == image_cuda):
-        cuda = image_cuda
-    in_paths = None if "python" in versions else in_paths
+    survey = read_listed(dockerfile, versions)
+    survey.claims = [claim for claim in survey.claims if claim.name != "cuda"]
+    if in_paths and "python" not in versions:
+        versions["python"] = in_paths
+        survey.note(f"The report names no Python; {in_paths} is taken from the paths in it.")
+    image = [it for it in in_images if it.name == "cuda" and is_plausible("cuda", it.version)][:1]
+    cudas = sorted([*image, *cuda_claims(text, claims)], key=lambda claim: claim.trust)
+    # A torch from pip brings its own CUDA, which may be another than the image's.
+    is_images = image and ("torch" not in versions or facts.pypi_cuda(versions["torch"]) == image[0].version)
+    if is_rocm:
+        survey.claims.append(exact_claim("cuda", "cpu", Trust.LISTING))
+        survey.note(
+            "Swapped: a CPU build of torch in place of the reported ROCm build. ROCm is not supported."
+        )
+    elif cudas and (cudas[0].is_observed or is_images):
+        versions["cuda"] = cudas[0].version
+    else:
+        survey.claims += cudas
+    survey.claims[:0] = (exact_claim(name, version, Trust.LISTING) for name, version in versions.items())
     driver = first(r"too old \(found version (\d{4,5})\)", text)
     return Environment(
-        python=versions.pop("python", in_paths),
-        torch=torch,
+        python=versions.pop("python", None),
+        torch=versions.pop("torch", None),
         torchvision=versions.pop("torchvision", None),
-        cuda=None if is_rocm else cuda,
+        cuda=versions.pop("cuda", None),
         mmcv=versions.pop("mmcv", None),
-        gpu=read_gpu(text),
+        gpu=next((claim.spelling for claim in gpu_claims(text)), None),
         packages=dict(sorted(versions.items())),
         driver=first(rf"(?i)driver version{VALUE}(\d{{3}}\.\d{{1,3}}(?:\.\d{{1,3}})?)", text),
         driver_cuda=f"{int(driver) // 1000}.{int(driver) % 1000 // 10}" if driver else None,
-        image_cuda=image_cuda,
-        typed_cuda=typed_cuda(text),
-        python_in_paths=in_paths,
         doubts=tuple(doubts),
         is_rocm=is_rocm,
-        listed=listed,
-        indexes=tuple(index_uses(dockerfile, listed)),
+        survey=survey,
     )
 
 

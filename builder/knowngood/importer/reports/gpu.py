@@ -1,9 +1,12 @@
 """The GPU that a report names, as the report spells it."""
 
 import re
+from collections.abc import Iterator
 
 from knowngood.core.errors import InputError
+from knowngood.core.model import Dependency
 from knowngood.facts.gpus import find_gpu
+from knowngood.importer.claims import IN_REPORT, Claim, Trust
 
 _MAKES = re.compile(r"NVIDIA|GeForce|Tesla|Quadro|TITAN|GRID|[RG]TX|AMD|Radeon", re.IGNORECASE)
 # What tools print before a name.
@@ -61,31 +64,35 @@ _EXAMPLE_BEFORE = re.compile(
 _EXAMPLE_AFTER = re.compile(r"(?i)\+| (?:GPUs? )?(?:or|and) (?:newer|later|above|better|higher)")
 
 
-def read_gpu(text: str) -> str | None:
+def gpu_claims(text: str) -> Iterator[Claim]:
     """A tool's own line comes first, then a typed line, then a name anywhere if it is the only one."""
+    for trust, names in ((Trust.PRINTED, _after_keys(text)), (Trust.PROSE, _only_name(text))):
+        yield from (Claim(Dependency("gpu"), IN_REPORT, trust, spelling=name) for name in names if name)
+
+
+def _after_keys(text: str) -> Iterator[str | None]:
     for key in _KEY.finditer(text):
         name = _END.split(text[key.end() : key.end() + 80], maxsplit=1)[0].strip(" *`")
-        if key[0].startswith("GPU models") and (typed := _first_name(name)):
-            return typed
-        if name.isprintable() and _MAKES.match(name) and key.end() + len(name) < len(text):
-            return name
-        if _card(name) and len(name.split()) <= 5:
-            return name
-    if row := next((name for name in _SMI_ROW.findall(text) if _card(name)), None):
-        return str(row)
+        if key[0].startswith("GPU models"):
+            yield _first_name(name)
+        is_whole = name.isprintable() and _MAKES.match(name) and key.end() + len(name) < len(text)
+        if is_whole or (_card(name) and len(name.split()) <= 5):
+            yield name
+    yield from filter(_card, _SMI_ROW.findall(text))
     for key in _TYPED_KEY.finditer(text):
-        if typed := _first_name(text[key.end() : key.end() + 60].partition("\n")[0]):
-            return typed
-    if (refused := _REFUSED.search(text)) and _card(refused[1]):
-        return refused[1]
+        yield _first_name(text[key.end() : key.end() + 60].partition("\n")[0])
+    yield from filter(_card, _REFUSED.findall(text))
+
+
+def _only_name(text: str) -> Iterator[str]:
     names = [
         match[match.lastindex or 0]
         for match in [*_NAME.finditer(text)] or _BY_NUMBER.finditer(text)
         if not _EXAMPLE_BEFORE.search(text[max(match.start() - 20, 0) : match.start()])
         and not _EXAMPLE_AFTER.match(text, match.end())
     ]
-    is_one_card = len({_card(name) or name.lower() for name in set(names)}) == 1
-    return max(names, key=len) if is_one_card else None
+    if len({_card(name) or name.lower() for name in set(names)}) == 1:
+        yield max(names, key=len)
 
 
 def _first_name(line: str) -> str | None:

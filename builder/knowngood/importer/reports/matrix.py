@@ -18,11 +18,10 @@ from knowngood.facts.causes import Finding, causes
 from knowngood.facts.gpus import find_gpu
 from knowngood.importer.choose import intersection
 from knowngood.importer.indexes import IndexKeys, index_keys
-from knowngood.importer.reports.blocks import CellBlock, gpus_line
 from knowngood.importer.reports.environment import Environment
 from knowngood.importer.reports.neighbours import Neighbourhood, ops_for
-from knowngood.importer.reports.reported import NO_VERSIONS_FIX, reported_block
-from knowngood.importer.write import matrix_file
+from knowngood.importer.reports.reported import NO_VERSIONS_FIX, asked_range, reported_block
+from knowngood.importer.write import CellBlock, gpus_line, matrix_file
 from knowngood.matrix.write import table
 
 _HEADING = "Made by `knowngood import`. Next: knowngood run && knowngood pick"
@@ -39,7 +38,7 @@ def write_matrix(environment: Environment, findings: Sequence[Finding], *, pypi_
     remedy = remedy_for(findings, environment.driver_cuda, notes)
     wants, has_fix = dict(remedy.wants), bool(remedy.wants)
     reported = reported_block(environment, wants, notes)
-    if not environment.torch and (asked := environment.listed.range_of("torch")):
+    if not environment.torch and (asked := asked_range(environment, "torch")):
         wants.setdefault("torch", SpecifierSet(asked))
     gpus = () if environment.is_rocm else _gpus(environment.gpu, notes)
     nearby = Neighbourhood(
@@ -85,7 +84,8 @@ def _indexes(environment: Environment, blocks: list[CellBlock]) -> IndexKeys:
     further = {need.name for block in blocks for need in block.further}
     has_unknown = bool(further - packages.known().keys())
     uses = [
-        dataclasses.replace(use, is_for_all=use.is_for_all and has_unknown) for use in environment.indexes
+        dataclasses.replace(use, is_for_all=use.is_for_all and has_unknown)
+        for use in environment.survey.index_uses
     ]
     return index_keys(uses, further.union(*(block.packages for block in blocks)))
 

@@ -16,7 +16,7 @@ from knowngood.facts.gpus import gpu_mismatches
 from knowngood.facts.packages import is_built_for_one_torch
 from knowngood.facts.packages.mmcv import pairing
 from knowngood.facts.tables import minor
-from knowngood.importer.reports.blocks import CellBlock
+from knowngood.importer.write import CellBlock
 from knowngood.matrix.parse.model import AUTO
 from knowngood.matrix.plan.nearest import pins_near, runtimes_near
 from knowngood.matrix.plan.runtime import BASE, Runtime, released_torches

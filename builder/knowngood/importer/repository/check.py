@@ -5,18 +5,14 @@ import contextlib
 import posixpath
 import re
 import sys
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 
-from knowngood.core.errors import InputError
-from knowngood.core.text import decode
 from knowngood.importer.repository.layout import PackageFolder
-from knowngood.importer.repository.survey import Survey
-from knowngood.project.requirements import reader
+from knowngood.importer.repository.modules import Modules
+from knowngood.importer.survey import Survey
 
 MAX_MODULES = 8
 MAX_READ = 2000
@@ -32,60 +28,6 @@ _SCRIPT = re.compile(
 _OTHER_FRAMEWORKS = {"jax", "flax", "mlx", "tensorflow", "paddle", "tensorrt"}
 
 
-class Modules:
-    def __init__(self, survey: Survey, files: list[str], roots: Iterable[str]) -> None:
-        """``roots`` are the folders from which modules are imported. The first that has a name wins."""
-        self._read = reader(survey.folder)
-        self.imports = cache(self._imports)
-        self.files: dict[str, str] = {}
-        """Each module's file, or for a package with no ``__init__.py`` its folder."""
-        self.roots: dict[str, str] = {}
-        """The root of each top-level name."""
-        for root in roots:
-            prefix = "" if root == "." else f"{root}/"
-            for file in (each for each in files if each.startswith(prefix) and each.endswith(".py")):
-                parts = file.removeprefix(prefix).removesuffix(".py").removesuffix("/__init__").split("/")
-                if all(part.isidentifier() for part in parts):
-                    self.roots.setdefault(parts[0], root)
-                    if not self.files.get(".".join(parts), "").endswith(".py"):
-                        self.files[".".join(parts)] = file
-                    for depth in range(1, len(parts)):
-                        self.files.setdefault(".".join(parts[:depth]), prefix + "/".join(parts[:depth]))
-
-    def _imports(self, file: str, module: str = "", is_certain: bool = True) -> list[str]:
-        """What the file imports. ``is_certain`` keeps only what it imports whenever it is loaded."""
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Old files are full of invalid escapes.
-                tree = ast.parse(decode(self._read(file) or b""))
-        except (SyntaxError, ValueError, RecursionError, InputError):
-            return []
-        package = module if posixpath.basename(file) == "__init__.py" else module.rpartition(".")[0]
-        return list(self.named_by(tree.body if is_certain else ast.walk(tree), package))
-
-    def named_by(self, statements: Iterable[ast.AST], package: str = "") -> Iterator[str]:
-        for node in statements:
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-                parents = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
-                base = ".".join([*parents, *filter(None, [node.module])])
-                for alias in node.names:
-                    yield f"{base}.{alias.name}" if f"{base}.{alias.name}" in self.files else base
-
-    def reach(self, modules: Iterable[str], is_certain: bool = True) -> set[str]:
-        """These modules, and all that loading them imports: the repository's own, and others'."""
-        seen: set[str] = set()
-        waiting = list(modules)
-        while waiting:
-            if (module := waiting.pop()) and module not in seen:
-                seen.add(module)
-                waiting.append(module.rpartition(".")[0])
-                if self.files.get(module, "").endswith(".py"):
-                    waiting += self.imports(self.files[module], module, is_certain)
-        return seen
-
-
 @dataclass(frozen=True)
 class ImportCheck:
     code: str
@@ -98,7 +40,7 @@ def import_check(
 ) -> ImportCheck | None:
     built = [folder for folder in folders if folder.is_buildable]
     roots = [posixpath.normpath(f"{it.path}/{sub}") for it in built for sub in ("src", "python", ".")]
-    modules = Modules(survey, files, dict.fromkeys([*roots, ".", "src"]))
+    modules = Modules(survey.folder, files, dict.fromkeys([*roots, ".", "src"]))
     installed = {top: folder for folder in reversed(built) for top in _installed_names(folder, modules)}
     # An extension in a subfolder is a part of the project, and its modules are not the project's.
     own = [top for top, folder in installed.items() if folder.path == "." or not folder.compiles]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from knowngood.importer.claims import Trust
 from knowngood.importer.commands import ShellCommand, joined_lines, split_commands
-from knowngood.importer.repository.survey import Survey
+from knowngood.importer.survey import Survey
 
 _TEXT = r"(\.(md|rst|txt|markdown))?"
 _GUIDE = re.compile(rf"(docs?/(en/|source/)?)?(install(ation)?|setup|get(ting)?[_-]started){_TEXT}", re.I)

@@ -7,6 +7,7 @@ from datetime import date, datetime, timezone
 from pathlib import Path
 from urllib.parse import urljoin
 
+from knowngood.importer.commands import public_url
 from knowngood.project.checkout import ask_git
 
 
@@ -51,9 +52,3 @@ def submodules(folder: Path) -> list[Submodule]:
                 url = urljoin(public_url(origin(folder)) + "/", url)
             found.append(Submodule(path, public_url(url), staged[1] if staged else None))
     return found
-
-
-def public_url(url: str) -> str:
-    """git's ``user@host:path`` as a URL: https for the hosts that need no key for it."""
-    url = re.sub(r"^git(?:@|://)(github\.com|gitlab\.com)[:/]", r"https://\1/", url)
-    return re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", url)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from knowngood.core.errors import InputError
-from knowngood.importer.repository.survey import Survey
+from knowngood.importer.survey import Survey
 from knowngood.project.files import of_folder
 from knowngood.project.metadata import Metadata, read_metadata, read_pyproject
 from knowngood.project.requirements import reader

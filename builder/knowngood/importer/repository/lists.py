@@ -19,8 +19,8 @@ from knowngood.importer.commands import (
 )
 from knowngood.importer.conda import read_conda_file
 from knowngood.importer.indexes import IndexUse
-from knowngood.importer.repository.instructions import Instructions
-from knowngood.importer.repository.survey import Survey
+from knowngood.importer.instructions import Instructions
+from knowngood.importer.survey import Survey
 from knowngood.project.pyproject_indexes import add_indexes
 from knowngood.project.requirements import Requirements, read_requirements, reader
 

@@ -4,22 +4,25 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from knowngood.core.errors import InputError
 from knowngood.core.model import Cell
 from knowngood.core.text import one_line
 from knowngood.facts import packages
 from knowngood.facts.indexes import PYPI
 from knowngood.facts.packages.mmcv import pairing
-from knowngood.importer.choose import ChosenVersions, merge_packages, ranked_versions
+from knowngood.importer.choose import choose_cells
 from knowngood.importer.claims import RUNTIME
 from knowngood.importer.indexes import IndexKeys, index_keys
 from knowngood.importer.repository import history
 from knowngood.importer.repository.check import ImportCheck
 from knowngood.importer.repository.read import read_repository
-from knowngood.importer.repository.survey import Survey
-from knowngood.importer.write import matrix_file
+from knowngood.importer.survey import Survey
+from knowngood.importer.write import CellBlock, matrix_file
 from knowngood.matrix.plan import plan_text
-from knowngood.matrix.write import TomlValue, comment, entry, matrix_block, package_entry, table
+from knowngood.matrix.write import TomlValue, comment, entry, table
+from knowngood.project.overrule import exact
 from knowngood.project.requirements import applies
 from knowngood.recipe.lock.resolver import index_name
 
@@ -60,25 +63,25 @@ def import_repository(folder: Path, *, pypi_builds: bool) -> RepositoryMatrix:
 
     first: RepositoryMatrix | None = None
     possible: RepositoryMatrix | None = None
-    for runtime in ranked_versions(survey.claims, day, pypi_builds):
+    sources = {package.name for package in survey.packages if package.is_used}
+    for block, notes in choose_cells(survey.claims, day=day, sources=sources, pypi_builds=pypi_builds):
         if first and first.cell.status != "possible":
-            runtime.notes.append(f"Conflict: torch {first.cell.torch} is passed over: {first.cell.reason}.")
+            notes.append(f"Conflict: torch {first.cell.torch} is passed over: {first.cell.reason}.")
         elif first:
-            runtime.notes.append(f"torch {first.cell.torch} is passed over, as it does not suit this mmcv.")
-        found = _write(survey, check, runtime, day, pypi_builds)
+            notes.append(f"torch {first.cell.torch} is passed over, as it does not suit this mmcv.")
+        if pypi_builds:
+            reason = "--pypi-builds: what is compiled has no CUDA kernels"
+            block = replace(block, ops="cpu", reasons=block.reasons | {"ops": reason})
+        found = _write(survey, check, block, notes, day)
         first = first or found
         if found.cell.status == "possible":
             if _suits_mmcv(found.cell):
                 return found
             possible = possible or found
-            if _is_pinned(runtime):
+            if "(torch==" in block.reasons["torch"]:
                 break
     assert first is not None
     return possible or first
-
-
-def _is_pinned(runtime: ChosenVersions) -> bool:
-    return "(torch==" in runtime.reasons["torch"]
 
 
 def _suits_mmcv(cell: Cell) -> bool:
@@ -109,43 +112,26 @@ def _indexes(survey: Survey, python: str, pypi_builds: bool, has_main_index: boo
 def _write(
     survey: Survey,
     check: ImportCheck | None,
-    runtime: ChosenVersions,
+    block: CellBlock,
+    on_block: list[str],
     day: date | None,
-    pypi_builds: bool,
     has_main_index: bool = False,
 ) -> RepositoryMatrix:
-    sources = [package for package in survey.packages if package.is_used]
-    merged, conflicts = merge_packages(survey.claims, {it.name for it in sources}, runtime.python)
-    indexes = _indexes(survey, runtime.python, pypi_builds, has_main_index)
-    notes = list(
-        dict.fromkeys([*runtime.notes, *conflicts, *survey.all_notes(), *map(one_line, indexes.notes)])
-    )
+    indexes = _indexes(survey, str(block.python), block.ops == "cpu", has_main_index)
+    notes = list(dict.fromkeys([*on_block, *survey.all_notes(), *map(one_line, indexes.notes)]))
     top = [entry("resolve_as_of", day.isoformat(), "the last commit")] if day else []
     for key, values in (("requirements", survey.requirements), ("apt", survey.apt)):
         if values:
             top.append(entry(key, list(values), "; ".join(dict.fromkeys(values.values()))))
-    keys = {key: getattr(runtime, key) for key in runtime.reasons}
-    reasons, listed, places = dict(runtime.reasons), {}, {}
-    for claim in merged:
-        key, value = package_entry(claim.need)
-        if claim.name in packages.compiled():
-            keys[claim.name], reasons[claim.name] = value.removeprefix("==="), claim.where
-        else:
-            listed[key], places[key] = value, claim.where
-    if pypi_builds:
-        keys["ops"], reasons["ops"] = "cpu", "--pypi-builds: what is compiled has no CUDA kernels"
-    tables = [matrix_block(keys, reasons)]
-    if listed:
-        tables.append(table("[matrix.packages]", listed, places))
     checks = [_check_table(check)] if check else []
-    text = matrix_file([_HEADING, *notes], top, indexes, [*tables, *checks], survey.packages)
+    text = matrix_file([_HEADING, *notes], top, indexes, [block.text(), *checks], survey.packages)
     # The path is only a name: the shell has already emptied any file that it stands for.
     try:
         cell = plan_text(text, survey.folder / "matrix.toml").cells[0]
     except InputError as error:
         raise NeedsEdit(text, error) from None
     if cell.project and cell.project.replaces_pypi and not has_main_index:
-        return _write(survey, check, runtime, day, pypi_builds, has_main_index=True)
+        return _write(survey, check, block, on_block, day, has_main_index=True)
     if cell.project and cell.project.indexes:
         names = " and ".join(dict.fromkeys(map(index_name, cell.project.indexes)))
         notes.append(f"Packages come from {names}.")
@@ -153,10 +139,10 @@ def _write(
     if cell.status != "possible":
         notes.append(f"The cell is impossible as the repository has it: {cell.reason}.")
         text = f"{comment(notes[-1])}\n{text}"
-    lines = [*top, *indexes.top(), *(line for each in tables for line in each.split("\n")[1:])]
+    lines = [*top, *indexes.top(), *(line for line in block.text().split("\n") if " = " in line)]
     origins = [line.replace("  # ", ": ", 1) for line in lines]
-    origins += [f"[package.{it.name}]: {it.why}" for it in sources]
-    pins = {name: value.removeprefix("===") for name, value in listed.items() if value.startswith("===")}
+    origins += [f"[package.{it.name}]: {it.why}" for it in survey.packages if it.is_used]
+    pins = {need.name: version for need in block.further if (version := exact(need))}
     return RepositoryMatrix(text, [*origins, *notes], cell, pins)
 
 

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from knowngood.core.model import Dependency, Source
 from knowngood.facts import packages
-from knowngood.importer.choose import published
+from knowngood.importer.choose import as_published
 from knowngood.importer.claims import RUNTIME, Claim, Trust
 from knowngood.importer.commands import ShellCommand
 from knowngood.importer.dockerfile import image_claims, read_dockerfile
+from knowngood.importer.instructions import Instructions, squeezed
 from knowngood.importer.repository import documents, history, lists, sources
-from knowngood.importer.repository.check import ImportCheck, Modules, import_check
-from knowngood.importer.repository.instructions import Instructions, squeezed
+from knowngood.importer.repository.check import ImportCheck, import_check
 from knowngood.importer.repository.layout import PackageFolder, list_files, package_folders
-from knowngood.importer.repository.survey import Survey
+from knowngood.importer.repository.modules import Modules
+from knowngood.importer.survey import Survey
 from knowngood.project.requirements import guess_name
 
 _DOCKERFILE = re.compile(r"(\.?(docker|devcontainer)/)?(dockerfile([._-][\w.-]+)?|[\w.-]+\.dockerfile)", re.I)
@@ -76,15 +77,9 @@ def _dockerfile_commands(survey: Survey, files: list[str]) -> Iterator[ShellComm
             if isinstance(step, ShellCommand):
                 yield step
             elif claims := list(image_claims(step.name, step.where)):
-                survey.claims += (_as_published(claim, survey) for claim in claims)
+                survey.claims += (as_published(claim, survey.notes) for claim in claims)
             else:
                 survey.note(f"{step.where}: the name of its base image, {step.name}, gives no versions.")
-
-
-def _as_published(claim: Claim, survey: Survey) -> Claim:
-    """NVIDIA's images have their own builds of torch, such as 2.1.0a0, which no index has."""
-    version = published(claim.name, claim.version, survey.notes)
-    return replace(claim, need=Dependency(claim.name, claim.need.versions.replace(claim.version, version, 1)))
 
 
 def _own_names(survey: Survey, folders: list[PackageFolder], guides: list[str]) -> set[str]:
@@ -97,7 +92,7 @@ def _own_names(survey: Survey, folders: list[PackageFolder], guides: list[str]) 
 
 
 def _is_imported(survey: Survey, files: list[str], name: str) -> bool:
-    modules = Modules(survey, [], [])
+    modules = Modules(survey.folder, [], [])
     return any(
         squeezed(module.partition(".")[0]) == name
         for file in files

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from knowngood.core.model import Dependency, Source
 from knowngood.importer.claims import Claim, SourcePackage, Trust
+from knowngood.importer.instructions import Instructions, squeezed
 from knowngood.importer.repository import history
-from knowngood.importer.repository.instructions import Instructions, squeezed
 from knowngood.importer.repository.layout import PackageFolder, read_folder
-from knowngood.importer.repository.survey import Survey
+from knowngood.importer.survey import Survey
 from knowngood.project.requirements import guess_name
 
 

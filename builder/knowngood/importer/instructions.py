@@ -1,9 +1,9 @@
-"""Adds what a repository's install commands ask for to the survey, without running them."""
+"""Adds what install commands and lists of packages ask for to the survey, without running them."""
 
 import dataclasses
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -15,11 +15,10 @@ from knowngood.core.errors import InputError
 from knowngood.core.model import Dependency, Source
 from knowngood.core.redact.shapes import SECRET_NAME
 from knowngood.importer.claims import RUNTIME, Claim, SourcePackage, Trust
-from knowngood.importer.commands import InstallCommand, ShellCommand, parse_install, settings_of
+from knowngood.importer.commands import InstallCommand, ShellCommand, parse_install, public_url, settings_of
 from knowngood.importer.conda import CUDA_PACKAGES, conda_need
 from knowngood.importer.indexes import IndexUse
-from knowngood.importer.repository.history import public_url
-from knowngood.importer.repository.survey import Survey
+from knowngood.importer.survey import NO_FILES, Survey
 from knowngood.project.requirements import Requirements, add_line, guess_name, parse_lines
 
 # Run-time libraries and programs that Debian and Ubuntu name alike. The rest of an apt line is mostly tools.
@@ -39,7 +38,7 @@ _MAIN_LIST = re.compile(r"(\./)?requirements\.txt")
 @dataclass
 class Instructions:
     survey: Survey
-    own_names: set[str]
+    own_names: set[str] = field(default_factory=set)
     """What the repository and its packages are called, as ``squeezed`` gives them."""
     files: dict[str, str] = field(default_factory=dict)
     """The requirements and conda files that the commands install, each with the command's place."""
@@ -74,11 +73,11 @@ class Instructions:
             if (path := self._path(file)) and (self.survey.folder / path).is_file() and not command.aside:
                 self.files.setdefault(path, command.where)
             elif path not in self.files:
-                self.survey.leave(command.where, file, command.aside or "the repository has no such file")
+                self.survey.leave(command.where, file, command.aside or "there is no such file here")
         left = []
         for target in install.targets:
             if install.tool == "pip":
-                self._pip(target, install, command)
+                self.add_requirement(target, command, install.extras)
             elif not (
                 self._conda(target, command) if install.tool == "conda" else self._apt(target, command)
             ):
@@ -92,9 +91,9 @@ class Instructions:
             self.survey.leave(command.where, " ".join(left), command.aside or why)
         for url in install.urls():
             self.link(url, command)
-        self._use(install, command)
+        self.add_index_use(install, command)
 
-    def _use(self, install: InstallCommand, command: ShellCommand) -> None:
+    def add_index_use(self, install: InstallCommand, command: ShellCommand) -> None:
         """Records which packages the command takes from which index, even if it is set aside."""
         if install.tool == "apt" or (command.aside and not install.urls()):
             return
@@ -128,7 +127,7 @@ class Instructions:
         if cuda := re.search(r"(?:/|\+|%2B)(cu\d{2,3})\b", url):
             self._claim(Dependency("cuda", f"=={facts.cuda_of(cuda[1])}"), command)
         if re.search("/(rocm|xpu)", url):
-            self.survey.leave(command.where, url, "knowngood has only CUDA and CPU builds")
+            self.survey.leave(command.where, url, "ROCm and XPU are not supported")
 
     def _path(self, typed: str) -> str:
         """From the repository's root. Documents often forget which folder they are in."""
@@ -166,7 +165,7 @@ class Instructions:
                     self._clones[self._folder], rev=rev.removeprefix("tags/")
                 )
 
-    def _pip(self, target: str, install: InstallCommand, command: ShellCommand) -> None:
+    def add_requirement(self, target: str, command: ShellCommand, extras: Sequence[str] = ()) -> None:
         found = Requirements()
         try:
             if re.search(r"[${}]|<\w+>|\.\.\.", target):
@@ -177,8 +176,13 @@ class Instructions:
             return self.survey.leave(command.where, target, "pip cannot read it as it stands")
         for note in found.notes:
             self.survey.note(f"{note}.")
+        has_source = any(need.source and need.name not in RUNTIME for _, need in found.needs)
+        if not (found.needs or found.notes or found.urls()) or (
+            has_source and self.survey.folder == NO_FILES
+        ):
+            return self.survey.leave(command.where, target, "only a repository's paths and URLs are followed")
         for _, need in found.needs:
-            need = replace(need, extras=(*need.extras, *install.extras))
+            need = replace(need, extras=(*need.extras, *extras))
             bare = target.partition("[")[0]
             if (
                 not need.source

@@ -1,5 +1,6 @@
-"""All that a repository says about its environment, each with the place that says it."""
+"""All that a repository or a report says about an environment, each with the place that says it."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,10 +11,13 @@ from knowngood.importer.claims import Claim, SourcePackage
 from knowngood.importer.indexes import IndexUse
 from knowngood.project.requirements import reader
 
+NO_FILES = Path(os.devnull)
+"""The folder of a report, in which no file exists."""
+
 
 @dataclass
 class Survey:
-    folder: Path
+    folder: Path = NO_FILES
     claims: list[Claim] = field(default_factory=list)
     requirements: dict[str, str] = field(default_factory=dict)
     """Each file to install, and why."""
