@@ -73,7 +73,7 @@ def command(
     else:
         journals = _run_on_cluster(plan, options, ray)
     table = load_table(plan)
-    print_table(table, "text", plan.folder)
+    print_table(table, "text", plan)
 
     # The table keeps older evidence in front of an error, so errors are counted from this run's own records.
     criteria = PassCriteria.of(plan.smoke, plan.folder)

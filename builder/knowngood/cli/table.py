@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from knowngood.cli.options import include_option, matrix_options, note, package_option, visited_option
 from knowngood.core.errors import HostError, InputError, NegativeAnswer
+from knowngood.core.model import Plan
 from knowngood.core.text import counted, one_line
 from knowngood.evidence.found import read_reports
 from knowngood.evidence.model import Table
@@ -17,6 +18,7 @@ from knowngood.evidence.table import load_table
 from knowngood.explain.table import with_causes
 from knowngood.matrix.plan import load_plan_or_found
 from knowngood.pick.versions import parse_package
+from knowngood.publish.bounds import Bound, find_bounds
 from knowngood.publish.table.changes import compare, format_changes
 from knowngood.publish.table.files import read_table
 from knowngood.publish.table.formats import to_csv, to_json
@@ -33,7 +35,7 @@ FORMATS = ("text", "markdown", "json", "csv", "html")
 @package_option
 @click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
 @click.option(
-    "--all", "unfolded", is_flag=True, help="In text, list every cell, however many are impossible."
+    "--all", "unfolded", is_flag=True, help="List every cell and every test that differs, however many."
 )
 @click.option(
     "--since",
@@ -63,7 +65,7 @@ def command(
                 one_line(f"no cell has {' and '.join(package)}"), "Only a locked cell has its dependencies."
             )
     if since is None:
-        print_table(after, format, plan.folder, fold=not unfolded)
+        print_table(after, format, plan, fold=not unfolded)
         return 0
     before = read_table(since)
     if (
@@ -73,7 +75,7 @@ def command(
     ):
         note(f"not compared: {counted(len(gone), 'cell')} that {file} no longer has, such as {min(gone)!r}")
     comparison = compare(before, after)
-    click.echo(format_changes(comparison.changes, format).encode(), nl=False)
+    click.echo(format_changes(comparison.changes, format, fold=not unfolded).encode(), nl=False)
     if any(change.change == "regression" for change in comparison.changes):
         return 1
     if comparison.blocked:
@@ -90,27 +92,30 @@ def command(
     return 0
 
 
-def print_table(table: Table, format: str, folder: Path, *, fold: bool = True) -> None:
-    """``folder`` holds the matrix file, so that the paths of logs can be opened from here."""
+def print_table(table: Table, format: str, plan: Plan, *, fold: bool = True) -> None:
     if format != "csv":
         table = with_causes(table)
+    if format in ("json", "csv"):
+        click.echo((to_json if format == "json" else to_csv)(table).encode(), nl=False)
+        return
+    bounds = find_bounds(plan, table.cells)
     if format == "text":
-        _print_text(table, folder, fold)
+        _print_text(table, bounds, plan.folder, fold)
     elif format == "html":
         from knowngood.publish.page import render_page  # Jinja is slow to import.
 
-        click.echo(render_page(table).encode(), nl=False)
+        click.echo(render_page(table, bounds).encode(), nl=False)
     else:
-        writers = {"markdown": to_markdown, "json": to_json, "csv": to_csv}
-        click.echo(writers[format](table).encode(), nl=False)
+        click.echo(to_markdown(table, bounds, fold=fold).encode(), nl=False)
 
 
-def _print_text(table: Table, folder: Path, fold: bool) -> None:
+def _print_text(table: Table, bounds: list[Bound], folder: Path, fold: bool) -> None:
+    """``folder`` holds the matrix file, so that the paths of logs can be opened from here."""
     terminal = sys.stdout.isatty()
     colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     width = shutil.get_terminal_size().columns if terminal else None
     if folder.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())
-    text = to_text(table, width=width, colour=colour, folder=folder, fold=fold)
+    text = to_text(table, bounds, width=width, colour=colour, folder=folder, fold=fold)
     encoding = sys.stdout.encoding or "utf-8"
     click.echo(text.encode(encoding, "replace").decode(encoding), nl=False, color=True)

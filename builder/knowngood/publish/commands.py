@@ -1,6 +1,5 @@
 """What a visitor copies to get a cell with no file of the publisher's: a matrix block, or pip's command."""
 
-import re
 import shlex
 
 from knowngood import facts
@@ -10,28 +9,14 @@ from knowngood.matrix import write
 from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.lock.torch import TORCH_INDEX
 
-# A row has no field for these settings of its block, but its id ends with them.
-_DATE = re.compile(r"-asof\.(?:(\d{4})(\d\d)(\d\d)|latest)")
-_OPS = re.compile(r"-(cpuops|source|prebuilt)(?:-others\.(cpu|source|prebuilt))?(?:-with\.\w+)?$")
-
 
 def matrix_block(row: Row) -> str:
     """The ``[[matrix]]`` block that plans these versions."""
     release = facts.torch_release(row.torch)
+    is_usual = release and release.torchvision == (row.torchvision or "").partition("+")[0]
     keys = {"python": row.python, "torch": row.torch, "cuda": row.cuda}
-    if "-notorchvision" in row.id:
-        keys["torchvision"] = "none"
-    elif row.torchvision and not (release and release.torchvision == row.torchvision.partition("+")[0]):
-        keys["torchvision"] = row.torchvision
-    keys["mmcv"] = row.mmcv
-    if ops := _OPS.search(row.id):
-        kind = ops[1].removesuffix("ops")
-        is_for_all = not row.mmcv or (kind in row.ops.values() and not ops[2])
-        keys |= {"ops": kind} if is_for_all else {"mmcv_ops": kind, "ops": ops[2]}
-    if date := _DATE.search(row.id):
-        keys["resolve_as_of"] = "-".join(date.groups()) if date[1] else "latest"
-    given = {key: value for key, value in keys.items() if value}
-    return write.matrix_block({**given, "packages": row.packages})
+    keys |= {"torchvision": None if is_usual else row.torchvision, "mmcv": row.mmcv}
+    return write.matrix_block({**keys, **row.settings, "packages": row.packages})
 
 
 def pip_command(cell: Cell, lock: Lock) -> str:

@@ -25,8 +25,7 @@ def find_neighbours(rows: Sequence[Row]) -> dict[str, list[Neighbour]]:
     failed = [row for row in rows if row.status == "failed"]
     if not failed:
         return {}
-    packages = sorted({name for row in rows for name in row.packages})
-    axes = ["torch", *EXTENSIONS, "torchvision", *packages, "CUDA", "Python"]
+    axes = axes_of(rows)
     working: defaultdict[object, list[tuple[Row, str | None]]] = defaultdict(list)
     for row in rows:
         if row.status in ("passed", "cpu-only"):
@@ -48,12 +47,22 @@ def find_neighbours(rows: Sequence[Row]) -> dict[str, list[Neighbour]]:
     return found
 
 
+def axes_of(rows: Sequence[Row]) -> list[str]:
+    """The names whose versions a matrix sets."""
+    packages = sorted({name for row in rows for name in row.packages})
+    return ["torch", *EXTENSIONS, "torchvision", *packages, "CUDA", "Python"]
+
+
+def version_on(row: Row, axis: str) -> str | None:
+    """The cell's version, in which a package with only CPU ops differs from the same with CUDA ops."""
+    version = row.version_of(axis.lower())
+    has_cpu_ops = any(each.name == axis and each.ops == "cpu" for each in row.extensions)
+    return version + _CPU_OPS if version and has_cpu_ops else version
+
+
 def _keys(row: Row, axes: Sequence[str]) -> Iterator[tuple[object, str, str | None]]:
     """For each axis: a key shared by all the cells that differ on it alone, its name, and this version."""
-    versions = {axis: row.version_of(axis.lower()) for axis in axes}
-    for each in row.extensions:
-        if each.version and each.ops == "cpu":
-            versions[each.name] = each.version + _CPU_OPS
+    versions = {axis: version_on(row, axis) for axis in axes}
     for axis in axes:
         rest = {**versions, axis: None}
         if axis == "torch" and row.torchvision:

@@ -10,7 +10,8 @@ import msgspec
 
 from knowngood.evidence.model import Table
 from knowngood.evidence.redaction import redact
-from knowngood.publish.page_data import details, overview
+from knowngood.publish.bounds import Bound
+from knowngood.publish.page_data import details, overview, project
 from knowngood.publish.wording import for_visitors
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -29,17 +30,21 @@ _SCRIPTS = (
     "findings.js",
     "grid.js",
     "commands.js",
+    "chart.js",
+    "project.js",
     "cell.js",
     "app.js",
 )
 
 
-def render_page(table: Table) -> str:
+def render_page(table: Table, bounds: Sequence[Bound] = ()) -> str:
     """The page by itself, with no link to another file."""
-    return render_index(redact(table), None, {})
+    return render_index(redact(table), None, {}, bounds)
 
 
-def render_index(table: Table, files: Mapping[str, Sequence[str]] | None, pip: Mapping[str, str]) -> str:
+def render_index(
+    table: Table, files: Mapping[str, Sequence[str]] | None, pip: Mapping[str, str], bounds: Sequence[Bound]
+) -> str:
     """The page of a site, from a redacted table.
 
     ``files`` gives each cell's paths below ``cells/``, and ``pip`` the command that installs its lock.
@@ -58,6 +63,7 @@ def render_index(table: Table, files: Mapping[str, Sequence[str]] | None, pip: M
         style_hash=_hash(style),
         script_hash=_hash(script),
         overview=_embed(overview(table)),
+        project=_embed(project(table, bounds)),
         details=_embed(details(table, files or {}, pip)),
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import tomli
+from msgspec.structs import replace
 
 from knowngood import facts
 from knowngood.core.model import is_gpu_level
@@ -24,9 +25,13 @@ from knowngood.evidence.hardware import (
 from knowngood.evidence.model import EXTENSIONS, TROUBLE, WORKING, CheckStatus, Evidence, Row, Table
 from knowngood.evidence.verdict import Query, Verdict, level_status, verdict
 from knowngood.facts.tables import rows
+from knowngood.publish.bounds import Bound
 from knowngood.publish.commands import matrix_block
 from knowngood.publish.neighbours import find_neighbours
 from knowngood.publish.table.summary import levels_of, shown_status, subject_note
+from knowngood.publish.training import curves, describe_measures, measured_checks
+from knowngood.publish.user_tests import find_grids
+from knowngood.publish.wording import place_name
 from knowngood_smoke import catalogue
 
 CPU = "cpu"
@@ -99,14 +104,39 @@ def details(table: Table, files: Mapping[str, Sequence[str]], pip: Mapping[str, 
             **{name: value for name in _DETAILS if (value := getattr(row, name))},
             **({"installed": row.installed} if row.subject == "found" else {}),  # Others link to a lock.
             "scope": subject_note(row),
-            "checks": lists.number(tuple(map(checks.number, row.checks))),
+            "checks": lists.number(tuple(checks.number(_without_results(check)) for check in row.checks)),
             "neighbours": neighbours.get(row.id, []),
             "files": files.get(row.id, []),
             "block": matrix_block(row),
             "pip": pip.get(row.id, ""),
             "sources": [name for name, version in row.installed.items() if version == "*"],
         }
-    return {"checks": list(checks), "checkLists": list(lists), "cells": cells}
+    return {"checks": [*map(msgspec.Raw, checks)], "checkLists": list(lists), "cells": cells}
+
+
+def _without_results(check: CheckStatus) -> bytes:
+    """The check as JSON. ``project`` gives its measures and its tests, in the form that is drawn."""
+    return msgspec.json.encode(replace(check, measures={}, tests={}) if check.user else check)
+
+
+def project(table: Table, bounds: Sequence[Bound]) -> dict[str, Any]:
+    """What the project's own checks found: its bounds, its tests, and its training."""
+    training = [
+        {
+            "cell": row.id,
+            "title": f"{check.name} at {place_name(check.level, check.sm)}",
+            "level": check.level,
+            "sm": check.sm,
+            "status": check.status,
+            "summary": describe_measures(check.measures).replace(" -> ", " → "),
+            "curves": [
+                (name, [value and float(f"{value:.6g}") for value in values])
+                for name, values in curves(check.measures).items()
+            ],
+        }
+        for row, check in measured_checks(table.cells)
+    ]
+    return {"bounds": bounds, "grids": find_grids(table.cells), "training": training}
 
 
 def _axes(cells: Sequence[Row]) -> list[str]:

@@ -8,7 +8,8 @@ from knowngood.evidence.archive import kept_recipe
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.redaction import redact
 from knowngood.publish import sbom
-from knowngood.publish.badge import render_badge
+from knowngood.publish.badge import render_badge, render_range_badge
+from knowngood.publish.bounds import find_bounds
 from knowngood.publish.commands import pip_command
 from knowngood.publish.page import render_index
 from knowngood.publish.recipes import for_others
@@ -40,12 +41,14 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
         if cell.status == "possible" and (lock := read_lock(plan.recipes_dir, cell)):
             cells[cell.id] = _cell_files(plan, cell, lock, rows[cell.id])
             pip[cell.id] = pip_command(cell, lock)
+    bounds = find_bounds(plan, table.cells)
     texts = {
-        "index.html": render_index(table, {cell: list(files) for cell, files in cells.items()}, pip),
+        "index.html": render_index(table, {cell: list(files) for cell, files in cells.items()}, pip, bounds),
         "table.json": to_json(table),
-        "table.md": to_markdown(table),
+        "table.md": to_markdown(table, bounds),
         "table.csv": to_csv(table),
         "badge.svg": render_badge(table),
+        **{f"badge-{bound.name}.svg": render_range_badge(bound) for bound in bounds},
         # Keeps GitHub Pages from reading log text as a Jekyll template.
         ".nojekyll": "",
     }

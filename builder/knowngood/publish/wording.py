@@ -1,12 +1,14 @@
-"""Reasons as a visitor reads them. They were written on the machine that ran the tests, for its owner."""
+"""Words that the tables and the page share, and reasons as a visitor reads them."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from knowngood.evidence.model import Row
 from knowngood.evidence.redaction import cleaned
+from knowngood.facts.gpus import gpu_name
 
 _REWORDINGS = (
     (r"needs_gpu is set, and this host has no GPU", "it waits for a test machine with a GPU"),
@@ -18,8 +20,22 @@ _REWORDINGS = (
 )
 
 
+def listed(texts: Sequence[str], most: int | None = None) -> str:
+    """As ``a, b and c``, or with more than ``most`` of them, ``a, b and 5 more``."""
+    if most and len(texts) > most + 1:
+        texts = [*texts[:most], f"{len(texts) - most:,} more"]
+    return f"{', '.join(texts[:-1])} and {texts[-1]}" if len(texts) > 1 else "".join(texts)
+
+
+def place_name(level: str, sm: str | None) -> str:
+    return f"{level} on {gpu_name(None, sm)}" if sm else level
+
+
 def for_visitors(row: Row) -> Row:
-    """The row with its reasons reworded. What a check or a log printed stays as it is."""
+    """The row with its reasons reworded, since they were written for the owner of the test machine.
+
+    What a check or a log printed stays as it is.
+    """
     reworded = cleaned(replace(row, checks=[]), _reworded, dict)
     return replace(reworded, checks=row.checks, excerpt=row.excerpt)
 

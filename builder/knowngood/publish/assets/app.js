@@ -5,6 +5,7 @@ const readJson = (id) => JSON.parse(byId(id).textContent);
 const MENUS = ["rows", "columns", "python", "mmcv", "level"];
 
 const data = unpack(readJson("overview"));
+const project = readJson("project");
 const panel = byId("panel");
 let details, found, views, drawn, drawnFindings, typing;
 
@@ -88,7 +89,7 @@ function fillLegend() {
 
 function notice(state) {
   const { sm, gpuName, q } = state;
-  if (q && !found.cells.length) {
+  if (q && !found.cells.length && !byId("own").childElementCount) {
     return "Nothing here matches the search. What is not listed was not tested, and may work.";
   }
   const tested = data.gpus.filter((each) => each.tested).map((each) => each.sm);
@@ -106,6 +107,7 @@ function fillSection(id, children) {
 
 function drawFindings(state) {
   found = search(state.query, data);
+  fillSection("own", projectFindings(project, found.cells, state));
   fillSection("checks", checkFindings(found, data, state));
   fillSection("packages", packageFindings(found, data, state));
   // Someone who asks for a package or a version wants that first.
@@ -167,7 +169,7 @@ function drawPanel(state) {
     const cell = data.cells.find((each) => each.id === state.cell);
     details ??= readJson("details");
     title = h("code", {}, state.cell);
-    body = cell ? cellBody(cell, details, data, state) : h("p", {}, "This table has no such cell.");
+    body = cell ? cellBody(cell, details, project, data, state) : h("p", {}, "This table has no such cell.");
   }
   const back = state.cell && members.length > 0 && h("a", { href: address({ ...state, cell: "" }) }, `← ${name}`);
   const heading = h("h2", { id: "panel-title", tabindex: -1 }, title);

@@ -4,7 +4,7 @@ const section = (title, ...body) => h("section", {}, h("h3", {}, title), body);
 const cellLink = (id, state, text = h("code", {}, id)) => h("a", { href: address({ ...state, cell: id }) }, text);
 const gpuName = (run) => run.sm && `${run.gpu ?? "GPU"} (${smName(run.sm)})`;
 
-function cellBody(cell, details, data, state) {
+function cellBody(cell, details, project, data, state) {
   const more = { evidence: [], notes: [], level_reasons: {}, kernels: {}, ...details.cells[cell.id] };
   const checks = details.checkLists[more.checks].map((number) => details.checks[number]);
   const shown = view(cell, state);
@@ -14,6 +14,8 @@ function cellBody(cell, details, data, state) {
     cell.status === "failed" && failure(more, state),
     more.nearest && nearest(more.nearest, details, state),
     optionalFailures(checks),
+    cellTests(cell, project),
+    cellTraining(cell, project),
     versions(cell, more),
     waysToGet(cell, more, status, state),
     cell.status !== "impossible" && section("Evidence", evidence(cell, more, data)),

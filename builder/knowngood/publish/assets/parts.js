@@ -4,8 +4,10 @@ const PAGE_SIZE = 50;
 const PAGE_KEYS = ["q", "gpu", "python", "mmcv", "level", "rows", "columns"];
 const PANEL_KEYS = ["where", "check", "on", "cell"];
 
-function h(tag, attributes = {}, ...children) {
-  const element = document.createElement(tag);
+const h = (tag, ...rest) => filled(document.createElement(tag), ...rest);
+const svg = (tag, ...rest) => filled(document.createElementNS("http://www.w3.org/2000/svg", tag), ...rest);
+
+function filled(element, attributes = {}, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (value !== false && value != null) element.setAttribute(name, value);
@@ -14,16 +16,7 @@ function h(tag, attributes = {}, ...children) {
   return element;
 }
 
-function icon(status) {
-  const make = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
-  const [svg, use] = [make("svg"), make("use")];
-  svg.setAttribute("class", "icon");
-  svg.setAttribute("aria-hidden", "true");
-  use.setAttribute("href", `#icon-${status}`);
-  svg.append(use);
-  return svg;
-}
-
+const icon = (status) => svg("svg", { class: "icon", "aria-hidden": "true" }, svg("use", { href: `#icon-${status}` }));
 const label = (status) => STATUSES[status][0];
 const counted = (status, count) =>
   `${count.toLocaleString("en")} ${label(status).replace(/^[A-Z](?=[a-z])/, (letter) => letter.toLowerCase())}`;
@@ -103,17 +96,27 @@ function cellList(views, state) {
     return h("li", {}, link);
   };
   const list = h("ul", { class: "lines" });
-  const more = h("button", { type: "button", class: "more", click: () => grow()[0].firstChild.focus() });
-  const grow = () => {
-    const lines = views.slice(list.childElementCount, list.childElementCount + PAGE_SIZE).map(line);
-    list.append(...lines);
-    const left = views.length - list.childElementCount;
+  return [list, paged(list, views, line)];
+}
+
+/** Fills the list with the first items, and gives the button that adds more. */
+function paged(list, items, draw, first = PAGE_SIZE) {
+  const more = h("button", { type: "button", class: "more", click: () => showMore() });
+  const grow = (count) => {
+    const added = items.slice(list.childElementCount, list.childElementCount + count).map(draw);
+    list.append(...added);
+    const left = items.length - list.childElementCount;
     more.textContent = `Show more (${left.toLocaleString("en")} left)`;
     more.hidden = !left;
-    return lines;
+    return added;
   };
-  grow();
-  return [list, more];
+  const showMore = () => {
+    const [next] = grow(PAGE_SIZE);
+    const target = next.querySelector("a") ?? filled(next, { tabindex: -1 });
+    target.focus();
+  };
+  grow(first);
+  return more;
 }
 
 /** The fragment that stands for a state of the page. */

@@ -1,5 +1,7 @@
 """What changed between two tables."""
 
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Literal
 
 import msgspec
@@ -8,14 +10,16 @@ from msgspec.structs import replace
 
 from knowngood.core.model import Level, Status, is_gpu_level
 from knowngood.core.text import counted, headline, one_line
-from knowngood.evidence.model import WORKING, Evidence, Row, Table
+from knowngood.evidence.model import WORKING, CheckStatus, Evidence, Row, Table
 from knowngood.evidence.table import showing
 from knowngood.evidence.verdict import Query, Verdict, precedence, verdict, with_tests
-from knowngood.facts.gpus import gpu_name
 from knowngood.publish.table.formats import csv_text
 from knowngood.publish.table.markdown import escape, grid
+from knowngood.publish.user_tests import MISSING
+from knowngood.publish.wording import place_name
 
 _FORMAT = 1
+_MOST_TESTS = 10
 
 Kind = Literal["regression", "fix", "unproven"]
 _KINDS: tuple[Kind, ...] = ("regression", "fix", "unproven")
@@ -36,6 +40,8 @@ class Change(Struct, frozen=True):
     before: str
     after: str
     reason: str | None
+    test: str | None = None
+    """pytest's id, if the change is that of one test of the check."""
 
 
 class Comparison(Struct, frozen=True):
@@ -66,6 +72,7 @@ def compare(before: Table, after: Table) -> Comparison:
             elif change.change == "unproven" and (change.level, change.sm) not in lost:
                 continue  # It was already stale in the earlier table.
             changes.append(change)
+        changes += _of_tests(then, row)
     return Comparison(sorted(changes, key=lambda change: _KINDS.index(change.change)), compared, blocked)
 
 
@@ -95,7 +102,7 @@ def _last_status(item: Evidence) -> Status:
     return item.last_status or ("failed" if item.in_doubt else "passed")
 
 
-def format_changes(changes: list[Change], format: str) -> str:
+def format_changes(changes: list[Change], format: str, *, fold: bool = True) -> str:
     if format == "json":
         return msgspec.json.encode({"format": _FORMAT, "changes": changes}).decode() + "\n"
     if format == "csv":
@@ -105,6 +112,8 @@ def format_changes(changes: list[Change], format: str) -> str:
     total += f", {unproven:,} no longer proven\n" if unproven else "\n"
     if not changes:
         return total
+    if fold:
+        changes = list(_folded(changes))
     if format == "markdown":
         body = [
             [
@@ -122,9 +131,51 @@ def format_changes(changes: list[Change], format: str) -> str:
     return "".join(f"{one_line(line)}\n" for line in lines) + total
 
 
+def _folded(changes: list[Change]) -> Iterator[Change]:
+    """Of many tests that changed alike in one cell, the first few and a count."""
+    for _, run in groupby(changes, lambda change: replace(change, test=change.test and "any")):
+        alike = list(run)
+        if len(alike) > _MOST_TESTS + 1:
+            alike[_MOST_TESTS:] = [replace(alike[0], test=f"{len(alike) - _MOST_TESTS:,} more tests (--all)")]
+        yield from alike
+
+
 def _where(change: Change) -> str:
-    place = f"{change.level or 'cell'}{f' on {gpu_name(None, change.sm)}' if change.sm else ''}"
-    return f"{change.check} at {place}" if change.check else place
+    place = place_name(change.level or "cell", change.sm)
+    check = f"{change.check} at {place}" if change.check else place
+    return f"{change.test} in {check}" if change.test else check
+
+
+def _of_tests(before: Row, after: Row) -> list[Change]:
+    """The tests that newly fail, pass again or no longer run. A check that was red before can hide those."""
+    changes = []
+    for check in (check for check in after.checks if check.tests):
+        then, otherwise = _earlier_tests(before, check)
+        for test in sorted(then.keys() | check.tests.keys()) if otherwise else ():
+            was, status = then.get(test, otherwise), check.tests.get(test, MISSING)
+            kind: Kind
+            if status == "failed" and was != "failed":
+                kind = "regression"
+            elif (was, status) == ("failed", "passed"):
+                kind = "fix"
+            elif was == "passed" and status != "passed":
+                kind = "unproven"
+            else:
+                continue
+            changes.append(Change(kind, after.id, check.level, check.sm, check.name, was, status, None, test))
+    return sorted(changes, key=lambda it: (it.check, it.level, it.sm or "", it.change, it.before, it.after))
+
+
+def _earlier_tests(before: Row, check: CheckStatus) -> tuple[Mapping[str, str], str]:
+    """The outcomes that the check's tests had, and that of any other test. That is empty if none ran."""
+    for old in before.checks:
+        if old.tests and (old.name, old.level, old.sm) == (check.name, check.level, check.sm):
+            return old.tests, MISSING
+    # A stale test keeps only the names of the tests that failed.
+    for item in before.evidence:
+        if (item.level, item.sm) == (check.level, check.sm) and check.name in item.last_failed_tests:
+            return dict.fromkeys(item.last_failed_tests[check.name], "failed"), "not failing"
+    return {}, ""
 
 
 def _of_cell(before: Row, after: Row) -> list[Change]:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from knowngood.core.text import one_line, printable
+from knowngood.core.text import counted, one_line, printable
 from knowngood.evidence.model import TROUBLE, Row, Table
+from knowngood.publish.bounds import Bound
 from knowngood.publish.table.summary import (
     SIMULATED,
     Notes,
@@ -14,7 +15,11 @@ from knowngood.publish.table.summary import (
     marked_status,
     tally,
 )
+from knowngood.publish.training import describe_measures, measured_checks
+from knowngood.publish.user_tests import Grid, find_grids
+from knowngood.publish.wording import place_name
 
+_MOST_COLUMNS, _MOST_GROUPS, _MOST_TESTS = 8, 20, 10
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # Markup anywhere; what makes a bare link or a mention; and what opens a block at the start of a line.
 _MARKUP = re.compile(
@@ -22,7 +27,7 @@ _MARKUP = re.compile(
 )
 
 
-def to_markdown(table: Table) -> str:
+def to_markdown(table: Table, bounds: Sequence[Bound] = (), *, fold: bool = True) -> str:
     notes, levels = Notes(), levels_of(table.cells)
     body = [
         [
@@ -43,6 +48,10 @@ def to_markdown(table: Table) -> str:
     if names:
         body = [[escape(row.id), *(escape(found.get(name, "")) for name in names)] for row, found in outcomes]
         sections.append(grid(["checks, at the levels that ran", *map(escape, names)], body))
+    sections.append("\n".join(f"- The project: {escape(bound.finding)}" for bound in bounds))
+    for tests in find_grids(table.cells):
+        sections += _tests(tests, fold)
+    sections.append(_training(table.cells))
     for row in table.cells:
         if row.status in TROUBLE:
             sections += _trouble(row)
@@ -57,6 +66,33 @@ def escape(text: str) -> str:
 def grid(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
     """The fields must be escaped already."""
     return "\n".join(f"| {' | '.join(fields)} |" for fields in (header, ["---"] * len(header), *body))
+
+
+def _tests(tests: Grid, fold: bool) -> Iterator[str]:
+    """A line for each test. Many cells would make the lines unreadable, so then only the finding is given."""
+    yield f"**{escape(tests.title)}**: {tests.summary}"
+    columns = len(tests.cells) if len(tests.cells) <= _MOST_COLUMNS else 0
+    body = [
+        [
+            escape(test),
+            *(f"**{it}**" if it == "failed" else it for it in group.outcomes[:columns]),
+            "the same" if number else escape(group.finding),
+        ]
+        for group in tests.groups[: _MOST_GROUPS if fold else None]
+        for number, test in enumerate(group.tests[: _MOST_TESTS if fold else None])
+    ]
+    if body:
+        yield grid(["test", *map(escape, tests.labels[:columns]), "finding"], body)
+    if more := sum(len(group.tests) for group in tests.groups) - len(body):
+        yield f"And {counted(more, 'more test')}, which `knowngood table --all` lists."
+
+
+def _training(rows: Sequence[Row]) -> str:
+    body = []
+    for row, check in measured_checks(rows):
+        title = f"{check.name} at {place_name(check.level, check.sm)}"
+        body.append([*map(escape, (row.id, title, check.status, describe_measures(check.measures)))])
+    return grid(["cell", "check", "status", "measured"], body) if body else ""
 
 
 def _trouble(row: Row) -> Iterator[str]:

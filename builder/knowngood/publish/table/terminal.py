@@ -7,14 +7,18 @@ from pathlib import Path
 from knowngood.core.model import LEVELS, SHARED_GPU, Level
 from knowngood.core.text import counted, headline, one_line, printable, wrap
 from knowngood.evidence.model import TROUBLE, CheckStatus, Row, Table
-from knowngood.facts.gpus import gpu_name
 from knowngood.matrix.fold import fold_impossible
+from knowngood.publish.bounds import Bound
 from knowngood.publish.table import summary
 from knowngood.publish.table.summary import PARTIAL, SIMULATED, Notes, is_simulated, levels_of, marked_status
+from knowngood.publish.training import describe_measures, measured_checks
+from knowngood.publish.user_tests import Grid, find_grids
+from knowngood.publish.wording import place_name
 
 _WIDTH = 100
 _EXCERPT_LINES = 8
 _MOST_REASONS = 8
+_MOST_GROUPS, _MOST_TESTS = 10, 5
 _MOST_ALIKE = 3
 """Of the cells in which an optional check fails for one reason, so many are named with their logs."""
 _RED, _GREEN, _YELLOW, _MAGENTA, _RESET = "\x1b[31m", "\x1b[32m", "\x1b[33m", "\x1b[35m", "\x1b[0m"
@@ -31,7 +35,13 @@ Paint = Callable[[str], str]
 
 
 def to_text(
-    table: Table, *, width: int | None = None, colour: bool = False, folder: Path = Path(), fold: bool = True
+    table: Table,
+    bounds: Sequence[Bound] = (),
+    *,
+    width: int | None = None,
+    colour: bool = False,
+    folder: Path = Path(),
+    fold: bool = True,
 ) -> str:
     """The table for a terminal of this width. With no width, each cell stays on one line, for grep."""
     rows, folded = fold_impossible(table.cells, _why_impossible) if fold else (table.cells, [])
@@ -44,6 +54,9 @@ def to_text(
         *_checks(rows, width, paint),
         *_optional_failures(rows, folder, width, paint, fold),
         *(_trouble(row, folder, width, paint) for row in rows if row.status in TROUBLE),
+        *_training(rows, width),
+        *(_tests(grid, width, fold) for grid in find_grids(rows)),
+        (line for bound in bounds for line in _wrap_on_terminal("project: ", bound.finding, width)),
         [summary.tally(table.cells)],
     ]
     return "\n\n".join(text for section in sections if (text := "\n".join(section))) + "\n"
@@ -139,6 +152,36 @@ def _checks(rows: Sequence[Row], width: int | None, paint: Paint) -> Iterator[It
         yield _grid([["checks, at the levels that ran", *map(one_line, block)]], body, width, paint)
 
 
+def _training(rows: Sequence[Row], width: int | None) -> Iterator[list[str]]:
+    sections: dict[str, list[tuple[str, str]]] = {}
+    for row, check in measured_checks(rows):
+        words = ("" if check.status == "passed" else f"{check.status}: ") + describe_measures(check.measures)
+        sections.setdefault(f"{check.name} at {place_name(check.level, check.sm)}", []).append(
+            (row.id, words)
+        )
+    for title, cells in sections.items():
+        lines, longest = [one_line(f"{title}:")], max(len(name) for name, _ in cells)
+        for name, words in cells:
+            if width and longest + len(words) + 4 > width:
+                lines += [f"  {one_line(name)}", *_wrap("    ", words, width)]
+            else:
+                lines.append(f"  {one_line(name):<{longest}}  {one_line(words)}")
+        yield lines
+
+
+def _tests(grid: Grid, width: int | None, fold: bool) -> Iterator[str]:
+    yield from _wrap_on_terminal("", f"{grid.title}: {grid.summary}", width)
+    groups = grid.groups[:_MOST_GROUPS] if fold else grid.groups
+    for group in groups:
+        yield from _wrap_on_terminal("  ", f"{group.finding}:", width)
+        shown = group.tests[:_MOST_TESTS] if fold and len(group.tests) > _MOST_TESTS + 1 else group.tests
+        yield from (f"    {one_line(test)}" for test in shown)
+        if more := len(group.tests) - len(shown):
+            yield f"    and {counted(more, 'more test')}, which `knowngood table --all` lists"
+    if more := sum(len(group.tests) for group in grid.groups[len(groups) :]):
+        yield f"  and {counted(more, 'test')} with other outcomes, which `knowngood table --all` lists"
+
+
 def _optional_failures(
     rows: Sequence[Row], folder: Path, width: int | None, paint: Paint, fold: bool
 ) -> Iterator[list[str]]:
@@ -156,7 +199,7 @@ def _optional_failures(
         lines += _wrap("  ", reason or "it gave no reason", width)
         shown = cells[:_MOST_ALIKE] if fold and len(cells) > _MOST_ALIKE + 1 else cells
         for row, checks in shown:
-            places = (f"{c.level} on {gpu_name(None, c.sm)}" if c.sm else c.level for c in checks)
+            places = (place_name(check.level, check.sm) for check in checks)
             lines += _wrap("  cell:  ", f"{row.id}, at {', '.join(places)}", width)
             if log := row.check_logs.get(name):
                 lines.append(f"  log:   {one_line(str(folder / log))}")
@@ -201,6 +244,11 @@ def _grid(
 
 def _wrap(prefix: str, text: str, width: int | None) -> list[str]:
     return wrap(prefix, one_line(text), width or _WIDTH)
+
+
+def _wrap_on_terminal(prefix: str, text: str, width: int | None) -> list[str]:
+    """Through a pipe, a finding stays on one line, for grep."""
+    return _wrap(prefix, text, width) if width else [prefix + one_line(text)]
 
 
 def _paint(text: str) -> str:
