@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from knowngood.core import data, hub
 from knowngood.core.errors import InputError
 from knowngood.core.model import (
     LEVELS,
@@ -39,6 +40,8 @@ class ExpectedCheck(Struct, frozen=True, gc=False):
     """It is core or required."""
     built_in: catalogue.Check | None
     """The suite's check, or ``None`` for one of the user's."""
+    may_be_one_process: bool = False
+    """The level has several ranks, and the check gets no launcher that starts them."""
 
     @property
     def user(self) -> bool:
@@ -46,8 +49,10 @@ class ExpectedCheck(Struct, frozen=True, gc=False):
 
     def counts(self, revision: str, passed: bool) -> bool:
         """Whether an outcome that was recorded at this revision still says something."""
-        if revision == self.revision or self.built_in is None:
-            return revision == self.revision
+        if revision == self.revision:
+            return True
+        if self.built_in is None:
+            return _is_unchanged(revision, self.revision)
         return self.built_in.pass_counts(revision) if passed else self.built_in.failure_counts(revision)
 
 
@@ -59,7 +64,8 @@ class PassCriteria:
     settings: RunSettings
     """As a result stores them, with a digest in place of each secret."""
     revisions: dict[str, str]
-    """For each of the user's checks, a hash of the command and of the content of its files."""
+    """For each of the user's checks, a hash of its keys and files, and after each ``/`` a fingerprint of
+    one of its data and models. That is empty if this host has no such data, or the model is not locked."""
     folder: Path
     """The one that holds the matrix file."""
     release: str | None = None
@@ -98,9 +104,9 @@ class PassCriteria:
             for own in self.smoke.checks:
                 if level in own.levels:
                     required = own.required or own.name in self.smoke.require
-                    checks[own.name] = ExpectedCheck(
-                        self.revisions[own.name], False, required, required, None
-                    )
+                    alone = suite_level(level).startswith("multi") and (own.start or not own.script)
+                    revision = self.revisions[own.name]
+                    checks[own.name] = ExpectedCheck(revision, False, required, required, None, alone)
             self._expected[key] = checks
         return self._expected[key]
 
@@ -133,10 +139,22 @@ def _revision(check: UserCheck, folder: Path) -> str:
             f"the check {check.name!r} needs {error.filename}: {error.strerror}",
             "Paths in [[smoke.check]] are relative to the matrix file.",
         ) from None
-    further = {"start": check.start, "steps": check.steps, "metrics": check.metrics, "pytest": check.pytest}
+    further: dict[str, object] = {"start": check.start, "steps": check.steps, "metrics": check.metrics}
+    further |= {"pytest": check.pytest, "data": [place for place, _ in check.data], "models": check.models}
     # Only the keys that are set count, so that a check which has none keeps its stored passes.
     asked = [(key, value) for key, value in further.items() if value or (key, value) == ("pytest", ())]
-    return fingerprint([check.script, check.command, check.args, check.timeout, contents, *asked])[:16]
+    parts = [fingerprint([check.script, check.command, check.args, check.timeout, contents, *asked])[:16]]
+    parts += (str(data.fingerprint_of(written, folder) or "") for _, written in check.data)
+    pins = hub.read_lock(folder) if check.models else {}
+    parts += (fingerprint(pins[model])[:12] if model in pins else "" for model in check.models)
+    return "/".join(parts)
+
+
+def _is_unchanged(then: str, now: str) -> bool:
+    """Whether two revisions of a user's check agree in all that this host can see of it."""
+    before, after = then.split("/"), now.split("/")
+    pairs = zip(before, after, strict=True)
+    return len(before) == len(after) and all(not new or data.is_same(old, new) for old, new in pairs)
 
 
 def _hash(path: Path, originals: Mapping[str, str]) -> str:

@@ -10,7 +10,7 @@ from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.history import is_decisive
 from knowngood.evidence.levels import LevelTest
 from knowngood.evidence.model import CellEvidence, CheckStatus, Evidence
-from knowngood.evidence.outcomes import PASSED, CheckOutcome, Conclusion
+from knowngood.evidence.outcomes import ONE_PROCESS, PASSED, CheckOutcome, Conclusion, joined_tests
 from knowngood.evidence.record import Image, RunSettings
 from knowngood.evidence.verdict import cannot_run, with_tests
 
@@ -106,16 +106,23 @@ def check_statuses(tests: Iterable[LevelTest], criteria: PassCriteria) -> list[C
         for name, check in criteria.expected(level, versions).items():
             if (worst := _worst(name, group)) is None:
                 continue
+            runs = [test.runs[name] for test in group if name in test.runs]
+            # The newest of the runs that have the outcome shown.
+            alike = (it.runs[name] for it in group[::-1] if name in it.runs and it.outcomes[name] == worst)
+            shown = next(alike, runs[-1] if runs else None)
+            remark = shown.ranks[0].detail if shown and shown.ranks and worst is PASSED else None
             checks.append(
                 CheckStatus(
                     name=name,
                     level=level,
                     sm=sm,
                     core=check.core,
-                    required=check.required,
+                    required=check.required and worst is not ONE_PROCESS,
                     user=check.user,
                     status=worst.status,
-                    detail=worst.detail or None,
+                    detail=worst.detail or remark or None,
+                    measures=(shown and shown.measures) or {},
+                    tests=joined_tests(run.tests for run in runs),
                 )
             )
     return checks

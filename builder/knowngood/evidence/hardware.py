@@ -7,7 +7,7 @@ from knowngood import facts
 from knowngood.core.model import Cell
 from knowngood.core.versions import numbers
 from knowngood.evidence.model import Row
-from knowngood.facts.gpus import gpu_mismatches, gpu_name, serves
+from knowngood.facts.gpus import first_driver, gpu_mismatches, gpu_name, serves
 
 CPU_BUILD = "its torch is a CPU build"
 CPU_OPS = "its {} has CPU ops only"
@@ -80,6 +80,8 @@ def oldest_driver(row: Row, sm: str | None, passed_on: str | None) -> str | None
     needed = facts.required_driver(row.cuda)
     if sm and kernels_for(row, sm)[0] == "ptx" and (toolkit := facts.toolkit(row.cuda)):
         needed = toolkit.min_driver  # Minor version compatibility does not cover compiling PTX.
+    if needed and sm:
+        needed = max(needed, first_driver(sm) or "", key=numbers)
     # A driver with no readable version would sort first, and then any driver would do.
     readable = [driver for driver in (needed, passed_on) if driver and numbers(driver)]
     return min(readable, key=numbers, default=None)

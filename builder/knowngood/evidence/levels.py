@@ -6,21 +6,23 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from knowngood.evidence.criteria import PassCriteria
+from knowngood.evidence.criteria import ExpectedCheck, PassCriteria
 from knowngood.evidence.outcomes import (
+    ONE_PROCESS,
     PASSED,
     AttemptOutcomes,
     CheckOutcome,
     Conclusion,
     changed_setting,
     describe_failures,
+    joined_tests,
     of_problem,
     outcome,
     read_attempt,
     read_result,
     shortfall,
 )
-from knowngood.evidence.record import Attempt, Result
+from knowngood.evidence.record import Attempt, CheckRun, Result
 
 Objection = Callable[[Result], Conclusion | None]
 """Gives any outside reason to withhold the passes in a result, such as a damaged record after it."""
@@ -61,6 +63,8 @@ class LevelTest(Struct, frozen=True):
     logs: dict[str, str] = {}
     """For each check that has not passed, the log of the run that says so."""
     last: LastTest | None = None
+    runs: dict[str, CheckRun] = {}
+    """For each of the user's checks, the run behind its outcome, with what it measured."""
 
 
 def judge(result: Result, criteria: PassCriteria) -> Conclusion:
@@ -119,13 +123,28 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
                 status = outcome(run, attempt.world_size).status
                 if run.tests:
                     failed_tests[run.name] = [test for test, found in run.tests.items() if found == "failed"]
-                if run.core or (run.name in expected and expected[run.name].must_pass):
+                check = expected.get(run.name)
+                if run.core or (check and check.must_pass):
                     needed[run.name] = status == "passed"
-                elif status != "skipped":
+                elif status == "failed" or (status == "passed" and not (check and _ran_alone(check, run))):
                     optional[run.name] = status
     if has_crashed or not all(needed.values()):
         return LastTest("failed", optional, failed_tests)
     return LastTest("passed", optional, failed_tests) if needed else None
+
+
+def _ran_alone(check: ExpectedCheck, run: CheckRun) -> bool:
+    """Results of earlier releases do not say, so they prove nothing of several ranks either."""
+    return check.may_be_one_process and not run.several_ranks
+
+
+def _deciding_run(name: str, result: Result) -> CheckRun | None:
+    """The check's last run in the result that did not pass, or else its last. A test that ever failed has."""
+    runs = [(run, it.world_size) for it in result.attempts for run in it.checks if run.name == name]
+    if not runs:
+        return None
+    run = next((run for run, ranks in reversed(runs) if outcome(run, ranks) is not PASSED), runs[-1][0])
+    return replace(run, tests=joined_tests(each.tests for each, _ in runs)) if len(runs) > 1 else run
 
 
 class _LevelState:
@@ -156,6 +175,8 @@ class _LevelState:
         """What failed when it last ran, under whatever revision and settings."""
         self.withheld: dict[str, str] = {}
         """The checks whose newest pass no longer counts, each with the reason."""
+        self.not_run: dict[str, tuple[Conclusion, Result]] = {}
+        """The checks that lacked their data or models when they were last to run."""
 
     def add(self, result: Result, objection: Conclusion | None, withheld: Mapping[str, str]) -> None:
         self.newest = result
@@ -172,6 +193,15 @@ class _LevelState:
                 self.unproven = self.discarded, result
                 self.outcomes = self._not_passed()
             return
+
+        for attempt in result.attempts[-1:]:
+            for run in attempt.checks:
+                self.not_run.pop(run.name, None)
+            for name in attempt.not_run.keys() & self.expected.keys():
+                why = attempt.not_run[name]
+                self.not_run[name] = Conclusion(why.status, f"{name} did not run: {why.reason}"), result
+        if result.attempts and tries[-1].is_clean and not result.attempts[-1].checks:
+            return  # Nothing ran.
 
         if setting:
             self.discarded = Conclusion("stale", f"tested with another [smoke] {setting}")
@@ -197,7 +227,7 @@ class _LevelState:
     def _note_failures(self, result: Result, tries: list[AttemptOutcomes]) -> None:
         """Updates ``last_failed`` and ``changed``, which also follow results that no longer count."""
         if result.only is None:
-            self.last_failed.clear()
+            self.last_failed.intersection_update(self.not_run)
         for found in tries:
             self.last_failed.difference_update(found.outcomes, found.outdated)
         for found in tries:
@@ -236,6 +266,17 @@ class _LevelState:
         for name, (flake, source) in self.flakes.items():
             if name != _WHOLE_LEVEL:
                 outcomes[name], sources[name] = CheckOutcome("failed", flake.excerpt), source
+        to_run = self._to_run(outcomes)
+        runs = {}
+        for name in (name for name in outcomes if self.expected[name].user):
+            if run := _deciding_run(name, sources.get(name) or self.outcomes[name][1]):
+                runs[name] = run
+                if outcomes[name] is PASSED and _ran_alone(self.expected[name], run):
+                    outcomes[name] = ONE_PROCESS
+                    if run.several_ranks is None and to_run is not None and not self.crash:
+                        to_run.append(name)
+        for name, (why, _) in self.not_run.items():
+            outcomes.setdefault(name, CheckOutcome("skipped", why.reason or ""))
         passes = [source for name, (_, source) in self.outcomes.items() if self.expected[name].must_pass]
         in_doubt = conclusion.status in ("stale", "error") and bool(self.last_failed)
         if in_doubt and conclusion.status == "stale":
@@ -247,7 +288,8 @@ class _LevelState:
             outcomes,
             in_doubt=in_doubt,
             flaky=self._flaky(),
-            to_run=self._to_run(outcomes),
+            to_run=to_run,
+            runs=runs,
             passed_since=min(passes, key=lambda each: each.time, default=result),
             logs={name: source.log for name, source in sources.items() if source.log},
         )
@@ -285,6 +327,10 @@ class _LevelState:
             return flaky
 
         missing = [name for name in needed if name not in self.outcomes]
+        # A check that failed when it last ran stays in doubt, however long its data is missing.
+        waiting = [name for name in (missing if self.counted else self.not_run) if name in self.not_run]
+        if waiting and not self.discarded and not self.last_failed:
+            return self.not_run[waiting[0]]
         if self.counted and not missing:
             return Conclusion("passed"), self.counted[-1]
         return self._why_unproven(missing)
@@ -294,8 +340,7 @@ class _LevelState:
         if self.discarded and (self.discarded.status != "not-run" or not (self.counted or self.unproven)):
             return self.discarded, self.newest
         if not self.counted:
-            assert self.unproven
-            return self.unproven
+            return self.unproven or next(iter(self.not_run.values()))
         result = self.counted[-1]
         if withheld := next((name for name in missing if name in self.withheld), None):
             return Conclusion("stale", self.withheld[withheld]), result

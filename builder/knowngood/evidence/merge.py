@@ -11,7 +11,7 @@ from knowngood.core.files import write_atomically
 from knowngood.core.text import warn
 from knowngood.evidence.archive import keep_recipe, kept_recipe
 from knowngood.evidence.record import Result
-from knowngood.evidence.store import LOGS, Damaged, encode, path_of, scan
+from knowngood.evidence.store import LOGS, Damaged, encode, outputs_of, path_of, scan
 
 
 class MergeCounts(Struct):
@@ -35,7 +35,7 @@ def add(results: Iterable[Result], results_dir: Path) -> MergeCounts:
 
 
 def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) -> MergeCounts:
-    """Copies the records of these cells, or of all, with their logs and recipes. Returns the counts."""
+    """Copies the records of these cells, or of all, with their logs, outputs and recipes."""
     merged = MergeCounts()
     recipes: set[str | None] = set()
     for result, data in scan(source, cells):
@@ -44,7 +44,10 @@ def merge(source: Path, results_dir: Path, cells: frozenset[str] | None = None) 
             continue
         if cells is not None and result.cell not in cells:
             continue
-        _copy_log(result, source, results_dir)
+        if result.log and _copy_log(result.log, source, results_dir):
+            for path in outputs_of(source / result.log).rglob("*"):
+                if path.is_file():
+                    _copy_log(str(path.relative_to(source)), source, results_dir)
         if result.recipe not in recipes:
             recipes.add(result.recipe)
             if files := kept_recipe(source, result.recipe):
@@ -70,17 +73,18 @@ def _copy_damaged(damaged: Damaged, data: bytes, source: Path, results_dir: Path
         write_atomically(target, data)
 
 
-def _copy_log(result: Result, source: Path, results_dir: Path) -> None:
-    if result.log is None:
-        return
-    parts = PurePosixPath(result.log).parts
+def _copy_log(name: str, source: Path, results_dir: Path) -> bool:
+    """Copies a file of ``logs/``. Returns whether there is such a file."""
+    parts = PurePosixPath(name).parts
     origin, target = source.joinpath(*parts), results_dir.joinpath(*parts)
-    plain = parts[:1] == (LOGS,) and ".." not in parts and result.log.isprintable()
+    plain = parts[:1] == (LOGS,) and ".." not in parts and name.isprintable()
     if not plain or not origin.resolve().is_relative_to(source.resolve() / LOGS):
-        warn(f"skipped the log {result.log}: it does not lie under {source / LOGS}")
-    elif not origin.is_file():
-        return
-    elif not target.exists():
+        warn(f"skipped the log {name}: it does not lie under {source / LOGS}")
+        return False
+    if not origin.is_file():
+        return False
+    if not target.exists():
         write_atomically(target, origin.read_bytes())
     elif not filecmp.cmp(origin, target, shallow=False):
         warn(f"skipped {origin}: {target} is another log of that name")
+    return True

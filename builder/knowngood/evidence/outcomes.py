@@ -1,6 +1,6 @@
 """What one result found, read against today's checks and settings, and the hardware that its level needs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from knowngood.core.redact import variables
 from knowngood.core.text import counted, headline
 from knowngood.evidence.criteria import ExpectedCheck, PassCriteria
 from knowngood.evidence.hardware import CPU_BUILD, CPU_OPS
-from knowngood.evidence.record import Attempt, CheckRun, Problem, Result
+from knowngood.evidence.record import Attempt, CheckRun, Problem, Result, TestOutcomes
 
 
 class Conclusion(Struct, frozen=True):
@@ -49,6 +49,9 @@ class AttemptOutcomes(Struct, frozen=True):
 
 
 PASSED = CheckOutcome("passed")
+ONE_PROCESS = CheckOutcome(
+    "skipped", "it does not apply: it ran as one process, and the level has several ranks"
+)
 
 
 def of_problem(problem: Problem) -> Conclusion:
@@ -74,6 +77,16 @@ def outcome(run: CheckRun, world_size: int) -> CheckOutcome:
     return CheckOutcome("skipped", skipped.detail) if skipped else PASSED
 
 
+def joined_tests(parts: Iterable[TestOutcomes | None]) -> TestOutcomes:
+    """Each test with its worst outcome."""
+    joined: TestOutcomes = {}
+    for tests in parts:
+        for name, found in (tests or {}).items():
+            if found == "failed" or joined.get(name, "passed") == "passed":
+                joined[name] = found
+    return joined
+
+
 def read_attempt(
     attempt: Attempt, expected: Mapping[str, ExpectedCheck], promised: Collection[str]
 ) -> AttemptOutcomes:
@@ -82,7 +95,7 @@ def read_attempt(
     crash = None
     if attempt.problem:
         crash = of_problem(attempt.problem)
-    elif not runs:
+    elif not runs and not attempt.not_run:
         crash = Conclusion("failed", "the report holds no checks")
     elif len(runs) != len(attempt.checks):
         crash = Conclusion("failed", "the report holds a check twice")
@@ -94,7 +107,7 @@ def read_attempt(
             if not check.counts(run.revision, found is PASSED):
                 outdated[name] = found
                 continue
-        elif name in promised and check.must_pass and not crash:
+        elif name in promised and check.must_pass and not crash and name not in attempt.not_run:
             found = CheckOutcome("failed", "it is missing from the report")
         else:
             continue

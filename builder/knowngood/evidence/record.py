@@ -92,6 +92,8 @@ class CheckRun(Struct, frozen=True, gc=False, omit_defaults=True):
     ranks: list[Rank]
     measures: Measures | None = None
     tests: TestOutcomes | None = None
+    several_ranks: bool | None = None
+    """At a level with several ranks, whether a check with no launcher started them by itself."""
 
 
 class Problem(Struct, frozen=True):
@@ -106,6 +108,10 @@ class Attempt(Struct, frozen=True):
     world_size: int
     checks: list[CheckRun] = []
     problem: Problem | None = None
+    not_run: dict[str, Problem] = {}
+    """The user's checks that lacked their data or models."""
+    repeated: list[str] | None = None
+    """For a retry of only some checks, their names. The other runs are those of the first try."""
 
 
 class BinaryKernels(Struct, frozen=True):

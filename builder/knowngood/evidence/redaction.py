@@ -63,7 +63,9 @@ def redact(table: Table, plan: Plan | None = None) -> Table:
     if plan:
         options = {each for cell in plan.cells if cell.project for _, each in cell.project.options}
         words = {value for each in options for name, value in each.env if variables.is_secret(name, value)}
-        words.update(*(secrets_in(check.command + check.args) for check in plan.smoke.checks))
+        words.update(
+            *(secrets_in((*check.command, *check.args, *(check.pytest or ()))) for check in plan.smoke.checks)
+        )
         public = PublicRedactor(plan.indexes, env.union(plan.smoke.env), plan.folder, words)
     hidden = functools.cache(public.hide)  # Cells share most of their texts.
     rows = [replace(cleaned(row, hidden, public.variables), log=None, check_logs={}) for row in table.cells]

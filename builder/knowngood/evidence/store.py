@@ -72,6 +72,11 @@ def path_of(results_dir: Path, result: Result, data: bytes) -> Path:
     return results_dir / result.cell / f"{time}-{result.level or result.stage}-{digest}.json"
 
 
+def outputs_of(log: Path) -> Path:
+    """Beside a test's log, the folder that holds what each check wrote to ``KNOWNGOOD_OUT``."""
+    return log.with_suffix(".out")
+
+
 def load(results_dir: Path, cells: Collection[str] | None = None) -> list[Result]:
     """The results of these cells, oldest first. Files that cannot be used are named on standard error."""
     readable = (found for found, _ in scan(results_dir, cells) if isinstance(found, Result))

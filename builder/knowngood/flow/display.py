@@ -1,5 +1,6 @@
 """What each cell is doing, on standard error: a live view on a terminal, and plain lines elsewhere."""
 
+import os
 import time
 
 from rich.console import Console, RenderableType
@@ -73,6 +74,11 @@ class Display:
         if parts or self._total is not None:
             took = clock(time.monotonic() - active[1])
             self.say(f"{journal.cell.id}: {', '.join(parts) or 'done'} ({took})", style)
+        attempts = (attempt for result in journal.added for attempt in result.attempts)
+        for name, why in dict.fromkeys(pair for attempt in attempts for pair in attempt.not_run.items()):
+            self.say(f"{journal.cell.id}: {name} did not run: {why.reason}", "yellow")
+        for folder in journal.outputs:
+            self.say(f"{journal.cell.id}: what {folder.name} wrote is in {os.path.relpath(folder)}")
 
     def _view(self) -> RenderableType:
         view = Table.grid(padding=(0, 2))

@@ -1,12 +1,13 @@
 """The folder that ``export`` writes and ``run --images`` reads: all that a host with no network needs.
 
 It is a project of its own, with the matrix file, the checks' files, ``dockerfiles/``, the records of the
-builds in ``results/``, and the images in ``images/``.
+builds in ``results/``, and the images and the checks' models in ``images/``.
 """
 
 import os
 from pathlib import Path
 
+from knowngood.core import hub
 from knowngood.core.errors import InputError
 from knowngood.core.faults import host_fault
 from knowngood.core.files import OUTPUT_MARK
@@ -19,6 +20,7 @@ from knowngood.project import manifest
 from knowngood.recipe.stored import Recipe, read_lock, stored_files, write_recipe
 
 _OTHER_LAYOUT = "knowngood-images"
+_MODELS = "models"
 
 
 def layout(folder: Path) -> Path:
@@ -43,6 +45,10 @@ def write_project(plan: Plan, folder: Path) -> None:
     images.mkdir(exist_ok=True)
     for own in (folder, images):
         (own / OUTPUT_MARK).touch()
+    for model in (model for check in plan.smoke.checks for model in check.models):
+        pin = hub.lock(model, plan.folder)
+        hub.export(model, pin, images / _MODELS)
+        hub.add_to_lock(folder, {model: pin})
 
 
 def write_cell(plan: Plan, recipe: Recipe, made: Result, stored: list[Result], folder: Path) -> None:
@@ -58,8 +64,13 @@ def take_over(folder: Path, plan: Plan) -> None:
     """Gives the project the folder's records, and its recipe for each cell that has none here."""
     if not (layout(folder) / "index.json").is_file():
         raise InputError(f"--images {folder} holds no images", "Name a folder that `knowngood export` wrote.")
+    hub.use_exported(layout(folder) / _MODELS)
     if folder.resolve() == plan.folder.resolve():
         return
+    locked = hub.read_lock(plan.folder)
+    hub.add_to_lock(
+        plan.folder, {name: pin for name, pin in hub.read_lock(folder).items() if name not in locked}
+    )
     for cell in (cell for cell in plan.cells if cell.status == "possible"):
         if not read_lock(plan.recipes_dir, cell) and read_lock(folder / "dockerfiles", cell):
             write_recipe(plan.recipes_dir / cell.id, stored_files(folder / "dockerfiles", cell))

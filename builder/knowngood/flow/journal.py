@@ -45,6 +45,8 @@ class Journal:
         self.added: list[Result] = []
         self.problem: Problem | None = None
         """What halted the cell."""
+        self.outputs: list[Path] = []
+        """The folders that hold what its checks wrote to ``KNOWNGOOD_OUT`` in this run."""
         self.log: Path | None = None
         """The log of the stage that halted it."""
         self._recipes_dir, self._results_dir = plan.recipes_dir, plan.results_dir
@@ -69,6 +71,7 @@ class Journal:
     def add(self, result: Result, log: Path | None = None) -> None:
         if log and log.exists():
             result = replace(result, log=str(log.relative_to(self._results_dir)))
+            self.outputs += sorted(store.outputs_of(log).glob("*"))
         result = store.stamped(result, self.results)
         store.save(self._results_dir, result)
         self.results.append(result)

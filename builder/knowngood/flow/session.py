@@ -10,10 +10,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from knowngood.core import processes, threads
+from knowngood.core import hub, processes, threads
+from knowngood.core.errors import HostError, NotRunnable
 from knowngood.core.files import scratch_dir
 from knowngood.core.model import Cell, Plan
+from knowngood.core.redact import hide
 from knowngood.core.release import VERSION
+from knowngood.core.text import warn
 from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.record import Problem
@@ -47,6 +50,14 @@ class Options:
     """A folder that ``export`` wrote. With one, nothing is locked or built."""
 
 
+def _lock_model(model: str, folder: Path, again: bool) -> None:
+    """A model that cannot be locked stops only the checks that need it."""
+    try:
+        hub.lock(model, folder, again)
+    except (HostError, NotRunnable) as error:
+        warn(hide(f"{error.message}. {error.fix or ''}"))
+
+
 class Session:
     """Unless the backend has a capacity of its own, builds and tests take turns on this host's cores."""
 
@@ -56,6 +67,8 @@ class Session:
         capacity = backend.capacity() if backend else None
         self._place = (backend.name, backend.subject) if backend else ()
         self.plan, self.options, self.machine = plan, options, machine
+        for model in (model for check in plan.smoke.checks for model in check.models):
+            _lock_model(model, plan.folder, options.relock)
         self.criteria = PassCriteria.of(plan.smoke, plan.folder)
         self.is_scheduled = capacity is not None
         tests = max(1, min(options.jobs, len(os.sched_getaffinity(0)) // CORES_PER_TEST))

@@ -8,13 +8,15 @@ from knowngood.core import threads
 from knowngood.core.model import is_gpu_level
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import LevelTest
-from knowngood.evidence.record import Result
+from knowngood.evidence.record import Problem, Result
 from knowngood.flow import tags
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Session
 from knowngood.matrix.withheld import refuse_missing
 from knowngood.recipe.stored import Recipe
+from knowngood.trials import inputs
 from knowngood.trials.backend import Backend, Runner
+from knowngood.trials.job import own_checks
 from knowngood.trials.plan import Subject, Trial
 from knowngood.trials.progress import following
 
@@ -74,16 +76,39 @@ def _what_is_left(trial: Trial, known: LevelTest | None, retest: bool) -> Trial 
     return replace(trial, only=tuple(known.to_run)) if known.to_run else None
 
 
+def _says_nothing_new(result: Result, known: list[Result]) -> bool:
+    """Whether no check ran, for want of the same data as the last time."""
+
+    def lacks(each: Result) -> dict[str, Problem]:
+        return each.attempts[-1].not_run if each.attempts else {}
+
+    key = (result.level, result.host, result.content)
+    last = max(
+        (it for it in known if (it.level, it.host, it.content) == key), key=lambda it: it.time, default=None
+    )
+    if last is None or result.problem or not lacks(result) or result.attempts[-1].checks:
+        return False
+    return all(
+        why.status == "not-run" and lacks(last).get(name) == why for name, why in lacks(result).items()
+    )
+
+
 def test(
     session: Session, runner: Backend, journal: Journal, recipe: Recipe, made: Result, narrow: Narrow = whole
 ) -> None:
     plan, subject = session.plan, Subject.of(recipe, made, runner.name)
 
     def run(trial: Trial) -> None:
+        if not trial.blocked and (needing := [it for it in own_checks(plan.smoke, trial) if it.models]):
+            journal.show("fetching models")  # Here, since a scheduler's nodes may have no network.
+            inputs.of_checks(needing, plan.folder)
         log = journal.new_log(trial.level)
         with following(log, lambda check: journal.show(f"testing {trial.level}, {check}")):
             result = runner.test(subject, trial, plan.smoke, plan.folder, log, journal.show)
-        journal.add(result, log)
+        if _says_nothing_new(result, journal.results):
+            log.unlink(missing_ok=True)
+        else:
+            journal.add(result, log)
 
     def in_turn(trials: list[Trial]) -> None:
         for trial in trials:

@@ -5,6 +5,7 @@ The copy plans the same cells with the same hashes, so its results count for the
 
 import json
 import os
+import posixpath
 import re
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from knowngood.core import redact
 from knowngood.core.errors import InputError
-from knowngood.core.model import SmokeSettings
+from knowngood.core.model import SmokeSettings, UserCheck
 from knowngood.core.redact import shapes, variables
 from knowngood.core.redact.known import tokens_in_path
 from knowngood.core.redact.sources import secrets_of_url, url_without_secrets
@@ -25,6 +26,7 @@ from knowngood.matrix.parse.model import Spec
 _URL = re.compile(r"""[A-Za-z+]+://[^\s"'\\]+""")
 _IN_ARGUMENT = re.compile(r"\{withheld:(\w+)\}")
 _STRING = r'''"""(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*\''''
+_KEY_BEFORE = re.compile(r"""("[^"]*"|'[^']*'|[\w-]+)[ \t]*=[ \t]*\Z""")
 # A comment, or a value with its key if it has one. tomli does not say where in the text a value stands.
 _TOML = re.compile(
     rf"""(?P<comment>\#[^\n]*)|(?P<key>["']?(?P<name>\w+)["']?[ \t]*=[ \t]*)?"""
@@ -34,13 +36,15 @@ _TOML = re.compile(
 
 
 def matrix_text(file: Path) -> str:
-    """The file's text, with its layout and comments, and with no secret."""
+    """The file's text, with its layout and comments, and with no secret and no path of the host's data."""
     text = document.clean(document.read_text(file))
     spec = parse_spec(text, file)
     env = _variables(spec)
     indexes = set(filter(None, msgspec.structs.astuple(spec.indexes)))
     arguments = _argument_secrets(spec.smoke)
-    known = redact.Redactor((), env, arguments)
+    paths = _data_paths(spec.smoke)
+    data = {pair for check in spec.smoke.checks for pair in check.data if pair[1] in paths}
+    known = redact.Redactor((), env, [*arguments, *paths])
 
     def changed(name: str, value: str) -> str:
         if (name, value) in env:
@@ -66,6 +70,9 @@ def matrix_text(file: Path) -> str:
         except tomli.TOMLDecodeError:  # A key that starts with a digit.
             return found[0]
         new = changed(found["name"] or "", value)
+        if value.strip() in paths and (key := _KEY_BEFORE.search(text[: found.start("value")][-500:])):
+            place = posixpath.normpath(key[1].strip("\"' ").replace("\\", "/"))
+            new = f"${{{paths[value.strip()]}}}" if (place, value.strip()) in data else new
         return found[0] if new == value else (found["key"] or "") + json.dumps(new, ensure_ascii=False)
 
     return _TOML.sub(token, text)
@@ -80,11 +87,19 @@ def without_url_secrets(text: str) -> str:
 def needed_variables(smoke: SmokeSettings) -> list[str]:
     """What must be in the environment to run the checks of ``matrix_text``, each with what it stands for."""
     needed = [name for name, value in smoke.env if variables.is_secret(name, value) and _is_read(name, smoke)]
-    return needed + [
-        f"{variable} (the secret in the arguments of the check {_check_with(smoke, secret)})"
-        for secret, variable in _argument_secrets(smoke).items()
-        if variable not in needed
+    places = {path: place for check in smoke.checks for place, path in check.data}
+    data = [
+        f"{variable} (the path of the data {places[path]})" for path, variable in _data_paths(smoke).items()
     ]
+    return (
+        needed
+        + data
+        + [
+            f"{variable} (the secret in the arguments of the check {_check_with(smoke, secret)})"
+            for secret, variable in _argument_secrets(smoke).items()
+            if variable not in needed
+        ]
+    )
 
 
 def from_environment(smoke: SmokeSettings) -> SmokeSettings:
@@ -103,14 +118,19 @@ def from_environment(smoke: SmokeSettings) -> SmokeSettings:
     return replace(
         smoke,
         env=tuple((name, value(name, stored)) for name, stored in smoke.env),
-        checks=tuple(replace(it, command=filled(it.command), args=filled(it.args)) for it in smoke.checks),
+        checks=tuple(
+            replace(
+                it, command=filled(it.command), args=filled(it.args), pytest=it.pytest and filled(it.pytest)
+            )
+            for it in smoke.checks
+        ),
     )
 
 
 def refuse_missing(smoke: SmokeSettings) -> None:
     """A check that ran without its secret would be recorded as if it had had it."""
     missing = [name for name, value in smoke.env if variables.is_withheld(value) and _is_read(name, smoke)]
-    missing += [name for it in smoke.checks for name in _IN_ARGUMENT.findall(" ".join(it.command + it.args))]
+    missing += [name for it in smoke.checks for name in _IN_ARGUMENT.findall(" ".join(_words(it)))]
     if names := ", ".join(dict.fromkeys(missing)):
         raise InputError(
             f"the checks need {names}, which the export left out of the matrix file",
@@ -136,12 +156,23 @@ def _is_read(name: str, smoke: SmokeSettings) -> bool:
     return bool(smoke.checks) or variables.is_tuning(name)
 
 
+def _words(check: UserCheck) -> tuple[str, ...]:
+    return (*check.command, *check.args, *(check.pytest or ()))
+
+
+def _data_paths(smoke: SmokeSettings) -> dict[str, str]:
+    """Each path under ``data`` that may lead out of the project, with the variable that stands for it."""
+    paths = (path for check in smoke.checks for _, path in check.data)
+    outside = dict.fromkeys(path for path in paths if path.startswith(("/", "~", "$")) or ".." in path)
+    return {path: f"KNOWNGOOD_DATA_{number}" for number, path in enumerate(outside, 1)}
+
+
 def _argument_secrets(smoke: SmokeSettings) -> dict[str, str]:
     """Each secret in a check's arguments, with the variable that gives it on the other host."""
     names: dict[str, str] = {}
     own = {value: name for name, value in smoke.env if variables.is_secret(name, value) and len(value) >= 8}
     for check in smoke.checks:
-        words = check.command + check.args
+        words = _words(check)
         names |= {value: name for value, name in own.items() if value in " ".join(words)}
         for secret in sorted(shapes.secrets_in(words) - names.keys(), key=" ".join(words).find):
             names[secret] = f"KNOWNGOOD_SECRET_{len(names) + 1}"
@@ -149,4 +180,4 @@ def _argument_secrets(smoke: SmokeSettings) -> dict[str, str]:
 
 
 def _check_with(smoke: SmokeSettings, secret: str) -> str:
-    return next(check.name for check in smoke.checks if secret in " ".join(check.command + check.args))
+    return next(check.name for check in smoke.checks if secret in " ".join(_words(check)))

@@ -9,10 +9,12 @@ from msgspec import Struct, structs
 
 from knowngood.core.model import is_gpu_level, suite_level
 from knowngood.core.redact import hide
+from knowngood.evidence.outcomes import joined_tests
 from knowngood.evidence.record import Attempt, CheckRun, Problem, Static
 from knowngood.trials.job import Job, Node
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import PEER_ENDED, NodeOutput
+from knowngood_smoke import transfer
 
 FORMAT = 1
 OUT_OF_MEMORY = "the container was killed for lack of memory"
@@ -26,6 +28,16 @@ class Device(Struct, frozen=True):
     sm: str | None = None
 
 
+class ReportedRun(CheckRun, frozen=True):
+    """A check in a node's report, with what the host needs and does not store."""
+
+    one_process: bool = False
+    """It would have passed, but it started no ranks at a level that has several."""
+    all_tests_ran: bool = False
+    outputs: dict[str, int] = msgspec.field(default_factory=dict)
+    """The size of each file of ``KNOWNGOOD_OUT`` that was sent."""
+
+
 class Report(Struct, frozen=True, kw_only=True):
     format: int
     level: str
@@ -34,7 +46,7 @@ class Report(Struct, frozen=True, kw_only=True):
     installed: dict[str, str] = {}
     devices: list[Device]
     static: Static | None = None
-    checks: list[CheckRun]
+    checks: list[ReportedRun]
     problem: Problem | None
     complete: bool
 
@@ -45,6 +57,10 @@ class Joined(Struct, frozen=True):
     static: Static | None = None
     sm: str | None = None
     installed: dict[str, str] = {}
+    failed_tests: dict[str, list[str]] = {}
+    """For each pytest check that ran to its end, the tests that failed, by their ids with nothing hidden."""
+    kept: dict[str, dict[str, bytes]] = {}
+    """For each check, its files of ``KNOWNGOOD_OUT``. Those of further nodes lie under ``node<rank>/``."""
 
 
 def read_report(job: Job, node: Node, output: NodeOutput) -> Report | Problem:
@@ -62,8 +78,8 @@ def read_report(job: Job, node: Node, output: NodeOutput) -> Report | Problem:
     if not output.last_line.startswith(b"{"):
         return failed(f"the suite left no report (exit status {code})")
     try:
-        report = msgspec.json.decode(output.last_line, type=Report)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        report = msgspec.json.decode(transfer.unpack(output.last_line), type=Report)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         return failed(f"the suite's report is cut short or damaged: {error}")
     if flaw := _flaw(report, job, node, code):
         return failed(f"the suite's report {flaw}")
@@ -133,10 +149,14 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
         return Joined(Attempt(job.world_size, problem=lost))
 
     reports, problems = [], []
+    kept: dict[str, dict[str, bytes]] = {}
     for node, output in parts:
         read = read_report(job, node, output)
         if isinstance(read, Report):
             reports.append(read)
+            own = {check["name"] for check in job.user_checks}  # A name becomes a folder's.
+            for run in (run for run in read.checks if run.name in own):
+                kept[run.name] = kept.get(run.name, {}) | _whole_files(run, node, output)
         if problem := (read.problem if isinstance(read, Report) else read):
             # The host's fault comes first, and a node that was only a victim last.
             order = (["error", "not-run", "failed"].index(problem.status), problem.reason == PEER_ENDED)
@@ -145,18 +165,31 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
             problems.append((order, said))
     problem = min(problems, key=lambda each: each[0])[1] if problems else _disagreement(reports)
 
-    checks = _merge(reports)
+    runs: dict[str, list[ReportedRun]] = {}
+    for run in (run for report in reports for run in report.checks):
+        runs.setdefault(run.name, []).append(run)
+    checks = [_merge(job, parts) for parts in runs.values()]
     has_failure = problem or any(
         rank.status in ("failed", "victim") for check in checks for rank in check.ranks
     )
     if has_failure and any(output.exit.out_of_memory for _, output in parts):
         problem = Problem("error", OUT_OF_MEMORY, problem.excerpt if problem else "")
-    attempt = Attempt(job.world_size, checks, problem)
+    attempt = Attempt(job.world_size, checks, problem, job.not_run)
     if not reports:
         return Joined(attempt)
     first = reports[0]
     sm = first.devices[0].sm if first.devices else None
-    return Joined(attempt, first.versions, first.static, sm, first.installed)
+    failed_tests = {
+        name: [test for test, found in joined_tests(it.tests for it in each).items() if found == "failed"]
+        for name, each in runs.items()
+        if all(it.all_tests_ran for it in each)
+    }
+    return Joined(attempt, first.versions, first.static, sm, first.installed, failed_tests, kept)
+
+
+def _whole_files(run: ReportedRun, node: Node, output: NodeOutput) -> dict[str, bytes]:
+    files, folder = output.kept.get(run.name, {}), f"node{node.rank}/" if node.rank else ""
+    return {folder + path: data for path, data in files.items() if run.outputs.get(path) == len(data)}
 
 
 def _disagreement(reports: Sequence[Report]) -> Problem | None:
@@ -168,10 +201,36 @@ def _disagreement(reports: Sequence[Report]) -> Problem | None:
     return None
 
 
-def _merge(reports: Sequence[Report]) -> list[CheckRun]:
-    merged: dict[str, CheckRun] = {}
-    for run in (run for report in reports for run in report.checks):
-        earlier = merged[run.name].ranks if run.name in merged else []
-        ranks = [structs.replace(rank, detail=hide(rank.detail)) for rank in run.ranks]
-        merged[run.name] = structs.replace(run, ranks=sorted(earlier + ranks, key=lambda each: each.rank))
-    return list(merged.values())
+def _merge(job: Job, parts: Sequence[ReportedRun]) -> CheckRun:
+    """One check, from each node's part of it."""
+    ranks = [
+        structs.replace(rank, status="passed", detail="")
+        if run.one_process and rank.status == "skipped"
+        else structs.replace(rank, detail=hide(rank.detail))
+        for run in parts
+        for rank in run.ranks
+    ]
+    tests = joined_tests({hide(name): found} for run in parts for name, found in (run.tests or {}).items())
+    first, several_ranks = parts[0], None
+    own = next((check for check in job.user_checks if check["name"] == first.name), None)
+    if own and job.world_size > 1:
+        several_ranks = not ("start" in own or "pytest" in own or any(run.one_process for run in parts))
+    ranks.sort(key=lambda each: each.rank)
+    return CheckRun(
+        first.name, first.revision, first.core, ranks, first.measures, tests or None, several_ranks
+    )
+
+
+def after_retry(first: Attempt, retry: Attempt, job: Job) -> Attempt:
+    """A retry of only some checks and tests, made whole with the rest of the first try."""
+    names = job.only or ()
+    tests = {check["name"] for check in job.user_checks if "only_tests" in check}
+    again = {run.name: run for run in retry.checks if run.name in names}
+
+    def whole(run: CheckRun) -> CheckRun:
+        new = again.get(run.name, run)
+        if run.name not in tests:
+            return new
+        return structs.replace(new, tests=(run.tests or {}) | (new.tests or {}), measures=run.measures)
+
+    return structs.replace(retry, checks=list(map(whole, first.checks)), repeated=list(names))

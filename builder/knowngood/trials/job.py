@@ -3,12 +3,12 @@
 import json
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 import knowngood_smoke
 from knowngood.core import redact
@@ -16,7 +16,9 @@ from knowngood.core.model import SHARED_GPU, Level, SmokeSettings, UserCheck, is
 from knowngood.core.redact.shapes import secrets_in
 from knowngood.core.redact.variables import is_withheld
 from knowngood.core.text import warn
+from knowngood.evidence.record import Problem
 from knowngood.project.files import of_check
+from knowngood.trials.inputs import Inputs, outermost
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.plan import Subject, Trial, compiles_ptx
 from knowngood_smoke import catalogue
@@ -59,9 +61,13 @@ class Job(Struct, frozen=True):
     compiles_ptx: bool = False
     """The driver must first compile the image's PTX, which is slow and worth a cache."""
     user_checks: tuple[dict[str, Any], ...] = ()
-    """As the suite takes them, but with ``script`` and ``cwd`` relative to ``files``."""
+    """As the suite takes them, but with ``root``, ``script`` and ``cwd`` relative to ``files``."""
     mounts: tuple[str, ...] = ()
     """The host's folders and files that a container must have read-only, each at the same path."""
+    only: tuple[str, ...] | None = None
+    """The checks to run, if not all. With none, there is nothing to launch."""
+    not_run: dict[str, Problem] = {}
+    """The user's checks that it leaves out for want of their data or models."""
 
     @property
     def world_size(self) -> int:
@@ -71,6 +77,14 @@ class Job(Struct, frozen=True):
         """For a node, which reads no matrix file and yet writes the log of checks that may print them."""
         commands = ([*it.get("command", ()), *it.get("pytest", ()), *it["args"]] for it in self.user_checks)
         redact.learn(env=self.env.items(), words=[word for each in commands for word in secrets_in(each)])
+        places = (pair for check in self.user_checks for pair in check.get("data", {}).items())
+        redact.learn_paths({path: place for place, path in places})
+
+    def repeating(self, names: Sequence[str], tests: Mapping[str, Sequence[str]]) -> "Job":
+        """The job for only these of the user's checks and, in those that ``tests`` has, only those tests."""
+        checks = [check for check in self.user_checks if check["name"] in names]
+        narrowed = [it | {"only_tests": tests[it["name"]]} if it["name"] in tests else it for it in checks]
+        return structs.replace(self, only=tuple(names), user_checks=tuple(narrowed))
 
     def share_out(self, gpus: Sequence[Gpu]) -> list[tuple[Gpu, ...]]:
         """The GPUs of each node, where all nodes are on one machine."""
@@ -90,14 +104,14 @@ class Job(Struct, frozen=True):
         words += ["--nproc", str(self.nproc)]
         if self.user_checks:
             placed = [
-                check | {key: f"{root}/{check[key]}" for key in ("script", "cwd") if key in check}
+                check | {key: f"{root}/{check[key]}" for key in ("root", "script", "cwd") if key in check}
                 for check in self.user_checks
             ]
             words += ["--user-checks", json.dumps(placed)]
         if self.nodes > 1:
             words += ["--nnodes", str(self.nodes), "--node-rank", str(node.rank)]
             words += ["--master-addr", node.master_addr, "--master-port", str(node.master_port)]
-        return [*words, *self.options, "--json"]
+        return [*words, *self.options, *(f"--only={name}" for name in self.only or ()), "--json"]
 
 
 @cache
@@ -109,19 +123,31 @@ def suite_snapshot() -> tuple[str, dict[str, bytes]]:
     return catalogue.suite_hash(), files
 
 
+def own_checks(smoke: SmokeSettings, trial: Trial) -> list[UserCheck]:
+    """The user's checks that the trial runs."""
+    at_level = (check for check in smoke.checks if trial.level in check.levels)
+    return [check for check in at_level if trial.only is None or check.name in trial.only]
+
+
 def make_job(
-    subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, revisions: dict[str, str]
+    subject: Subject,
+    trial: Trial,
+    smoke: SmokeSettings,
+    folder: Path,
+    revisions: Mapping[str, str],
+    inputs: Mapping[str, Inputs | Problem] | None = None,
 ) -> Job:
+    """``inputs`` holds each check's data and models. A check that has a problem there is left out."""
     redact.learn(env=smoke.env)  # A check may print them.
-    own = [check for check in smoke.checks if trial.level in check.levels]
+    wanted = {check: (inputs or {}).get(check.name, Inputs()) for check in own_checks(smoke, trial)}
+    own = {check: given for check, given in wanted.items() if isinstance(given, Inputs)}
+    not_run = {check.name: given for check, given in wanted.items() if isinstance(given, Problem)}
     files, described = _user_checks(own, folder, revisions)
     options = []
     if not subject.is_found:
         options += ["--expect", json.dumps(subject.versions)]
     if smoke.timeout:
         options += ["--timeout", str(smoke.timeout)]
-    for name in trial.only or ():
-        options.append(f"--only={name}")
     level = suite_level(trial.level)
     limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if level in check.levels]
     limits += [check.timeout or smoke.timeout or _USERS_CHECK_SECONDS for check in own]
@@ -139,17 +165,20 @@ def make_job(
         limit * ALLOWANCE if is_slow else limit,
         is_slow,
         tuple(described),
+        outermost(path for given in own.values() for path in given.mounts),
+        tuple(name for name in trial.only if name not in not_run) if trial.only else None,
+        not_run,
     )
 
 
 def _user_checks(
-    checks: Sequence[UserCheck], folder: Path, revisions: dict[str, str]
+    checks: Mapping[UserCheck, Inputs], folder: Path, revisions: Mapping[str, str]
 ) -> tuple[dict[str, bytes | Path], list[dict[str, object]]]:
     """Each check gets its own copy of the layout around the matrix file, with only the files it names."""
     files: dict[str, bytes | Path] = {}
     described: list[dict[str, object]] = []
     folder = Path(os.path.abspath(folder))
-    for number, check in enumerate(checks):
+    for number, (check, given) in enumerate(checks.items()):
         names = [*([check.script] if check.script else []), *check.files]
         top = os.path.commonpath([folder, *(os.path.abspath(folder / name) for name in names)])
 
@@ -168,6 +197,8 @@ def _user_checks(
             "start": check.start,
             "steps": check.steps,
             "metrics": dict(check.metrics),
+            "data": given.data,
+            "models": given.models,
         }
         described.append(
             {
@@ -176,6 +207,7 @@ def _user_checks(
                 **{key: value for key, value in asked.items() if value},
                 **({} if check.pytest is None else {"pytest": check.pytest}),
                 "args": check.args,
+                "root": f"{_USERS}/{number}",
                 "cwd": inside(folder),
                 "timeout": check.timeout,
             }

@@ -1,5 +1,6 @@
 """What a node prints, kept within fixed bounds in memory and on disk."""
 
+import io
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,11 +9,13 @@ from msgspec import Struct
 
 from knowngood.core.redact import hide
 from knowngood.core.text import without_escapes
+from knowngood_smoke import transfer
 
 LOG_HEAD = 512 << 10
 LOG_TAIL = 256 << 10
 REPORT_BYTES = 4 << 20
 FLOOD = 256 << 20
+_LONGEST_PIECE = 128 << 10
 
 OUT_OF_TIME = "the suite hung"
 FLOODED = f"the suite printed more than {FLOOD >> 20} MiB and was stopped"
@@ -34,12 +37,47 @@ class NodeOutput(Struct, frozen=True):
     last_line: bytes
     """The last line of stdout, which is the report if all went well."""
     excerpt: str = ""
+    kept: dict[str, dict[str, bytes]] = {}
+    """For each check, the files that it wrote to ``KNOWNGOOD_OUT``."""
 
 
 def append(log: Path, data: bytes) -> None:
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab", buffering=0) as stream:
         stream.write(data)
+
+
+class _FileLines:
+    """Takes the lines that carry the files of ``KNOWNGOOD_OUT`` out of a node's stdout."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[str, dict[str, list[bytes]]] = {}
+        self._room = 2 * transfer.TOTAL_LIMIT  # As they are framed. Any more are output, and so a flood.
+        self._held = b""
+        self._is_mid_line = False
+
+    def take(self, out: bytes) -> bytes:
+        """The rest of the output. The start of a line is held back while it may be one of these."""
+        rest = []
+        lines, self._held = io.BytesIO(self._held + out), b""
+        for line in lines:
+            is_ours = transfer.PREFIX.startswith(line[: len(transfer.PREFIX)]) and not self._is_mid_line
+            if not is_ours or len(line) > min(self._room, _LONGEST_PIECE):
+                rest.append(line)
+                self._is_mid_line = not line.endswith(b"\n")
+            elif not line.endswith(b"\n"):
+                self._held = line
+            else:
+                self._room -= len(line)
+                if piece := transfer.parse(line):
+                    self._pieces.setdefault(piece.check, {}).setdefault(piece.path, []).append(piece.data)
+        return b"".join(rest)
+
+    def files(self) -> dict[str, dict[str, bytes]]:
+        return {
+            check: {path: b"".join(pieces) for path, pieces in files.items()}
+            for check, files in self._pieces.items()
+        }
 
 
 class Capture:
@@ -53,8 +91,10 @@ class Capture:
         self._total = 0
         self._logged = 0
         self._log_error: OSError | None = None
+        self._files = _FileLines()
 
     def feed(self, out: bytes, err: bytes) -> None:
+        out = self._files.take(out)
         self._stdout += out
         del self._stdout[:-REPORT_BYTES]
         self._tail += out + err
@@ -84,7 +124,8 @@ class Capture:
             raise self._log_error
         text = hide(without_escapes(self._tail.decode(errors="replace")))[-8000:]
         lines = [line[:300] for line in text.splitlines() if line.strip()]
-        return NodeOutput(exit, bytes(self._stdout.rstrip().rpartition(b"\n")[2]), "\n".join(lines[-15:]))
+        last_line = bytes(self._stdout.rstrip().rpartition(b"\n")[2])
+        return NodeOutput(exit, last_line, "\n".join(lines[-15:]), self._files.files())
 
     def flush(self) -> None:
         self._write(len(self._unlogged()))

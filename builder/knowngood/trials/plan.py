@@ -1,6 +1,6 @@
 """Which levels a machine offers for an image, and why it cannot run the others."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from knowngood import facts
 from knowngood.core.faults import NO_RUNTIME
@@ -107,6 +107,7 @@ def plan_trials(subject: Subject, machine: Machine, smoke: SmokeSettings) -> lis
             for (name, sm), gpus in kinds.items():
                 reason = _unfit(subject, machine, gpus[0]) or _too_few(machine, gpus, nodes * nproc)
                 host = Host(machine.id, name, sm, 0 if reason else nodes * nproc, machine.driver, nodes)
+                host = structs.replace(host, interconnects=machine.interconnects)
                 blocked = Problem("not-run", reason) if reason else None
                 trials.append(Trial(level, host, blocked, nproc, tuple(gpus)))
     for gpus in kinds.values():

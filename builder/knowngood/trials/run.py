@@ -1,5 +1,6 @@
 """A trial from start to record, whichever backend launches its jobs."""
 
+import json
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import as_completed
@@ -13,10 +14,13 @@ from knowngood.core.model import SmokeSettings
 from knowngood.core.release import VERSION
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge_attempt
+from knowngood.evidence.outcomes import read_attempt
 from knowngood.evidence.record import Attempt, Problem, Result, now
-from knowngood.trials import blame, remedies, system
-from knowngood.trials.attempt import Joined, Report, join, read_report
-from knowngood.trials.job import Job, Node, make_job, suite_snapshot
+from knowngood.evidence.store import outputs_of
+from knowngood.trials import blame, inputs, left_out, remedies, system
+from knowngood.trials.attempt import Joined, Report, after_retry, join, read_report
+from knowngood.trials.backend import MountMissing
+from knowngood.trials.job import Job, Node, make_job, own_checks, suite_snapshot
 from knowngood.trials.output import NodeOutput, append
 from knowngood.trials.plan import Subject, Trial
 
@@ -26,6 +30,8 @@ Launch = Callable[[Job], Sequence[tuple[Node, NodeOutput]]]
 PEER_GRACE = 20.0
 """How long the other nodes may take to end by themselves after one has broken down."""
 MOST_TRIES = 2 + len(remedies.REMEDIES)
+_CHANGED = "the files or data of a [[smoke.check]] changed while it was being tested"
+_LONGEST_TEST_LIST = 60_000  # The ids travel in one argument, and Linux limits that to 128 KB.
 
 
 def run_trial(
@@ -34,13 +40,21 @@ def run_trial(
     """Launches the job, once more if it fails, and then with each remedy that may tell why."""
     threads.pause()
     began = time.monotonic()
-    criteria = PassCriteria.of(smoke, folder)
+    given = {} if trial.blocked else inputs.of_checks(own_checks(smoke, trial), folder)
+    criteria = PassCriteria.of(smoke, folder)  # Only now, since that may have locked a model.
     tries: list[Joined] = []
     problem = trial.blocked
 
-    def attempt(job: Job, title: str) -> tuple[Joined, str]:
+    def attempt(job: Job, title: str, first: Attempt | None = None) -> tuple[Joined, str]:
+        """``first`` is given if the job repeats only a part of it."""
         append(log, f"== {job.level}: {title}, {now()}\n".encode())
+        for name, why in job.not_run.items():
+            append(log, f"{job.level}: {name} did not run: {why.reason}\n".encode())
+        if job.only == ():
+            return Joined(Attempt(job.world_size, not_run=job.not_run)), "not-run"
         joined = join(job, launch(job))
+        made = left_out.explained(joined.attempt, smoke.checks, folder)
+        joined = structs.replace(joined, attempt=after_retry(first, made, job) if first else made)
         if subject.kind == "folder":
             expected = criteria.expected(job.level, subject.versions)
             joined = structs.replace(joined, attempt=system.excuse(joined.attempt, expected, subject.apt))
@@ -48,6 +62,30 @@ def run_trial(
             joined = structs.replace(joined, attempt=structs.replace(joined.attempt, problem=fault))
         versions = joined.versions if subject.is_found else subject.versions
         return joined, judge_attempt(joined.attempt, job.level, versions, criteria, trial.only).status
+
+    def first_try() -> tuple[Job, Joined, str]:
+        """A check is left out if a node turns out to lack its data or models."""
+        while True:
+            job = make_job(subject, trial, smoke, folder, criteria.revisions, given)
+            try:
+                return job, *attempt(job, "first try")
+            except MountMissing as missing:
+                if not (lacking := inputs.without(missing.path, missing.message, given)):
+                    raise
+                given.update(lacking)
+
+    def retry(job: Job, failed: Joined) -> tuple[Joined, str]:
+        """If only the user's checks failed, only they run again, since each has processes of its own."""
+        expected = criteria.expected(job.level, failed.versions if subject.is_found else subject.versions)
+        found = read_attempt(failed.attempt, expected, expected if trial.only is None else trial.only)
+        ran = {run.name for run in failed.attempt.checks if run.name in expected and expected[run.name].user}
+        if found.crash or found.outdated or not ran.issuperset(found.failed):
+            return attempt(job, "retry")
+        tests = {name: ids for name, ids in failed.failed_tests.items() if ids and name in found.failed}
+        tests = tests if len(json.dumps(tests)) < _LONGEST_TEST_LIST else {}
+        return attempt(
+            job.repeating(found.failed, tests), f"retry of {', '.join(found.failed)}", failed.attempt
+        )
 
     def diagnose(job: Job, failed: Joined) -> Problem | None:
         """Remedies add up, since curing one fault can bring out the other."""
@@ -62,16 +100,17 @@ def run_trial(
 
     try:
         if problem is None:
-            job = make_job(subject, trial, smoke, folder, criteria.revisions)
-            for title in ("first try", "retry"):
-                joined, status = attempt(job, title)
+            job, joined, status = first_try()
+            tries.append(joined)
+            _keep(joined, outputs_of(log))
+            if status == "failed":
+                joined, status = retry(job, joined)
                 tries.append(joined)
-                if status != "failed":
-                    break
-            else:
+            if status == "failed":
                 problem = diagnose(job, joined)
-            if smoke.checks and PassCriteria.of(smoke, folder).revisions != criteria.revisions:
-                problem = Problem("error", "the files of a [[smoke.check]] changed while it was being tested")
+            revisions = PassCriteria.of(smoke, folder).revisions if job.user_checks else {}
+            if any(revisions[check["name"]] != check["revision"] for check in job.user_checks):
+                problem = Problem("error", _CHANGED)
     except (HostError, InputError, NotRunnable, OSError) as error:
         problem = blame.as_problem(error)
     threads.pause()  # A test that was interrupted must not be recorded.
@@ -99,6 +138,14 @@ def run_trial(
         problem=problem,
         seconds=round(time.monotonic() - began, 3),
     )
+
+
+def _keep(joined: Joined, folder: Path) -> None:
+    """Writes what the checks left in ``KNOWNGOOD_OUT``."""
+    for check, files in joined.kept.items():
+        for name, data in files.items():
+            (folder / check / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / check / name).write_bytes(data)
 
 
 def run_together(

@@ -8,7 +8,7 @@ import functools
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -26,6 +26,7 @@ Pairs = frozenset[tuple[str, str]]
 _urls: Pairs = frozenset()
 _env: Pairs = frozenset()
 _words: frozenset[str] = frozenset()
+_paths: Pairs = frozenset()
 _LEARNING = threading.Lock()
 _NO_INDEXES = Indexes()
 _made = functools.lru_cache(maxsize=64)(Redactor)
@@ -58,6 +59,13 @@ def learn(
         _urls, _env, _words = _urls | urls_of(indexes), _env.union(env), _words.union(words)
 
 
+def learn_paths(names: Mapping[str, str]) -> None:
+    """From now on, ``hide`` writes each of these paths of the host as its name."""
+    global _paths
+    with _LEARNING:
+        _paths = _paths.union(names.items())
+
+
 def learn_inherited() -> None:
     """For a check that gets this process's variables, and so may print any secret among them."""
     servers = filter(None, (split_url(url) for _, url in inherited_urls()))
@@ -66,6 +74,9 @@ def learn_inherited() -> None:
 
 def hide(text: str) -> str:
     """The text without the secrets that were learned, and without the login or query of any URL."""
+    for path, name in sorted(_paths, key=lambda pair: -len(pair[0])):
+        if path in text:
+            text = re.sub(rf"(?<![\w.~-]){re.escape(path)}(?![\w-]|\.\w)", name.replace("\\", r"\\"), text)
     return _made(_urls, _env, _words).hide(text)
 
 

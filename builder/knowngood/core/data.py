@@ -1,0 +1,116 @@
+"""A check's ``data`` on this host: where it lies, and a fingerprint that is cheap however large it is."""
+
+import hashlib
+import itertools
+import os
+import re
+import stat
+from collections import deque
+from pathlib import Path
+
+from msgspec import Struct
+
+MOST_ENTRIES = 5000
+"""The files and folders that a fingerprint looks at, nearest to the top first."""
+MOST_READ = 200
+"""The files of which it reads some bytes."""
+WHOLE = 64 << 10
+"""A file up to this size is read whole. Of a larger one, this much is read from its start and its end."""
+
+
+class Fingerprint(Struct, frozen=True):
+    portable: str
+    """Of names, sizes and some bytes. A copy on another machine has the same."""
+    location: str
+    """Tells this copy from others, without naming its path."""
+    times: str
+    """Of the modification times of what was not read whole. Only this copy has the same."""
+    links: dict[str, str]
+    """The links that lead to something, each with the absolute path that it names."""
+
+    def __str__(self) -> str:
+        return f"{self.portable}.{self.location}.{self.times}"
+
+
+def is_same(then: str, now: str) -> bool:
+    """Whether two fingerprints, as text, show no change."""
+    before, after = then.split("."), now.split(".")
+    return before == after or (before[0] == after[0] and before[1:2] != after[1:2])
+
+
+def host_path(written: str, folder: Path) -> Path:
+    """The absolute path that a matrix file in ``folder`` means. It need not exist."""
+    return Path(os.path.abspath(folder / os.path.expanduser(os.path.expandvars(written))))
+
+
+def unset_variable(written: str) -> str | None:
+    """A variable that the path needs and that has no value. Without it, the path would be another one."""
+    return next((name for name in re.findall(r"\$\{?(\w+)", written) if not os.environ.get(name)), None)
+
+
+def fingerprint_of(written: str, folder: Path) -> Fingerprint | None:
+    """``None`` if this host lacks the data or cannot read it."""
+    if unset_variable(written):
+        return None
+    try:
+        top = Path(os.path.realpath(host_path(written, folder)))
+        return _fingerprint(top) if os.access(top, os.R_OK) else None
+    except OSError:
+        return None
+
+
+def _fingerprint(top: Path) -> Fingerprint:
+    portable: list[object] = []
+    times: list[object] = []
+    links: dict[str, str] = {}
+    waiting = deque([("", True)])
+    entries_left, reads_left = MOST_ENTRIES, MOST_READ
+    while waiting:
+        # An entry of a folder that is too large to list is not portable: each file system has its own order.
+        name, is_portable = waiting.popleft()
+        path, facts = top / name, portable if is_portable else times
+        status = path.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            if path.exists():
+                links[name] = os.path.normpath(path.parent / os.readlink(path))
+            facts.append(name)
+            times.append((os.readlink(path), name in links and path.stat().st_mtime_ns))
+        elif stat.S_ISDIR(status.st_mode):
+            facts.append(name)
+            names = _first_names(path, entries_left + 1) if is_portable and entries_left else None
+            if names is not None and len(names) <= entries_left:
+                waiting.extend((os.path.join(name, it), True) for it in sorted(names))
+                entries_left -= len(names)
+            else:
+                times.append(status.st_mtime_ns)
+                waiting.extend((os.path.join(name, it), False) for it in names or ())
+                entries_left = 0
+        elif stat.S_ISREG(status.st_mode):
+            is_read = is_portable and reads_left > 0 and os.access(path, os.R_OK)
+            reads_left -= is_read
+            facts.append((name, status.st_size, is_read and _sample(path, status.st_size)))
+            if not is_read or status.st_size > WHOLE:
+                times.append(status.st_mtime_ns)
+    # The parent's inode is the same for all the nodes that share a file system, and differs between disks.
+    return Fingerprint(
+        _digest(portable), _digest((str(top), top.parent.stat().st_ino)), _digest(times), links
+    )
+
+
+def _first_names(folder: Path, count: int) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.name for entry in itertools.islice(entries, count)]
+    except PermissionError:  # As lost+found. A check cannot read it either.
+        return []
+
+
+def _sample(path: Path, size: int) -> str:
+    with path.open("rb") as stream:
+        start = stream.read(WHOLE // 2)
+        stream.seek(max(len(start), size - WHOLE // 2))
+        return hashlib.sha256(start + stream.read(WHOLE // 2)).hexdigest()
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
