@@ -217,8 +217,10 @@ def test_the_fingerprint_looks_at_a_bounded_part_and_sees_a_file_added(tiny, mon
     monkeypatch.setattr(Path, "lstat", lambda path: seen.add(path) or lstat(path))
     before = str(data.fingerprint_of(str(tiny), tiny))
     assert len(seen) <= 12
-    (tiny / "more").touch()
-    assert not data.is_same(before, str(data.fingerprint_of(str(tiny), tiny)))
+    copy = shutil.copytree(tiny, tiny.with_name("copy"))
+    assert data.is_same(before, str(data.fingerprint_of(str(copy), tiny)))
+    (copy / "more").touch()
+    assert not data.is_same(before, str(data.fingerprint_of(str(copy), tiny)))
 
 
 def test_a_link_must_stay_in_the_checks_data(project, tiny):

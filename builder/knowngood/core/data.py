@@ -12,10 +12,12 @@ from msgspec import Struct
 
 MOST_ENTRIES = 5000
 """The files and folders that a fingerprint looks at, nearest to the top first."""
+MOST_NAMES = 200_000
+"""The names that it lists of one folder."""
 MOST_READ = 200
 """The files of which it reads some bytes."""
 WHOLE = 64 << 10
-"""A file up to this size is read whole. Of a larger one, this much is read from its start and its end."""
+"""A file up to this size is read whole. Of a larger one, half as much is read from each end."""
 
 
 class Fingerprint(Struct, frozen=True):
@@ -60,41 +62,36 @@ def fingerprint_of(written: str, folder: Path) -> Fingerprint | None:
 
 
 def _fingerprint(top: Path) -> Fingerprint:
+    # The parent's inode is the same for all the nodes that share a file system, and differs between disks.
+    location = _digest((str(top), top.parent.stat().st_ino))
     portable: list[object] = []
     times: list[object] = []
     links: dict[str, str] = {}
-    waiting = deque([("", True)])
+    waiting = deque([""])
     entries_left, reads_left = MOST_ENTRIES, MOST_READ
     while waiting:
-        # An entry of a folder that is too large to list is not portable: each file system has its own order.
-        name, is_portable = waiting.popleft()
-        path, facts = top / name, portable if is_portable else times
+        name = waiting.popleft()
+        path = top / name
         status = path.lstat()
         if stat.S_ISLNK(status.st_mode):
             if path.exists():
                 links[name] = os.path.normpath(path.parent / os.readlink(path))
-            facts.append(name)
             times.append((os.readlink(path), name in links and path.stat().st_mtime_ns))
         elif stat.S_ISDIR(status.st_mode):
-            facts.append(name)
-            names = _first_names(path, entries_left + 1) if is_portable and entries_left else None
-            if names is not None and len(names) <= entries_left:
-                waiting.extend((os.path.join(name, it), True) for it in sorted(names))
-                entries_left -= len(names)
-            else:
+            names = sorted(_first_names(path, MOST_NAMES)) if entries_left else []
+            # Each file system lists in its own order, so a part of a folder cannot be compared with a copy.
+            portable.append((name, _digest(names), len(names) == MOST_NAMES and location))
+            waiting.extend(os.path.join(name, it) for it in names[:entries_left])
+            entries_left = max(0, entries_left - len(names))
+            if not entries_left:
                 times.append(status.st_mtime_ns)
-                waiting.extend((os.path.join(name, it), False) for it in names or ())
-                entries_left = 0
         elif stat.S_ISREG(status.st_mode):
-            is_read = is_portable and reads_left > 0 and os.access(path, os.R_OK)
+            is_read = reads_left > 0 and os.access(path, os.R_OK)
             reads_left -= is_read
-            facts.append((name, status.st_size, is_read and _sample(path, status.st_size)))
+            portable.append((name, status.st_size, is_read and _sample(path, status.st_size)))
             if not is_read or status.st_size > WHOLE:
                 times.append(status.st_mtime_ns)
-    # The parent's inode is the same for all the nodes that share a file system, and differs between disks.
-    return Fingerprint(
-        _digest(portable), _digest((str(top), top.parent.stat().st_ino)), _digest(times), links
-    )
+    return Fingerprint(_digest(portable), location, _digest(times), links)
 
 
 def _first_names(folder: Path, count: int) -> list[str]:

@@ -112,6 +112,7 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
     has_crashed, optional = False, {}
     needed: dict[str, bool] = {}
     failed_tests: dict[str, list[str]] = {}
+    waiting: set[str] = set()
     for result in results:
         problem = result.last_problem
         if problem and problem.status != "failed":
@@ -119,6 +120,7 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
         has_crashed = bool(problem) or (has_crashed and result.only is not None)
         expected = criteria.expected(result.level or "", result.versions)
         for attempt in result.attempts[-1:]:
+            waiting |= {name for name in attempt.not_run if name in expected and expected[name].must_pass}
             for run in attempt.checks:
                 status = outcome(run, attempt.world_size).status
                 if run.tests:
@@ -130,7 +132,9 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
                     optional[run.name] = status
     if has_crashed or not all(needed.values()):
         return LastTest("failed", optional, failed_tests)
-    return LastTest("passed", optional, failed_tests) if needed else None
+    has_run_all = any(result.attempts and result.only is None for result in results)
+    has_passed = needed and has_run_all and waiting <= needed.keys()
+    return LastTest("passed", optional, failed_tests) if has_passed else None
 
 
 def _ran_alone(check: ExpectedCheck, run: CheckRun) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from knowngood.evidence.criteria import PassCriteria
-from knowngood.evidence.levels import join
+from knowngood.evidence.levels import as_last_tested, join
 from knowngood.evidence.model import TROUBLE
 from knowngood.evidence.record import Image, Result
 from knowngood.evidence.table import row_of
@@ -39,14 +39,11 @@ def _passed(results: Sequence[Result], criteria: PassCriteria) -> list[Image]:
             groups[image.content][result.level, result.host.id, result.host.gpu].append(result)
 
     def has_passed(image: Image) -> bool:
-        is_proven = False
-        for group in groups[image.content].values():
-            test = join(group, criteria)
-            if test.conclusion.status in TROUBLE or test.in_doubt:
-                return False
-            # An edit of a check makes a pass stale, and it is still the last pass.
-            has_run_all = any(result.attempts and result.only is None for result in group)
-            is_proven |= has_run_all and test.conclusion.status in ("passed", "stale")
-        return is_proven
+        """An edit of a check makes a pass stale, and it is still the last pass."""
+        tests = [join(group, criteria) for group in groups[image.content].values()]
+        if any(test.conclusion.status in TROUBLE or test.in_doubt for test in tests):
+            return False
+        lasts = (as_last_tested(group, criteria) for group in groups[image.content].values())
+        return {last.status for last in lasts if last} == {"passed"}
 
     return list(filter(has_passed, reversed(images.values())))
