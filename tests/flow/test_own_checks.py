@@ -181,6 +181,13 @@ def test_missing_data_of_an_optional_check_holds_nothing_back(project, monkeypat
     assert project.check().status == "skipped" and "Set TINY" in project.check().detail
 
 
+def test_a_start_check_that_needs_a_gpu_blames_no_cell(project):
+    project.answer = lambda job: {"status": "skipped", "detail": "apex cannot be imported without a GPU"}
+    project.write(TRAIN + "start = true")
+    row = project.run()
+    assert row.status == "not-run" and "mine did not run: apex" in row.level_reasons["cpu"]
+
+
 def test_a_node_that_lacks_the_data_stops_only_that_check(project, tiny):
     def lacking(job):
         raise MountMissing("node 1 does not have it", str(tiny))

@@ -109,7 +109,7 @@ class Attempt(Struct, frozen=True):
     checks: list[CheckRun] = []
     problem: Problem | None = None
     not_run: dict[str, Problem] = {}
-    """The user's checks that lacked their data or models."""
+    """The user's checks that lacked something to run, such as their data or models."""
     repeated: list[str] | None = None
     """For a retry of only some checks, their names. The other runs are those of the first try."""
 

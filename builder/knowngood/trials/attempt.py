@@ -174,7 +174,15 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
     )
     if has_failure and any(output.exit.out_of_memory for _, output in parts):
         problem = Problem("error", OUT_OF_MEMORY, problem.excerpt if problem else "")
-    attempt = Attempt(job.world_size, checks, problem, job.not_run)
+    # A start check is skipped if it needs what this level lacks, such as a GPU. That is no fault of the cell.
+    starts = {check["name"] for check in job.user_checks if "start" in check}
+    unable = {
+        run.name: Problem("not-run", run.ranks[0].detail)
+        for run in checks
+        if run.name in starts and {rank.status for rank in run.ranks} == {"skipped"}
+    }
+    checks = [run for run in checks if run.name not in unable]
+    attempt = Attempt(job.world_size, checks, problem, job.not_run | unable)
     if not reports:
         return Joined(attempt)
     first = reports[0]
@@ -233,4 +241,6 @@ def after_retry(first: Attempt, retry: Attempt, job: Job) -> Attempt:
             return new
         return structs.replace(new, tests=(run.tests or {}) | (new.tests or {}), measures=run.measures)
 
-    return structs.replace(retry, checks=list(map(whole, first.checks)), repeated=list(names))
+    return structs.replace(
+        retry, checks=list(map(whole, first.checks)), not_run=first.not_run, repeated=list(names)
+    )
