@@ -8,10 +8,10 @@ import shutil
 import signal
 import subprocess
 import time
-from typing import Any, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 from knowngood_smoke import space
-from knowngood_smoke.hooks import records
+from knowngood_smoke.metrics import Metrics
 from knowngood_smoke.outcomes import TIMED_OUT, Outcome, blame, failed_by_itself
 from knowngood_smoke.output import Output
 from knowngood_smoke.peers import Peers
@@ -22,13 +22,15 @@ from knowngood_smoke.watchdog import pipe
 _TICK = 0.05
 _CHUNK = 1 << 16
 _GRACE = 3.0
+_TIME_TO_END = 10.0
 
 
 class _Rank:
     """The supervisor's end of a rank's pipes, and what has come through them."""
 
-    def __init__(self, folder: str, local_rank: int, rank: int) -> None:
+    def __init__(self, folder: str, local_rank: int, rank: int, metrics: Mapping[str, str]) -> None:
         self.rank = rank
+        self.metrics = Metrics(metrics)
         self.summaries = Summaries()
         self.output = Output(f"rank {rank}")
         self.pipes = {}
@@ -49,6 +51,7 @@ class _Rank:
         data = _read_available(self.pipes["output"])
         self.output.feed(data)
         self.summaries.feed(data)
+        self.metrics.feed(data)
         return bool(lines)
 
     def outcome(self, goal: str, started: float) -> Optional[Outcome]:
@@ -69,11 +72,19 @@ class _Rank:
 
 class Job:
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], folder: str, ranks: Sequence[int], peers: Peers
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        folder: str,
+        ranks: Sequence[int],
+        peers: Peers,
+        metrics: Optional[Mapping[str, str]] = None,
     ) -> None:
         self._folder, self._peers = folder, peers
         self._processes = ProcessTree()
-        self._ranks = [_Rank(folder, local_rank, rank) for local_rank, rank in enumerate(ranks)]
+        self._ranks = [
+            _Rank(folder, local_rank, rank, metrics or {}) for local_rank, rank in enumerate(ranks)
+        ]
         self._output = Output("launcher")
         self._space = space.Watch()
         self._pipe, self._writer = os.pipe()
@@ -96,8 +107,14 @@ class Job:
             os.write(rank.pipes["steps"], step.encode() + b"\n")
         return self.wait(goal, limit, coupled)
 
-    def wait(self, goal: str, limit: float, coupled: bool) -> List[Outcome]:
-        """The outcomes on all nodes, once each rank has a ``pid``, an ``answer`` or an exit ``code``."""
+    def wait(
+        self, goal: str, limit: float, coupled: bool, is_decided: Optional[Callable[[bool], bool]] = None
+    ) -> List[Outcome]:
+        """The outcomes on all nodes, once each rank has a ``pid``, an ``answer`` or an exit ``code``.
+
+        ``is_decided`` is told whether this node's ranks have ended, and must answer alike on all nodes. Once
+        it says yes, the ranks have a short time left.
+        """
         started, self._space = time.monotonic(), space.Watch()
         while True:
             exit_code = self._launcher.poll()
@@ -107,6 +124,8 @@ class Job:
             everyone = [Outcome(*each) if each else None for outcomes, _ in reports for each in outcomes]
             ended = [each for each in everyone if each]
             elapsed = max(seconds for _, seconds in reports)
+            if is_decided and is_decided(all(mine)):
+                limit, is_decided = elapsed + _TIME_TO_END, None
             # Once a rank has failed, the others get time to fail in the same way, and no more.
             shorter = [2 * each.seconds + _GRACE for each in ended if coupled and failed_by_itself(each)]
             if len(ended) < len(everyone) and elapsed < min([limit, *shorter]):
@@ -120,14 +139,20 @@ class Job:
             own = [rank.rank for rank in self._ranks]
             return [self._space.explain(each) if each.rank in own else each for each in blame(ended, coupled)]
 
-    def records(self) -> List[Dict[str, Any]]:
-        """What the hooks saw in a user's check on this node. If they saw nothing, what its output says."""
-        printed = [record for rank in self._ranks for record in rank.summaries.records()]
-        return records.read(records.path_in(self._folder)) or printed
+    def printed_tests(self) -> List[Dict[str, Any]]:
+        """What the output of this node's ranks says of tests, in the form of the hooks' records."""
+        return [record for rank in self._ranks for record in rank.summaries.records()]
+
+    def metrics(self) -> List[Dict[str, List[Optional[float]]]]:
+        """The numbers that each of this node's ranks printed."""
+        return [rank.metrics.finish() for rank in self._ranks]
+
+    def kill(self) -> None:
+        self._processes.kill()
 
     def close(self) -> None:
         """Kill every process of the job, and remove its folder."""
-        self._processes.kill()
+        self.kill()
         self._launcher.poll()
         self._read(0)
         self._output.finish()

@@ -4,14 +4,13 @@ import json
 import os
 import sys
 import tempfile
-from pathlib import Path
 from typing import Dict, List
 
-from knowngood_smoke import hooks, versions
-from knowngood_smoke.hooks import records
+from knowngood_smoke import versions
 from knowngood_smoke.job import Job
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.settings import Settings, UserCheck
+from knowngood_smoke.workspace import Workspace
 
 _WATCHDOG = "knowngood_smoke.watchdog"
 
@@ -42,15 +41,22 @@ class Launcher:
         command = [*self._torchrun(folder), _WATCHDOG, folder, ".", *worker]
         return Job(command, env, folder, settings.ranks, self._peers)
 
-    def user_check(self, check: UserCheck) -> Job:
-        settings, folder = self._settings, tempfile.mkdtemp(prefix="knowngood-")
-        env, watchdog = self._environment(), [_WATCHDOG, folder, check.cwd or "."]
+    def user_check(self, check: UserCheck, workspace: Workspace) -> Job:
+        settings, folder = self._settings, workspace.folder
+        env = workspace.environment(self._environment())
         env["KNOWNGOOD_LEVEL"] = settings.level
-        env.update(_with_hooks(folder))
+        program = check.command
         if check.script:
-            command = [*self._torchrun(folder), *watchdog, sys.executable, check.script, *check.args]
-            return Job(command, env, folder, settings.ranks, self._peers)
-        env.pop("LOCAL_RANK", None)
+            program = [sys.executable, workspace.moved(check.script)]
+        elif check.pytest is not None:
+            # Without this option, one file that cannot be imported would leave all other tests unknown.
+            program = [sys.executable, "-m", "pytest", "--continue-on-collection-errors", *check.pytest]
+        watched = [_WATCHDOG, folder, workspace.cwd, *program, *check.args]
+        if check.on_every_rank:
+            command = [*self._torchrun(folder), *watched]
+            return Job(command, env, folder, settings.ranks, self._peers, check.metrics)
+        for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+            env.pop(name, None)
         env.update(
             NNODES=str(settings.nnodes),
             NODE_RANK=str(settings.node_rank),
@@ -58,8 +64,8 @@ class Launcher:
             MASTER_ADDR=settings.master_addr,
             MASTER_PORT=str(self._peers.free_port()),
         )
-        command = [sys.executable, "-m", *watchdog, *check.command, *check.args]
-        return Job(command, env, folder, settings.ranks[:1], self._peers)
+        command = [sys.executable, "-m", *watched]
+        return Job(command, env, folder, settings.ranks[:1], self._peers, check.metrics)
 
     def _torchrun(self, folder: str) -> List[str]:
         # With a fixed address, since --standalone needs the host's name to resolve.
@@ -86,11 +92,3 @@ class Launcher:
         if self._settings.nnodes == 1:
             env.setdefault("GLOO_SOCKET_IFNAME", "lo")
         return env
-
-
-def _with_hooks(folder: str) -> Dict[str, str]:
-    """The variables with which each Python of a user's check loads the hooks."""
-    Path(records.path_in(folder)).touch()
-    startup = os.path.join(os.path.dirname(os.path.abspath(hooks.__file__)), "startup")
-    path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
-    return {"PYTHONPATH": path, hooks.RECORDS: records.path_in(folder)}

@@ -3,6 +3,8 @@
 import re
 from typing import Any, Dict, List, NamedTuple, Optional
 
+from knowngood_smoke.hooks.records import printable
+
 TIMED_OUT = "timed out after"
 LOST_PEER = re.compile(
     r"Connection (closed|reset) by (remote )?peer|[gG]loo.*(Broken pipe|Socket (unexpectedly )?closed)"
@@ -32,11 +34,15 @@ class Outcome(NamedTuple):
     """Whether the process can take another step."""
     facts: Optional[Dict[str, Any]] = None
 
+    def noting(self, note: str) -> "Outcome":
+        """With the note as a further line of its detail, if there is one."""
+        return self._replace(detail="\n".join(filter(None, [self.detail, note])))
+
     def as_json(self) -> Dict[str, Any]:
         return {
             "rank": self.rank,
             "status": self.status,
-            "detail": self.detail,
+            "detail": printable(self.detail),
             "seconds": round(self.seconds, 3),
         }
 

@@ -22,6 +22,14 @@ def describe_status(code: int) -> str:
     return f"killed by {names.get(-code, f'signal {-code}')}"
 
 
+def is_alive(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stream:
+            return stream.read().rpartition(b")")[2].split()[:1] != [b"Z"]
+    except OSError:
+        return False
+
+
 class ProcessTree:
     """The processes that descend from this one from now on, however they detach themselves."""
 

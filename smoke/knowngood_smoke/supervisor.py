@@ -3,17 +3,20 @@
 It never imports torch, so no check can crash it. Every node runs this same code in lockstep.
 """
 
+import contextlib
 import os
 from typing import Any, Dict, List, Optional
 
-from knowngood_smoke import jit, metadata, static, tally, versions
+from knowngood_smoke import jit, metadata, static, transfer, versions
 from knowngood_smoke.catalogue import Check, applicable, suite_hash
+from knowngood_smoke.findings import Findings
 from knowngood_smoke.job import Job
 from knowngood_smoke.launch import Launcher
 from knowngood_smoke.outcomes import TIMED_OUT, Outcome, Problem
 from knowngood_smoke.output import log
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.settings import Settings, UserCheck
+from knowngood_smoke.workspace import Workspace
 
 FORMAT = 1
 Report = Dict[str, Any]
@@ -51,6 +54,7 @@ class _Supervisor:
         self.facts: Dict[int, Dict[str, Any]] = {}
         self.runs: List[Dict[str, Any]] = []
         self.core_failed = False
+        self.room = transfer.TOTAL_LIMIT
 
     def run(self) -> Report:
         settings, problem = self.settings, None
@@ -110,7 +114,7 @@ class _Supervisor:
         self.shut_down()
         for user in users:
             announce(user.name)
-            self.record(user.name, user.revision, False, self.run_user_check(user))
+            self.run_user_check(user)
 
     def workers(self) -> Job:
         """The running ranks, launched anew if the last ones were lost."""
@@ -199,29 +203,35 @@ class _Supervisor:
             _require_no_failure(outcomes, "a rank did not exit cleanly")
         self.stop()
 
-    def run_user_check(self, check: UserCheck) -> List[Outcome]:
+    def run_user_check(self, check: UserCheck) -> None:
         settings = self.settings
         limit = check.timeout or settings.timeout or _USER_LIMIT
-        self.job = self.launcher.user_check(check)
-        outcomes = self.job.wait("pid", _START_LIMIT, coupled=True)
-        if _all_passed(outcomes):
-            limit += round(self.start_seconds) if settings.on_gpu else 0
-            outcomes = self.job.wait("code", limit, coupled=True)
-            self.raise_if_compiling(check.name, outcomes, limit)
-            tallies = self.peers.exchange(tally.count(self.job.records()))
-            outcomes = tally.judge(outcomes, [tally.Tally(*each) for each in tallies])
-        self.stop()
-        if check.script:
-            return outcomes
-        # A command runs once on each node, and its outcome counts for all ranks there.
-        return [
-            each._replace(rank=each.rank + offset) for each in outcomes for offset in range(settings.nproc)
-        ]
+        with Workspace(check, limit) as workspace, contextlib.ExitStack() as cleanup:
+            cleanup.callback(self.stop)
+            findings = Findings(check, settings, self.peers, workspace.records)
+            self.job = self.launcher.user_check(check, workspace)
+            outcomes = self.job.wait("pid", _START_LIMIT, coupled=True)
+            if _all_passed(outcomes):
+                limit += round(self.start_seconds) if settings.on_gpu else 0
+                is_decided = findings.training.is_decided if check.steps else None
+                outcomes = self.job.wait("code", limit, coupled=True, is_decided=is_decided)
+                self.job.kill()  # Nothing is to change the records or KNOWNGOOD_OUT while they are read.
+                outcomes = findings.judge(outcomes, self.job)
+                self.raise_if_compiling(check.name, outcomes, limit)
+            outputs, note = transfer.send(check.name, workspace.out, min(transfer.LIMIT, self.room))
+            self.room -= sum(outputs.values())
+        outcomes = [each.noting(note) for each in outcomes]
+        if not check.on_every_rank:
+            # It ran once on each node, and its outcome counts for all ranks there.
+            offsets = range(settings.nproc)
+            outcomes = [each._replace(rank=each.rank + offset) for each in outcomes for offset in offsets]
+        more = dict(findings.entry, outputs=outputs) if outputs else findings.entry
+        self.record(check.name, check.revision, False, outcomes, **more)
 
-    def record(self, name: str, revision: str, core: bool, outcomes: List[Outcome]) -> None:
+    def record(self, name: str, revision: str, core: bool, outcomes: List[Outcome], **more: Any) -> None:
         self.core_failed |= core and not _all_passed(outcomes)
         ranks = [each.as_json() for each in outcomes if each.rank in self.settings.ranks]
-        self.runs.append({"name": name, "revision": revision, "core": core, "ranks": ranks})
+        self.runs.append({"name": name, "revision": revision, "core": core, "ranks": ranks, **more})
         if _all_passed(outcomes):
             log(f"{self.settings.level}: {name} passed in {max(each.seconds for each in outcomes):.1f} s")
         for each in outcomes:

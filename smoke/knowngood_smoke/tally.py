@@ -1,8 +1,9 @@
-"""A user's check that runs pytest or unittest passes only if some test did, on some rank."""
+"""What became of a check's tests. With pytest or unittest it passes only if a test did, on some rank."""
 
 import re
-from typing import Dict, List, NamedTuple
+from typing import Any, Dict, List, NamedTuple, Set
 
+from knowngood_smoke.hooks.records import printable
 from knowngood_smoke.outcomes import Outcome
 
 _FILES = "The check's folder holds only its script and what its `files` names, so name the tests there"
@@ -59,3 +60,43 @@ def judge(outcomes: List[Outcome], tallies: List[Tally]) -> List[Outcome]:
         else each
         for each in outcomes
     ]
+
+
+class Tests:
+    """The outcome of each of pytest's tests on this node."""
+
+    def __init__(self, records: List[Dict[str, Any]]) -> None:
+        self.outcomes: Dict[str, str] = {}
+        self._errors: Dict[str, str] = {}
+        seen: Dict[str, Set[str]] = {}
+        running: Dict[str, bool] = {}
+        for record in records:
+            name = printable(record.get("test", "")) or "."
+            if "running" in record:
+                running[name] = record["running"]
+            elif "error" in record or record.get("outcome") in ("collected", "deselected"):
+                seen.setdefault(name, set()).add(record["outcome"])
+                if record["outcome"] == "failed":
+                    self._errors.setdefault(name, record["error"])
+        unfinished = [name for name, is_running in running.items() if is_running]
+        for name in unfinished:
+            self._errors.setdefault(name, "it did not finish")
+        for name, outcomes in seen.items():
+            if outcomes & {"passed", "skipped", "xfailed"}:
+                self.outcomes[name] = "passed" if "passed" in outcomes else "skipped"
+        self.outcomes.update(dict.fromkeys(self._errors, "failed"))
+        self.all_ran = all(name in self.outcomes or "deselected" in it for name, it in seen.items())
+
+    def judge(self, outcome: Outcome) -> Outcome:
+        """The outcome, with the first failed test in its detail. No exit status makes up for one."""
+        if not self._errors:
+            if outcome.status == "passed" and self.outcomes and not self.all_ran:
+                return outcome._replace(
+                    status="failed", detail="pytest ended before it had run all its tests"
+                )
+            return outcome
+        name, error = next(iter(self._errors.items()))
+        detail = f"{len(self._errors)} of {len(self.outcomes)} tests failed, first {name[:300]}: {error}"
+        # Status 1 says only that a test failed.
+        has_more = outcome.status != "passed" and not outcome.detail.startswith("exited with status 1:")
+        return outcome._replace(status="failed", detail=f"{detail}\n{outcome.detail}" if has_more else detail)

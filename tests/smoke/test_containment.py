@@ -97,7 +97,8 @@ def test_users_scripts_and_commands(box):
         "multi-cpu", "--user-checks", json.dumps(checks), only=[check["name"] for check in checks]
     )
     assert not any(check["core"] for check in ended.report["checks"])
-    assert ended.statuses("sums") == ended.statuses("literal") == ["passed", "passed"]
+    assert ended.statuses("sums") == ["passed", "passed"]
+    assert ended.statuses("literal") == ["skipped", "skipped"]  # It exited with 0, as one process.
     assert "[rank 1] the sum is 3" in ended.log
     assert ended.statuses("raises") == ["victim", "failed"]
     assert (

@@ -9,6 +9,7 @@ from knowngood_smoke import launch
 from knowngood_smoke.catalogue import CHECKS
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.settings import Settings, UserCheck
+from knowngood_smoke.workspace import Workspace
 
 H200 = Path(__file__).parents[1] / "backends" / "samples" / "h200-multi-node-gpu.txt"
 
@@ -42,7 +43,7 @@ def test_the_users_number_of_threads_is_kept(launcher, monkeypatch):
 
 @pytest.mark.parametrize("check", [UserCheck("mine", script="train.py"), UserCheck("mine", command=["true"])])
 def test_a_users_check_is_not_limited(launcher, check):
-    assert "OMP_NUM_THREADS" not in launcher("gpu").user_check(check)
+    assert "OMP_NUM_THREADS" not in launcher("gpu").user_check(check, Workspace(check, 60))
 
 
 def test_the_sweep_may_take_three_times_as_long_as_on_a_shared_h200():

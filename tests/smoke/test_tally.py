@@ -1,17 +1,12 @@
 """A user's check that runs pytest or unittest passes only if a test did. These start the real runners."""
 
-import json
-import os
 import socket
-import subprocess
-import sys
 
 import pytest
 
 from knowngood_smoke.summaries import Summaries
-from smoke.distributions import TORCH, install
+from smoke.own_checks import PYTHON, finish, make_project, start
 
-PYTHON = sys.executable
 CASE = "import os, unittest\nclass T(unittest.TestCase):\n"
 FILES = {
     "none/readme.txt": "",
@@ -81,28 +76,12 @@ RUNS = [
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("project")
-    install(folder / "site", "torch", TORCH)
-    for name, text in FILES.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
-
-
-def start(project, checks, *options, path=(), **env):
-    suite = os.path.join(os.path.dirname(__file__), "../../smoke")
-    env |= {
-        "PYTHONPATH": os.pathsep.join(map(str, [suite, project / "site", *path])),
-        "PATH": os.pathsep.join([os.path.dirname(PYTHON), os.defpath]),
-    }
-    command = [PYTHON, "-m", "knowngood_smoke", "--json", f"--user-checks={json.dumps(checks)}", *options]
-    command += [f"--only={check['name']}" for check in checks]
-    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE)
+    return make_project(tmp_path_factory.mktemp("project"), FILES)
 
 
 def ranks(process):
     """For each check, the outcomes of its ranks."""
-    return [check["ranks"] for check in json.loads(process.communicate()[0])["checks"]]
+    return [check["ranks"] for check in finish(process).values()]
 
 
 @pytest.fixture(scope="module")

@@ -14,44 +14,91 @@ TYPE_CHECKING = False  # Importing typing would slow the start of every process.
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any
+    from typing import Any, Callable
 
 RECORDS = "KNOWNGOOD_RECORDS"
 """The variable that names the file to which the hooks append what they see, as lines of JSON."""
+START = "KNOWNGOOD_START"
+"""Set for a start check, to the seconds for which the script may run outside its imports."""
+STEPS = "KNOWNGOOD_STEPS"
+"""Set to the number of optimizer steps after which the script is ended."""
+ONLY_TESTS = "KNOWNGOOD_ONLY_TESTS"
+"""Names a file with a JSON list of the only tests that pytest is to run."""
 
-_HOOKS = {
-    "unittest.result": "knowngood_smoke.hooks.of_unittest",
-    "_pytest.config": "knowngood_smoke.hooks.of_pytest",
-}
-"""Once a key has been imported, the ``attach`` function of its value is called with it."""
+_waiting: "dict[str, list[Callable[[ModuleType], None]]]" = {}
+
+
+def after_import(name: str, attach: "Callable[[ModuleType], None]") -> None:
+    """Calls ``attach`` with the module, now or as soon as it has been imported."""
+    if name in sys.modules:
+        attach(sys.modules[name])
+    else:
+        _waiting.setdefault(name, []).append(attach)
+
+
+def wrap(owner: "Any", name: str, around: "Callable[..., Any]") -> None:
+    """Replaces a function or method with one that calls ``around(original, *args, **kwargs)``."""
+    import functools
+
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: "Any", **kwargs: "Any") -> "Any":
+        return around(original, *args, **kwargs)
+
+    wrapper.knowngood_wraps = True  # type: ignore[attr-defined]
+    setattr(owner, name, wrapper)
 
 
 class _Finder:
-    def __init__(self, records: str) -> None:
-        self._records = records
-
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        spec = PathFinder.find_spec(name, path) if name in _HOOKS else None
+        spec = PathFinder.find_spec(name, path) if name in _waiting else None
         if spec is None or not isinstance(spec.loader, SourceFileLoader):
             return None
         execute = spec.loader.exec_module
 
         def execute_and_attach(module: "ModuleType") -> None:
             execute(module)
-            importlib.import_module(_HOOKS[name]).attach(module, self._records)
+            for attach in _waiting[name]:
+                attach(module)
 
         spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
         return spec
 
 
+def _append(records: str, line: str) -> None:
+    if os.access(records, os.W_OK):
+        with open(records, "a") as stream:
+            stream.write(line + "\n")
+
+
 def _record_if_alone(records: str) -> None:
     """If the check's first process started no other, the hooks saw all that ran, whatever it printed."""
-    is_first = os.getsid(0) == os.getpid() and os.access(records, os.W_OK)
-    if is_first and not any(os.times()[2:4]):  # The CPU time of its children.
-        with open(records, "a") as stream:
-            stream.write('{"processes": "one"}\n')
+    if os.getsid(0) == os.getpid() and not any(os.times()[2:4]):  # The CPU time of its children.
+        _append(records, '{"processes": "one"}')
+
+
+def launched_rank() -> "int | None":
+    """This process's rank, if a launcher started it as one of several."""
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return int(rank) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
 
 
 def install(records: str) -> None:
-    sys.meta_path.insert(0, _Finder(records))
+    def load(hook: str) -> "Any":
+        return importlib.import_module(f"{__name__}.{hook}")
+
+    sys.meta_path.insert(0, _Finder())
+    if START in os.environ:
+        load("start").watch(records, float(os.environ[START]))
+        return
+    steps = int(os.environ.get(STEPS, 0))
+    after_import("unittest.result", lambda module: load("of_unittest").attach(module, records))
+    after_import("_pytest.config", lambda module: load("of_pytest").attach(module, records))
+    after_import("torch", lambda module: load("of_torch").attach(module, records, steps))
+    after_import(
+        "torch.distributed.distributed_c10d", lambda module: load("of_torch").attach_groups(module, records)
+    )
+    if launched_rank() is not None:
+        _append(records, f'{{"pid": {os.getpid()}, "rank": {launched_rank()}}}')
     atexit.register(_record_if_alone, records)
