@@ -83,7 +83,7 @@ def choose_cells(
             torch=torch,
             torchvision=observed.get("torchvision"),
             cuda=cuda,
-            mmcv=base and package_entry(base.need)[1].removeprefix("==="),
+            mmcv=package_entry(base.need)[1].removeprefix("===") if base else None,
             further=tuple(claim.need for claim in merged.values()),
             reasons=reasons,
         )

@@ -16,9 +16,9 @@ from knowngood.core.model import Dependency, Source
 from knowngood.core.redact.shapes import SECRET_NAME
 from knowngood.importer.claims import RUNTIME, Claim, SourcePackage, Trust
 from knowngood.importer.commands import InstallCommand, ShellCommand, parse_install, public_url, settings_of
-from knowngood.importer.conda import CUDA_PACKAGES, conda_need
 from knowngood.importer.indexes import IndexUse
 from knowngood.importer.survey import NO_FILES, Survey
+from knowngood.project.conda import conda_needs
 from knowngood.project.requirements import Requirements, add_line, guess_name, parse_lines
 
 # Run-time libraries and programs that Debian and Ubuntu name alike. The rest of an apt line is mostly tools.
@@ -81,7 +81,7 @@ class Instructions:
             elif not (
                 self._conda(target, command) if install.tool == "conda" else self._apt(target, command)
             ):
-                left.append(target)
+                left.append(target.partition("=")[0])
         if left:
             why = (
                 "they are no Python packages"
@@ -101,7 +101,7 @@ class Instructions:
         for target in install.targets:
             name = re.match(r"([A-Za-z0-9][\w.-]*)\s*(\[|[<>=!~;]|$)", target)
             if install.tool == "conda":
-                names += [spec[0].name] if (spec := conda_need(target)) else []
+                names += [need.name for need in conda_needs(target)]
             elif name and not self._is_package(self._path(name[1])) and not self._is_itself(name[1]):
                 names.append(canonicalize_name(name[1]))
             else:
@@ -239,11 +239,10 @@ class Instructions:
                 )
 
     def _conda(self, spec: str, command: ShellCommand) -> bool:
-        need, is_python = conda_need(spec) or (None, False)
-        if need and (is_python or need.name in CUDA_PACKAGES):
-            self._claim(need if is_python else replace(need, name="cuda"), command)
-            return True
-        return need is not None and (need.name == "pip" or self._apt(need.name, command))
+        for need in (needs := conda_needs(spec)):
+            self._claim(need, command)
+        name = re.split("[=<> ]", spec.rpartition("::")[2])[0]
+        return bool(needs) or name == "pip" or self._apt(name, command)
 
     def _apt(self, name: str, command: ShellCommand) -> bool:
         name = {"libgl1-mesa-glx": "libgl1"}.get(name, name)

@@ -54,7 +54,9 @@ def read_metadata(read: Read, names: Collection[str] = (), extras: tuple[str, ..
     found.name = canonicalize_name(name) if name else None
     found.python = project.get("requires-python") or config.get("options", "python_requires", fallback=None)
     found.python = found.python or (setup.text("python_requires") if setup else None)
-    found.python = found.python or _caret(str(poetry.get("dependencies", {}).get("python", ""))) or None
+    found.python = (
+        found.python or standard_range(str(poetry.get("dependencies", {}).get("python", ""))) or None
+    )
     found.build_requires = [
         parse_need(each) for each in pyproject.get("build-system", {}).get("requires", ())
     ]
@@ -122,13 +124,13 @@ def add_pyproject(
             wanted += further
             lines += [line for extra in further for line in groups.get(canonicalize_name(extra), ())]
         else:
-            source = need.source or _source(sources.get(canonicalize_name(need.name)), folder)
+            source = need.source or source_in(sources.get(canonicalize_name(need.name)), folder)
             found.needs.append((name, replace(need, source=source)))
     return True
 
 
-def _source(entry: object, folder: str = "") -> Source | None:
-    """uv and Poetry name a git repository, a path or a URL with the same keys."""
+def source_in(entry: object, folder: str = "") -> Source | None:
+    """uv, Poetry, PDM and Pipenv name a git repository, a path or a URL with the same keys."""
     if not isinstance(entry, dict) or not entry.keys() & {"git", "path", "url"}:
         return None
     rev = entry.get("rev") or entry.get("tag") or entry.get("branch")
@@ -143,15 +145,15 @@ def _poetry(poetry: dict[str, Any], extras: tuple[str, ...]) -> Iterator[Depende
             table = entry if isinstance(entry, dict) else {"version": entry}
             if name == "python" or (table.get("optional") and name not in optional):
                 continue
-            pythons = re.findall(r"([<>=!~]+)([\d.*]+)", _caret(table.get("python", "")))
+            pythons = re.findall(r"([<>=!~]+)([\d.*]+)", standard_range(table.get("python", "")))
             markers = [f'python_version {sign} "{version}"' for sign, version in pythons]
             markers += [f"({table['markers']})"] if "markers" in table else []
-            line = f"{name}[{','.join(table.get('extras', ()))}]{_caret(table.get('version', ''))}"
+            line = f"{name}[{','.join(table.get('extras', ()))}]{standard_range(table.get('version', ''))}"
             need = parse_need(f"{line}; {' and '.join(markers)}" if markers else line)
-            yield replace(need, source=_source(table))
+            yield replace(need, source=source_in(table))
 
 
-def _caret(versions: str) -> str:
+def standard_range(versions: str) -> str:
     """Poetry's ``^1.2``, ``~1.2`` and ``1.2`` as standard ranges."""
     clauses = []
     for sign, version in re.findall(r"([<>=!~^]*)\s*(\d[\w.*+]*)", versions if "|" not in versions else ""):

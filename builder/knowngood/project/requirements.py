@@ -22,6 +22,7 @@ Read = Callable[[str], bytes | None]
 """Gives a file's content by its path from the project's folder, or ``None`` if there is no such file."""
 
 MAX_BYTES = 2**20
+_GENERATED = re.compile(r"(\.lock|\.ipynb|pylock\.([^./]+\.)?toml|conda-lock\.yml)$")
 # What `pip freeze` lists of Debian, Ubuntu, conda and Windows. PyPI has none of it for an image.
 _DEBRIS = re.compile(
     "pkg-resources|python-apt|distro-info|command-not-found|unattended-upgrades|ubuntu-.*|ufw|cloud-init"
@@ -44,6 +45,8 @@ class Requirements:
 
     needs: list[tuple[str, Dependency]] = field(default_factory=list)
     constraints: list[tuple[str, Dependency]] = field(default_factory=list)
+    runtime: list[tuple[str, Dependency]] = field(default_factory=list)
+    """What the file says of ``python`` and ``cuda``. Only ``import`` uses it."""
     indexes: list[tuple[str, str]] = field(default_factory=list)
     main_indexes: set[str] = field(default_factory=set)
     """Those of ``indexes`` that take the place of PyPI, as an ``--index-url`` does."""
@@ -70,13 +73,14 @@ def reader(folder: Path) -> Read:
     def read(name: str) -> bytes | None:
         if not (folder / name).is_file():
             return None
+        limit = 32 * MAX_BYTES if _GENERATED.search(name) else MAX_BYTES
         try:
             with (folder / name).open("rb") as stream:
-                data = stream.read(MAX_BYTES + 1)
+                data = stream.read(limit + 1)
         except OSError as error:
             raise InputError(f"{name}: {error.strerror}") from None
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{name} is larger than {MAX_BYTES >> 20} MB, the limit for such a file")
+        if len(data) > limit:
+            raise InputError(f"{name} is larger than {limit >> 20} MB, the limit for such a file")
         return data
 
     return read

@@ -18,10 +18,10 @@ from knowngood.importer.commands import (
     parse_install,
     split_commands,
 )
-from knowngood.importer.conda import read_conda_file
 from knowngood.importer.dockerfile import FromImage, read_dockerfile
 from knowngood.importer.instructions import Instructions
 from knowngood.importer.survey import Survey
+from knowngood.project.conda import read_conda_file
 
 MAX_LINES = 5000
 _REQUIREMENT = re.compile(r"[\w.-]+(\[[\w, -]*\])? ?(([<>=!~]=|[<>]|===) ?\d[^\s;]*(, ?\S+)*( ?;.*)?|@ .+)")

@@ -17,10 +17,10 @@ from knowngood.importer.commands import (
     variable_of,
     with_settings,
 )
-from knowngood.importer.conda import read_conda_file
 from knowngood.importer.indexes import IndexUse
 from knowngood.importer.instructions import Instructions
 from knowngood.importer.survey import Survey
+from knowngood.project.conda import read_conda_file
 from knowngood.project.pyproject_indexes import add_indexes
 from knowngood.project.requirements import Requirements, read_requirements, reader
 
