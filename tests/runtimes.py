@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 
 from installers import build_installers
-from knowngood.backends.podman.backend import own_tags
 from knowngood.backends.podman.engine import PodmanEngine
+from knowngood.backends.store import ImageStore
 from knowngood.recipe.lock import conda
 from lanes import CACHE, engine_lane
 
@@ -124,7 +124,9 @@ def rootless(podman, missing):
     env |= {"HOME": str(folder), "XDG_RUNTIME_DIR": str(folder)}
     # The steps that every cell starts from are copied from root's store, which is quicker than building them.
     with _with_variables(podman):
-        tags = [tag for tag in own_tags() if re.search(":(bookworm|tools-|system-|python-)", tag)]
+        store = ImageStore(PodmanEngine())
+        every = {*store.own_steps(), *(tag for own in store.own_images() for tag in own)}
+        tags = [tag for tag in every if re.search(":(bookworm|tools-|system-|python-)", tag)]
         subprocess.run(["podman", "save", "--quiet", "-m", f"--output={folder}/steps", *tags], check=True)
     (folder / "steps").chmod(0o644)
     load = [*as_user, "podman", "load", "--quiet", f"--input={folder}/steps"]

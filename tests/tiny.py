@@ -17,7 +17,8 @@ import pytest
 
 from indexes import Index, wheel
 from knowngood.backends.building import claims
-from knowngood.backends.docker.images import cache, housekeeping
+from knowngood.backends.docker.images import cache
+from knowngood.backends.docker.images.engine import store_of
 from knowngood.evidence import store
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
@@ -106,7 +107,7 @@ def tiny_project(folder):
 
 @pytest.fixture
 def tiny(client, installers, tmp_path):
-    steps = set(housekeeping.own_steps(client))
+    steps = set(store_of(client).own_steps())
     with tiny_project(tmp_path) as made:
         yield made
     with cache.releasing_layers(client):
@@ -121,15 +122,15 @@ def tiny_without_docker(tmp_path):
 
 
 def remove_builds(client, versions, earlier_steps):
-    for tags in housekeeping.own_images(client):
+    for tags in store_of(client).own_images():
         if any(f"-torch{version}-" in tags[0] for version in versions):
-            housekeeping.untag(client, tags)
+            store_of(client).untag(tags)
     # Those of a made-up torch, which no other test can share.
-    for tag in housekeeping.spare_steps(client).keys() - earlier_steps:
+    for tag in store_of(client).spare_steps().keys() - earlier_steps:
         with claims.if_unused(tag) as is_unused:
             if (
                 is_unused
                 and re.search(":(torch|image|sdists|mmcv|own)-", tag)
                 and not copies_python(client, tag)
             ):
-                housekeeping.untag(client, [tag])
+                store_of(client).untag([tag])

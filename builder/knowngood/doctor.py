@@ -1,8 +1,10 @@
 """Looks at what a run needs from this host, and gives the fix for whatever is lacking."""
 
+import contextlib
 import ctypes
 import json
 import platform
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -21,15 +23,19 @@ from knowngood.backends.podman.engine import podman
 from knowngood.backends.slurm.queue import cluster_name
 from knowngood.core import processes
 from knowngood.core.errors import HostError
+from knowngood.core.faults import GENERATE_CDI, OLD_CDI
 from knowngood.core.files import cache_dir
 from knowngood.core.model import Cell, Indexes
 from knowngood.core.text import headline
 from knowngood.core.versions import numbers
+from knowngood.facts.gpus import NO_ARM, NO_ROCM
 from knowngood.recipe.lock.reach import probe_indexes
 from knowngood.trials import system
 from knowngood.trials.machine import Machine, detect
 
 _CDI = (Path("/etc/cdi"), Path("/var/run/cdi"))
+AMD_GPU = Path("/dev/kfd")
+_INTERCONNECTS = {"infiniband": "InfiniBand", "nvlink": "NVLink"}
 _OLDEST_API = (1, 41)
 _ENOUGH_GB, _TOO_LITTLE_GB = 30, 5
 _OPTIONAL_INDEXES = {
@@ -48,6 +54,7 @@ class HostCheck(Struct, frozen=True):
 
 def examine(indexes: Indexes, cells: Sequence[Cell], backend: str = "docker") -> Iterator[HostCheck]:
     """Only what keeps ``backend`` from working is a problem. Any other backend is ``ok`` or ``absent``."""
+    yield from unsupported_hardware()
     if backend == "docker":
         yield from _docker(cells)
     else:
@@ -71,6 +78,23 @@ def examine(indexes: Indexes, cells: Sequence[Cell], backend: str = "docker") ->
         yield from (HostCheck("system", "warning", *lack) for lack in _system_lacks())
     for name, problem in probe_indexes(indexes).items():
         yield _index(name, problem, is_needed=backend != "apptainer")
+
+
+def offered() -> list[str]:
+    """The backends that can work on this host, and ``slurm`` if it answers."""
+    names = []
+    for name, look in _BACKENDS.items():
+        with contextlib.suppress(HostError):
+            look()
+            names.append(name)
+    return names
+
+
+def unsupported_hardware() -> Iterator[HostCheck]:
+    if platform.machine().lower().startswith(("aarch", "arm")):
+        yield HostCheck("host", "problem", NO_ARM, "`plan`, `table`, `explain` and `import` work anywhere.")
+    if AMD_GPU.exists():
+        yield HostCheck("host", "warning", f"it has an AMD GPU. {NO_ROCM}")
 
 
 def _docker(cells: Sequence[Cell]) -> Iterator[HostCheck]:
@@ -124,6 +148,7 @@ def driver(machine: Machine, cells: Sequence[Cell]) -> HostCheck:
         return HostCheck("driver", "warning", f"{reason}, so only CPU levels run", fix)
     names = [gpu.name for gpu in machine.gpus]
     gpus = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
+    gpus += "".join(f", {_INTERCONNECTS[name]}" for name in machine.interconnects)
     wanted = {cell.cuda for cell in cells if cell.cuda and cell.status == "possible"}
     too_new = (
         cuda for cuda in wanted if facts.is_driver_too_old(machine.driver, facts.required_driver(cuda))
@@ -193,17 +218,23 @@ def _docker_version() -> str:
 
 def _podman() -> str:
     info = json.loads(podman("info", "--format=json"))
-    has_gpus = any(
-        "nvidia.com/gpu" in path.read_text(errors="replace") for folder in _CDI for path in folder.glob("*.*")
-    )
     parts = [
         f"Podman {info['version']['Version']}",
         "rootless" if info["host"]["security"]["rootless"] else "as root",
     ]
     if info["store"]["graphDriverName"] == "vfs":
         parts.append("with slow vfs storage (see containers-storage.conf)")
-    parts.append("with CDI devices" if has_gpus else "no GPUs until `nvidia-ctk cdi generate` has run")
-    return ", ".join(parts)
+    files = [path.read_text(errors="replace") for folder in _CDI for path in folder.glob("*.*")]
+    return ", ".join([*parts, cdi_devices(info["version"]["Version"], files)])
+
+
+def cdi_devices(podman_version: str, files: Sequence[str]) -> str:
+    """Podman passes over a CDI file that is too new for it, and then knows of no GPU."""
+    versions = [re.search(r"cdiVersion\W+([\d.]+)", text) for text in files if "nvidia.com/gpu" in text]
+    is_old = numbers(podman_version) < (5, 1)
+    if any(found and not (is_old and numbers(found[1]) >= (0, 7)) for found in versions):
+        return "with CDI devices"
+    return f"no GPUs until `{GENERATE_CDI}{f' {OLD_CDI}' if is_old and versions else ''}` has run"
 
 
 def _folder() -> str:

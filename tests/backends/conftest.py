@@ -11,7 +11,7 @@ from knowngood.evidence.record import Image
 
 NVIDIA_SMI = """#!/bin/sh
 case "$1" in
--L) cat "$0.list" ;;
+-L|topo) cat "$0.list" ;;
 *driver_version*) cut -d, -f1,2,3 "$0.csv" ;;
 *compute_cap) cut -d, -f1,4 "$0.csv" | grep '[0-9]\\.[0-9]$' || { echo 'not a valid field'; exit 2; } ;;
 *memory*) cut -d, -f1,5,6 "$0.csv" ;;

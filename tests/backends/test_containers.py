@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import select
 import socket
 import threading
@@ -12,14 +13,17 @@ import docker
 import pytest
 from msgspec import structs
 
+from knowngood.backends import launch
 from knowngood.backends.docker import sandbox
 from knowngood.backends.docker.leftovers import sweep
 from knowngood.backends.docker.machine import engine_machine
+from knowngood.core.errors import HostError
 from knowngood.core.model import SmokeSettings, UserCheck
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
 from knowngood.trials import job, output, run
 from knowngood.trials.attempt import join
+from knowngood.trials.backend import MountMissing
 from trials.stand_ins import SUBJECT, machine, report, run_in_docker, trial_at
 
 SOUND = f"echo '{json.dumps(report('cpu'))}'"
@@ -88,6 +92,64 @@ def test_users_files_are_readable_and_read_only(suite, tmp_path):
     lines = suite.log.read_text().splitlines()
     (described,) = json.loads(lines[lines.index("--user-checks") + 1])
     assert (described["command"], described["cwd"]) == (["cat", "$(x)"], f"{job.MOUNT}/checks/0")
+
+
+def run_with(client, image, script, folder, **changes):
+    work = job.make_job(SUBJECT, trial_at("cpu"), SmokeSettings(env=(("SUITE", script),)), folder, {})
+    return sandbox.run_node(client, image.id, structs.replace(work, **changes), job.Node(), None)
+
+
+def test_private_data_is_mounted_read_only(client, shell_image, owned, tmp_path):
+    folder, file = tmp_path / 'a, "b": c', tmp_path / "one file"
+    folder.mkdir(mode=0o700)
+    for path in (folder / "private", file):
+        path.write_text("data ")
+        path.chmod(0o600)
+    if os.geteuid() == 0:
+        os.chown(file, 4711, 4711)
+    script = f"""set -e; id -un; touch ~/new; touch '{folder}/new' 2>&1 | grep -q Read-only
+        touch /new 2>&1 | grep -q 'Read-only\\|denied'; cat '{folder}/private' '{file}'"""
+    ended = run_with(client, shell_image, script, tmp_path, mounts=(str(folder), str(file)))
+    assert (ended.exit.code, ended.last_line.split()[-2:]) == (0, [b"data", b"data"]), ended.excerpt
+
+
+def test_data_that_the_engine_does_not_share_is_not_run(client, shell_image, owned, tmp_path, monkeypatch):
+    """An engine elsewhere finds nothing at the path, or another folder. Here it is sent to such a path."""
+    (tmp_path / "data").mkdir()
+    (tmp_path / "other").mkdir()
+    os.utime(tmp_path / "other", (1e9, 1e9))
+    for seen in ("absent", "other"):
+        monkeypatch.setattr(
+            launch, "with_nested", lambda all, seen=seen: [all[0]._replace(source=tmp_path / seen)]
+        )
+        with pytest.raises(MountMissing, match="does not see"):
+            run_with(client, shell_image, SOUND, tmp_path, mounts=(str(tmp_path / "data"),))
+    assert not (tmp_path / "absent").exists()
+    for path, words in ((tmp_path / "absent", "node 0 does not have it"), ("/usr", "would hide")):
+        with pytest.raises(MountMissing, match=words):
+            run_with(client, shell_image, SOUND, tmp_path, mounts=(str(path),))
+
+
+def test_a_container_that_never_started_is_an_error(client, shell_image, owned, tmp_path):
+    with pytest.raises(HostError, match="could not be started"):
+        run_with(client, shell_image, SOUND, tmp_path, python=("nonesuch",))
+
+
+def test_the_snap_gets_neither_option_that_it_refuses(client, shell_image, owned, tmp_path, monkeypatch):
+    info = client.info() | {"DockerRootDir": "/var/snap/docker/common/var-lib-docker"}
+    monkeypatch.setattr(sandbox, "engine_info", lambda _: info)
+    script = "echo $$ $(grep NoNewPrivs /proc/self/status)"
+    assert run_with(client, shell_image, script, tmp_path).last_line == b"1 NoNewPrivs: 0"
+
+
+def test_infiniband_devices_go_to_a_node_with_gpus(client, shell_image, owned, tmp_path, monkeypatch):
+    """A null device stands for the card, and the engine is not asked for the GPU."""
+    (tmp_path / "uverbs0").symlink_to("/dev/null")
+    monkeypatch.setattr("knowngood.trials.machine.INFINIBAND", tmp_path)
+    host, _ = sandbox._placement(job.Node(gpus=machine(1).gpus))
+    assert sandbox._placement(job.Node())[0]["devices"] == []
+    monkeypatch.setattr(sandbox, "_placement", lambda _: (host | {"device_requests": None}, {}))
+    assert run_with(client, shell_image, f"[ -c {tmp_path}/uverbs0 ]", tmp_path).exit.code == 0
 
 
 def test_a_truncated_report_fails_twice(suite):

@@ -68,3 +68,30 @@ def test_disk(tmp_path, monkeypatch, free, status):
     usage = shutil.disk_usage(tmp_path)._replace(free=free)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert doctor.disk("disk", tmp_path).status == status
+
+
+def test_arm_and_rocm_are_named_as_unsupported(tmp_path, monkeypatch):
+    monkeypatch.setattr(doctor, "AMD_GPU", tmp_path / "kfd")
+    assert not list(doctor.unsupported_hardware())
+    (tmp_path / "kfd").touch()
+    monkeypatch.setattr(doctor.platform, "machine", lambda: "aarch64")
+    arm, rocm = doctor.unsupported_hardware()
+    assert arm.status == "problem" and "Arm hosts are not supported" in arm.detail
+    assert rocm.status == "warning" and "ROCm are not supported" in rocm.detail
+
+
+@pytest.mark.parametrize(
+    ("podman", "cdi", "words"),
+    [
+        ("4.9.3", "0.7.0", "no-additional-gids"),
+        ("4.9.3", "0.5.0", "with CDI"),
+        ("5.1.0", "0.7.0", "with CDI"),
+    ],
+)
+def test_podman_must_be_able_to_read_the_cdi_file(podman, cdi, words):
+    for text in (
+        f"cdiVersion: {cdi}\nkind: nvidia.com/gpu",
+        f'{{"cdiVersion":"{cdi}","kind":"nvidia.com/gpu"}}',
+    ):
+        assert words in doctor.cdi_devices(podman, [text])
+    assert "no GPUs" in doctor.cdi_devices(podman, [])

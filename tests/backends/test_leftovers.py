@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from knowngood.backends import leases as host_leases
-from knowngood.backends.docker import leases
+from knowngood.backends import leases
+from knowngood.backends.docker.containers import claim_on_gpus
 from knowngood.backends.docker.leftovers import sweep
 from knowngood.backends.owners import EXPIRES, OWNER, is_abandoned, owner
 from knowngood.core.errors import HostError
@@ -23,7 +23,8 @@ from knowngood.backends.docker import leftovers
 from knowngood.backends.docker.client import connect
 from knowngood.core.model import Indexes, SmokeSettings
 from knowngood.evidence.record import Image
-from knowngood.backends.docker import leases
+from knowngood.backends import leases
+from knowngood.backends.docker.containers import claim_on_gpus
 from knowngood.trials import machine, nvidia, plan as trials
 from knowngood.backends.docker.backend import DockerBackend
 
@@ -35,7 +36,7 @@ subject = trials.Subject("cell", "", None, Image("", image, ""), {})
 (trial,) = trials.plan_trials(subject, machine.Machine("host"), smoke)
 
 def work():
-    with leases.lease(client, image, [nvidia.Gpu(0, gpu, "any", None)], 1, 600):
+    with leases.lease([nvidia.Gpu(0, gpu, "any", None)], 1, claim_on_gpus(client, image, 600)):
         for _ in range(2):
             try:
                 print(backend.test(subject, trial, smoke, Path(), Path("log"), len))
@@ -103,13 +104,16 @@ def test_a_live_run_is_left_alone_and_a_killed_one_cleared(
     sweep(client)
     assert len(owned(name)) == len(before) == 6 and len(volumes) == 2
     with monkeypatch.context() as patch:
-        patch.setattr(host_leases, "WAIT_FOR_TESTS", 0)
-        with pytest.raises(HostError, match="busy"), leases.lease(client, shell_image.id, [gpu], 1, 60):
+        patch.setattr(leases, "WAIT_FOR_TESTS", 0)
+        with (
+            pytest.raises(HostError, match="busy"),
+            leases.lease([gpu], 1, claim_on_gpus(client, shell_image.id, 60)),
+        ):
             pass
 
     process.send_signal(signal.SIGKILL)
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # It stays a zombie.
-    with leases.lease(client, shell_image.id, [gpu], 1, 60) as taken:
+    with leases.lease([gpu], 1, claim_on_gpus(client, shell_image.id, 60)) as taken:
         assert taken == (gpu,) and owned(name) == []
     assert not volumes & {each["Name"] for each in client.api.volumes()["Volumes"] or []}
 
@@ -125,7 +129,7 @@ def test_threads_never_hold_one_gpu_together(client, shell_image, owned, nvidia_
     gpus, in_use, guard = new_gpus(3), set(), threading.Lock()
 
     def work(count):
-        with leases.lease(client, shell_image.id, gpus, count, 60) as taken:
+        with leases.lease(gpus, count, claim_on_gpus(client, shell_image.id, 60)) as taken:
             with guard:
                 assert in_use.isdisjoint(taken)
                 in_use.update(taken)
@@ -139,14 +143,14 @@ def test_threads_never_hold_one_gpu_together(client, shell_image, owned, nvidia_
 
 
 def test_a_gpu_with_other_work_on_it_is_passed_over(client, shell_image, owned, nvidia_smi, monkeypatch):
-    monkeypatch.setattr(host_leases, "WAIT_FOR_OTHER_WORK", 0)
+    monkeypatch.setattr(leases, "WAIT_FOR_OTHER_WORK", 0)
     busy, free = gpus = new_gpus(2)
     nvidia_smi(f"{busy.uuid}, 535, any, 8.0, 70000, 81920", f"{free.uuid}, 535, any, 8.0, 900, 81920")
-    with leases.lease(client, shell_image.id, gpus, 1, 60) as taken:
+    with leases.lease(gpus, 1, claim_on_gpus(client, shell_image.id, 60)) as taken:
         assert taken == (free,)
     with (
         pytest.raises(HostError, match="GPU 0 is busy: 70000"),
-        leases.lease(client, shell_image.id, gpus, 2, 60),
+        leases.lease(gpus, 2, claim_on_gpus(client, shell_image.id, 60)),
     ):
         pass
 
@@ -155,9 +159,12 @@ def test_a_lease_holds_across_backends_in_both_directions(
     client, shell_image, owned, nvidia_smi, monkeypatch
 ):
     nvidia_smi()
-    monkeypatch.setattr(host_leases, "WAIT_FOR_TESTS", 0)
+    monkeypatch.setattr(leases, "WAIT_FOR_TESTS", 0)
     gpus = new_gpus(1)
-    kinds = [lambda: leases.lease(client, shell_image.id, gpus, 1, 60), lambda: host_leases.lease(gpus, 1)]
+    kinds = [
+        lambda: leases.lease(gpus, 1, claim_on_gpus(client, shell_image.id, 60)),
+        lambda: leases.lease(gpus, 1),
+    ]
     for first, second in (kinds, kinds[::-1]):
         with first(), pytest.raises(HostError, match="did not give them up"), second():
             pass

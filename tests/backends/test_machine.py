@@ -149,3 +149,32 @@ def test_which_engines_can_give_a_container_a_gpu(tmp_path, monkeypatch, version
 def test_an_engine_that_refuses_the_gpu_gives_not_run_with_the_fix(said, fix):
     problem = as_problem(HostError(f"the Docker engine refused to start a container: {said}"))
     assert problem.status == "not-run" and fix in problem.reason and said in problem.excerpt
+
+
+TOPOLOGY = """\t\x1b[4mGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\x1b[0m
+GPU0\t X \tNV12\tSYS\tPXB\t0-31
+GPU1\tNV12\t X \tSYS\tPXB\t0-31
+GPU2\tSYS\tSYS\t X \tSYS\t32-63
+NIC0\tPXB\tPXB\tSYS\t X
+  NV#  = Connection traversing a bonded set of # NVLinks
+"""
+
+
+@pytest.mark.parametrize(
+    ("shown", "port", "expected"),
+    [
+        ("0,1", "4: ACTIVE", ("infiniband", "nvlink")),
+        ("0,2", "1: DOWN", ()),
+        ("1", "4: ACTIVE", ("infiniband",)),
+    ],
+)
+def test_the_interconnects_that_the_visible_gpus_can_use(
+    nvidia_smi, tmp_path, monkeypatch, shown, port, expected
+):
+    rows = (f"GPU-{number}, 535.104.05, A100, 8.0, 0, 81920" for number in range(3))
+    nvidia_smi(*rows, listing=TOPOLOGY)
+    (tmp_path / "mlx5_0/ports/1").mkdir(parents=True)
+    (tmp_path / "mlx5_0/ports/1/state").write_text(f"{port}\n")
+    monkeypatch.setattr("knowngood.trials.machine.INFINIBAND_PORTS", tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", shown)
+    assert detect().interconnects == expected

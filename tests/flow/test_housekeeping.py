@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 from knowngood.backends.building import claims
-from knowngood.backends.docker.images import buildx, cache, housekeeping
+from knowngood.backends.docker.images import buildx, cache
+from knowngood.backends.docker.images.engine import store_of
 from knowngood.core.files import OUTPUT_MARK
 from knowngood.core.model import Indexes
 from tiny import copies_python
@@ -84,12 +85,12 @@ def test_a_dropped_image_frees_its_layers_and_is_not_built_again(tiny, client):
     tiny.matrix(tiny.release())
     # What a broken-off build of another test left would keep the layers beneath it.
     cache.prune(client, (each for each in cache.own_records(client) if each.is_layer and not each.in_image))
-    held, steps = layers_in_no_image(client), set(housekeeping.own_steps(client))
+    held, steps = layers_in_no_image(client), set(store_of(client).own_steps())
     tiny.run("run", "--drop")
     (built,) = tiny.results("build")
     assert not client.images.list(built.image.tag)
     assert layers_in_no_image(client).items() <= held.items()
-    assert not [tag for tag in set(housekeeping.own_steps(client)) - steps if re.search("torch|image", tag)]
+    assert not [tag for tag in set(store_of(client).own_steps()) - steps if re.search("torch|image", tag)]
     results = tiny.results()
     tiny.run("run", "--drop")
     assert tiny.results() == results
@@ -97,11 +98,11 @@ def test_a_dropped_image_frees_its_layers_and_is_not_built_again(tiny, client):
 
 def test_a_step_that_a_build_is_using_is_not_dropped(tiny, client):
     tiny.matrix(tiny.release())
-    before = set(housekeeping.own_steps(client))
+    before = set(store_of(client).own_steps())
     tiny.run("build")
-    added = set(housekeeping.own_steps(client)) - before
+    added = set(store_of(client).own_steps()) - before
     (torch,) = (tag for tag in added if ":torch-" in tag and not copies_python(client, tag))
     with claims.using([torch]):
         tiny.run("run", "--drop")
-    left = set(housekeeping.own_steps(client)) - before
+    left = set(store_of(client).own_steps()) - before
     assert torch in left and not [tag for tag in left if ":image-" in tag]

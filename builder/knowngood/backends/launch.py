@@ -25,6 +25,10 @@ USER = "knowngood"
 HOME = f"/home/{USER}"
 SHARED_MEMORY = "8g"
 JIT_CACHE = "/run/knowngood-jit"
+NO_SELINUX = "label=disable"
+"""SELinux would keep a container from the host's files, and from Podman's GPUs."""
+READ_ANY_FILE = "CAP_DAC_OVERRIDE"
+"""The one capability that a caller who is root keeps, to reach other users' files as on the host."""
 
 _APPTAINER_SCRIPTS = "/run/knowngood-nv"
 # These would add mounts, variables or overlays to the container, as a site's module file often does.
@@ -100,17 +104,18 @@ def engine_flags(backend: str, options: RunOptions) -> tuple[list[str], dict[str
         flags += [word for group in groups for word in ("--group-add", group)]
         mounts += _account_files(user)
         shown = {"HOME": HOME if options.home else "/tmp", "USER": user.name, "LOGNAME": user.name}
-        flags += ["--init"] if backend == "docker" and not is_snap(info) else []
+        if backend == "docker":
+            flags += ["--userns", "host", *([] if is_snap(info) else ["--init"])]
     if options.home:
         mounts.append(Mount(options.home, HOME, writable=True))
     if backend == "podman":
         # Podman ignores --gpus without a word. A CDI device that it cannot find is an error.
         flags += [word for gpu in _cdi_names(gpus) for word in ("--device", f"nvidia.com/gpu={gpu}")]
-        # SELinux would keep the container from the GPUs and from the host's files.
-        flags += ["--security-opt", "label=disable"] if gpus or mounts else []
     elif gpus:
         chosen = gpus if isinstance(gpus, int | str) else _csv(f"device={','.join(it.uuid for it in gpus)}")
         flags += ["--gpus", str(chosen), *([] if rootless else ["--ulimit", "memlock=-1"])]
+    if mounts or (gpus and backend == "podman"):
+        flags += ["--security-opt", NO_SELINUX]
     flags += [word for device in options.devices for word in ("--device", device)]
     flags += ["--shm-size", SHARED_MEMORY, *_mount_flags(mounts)]
     flags += ["--network", options.network] if options.network else []
@@ -254,8 +259,7 @@ def _in_apptainer(image: str, options: RunOptions, extra: Sequence[str]) -> Comm
         mounts.append(Mount(Path(__file__).with_name("apptainer") / "nv", _APPTAINER_SCRIPTS))
         start = [f"{_APPTAINER_SCRIPTS}/with-driver"]
     if os.geteuid() == 0:
-        # Root keeps the one right that lets it read other users' files, as it can on the host.
-        words += ["--no-privs", *(["--add-caps=CAP_DAC_OVERRIDE"] if options.as_caller else [])]
+        words += ["--no-privs", *([f"--add-caps={READ_ANY_FILE}"] if options.as_caller else [])]
     words += [f"--home={options.home}:{HOME}"] if options.home else []
     words += _mount_flags(mounts)
     words += ["--pwd", options.workdir] if options.workdir else []

@@ -11,10 +11,19 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from knowngood.core import threads
 from knowngood.core.errors import HostError
+from knowngood.core.model import SmokeSettings
+from knowngood.evidence.record import Result
+from knowngood.trials.backend import Say
+from knowngood.trials.job import Job, Node
 from knowngood.trials.nvidia import Gpu, busy_error, busy_gpus
+from knowngood.trials.output import NodeOutput
+from knowngood.trials.plan import Subject, Trial
+from knowngood.trials.run import run_trial
 
 WAIT_FOR_TESTS = 4 * 3600.0
 WAIT_FOR_OTHER_WORK = 60.0
@@ -77,3 +86,36 @@ def lease(
                 "`ss -xap` and `docker ps --all` show them, as knowngood-lease-*.",
             )
         threads.pause(random.uniform(0.5, 1.0) * min(5.0, 0.5 + (now - began) / 4))
+
+
+class Ready(NamedTuple):
+    """A job that waits only for its GPUs."""
+
+    launch: Callable[[Sequence[Gpu]], Sequence[tuple[Node, NodeOutput]]]
+    also: Claim | None = None
+
+
+def run_with_gpus(
+    prepare: Callable[[Job], Ready],
+    subject: Subject,
+    trial: Trial,
+    smoke: SmokeSettings,
+    folder: Path,
+    log: Path,
+    show: Say,
+) -> Result:
+    """``run_trial`` on this host. GPUs are leased once the first job is ready, and kept for its retries."""
+    with contextlib.ExitStack() as held:
+        gpus: Sequence[Gpu] = trial.candidates[: trial.host.gpu_count] if smoke.share_gpus else ()
+
+        def launch(job: Job) -> Sequence[tuple[Node, NodeOutput]]:
+            nonlocal gpus
+            ready = prepare(job)
+            show(f"testing {trial.level}")
+            if count := trial.host.gpu_count - len(gpus):
+                # Someone is waiting for `check`, and would rather be told that the GPUs are busy.
+                is_patient = not subject.is_found or subject.image is not None
+                gpus = held.enter_context(lease(trial.candidates, count, ready.also, is_patient))
+            return ready.launch(gpus)
+
+        return run_trial(subject, trial, smoke, folder, log, launch)

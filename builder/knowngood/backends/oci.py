@@ -7,6 +7,7 @@ import json
 import os
 import posixpath
 import re
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -77,12 +78,16 @@ class Layout:
             raise self._damaged(image, "its content is not the one that was recorded")
 
     def with_only(self, image: Image, target: Path) -> None:
-        """Makes a layout of links that holds this image alone, for programs that cannot choose one."""
+        """Makes a layout that holds this image alone, for programs that cannot choose one."""
         (entry,) = (each for each in self._entries() if _content_of(each) == image.content)
         manifest, single = self._manifest(image), Layout(target)
         (target / "blobs/sha256").mkdir(parents=True)
         for blob in {self._path(each) for each in (entry, manifest["config"], *manifest["layers"])}:
-            (target / blob.relative_to(self.folder)).symlink_to(blob.absolute())
+            # Not a symbolic link, which Apptainer refuses from 1.6 on.
+            try:
+                os.link(blob.resolve(), target / blob.relative_to(self.folder))
+            except OSError:
+                shutil.copyfile(blob, target / blob.relative_to(self.folder))
         single._write_index([entry])
 
     def archive(self, image: Image) -> Iterator[bytes]:

@@ -7,8 +7,10 @@ import click
 
 from knowngood.backends.docker import jit_cache, leftovers
 from knowngood.backends.docker.client import Client, connect
-from knowngood.backends.docker.images import cache, housekeeping
-from knowngood.backends.podman import backend as podman
+from knowngood.backends.docker.images import cache
+from knowngood.backends.docker.images.engine import store_of
+from knowngood.backends.podman.engine import PodmanEngine
+from knowngood.backends.store import ImageStore
 from knowngood.cli.options import backend_option, note
 from knowngood.core import old_cache
 from knowngood.core.errors import HostError
@@ -34,10 +36,11 @@ def command(dry_run: bool, keep_images: bool, backend: str) -> None:
     files = _bytes(going)
     on_engine = _clean_docker(client, dry_run, keep_images) if client else 0
     if backend == "podman" and not keep_images:
-        for tag in podman.own_tags():
+        store = ImageStore(PodmanEngine())
+        for tag in sorted({*itertools.chain(*store.own_images()), *store.own_steps()}):
             click.echo(f"{verb} Podman's image {tag}")
             if not dry_run:
-                podman.untag(tag)
+                store.untag([tag])
     click.echo(f"{verb} downloads{'' if keep_images else ' and folders'} in {cache_root()}: {_size(files)}")
     if not dry_run:
         _remove(going)
@@ -79,10 +82,11 @@ def _clean_docker(client: Client, dry_run: bool, keep_images: bool) -> int:
     if volumes := jit_cache.volumes(client):
         click.echo(f"{verb} {len(volumes)} volumes of compiled GPU code")
 
-    images, steps = housekeeping.own_images(client), housekeeping.own_steps(client)
+    store = store_of(client)
+    images, steps = store.own_images(), store.own_steps()
     every_tag = [*itertools.chain(*images), *steps]
     if keep_images:
-        images, steps = [], list(housekeeping.spare_steps(client))
+        images, steps = [], list(store.spare_steps())
     going = [*itertools.chain(*images), *steps]
     for tags in images:
         click.echo(f"{verb} image {', '.join(tags)}")
@@ -90,14 +94,14 @@ def _clean_docker(client: Client, dry_run: bool, keep_images: bool) -> int:
 
     def on_engine() -> int:
         records = sum(record.size for record in cache.own_records(client) if not record.in_image)
-        return housekeeping.image_bytes(client, every_tag) + records
+        return store.size(every_tag) + records
 
     before = on_engine()
     if dry_run:
-        return before - housekeeping.image_bytes(client, set(every_tag) - set(going))
+        return before - store.size(set(every_tag) - set(going))
     jit_cache.remove(client, volumes)
     with cache.releasing_layers(client):
-        for tag in housekeeping.untag(client, going):
+        for tag in store.untag(going):
             note(f"kept {tag}: a container uses it")
     cache.prune(client, (each for each in cache.own_records(client) if not (keep_images and each.in_image)))
     return max(0, before - on_engine())

@@ -15,6 +15,9 @@ the very bug that the check looks for.
 """
 
 NO_RUNTIME = "Docker has no NVIDIA runtime on this host: install the NVIDIA Container Toolkit, restart Docker"
+GENERATE_CDI = "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
+OLD_CDI = "--feature-flag no-additional-gids-for-device-nodes"
+"""Without it, recent toolkits write version 0.7 of CDI."""
 
 _NO_SPACE = "no space left on device|disk quota exceeded"
 # How torch.save, NumPy, SQLite and torch's shared memory report a full disk, without the system's own words.
@@ -61,6 +64,11 @@ _FAULTS = (
         "the GPU is busy or unavailable",
         sources=("check",),
     ),
+    _Fault(
+        r"GLIBC\w*_[\d.]+' not found \(required by /\.singularity\.d/libs/([\w.+-]+)",
+        r"Apptainer's --nv brought in the host's \1, which needs a newer glibc than the image has",
+        sources=("check",),
+    ),
     # Docker has no NVIDIA device driver. From 29.3 it then tries AMD's, which gives the last two texts.
     _Fault(
         "could not select device driver|failed to discover GPU vendor from CDI|AMD CDI spec not found",
@@ -71,7 +79,7 @@ _FAULTS = (
     _Fault(
         "unresolvable CDI devices",
         "the CDI specification does not list this GPU: "
-        "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
+        f"run `{GENERATE_CDI}`, and for Podman before 5.1 add `{OLD_CDI}`",
         kind=NotRunnable,
         sources=("error",),
     ),

@@ -48,6 +48,14 @@ REMEDIES = (
         "driver from 580 on GPUs with no peer-to-peer link.",
     ),
     NcclWorkaround(
+        "NCCL_IB_DISABLE",
+        "1",
+        lambda _, host: "infiniband" in host.interconnects,
+        re.compile(r"\bibv_\w+|NET/IB|NCCL error|nccl(System|Remote|Internal)Error"),
+        "NCCL cannot use this host's InfiniBand or RoCE devices",
+        "They need unlimited locked memory (`ulimit -l`), and RoCE needs the host's own network.",
+    ),
+    NcclWorkaround(
         "NCCL_P2P_DISABLE",
         "1",
         lambda _, host: host.gpu_count > 1,

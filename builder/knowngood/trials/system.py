@@ -60,6 +60,8 @@ def lack(text: str, apt: Sequence[str] = ()) -> str | None:
             return f"this host lacks the system library {file}: {_install(*_LIBRARIES[name])} adds it"
     if found := _OLD_GLIBC.search(text):
         return f"this host's glibc is older than {found[1]}: test an image, with --backend apptainer"
+    if "cannot enable executable stack" in text:
+        return "glibc 2.41 and later refuse a library of this cell: test an image, with --backend apptainer"
     if _NO_COMPILER.search(text):
         return f"this host has no C++ compiler: {_install('g++', 'gcc-c++')} adds one"
     if _NOT_THERE.search(text) and (missing := missing_packages(apt)):

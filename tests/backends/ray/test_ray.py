@@ -15,8 +15,8 @@ import pytest
 
 from indexes import wheel
 from knowngood.backends.docker.client import inspect_image
-from knowngood.backends.docker.images import housekeeping
 from knowngood.backends.docker.images.buildx import ensure_buildx
+from knowngood.backends.docker.images.engine import store_of
 from knowngood.core.model import Indexes
 from ray_cluster import ADDRESS, HEAD, OTHER, QUIET, Cluster
 from registry import start_registry
@@ -71,9 +71,9 @@ def cluster(base_image, missing, tmp_path_factory):
 
 
 def remove_image(client):
-    for tags in housekeeping.own_images(client):
+    for tags in store_of(client).own_images():
         if any(tag.startswith(f"knowngood:{CELL}") for tag in tags):
-            housekeeping.untag(client, tags)
+            store_of(client).untag(tags)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """The ``Backend`` for Apptainer. It cannot build a Dockerfile, so it takes its images from elsewhere."""
 
 import contextlib
-import os
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,26 +9,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from knowngood.backends import launch
 from knowngood.backends.apptainer import sif
 from knowngood.backends.docker.backend import DockerBackend
 from knowngood.backends.docker.client import connect
+from knowngood.backends.launch import Command, Mount
 from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
-from knowngood.backends.local.sandbox import Command, Sandbox, Scratch, by_index, jit_variables
+from knowngood.backends.local.sandbox import Sandbox, Scratch, in_container
 from knowngood.backends.oci import Layout
 from knowngood.core.errors import HostError
 from knowngood.core.model import Cell, Indexes
 from knowngood.evidence.record import Image
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Progress, Say
-from knowngood.trials.job import MOUNT, SUITE, Job, Node
-from knowngood.trials.output import NodeOutput
+from knowngood.trials.job import Job, Node
 from knowngood.trials.plan import Subject
-
-_HOME = "/home/knowngood"
-_JIT = "/run/knowngood-jit"
-# These would add mounts, variables or overlays to the container, as a site's module file often does.
-_OPTIONS_BY_VARIABLE = ("APPTAINER", "SINGULARITY")
-_HARMLESS = ("APPTAINER_CONFIGDIR", "APPTAINER_CONFIG_FILE", "APPTAINER_TMPDIR", "APPTAINER_UNSQUASH")
 
 
 @contextlib.contextmanager
@@ -47,27 +41,19 @@ class InApptainer(Sandbox):
     @contextlib.contextmanager
     def command(self, job: Job, node: Node, env: dict[str, str], scratch: Scratch) -> Iterator[Command]:
         # --contain would hide as much, but leaves /dev/shm and /tmp too small for torch.
-        words = [self.program, "exec", "--cleanenv", "--no-eval", "--pid", "--no-umask"]
-        words += ["--no-mount=hostfs,cwd,tmp,bind-paths", f"--home={scratch.home}:{_HOME}", "--pwd=/tmp"]
-        binds = [f"{scratch.files}:{MOUNT}:ro", f"{scratch.tmp}:/tmp", "/etc/hosts:/etc/hosts:ro"]
-        if scratch.jit_cache:
-            binds.append(f"{scratch.jit_cache}:{_JIT}")
-            env = jit_variables(_JIT) | env
-        words += [f"--bind={bind}" for bind in binds]
-        words += ["--nv"] if node.gpus else []
-        words += ["--no-privs"] if os.geteuid() == 0 else []
-        env = {"USER": "knowngood", "PYTHONNOUSERSITE": "1"} | env | by_index(node.gpus)
-        env["PYTHONPATH"] = ":".join(filter(None, [f"{MOUNT}/{SUITE}", env.get("PYTHONPATH")]))
-        outside = {
-            name: value
-            for name, value in os.environ.items()
-            if name in _HARMLESS or not name.startswith(_OPTIONS_BY_VARIABLE)
-        }
-        inside = {f"APPTAINERENV_{name}": value for name, value in env.items()}
-        yield [*words, str(self.image), *job.command(node)], outside | inside
-
-    def did_not_start(self, output: NodeOutput) -> bool:
-        return output.exit.code in (126, 127) or (output.exit.code == 255 and "FATAL" in output.excerpt)
+        flags = ["--pid", "--no-umask", "--no-mount=hostfs,cwd,tmp,bind-paths"]
+        options = in_container(job, node, env, scratch)
+        mounts = [Mount(scratch.tmp, "/tmp", writable=True), Mount(Path("/etc/hosts"), "/etc/hosts")]
+        # Apptainer makes no mount point in a folder that is itself mounted.
+        for path in map(Path, job.mounts):
+            for inside, folder in (("/tmp", scratch.tmp), (launch.HOME, scratch.home)):
+                if path.is_relative_to(inside):
+                    point = folder / path.relative_to(inside)
+                    point.parent.mkdir(parents=True, exist_ok=True)
+                    point.mkdir() if path.is_dir() else point.touch()
+        options = replace(options, home=scratch.home, mounts=[*mounts, *options.mounts])
+        made = launch.command("apptainer", str(self.image), options, flags)
+        yield made._replace(argv=[self.program, *made.argv[1:]])
 
 
 class ApptainerBackend(LocalBackend):
@@ -142,4 +128,4 @@ class ApptainerBackend(LocalBackend):
         sif.path_of(image.content).unlink(missing_ok=True)
         if self._docker:
             self._docker.discard(cell, image)
-            self._docker.dropper.free_layers()
+            self._docker.store.free_layers()

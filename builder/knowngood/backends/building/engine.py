@@ -1,5 +1,6 @@
-"""What a build asks of a container engine, and the secrets that it hands over."""
+"""What knowngood asks of a container engine's images, and the secrets that a build hands over."""
 
+import contextlib
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,16 @@ class Engine(Protocol):
         """As ``docker image inspect``, or ``None`` if the engine has no such image."""
 
     def tag(self, source: str, reference: str) -> None: ...
+
+    def labelled(self) -> list[dict[str, Any]]:
+        """The images that have knowngood's label, as Docker lists them."""
+
+    def remove(self, reference: str) -> bool:
+        """As ``docker rmi``. False if a container holds on to the image."""
+
+    def releasing_layers(self) -> contextlib.AbstractContextManager[None]:
+        """Goes around the removal of images, for an engine whose build cache would keep their layers."""
+        return contextlib.nullcontext()
 
     def pull(self, reference: str) -> str | None:
         """``None`` once it has the image, or else what the registry said."""

@@ -1,16 +1,15 @@
 """The tags of a cell's images: ``knowngood:<cell id>-<content hash>`` and ``knowngood:<cell id>``."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from knowngood.backends.building import steps
 from knowngood.backends.building.base import BOOTSTRAPPED
-from knowngood.backends.building.engine import Engine
-from knowngood.backends.oci import image_content
 from knowngood.evidence.record import Image
 
 REPOSITORY = "knowngood"
+_LONGEST_TAG = 128
 _EXACT = re.compile(r"(py\d.*)-[0-9a-f]{12}")
 
 
@@ -22,21 +21,10 @@ def exact_tag(cell_id: str, content: str) -> str:
     return f"{plain_tag(cell_id)}-{content[:12]}"
 
 
-def move_plain_tag(
-    engine: Engine, cell_id: str, wanted: Sequence[Image], may_stay: Collection[str]
-) -> str | None:
-    """``Backend.tag`` for one engine."""
-    named = engine.inspect(plain_tag(cell_id))
-    if named and (content := image_content(named)) in may_stay:
-        return content
-    for image in wanted:
-        attributes = engine.inspect(image.tag)
-        if attributes and image_content(attributes) == image.content:
-            # The image may have been built under the cell's former id, and own_tags goes by the exact tag.
-            for tag in (exact_tag(cell_id, image.content), plain_tag(cell_id)):
-                engine.tag(attributes["Id"], tag)
-            return image.content
-    return None
+def in_registry(image: Image, cell_id: str, is_best: bool) -> list[str]:
+    """The tags that a push gives."""
+    suffix = f"-{image.content[:12]}"
+    return [cell_id[: _LONGEST_TAG - len(suffix)] + suffix, *([cell_id] if is_best else [])]
 
 
 def is_step(tag: str) -> bool:

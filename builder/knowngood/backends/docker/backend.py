@@ -1,8 +1,7 @@
 """The ``Backend`` for the engine that the ``docker`` command would use."""
 
 import contextlib
-import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
@@ -10,28 +9,27 @@ from typing import IO, cast
 import docker
 from msgspec.structs import replace
 
-from knowngood.backends.building.builder import Builder
-from knowngood.backends.building.tags import move_plain_tag
-from knowngood.backends.docker import containers, leases, leftovers, space
+from knowngood.backends import leases
+from knowngood.backends.docker import containers, leftovers, space
 from knowngood.backends.docker.client import connect, engine_errors, inspect_image
 from knowngood.backends.docker.images.engine import DockerEngine
-from knowngood.backends.docker.images.housekeeping import Dropper
 from knowngood.backends.docker.machine import engine_machine
 from knowngood.backends.docker.registry import pull_image, push_image
 from knowngood.backends.docker.sandbox import run_node
 from knowngood.backends.oci import Layout, image_content
+from knowngood.backends.store import EngineBackend
 from knowngood.core import processes
 from knowngood.core.errors import HostError
 from knowngood.core.model import Cell, Indexes, SmokeSettings
 from knowngood.evidence.record import Image, Result
 from knowngood.recipe.stored import Recipe
-from knowngood.trials.backend import Backend, Progress, Say
+from knowngood.trials.backend import Progress, Say
 from knowngood.trials.job import Job, Node
 from knowngood.trials.machine import Machine, host_id
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import NodeOutput
 from knowngood.trials.plan import Subject, Trial
-from knowngood.trials.run import MOST_TRIES, run_together, run_trial
+from knowngood.trials.run import MOST_TRIES, run_together
 
 
 @contextlib.contextmanager
@@ -42,25 +40,20 @@ def open_docker(indexes: Indexes, say: Say, host: str | None = None) -> Iterator
         say(f"removed {count} containers and networks that an earlier run left")
     try:
         yield backend
-        backend.dropper.free_layers()
+        backend.store.free_layers()
     except BaseException:
         backend.stop()
         raise
 
 
-class DockerBackend(Backend):
+class DockerBackend(EngineBackend):
     """``say`` gets the notes that concern the whole run. ``host`` is the user's name for this host."""
 
     def __init__(
         self, client: docker.DockerClient, indexes: Indexes, say: Say, host: str | None = None
     ) -> None:
-        self._host = host
-        self.client = client
-        self._engine = DockerEngine(client, indexes)
-        self.builder = Builder(self._engine, indexes, say)
-        self.dropper = Dropper(client)
-        self._say = say
-        self._last_discarded: Cell | None = None
+        super().__init__(DockerEngine(client, indexes), indexes, say)
+        self.client, self._host, self._say = client, host, say
 
     @cached_property
     def machine(self) -> Machine:
@@ -77,29 +70,16 @@ class DockerBackend(Backend):
             self._say(forecast)
 
     def find(self, recipe: Recipe, image: Image) -> Image | None:
-        attributes = inspect_image(self.client, image.tag)
-        if attributes is None or image_content(attributes) != image.content:
-            return None
-        cell = recipe.cell
+        found, cell = super().find(recipe, image), recipe.cell
         with contextlib.suppress(HostError):
-            if image.base != self.builder.base_digest(recipe):
+            if found and image.base != self.builder.base_digest(recipe):
                 self._say(
                     f"{cell.id}: its image has another {cell.base_image}; --rebuild adds one on today's"
                 )
-        return replace(image, id=attributes["Id"], pushed=None)
+        return found
 
-    def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
-        # The layers of discarded images are kept only for as long as the next cell can share them.
-        if self._last_discarded and _torch_build(self._last_discarded) != _torch_build(recipe.cell):
-            self.dropper.free_layers()
-        began = time.monotonic()
-        if pushed:
-            progress.show("pulling")
-            try:
-                return replace(pull_image(self.client, pushed), pushed=None), time.monotonic() - began
-            except HostError as error:
-                progress.log(f"{error.message}; building it instead\n")
-        return self.builder.build(recipe, progress.show, progress.log), time.monotonic() - began
+    def fetch(self, image: Image) -> Image:
+        return pull_image(self.client, image)
 
     def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
         if not Layout(layout).holds(image.content):
@@ -110,7 +90,7 @@ class DockerBackend(Backend):
             for event in self.client.api.load_image(Layout(layout).archive(image)):  # type: ignore[no-untyped-call]
                 if "error" in event:
                     raise HostError(f"the Docker engine refused to load {image.tag}: {event['error']}")
-        return pull_image(self.client, replace(image, pushed=None))
+        return self.fetch(replace(image, pushed=None))
 
     def save(self, image: Image, layout: Path) -> None:
         """Adds the image to a folder in the OCI layout."""
@@ -123,43 +103,27 @@ class DockerBackend(Backend):
             answer.raise_for_status()
             Layout(layout).add(image, cast(IO[bytes], answer.raw))
 
-    def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
-        return move_plain_tag(self._engine, cell.id, wanted, may_stay)
-
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         progress.show("pushing")
         return push_image(self.client, image, registry, cell_id, verified=is_best)
 
-    def discard(self, cell: Cell, image: Image) -> None:
-        self._last_discarded = cell
-        self.dropper.drop(image)
-
     def test(
         self, subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path, show: Say
     ) -> Result:
-        with contextlib.ExitStack() as held:
-            gpus = trial.candidates[: trial.host.gpu_count] if smoke.share_gpus else ()
-            image_id, tested = "", subject.image
+        tested = subject.image
 
-            def launch(job: Job) -> Sequence[tuple[Node, NodeOutput]]:
-                nonlocal gpus, image_id, tested
-                show(f"testing {trial.level}")
-                if not image_id:
-                    attributes = inspect_image(self.client, tested.id) if tested else None
-                    if tested is None or attributes is None:
-                        raise HostError("its image is not on this engine")
-                    image_id = attributes["Id"]
-                    # The result must name the content that really ran, whatever the subject claims.
-                    if (content := image_content(attributes)) != tested.content:
-                        tested = replace(tested, content=content, pushed=None)
-                if count := trial.host.gpu_count - len(gpus):
-                    lease = leases.lease(
-                        self.client, image_id, trial.candidates, count, MOST_TRIES * job.limit
-                    )
-                    gpus = held.enter_context(lease)
-                return self.launch(image_id, job, gpus, log)
+        def prepare(job: Job) -> leases.Ready:
+            nonlocal tested
+            attributes = inspect_image(self.client, tested.id) if tested else None
+            if tested is None or attributes is None:
+                raise HostError("its image is not on this engine")
+            # The result must name the content that really ran, whatever the subject claims.
+            if (content := image_content(attributes)) != tested.content:
+                tested = replace(tested, content=content, pushed=None)
+            claim = containers.claim_on_gpus(self.client, attributes["Id"], MOST_TRIES * job.limit)
+            return leases.Ready(lambda gpus: self.launch(attributes["Id"], job, gpus, log), claim)
 
-            result = run_trial(subject, trial, smoke, folder, log, launch)
+        result = leases.run_with_gpus(prepare, subject, trial, smoke, folder, log, show)
         return replace(result, image=tested)
 
     def launch(
@@ -175,7 +139,3 @@ class DockerBackend(Backend):
         with containers.private_network(self.client, job.limit) as network:
             nodes = [Node(rank, share, network) for rank, share in enumerate(job.share_out(gpus))]
             return run_together(job, nodes, run)
-
-
-def _torch_build(cell: Cell) -> tuple[str | None, ...]:
-    return cell.cuda, cell.torch, cell.python

@@ -1,13 +1,17 @@
 """Containers and networks that last for one ``with`` block, labelled with the process that owns them."""
 
+import base64
 import contextlib
 import io
+import json
 import posixpath
+import re
 import tarfile
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +21,10 @@ from docker.errors import APIError, NotFound
 from knowngood.backends import owners
 from knowngood.backends.docker import leftovers
 from knowngood.backends.docker.client import engine_errors
+from knowngood.backends.leases import Claim
 from knowngood.core import threads
 from knowngood.core.errors import HostError
+from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import Exit
 
 Files = Mapping[str, bytes | Path]
@@ -43,7 +49,6 @@ def container(
     host_config = client.api.create_host_config(
         **{"network_mode": "none", **(host or {})},
         cap_drop=["ALL"],
-        security_opt=["no-new-privileges"],
         # The engine keeps none of the output: `run` reads it as it comes.
         log_config=docker.types.LogConfig(type="none"),
     )
@@ -67,6 +72,24 @@ def container(
     finally:
         with leftovers.removing(made):
             leftovers.remove_container(client, made)
+
+
+def claim_on_gpus(client: docker.DockerClient, image: str, lifetime: float) -> Claim:
+    """Makes a lease hold among all who use this engine, such as knowngoods that run in containers.
+
+    The claim is a container that is named after the GPU and never started. The engine gives a name out once,
+    and one whose owner died is swept like any other container.
+    """
+
+    def claim(gpu: Gpu, held: contextlib.ExitStack) -> bool:
+        name = "knowngood-lease-" + re.sub(r"[^\w-]", "-", gpu.uuid)
+        try:
+            held.enter_context(container(client, image, lifetime, name=name))
+        except NameTaken:
+            return leftovers.sweep(client) > 0 and claim(gpu, held)
+        return True
+
+    return claim
 
 
 @contextlib.contextmanager
@@ -124,6 +147,19 @@ def read_file(client: docker.DockerClient, source: str, path: str) -> bytes:
         entry = tar.getmember(posixpath.basename(path))
         stream = tar.extractfile(entry) if entry.isfile() else None
         return stream.read() if stream else b""
+
+
+def modified_at(client: docker.DockerClient, source: str, path: str) -> float:
+    """The time at which a file or folder of a container last changed. It is not read."""
+    url = f"{client.api.base_url}/v{client.api.api_version}/containers/{source}/archive"
+    with engine_errors("look at a mount"):
+        answer = client.api.head(url, params={"path": path})
+        answer.raise_for_status()
+    stamp = json.loads(base64.b64decode(answer.headers["X-Docker-Container-Path-Stat"]))["mtime"]
+    # Python reads no nanoseconds.
+    fraction = re.search(r"\.\d+", stamp)
+    whole = datetime.strptime(re.sub(r"\.\d+", "", stamp), "%Y-%m-%dT%H:%M:%S%z")
+    return whole.timestamp() + float(fraction[0] if fraction else 0)
 
 
 def run(

@@ -12,13 +12,12 @@ from docker.types import Mount
 
 from knowngood.backends.docker import containers
 from knowngood.backends.docker.client import engine_errors, inspect_image
+from knowngood.backends.launch import JIT_CACHE, jit_variables
 from knowngood.core.model import LABEL
 
 _IMAGE = f"{LABEL}.jit-cache"
-_MOUNT = "/run/knowngood-jit"
 _FOLDER = "cuda"
-# The size is the most that the driver accepts. Past it, the driver drops the oldest entries.
-ENV = {"CUDA_CACHE_PATH": f"{_MOUNT}/{_FOLDER}", "CUDA_CACHE_MAXSIZE": str(4 << 30)}
+ENV = jit_variables(f"{JIT_CACHE}/{_FOLDER}")
 
 
 def mounts(client: docker.DockerClient, image_id: str, env: Mapping[str, str]) -> list[Mount]:
@@ -28,9 +27,9 @@ def mounts(client: docker.DockerClient, image_id: str, env: Mapping[str, str]) -
     # Rebuilt and dropped images would otherwise leave up to 4 GiB each.
     remove(client, [name for name, image in volumes(client).items() if not inspect_image(client, image)])
     name = f"knowngood-jit-{image_id.rpartition(':')[2][:24]}"
-    mount = Mount(_MOUNT, name, no_copy=True, labels={LABEL: "jit-cache", _IMAGE: image_id})
+    mount = Mount(JIT_CACHE, name, no_copy=True, labels={LABEL: "jit-cache", _IMAGE: image_id})
     with containers.container(client, image_id, 60, host={"mounts": [mount]}) as unstarted:
-        containers.put_shared_folder(client, unstarted, _MOUNT, _FOLDER)
+        containers.put_shared_folder(client, unstarted, JIT_CACHE, _FOLDER)
     return [mount]
 
 

@@ -12,18 +12,18 @@ from docker.errors import APIError, DockerException
 from msgspec.structs import replace
 from requests import RequestException
 
+from knowngood.backends.building.tags import in_registry
 from knowngood.backends.docker.client import engine_errors, inspect_image
+from knowngood.backends.docker.images.engine import store_of
 from knowngood.backends.oci import image_content
 from knowngood.core.errors import HostError, InputError
 from knowngood.evidence.record import Image
-from knowngood.trials.backend import ImageGone
 
 _HOST = r"(?:[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[0-9a-fA-F:]+\])(?::[0-9]+)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REPOSITORY = re.compile(rf"(?:{_HOST}/)?{_PART}(?:/{_PART})*")
 _PUSHED = re.compile(r"digest: (sha256:[0-9a-f]{64})")
 _REFUSED = re.compile(r"unauthorized|denied|authentication required|no basic auth|forbidden", re.IGNORECASE)
-_LONGEST_TAG = 128
 
 
 def check_repository(repository: str) -> None:
@@ -40,11 +40,6 @@ def check_repository(repository: str) -> None:
         )
 
 
-def tags_for(image: Image, cell_id: str, is_best: bool) -> list[str]:
-    suffix = f"-{image.content[:12]}"
-    return [cell_id[: _LONGEST_TAG - len(suffix)] + suffix, *([cell_id] if is_best else [])]
-
-
 def push_image(
     client: docker.DockerClient, image: Image, repository: str, cell_id: str, *, verified: bool = False
 ) -> Image:
@@ -54,11 +49,11 @@ def push_image(
     ``<cell id>``. Nothing is sent if those tags already name ``image.pushed``.
     """
     check_repository(repository)
-    tags = tags_for(image, cell_id, verified)
-    if image.pushed and all(_in_registry(client, repository, tag) == image.pushed for tag in tags):
+    tags = in_registry(image, cell_id, verified)
+    if image.pushed and all(_digest_of(client, repository, tag) == image.pushed for tag in tags):
         return image
 
-    local = _local_id(client, image) or pull_image(client, image).id
+    local = store_of(client).id_of(image) or pull_image(client, image).id
     pushed = [_push(client, local, repository, tag) for tag in tags][-1]
     attributes = inspect_image(client, pushed)
     if attributes is None or image_content(attributes) != image.content:
@@ -70,29 +65,10 @@ def push_image(
 
 
 def pull_image(client: docker.DockerClient, image: Image) -> Image:
-    """Makes this engine hold the content under ``image.tag``, and returns the image with its id here."""
-    local = _local_id(client, image)
-    if local is None:
-        pushed = image.pushed
-        if pushed is None:
-            raise ImageGone(f"{image.tag} is gone from this engine or has changed, and was never pushed")
+    def pull(pushed: str) -> None:
         _transfer("pull", pushed, lambda: client.api.pull(pushed, stream=True, decode=True))
-        attributes = inspect_image(client, pushed)
-        if attributes is None or image_content(attributes) != image.content:
-            raise HostError(f"{pushed} does not hold the content that was recorded for {image.tag}")
-        local = attributes["Id"]
-    name, _, tag = image.tag.rpartition(":")
-    with engine_errors(f"tag {image.tag}"):
-        client.api.tag(local, name, tag)
-    return replace(image, id=local)
 
-
-def _local_id(client: docker.DockerClient, image: Image) -> str | None:
-    for reference in filter(None, (image.id, image.tag, image.pushed)):
-        attributes = inspect_image(client, reference)
-        if attributes and image_content(attributes) == image.content:
-            return str(attributes["Id"])
-    return None
+    return store_of(client).fetch(image, pull)
 
 
 def is_in_registry(client: docker.DockerClient, image: Image) -> bool:
@@ -103,7 +79,7 @@ def is_in_registry(client: docker.DockerClient, image: Image) -> bool:
     return True
 
 
-def _in_registry(client: docker.DockerClient, repository: str, tag: str) -> str | None:
+def _digest_of(client: docker.DockerClient, repository: str, tag: str) -> str | None:
     """What the registry says that the tag names. If it will not say, a push finds out why."""
     with engine_errors(f"look up {repository}:{tag}"):
         try:
@@ -120,7 +96,7 @@ def _push(client: docker.DockerClient, local: str, repository: str, tag: str) ->
     try:
         said = _transfer("push", reference, lambda: client.api.push(reference, stream=True, decode=True))
         sent = f"{repository}@{said}" if said else None
-        held = _in_registry(client, repository, tag)
+        held = _digest_of(client, repository, tag)
         if sent is None or held != sent:
             raise HostError(
                 f"after the push of {reference} the registry holds {held or 'no such tag'}, "

@@ -1,6 +1,7 @@
-"""The container in which one node runs."""
+"""A node's container: the flags of ``launch.py`` in the SDK's words, and a test's isolation."""
 
 import contextlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 import docker
 from docker.types import DeviceRequest, Ulimit
 from msgspec import Struct
+from msgspec.structs import replace
 
+from knowngood.backends import launch, nodes
 from knowngood.backends.docker import containers, jit_cache
 from knowngood.backends.docker.client import engine_info, inspect_image
+from knowngood.backends.launch import HOME, USER, Caller, Mount
 from knowngood.core.errors import HostError
+from knowngood.trials.backend import MountMissing
 from knowngood.trials.job import MOUNT, SUITE, Job, Node
 from knowngood.trials.output import Capture, NodeOutput
 
-USER = "knowngood"
 MEMORY_SHARE = 0.9
 """Of the engine's memory. A limit makes the kernel kill inside the container, where it can be seen."""
 
@@ -44,19 +48,32 @@ def choose_account(configured: str, passwd: bytes) -> Account:
         if wanted in (name, uid) and int(uid):
             if name != USER and home.startswith(("/home/", "/opt/")):
                 return Account(configured, name, home, None)
-            return Account(configured, name, f"/home/{USER}", f"{_SCRATCH},uid={uid},gid={gid}")
+            return Account(configured, name, HOME, f"{_SCRATCH},uid={uid},gid={gid}")
     if wanted.isdecimal() and int(wanted):
         number = int(wanted)
     else:
         for name, _, uid, gid, *_ in rows:
             if name == USER and int(uid):
-                return Account(USER, USER, f"/home/{USER}", f"{_SCRATCH},uid={uid},gid={gid}")
+                return Account(USER, USER, HOME, f"{_SCRATCH},uid={uid},gid={gid}")
         taken = {int(row[2]) for row in rows}
         number = next(each for each in range(1000, 65534) if each not in taken)
-    lines = [line for line in lines if not line.startswith(f"{USER}:")]
-    lines.append(f"{USER}:x:{number}:{number}::/home/{USER}:/bin/sh\n")
-    options = f"{_SCRATCH},uid={number},gid={number}"
-    return Account(f"{number}:{number}", USER, f"/home/{USER}", options, "\n".join(lines).encode())
+    return _new_account(number, number, lines)
+
+
+def callers_account(user: Caller, passwd: bytes) -> Account:
+    """For a job with mounts, whose files may be readable by their owner alone."""
+    lines = passwd.decode(errors="replace").splitlines()
+    account = _new_account(user.uid, user.gid, lines)
+    has_name = any(line.split(":")[2:3] == [str(user.uid)] for line in lines)
+    return replace(account, passwd=None) if has_name else account
+
+
+def _new_account(uid: int, gid: int, passwd: Sequence[str]) -> Account:
+    lines = [
+        *(line for line in passwd if not line.startswith(f"{USER}:")),
+        f"{USER}:x:{uid}:{gid}::{HOME}:/bin/sh\n",
+    ]
+    return Account(f"{uid}:{gid}", USER, HOME, f"{_SCRATCH},uid={uid},gid={gid}", "\n".join(lines).encode())
 
 
 def environment(
@@ -71,14 +88,13 @@ def environment(
         "LOGNAME": account.name,
         **extra,
         "PYTHONPATH": ":".join(filter(None, [f"{MOUNT}/{SUITE}", path])),
-        "NVIDIA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in node.gpus) or "void",
-        "CUDA_VISIBLE_DEVICES": ",".join(str(number) for number in range(len(node.gpus))),
+        **launch.gpu_variables("docker", node.gpus),
     }
 
 
 def _placement(node: Node) -> tuple[dict[str, Any], dict[str, Any]]:
     """The network and the GPUs, as host configuration and as options of the container."""
-    host: dict[str, Any] = {"network_mode": node.network}
+    host: dict[str, Any] = {"network_mode": node.network, "devices": nodes.devices(node)}
     if node.gpus:
         host["device_requests"] = [
             DeviceRequest(device_ids=[gpu.uuid for gpu in node.gpus], capabilities=[["gpu"]])
@@ -103,9 +119,36 @@ def run_node(
     """Runs one node of a job on this engine. ``attempt.join`` takes what it returns."""
     capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "")
     env = (jit_cache.ENV if job.compiles_ptx else {}) | job.environment(node)
-    return run_sandboxed(
-        client, image, job.command(node), node, env, job.files, job.limit, capture, has_peer_ended
+    nodes.require_mounts(job, node.rank)
+    mounts = nodes.mounts(job)
+    for mount in mounts:
+        _require_same_file(client, image, mount)
+    output = run_sandboxed(
+        client, image, job.command(node), node, env, job.files, job.limit, capture, has_peer_ended, mounts
     )
+    return nodes.if_started(output)
+
+
+def _binds(mounts: Sequence[Mount]) -> list[docker.types.Mount]:
+    return [
+        docker.types.Mount(each.target, str(each.source), "bind", read_only=not each.writable)
+        for each in launch.with_nested(mounts)
+    ]
+
+
+def _require_same_file(client: docker.DockerClient, image: str, mount: Mount) -> None:
+    """An engine on another machine, or outside our container, may have something else at that path."""
+    unseen = MountMissing("the Docker engine does not see this host's files at that path", mount.target)
+    before = os.stat(mount.source).st_mtime
+    try:
+        with containers.container(client, image, 60, host={"mounts": _binds([mount])}) as unstarted:
+            seen = containers.modified_at(client, unstarted, mount.target)
+    except HostError as error:
+        if "invalid mount config" not in error.message and "mounts denied" not in error.message.lower():
+            raise
+        raise unseen from None
+    if not before - 1e-5 < seen < os.stat(mount.source).st_mtime + 1e-5:
+        raise unseen
 
 
 def run_sandboxed(
@@ -118,6 +161,7 @@ def run_sandboxed(
     limit: float,
     capture: Capture,
     has_peer_ended: Callable[[], bool] | None = None,
+    mounts: Sequence[Mount] = (),
 ) -> NodeOutput:
     attributes = inspect_image(client, image)
     if attributes is None:
@@ -131,18 +175,24 @@ def run_sandboxed(
         # whatever their modes, and with an engine that does not share our file system.
         carrier = stack.enter_context(containers.container(client, image, limit, volumes=[MOUNT]))
         containers.put_files(client, carrier, MOUNT, files)
-        account = choose_account(
-            config.get("User") or "", containers.read_file(client, carrier, "/etc/passwd")
-        )
+        passwd = containers.read_file(client, carrier, "/etc/passwd")
+        account = choose_account(config.get("User") or "", passwd)
         host, options = _placement(node)
+        host["security_opt"] = [] if launch.is_snap(info) else ["no-new-privileges"]
+        if mounts:
+            user = launch.caller(launch.is_rootless(info))
+            account = callers_account(user, passwd)
+            host |= {"group_add": user.groups, "userns_mode": "host"}
+            host["security_opt"].append(launch.NO_SELINUX)
+            host["cap_add"] = [launch.READ_ANY_FILE] if os.geteuid() == 0 else []
         host |= {
-            "init": True,
+            "init": not launch.is_snap(info),
             "volumes_from": [f"{carrier}:ro"],
-            "mounts": jit_cache.mounts(client, attributes["Id"], env),
+            "mounts": [*jit_cache.mounts(client, attributes["Id"], env), *_binds(mounts)],
             # The root stays writable where /etc/passwd must be copied in, or the home is the image's.
             "read_only": account.passwd is None and account.scratch_home is not None,
             "tmpfs": {"/tmp": f"{_SCRATCH},mode=1777"},
-            "shm_size": "8g",
+            "shm_size": launch.SHARED_MEMORY,
             # Sixteen times the weight of all builds together, so no compile starves a check into a time-out.
             "cpu_shares": 16384,
         }

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from knowngood.backends.folder.programs import SYSTEM_FOLDERS, link_programs
 from knowngood.backends.folder.tools import CODE_PATHS, plain_environment
-from knowngood.backends.local.sandbox import Command, Sandbox, Scratch, by_index, jit_variables
+from knowngood.backends.launch import Command, driver_folders, gpu_variables, has_driver, jit_variables
+from knowngood.backends.local.sandbox import Sandbox, Scratch
 from knowngood.core.errors import NotRunnable
 from knowngood.trials.job import MOUNT, SUITE, Job, Node
 
@@ -30,13 +31,12 @@ class InFolder(Sandbox):
         _refuse_hosts_programs(job, scratch.files, programs)
         own = plain_environment(self.venv, programs=programs)
         own |= {"HOME": str(scratch.home), "TMPDIR": str(scratch.tmp), "USER": "knowngood"}
-        # Kubernetes names the driver's folder here. A toolkit's would replace the lock's cuDNN and cuBLAS.
-        if driver := list(filter(_has_driver, os.environ.get("LD_LIBRARY_PATH", "").split(":"))):
+        if driver := driver_folders():
             own["LD_LIBRARY_PATH"] = ":".join(driver)
         if scratch.jit_cache:
             own |= jit_variables(scratch.jit_cache)
         asked = _without_hosts_paths(env, scratch.files)
-        env = own | asked | by_index(node.gpus) | {"PYTHONNOUSERSITE": "1"}
+        env = own | asked | gpu_variables("folder", node.gpus) | {"PYTHONNOUSERSITE": "1"}
         env["PATH"] = ":".join(filter(None, [asked.get("PATH"), own["PATH"]]))
         env["PYTHONPATH"] = ":".join(filter(None, [str(scratch.files / SUITE), asked.get("PYTHONPATH")]))
         # `bash -l` takes the host's PATH from /etc/profile, and then reads the file that BASH_ENV names.
@@ -44,7 +44,7 @@ class InFolder(Sandbox):
         startup.write_text(f"if shopt -q login_shell; then PATH={shlex.quote(env['PATH'])}; fi\n")
         env.setdefault("BASH_ENV", str(startup))
         # By its path: if the folder is missing on this node, the host's own Python must not stand in.
-        yield [str(self.venv / "bin/python"), *job.command(node, str(scratch.files))[1:]], env
+        yield Command([str(self.venv / "bin/python"), *job.command(node, str(scratch.files))[1:]], env)
 
     def remarks(self, job: Job) -> list[str]:
         return [
@@ -53,10 +53,6 @@ class InFolder(Sandbox):
             for each in _entries(name, job.env[name])
             if _is_hosts(name, each)
         ]
-
-
-def _has_driver(folder: str) -> bool:
-    return os.path.isabs(folder) and os.path.exists(f"{folder}/libcuda.so.1")
 
 
 def _entries(name: str, value: str) -> list[str]:
@@ -73,7 +69,7 @@ def _is_mounted(path: str) -> bool:
 
 
 def _is_hosts(name: str, path: str) -> bool:
-    is_systems = _SYSTEM_LIBRARIES.fullmatch(os.path.normpath(path)) or _has_driver(path)
+    is_systems = _SYSTEM_LIBRARIES.fullmatch(os.path.normpath(path)) or has_driver(path)
     return _leaves(path) and not _is_mounted(path) and not (name.startswith("LD_") and is_systems)
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from knowngood.backends.launch import Command, gpu_variables
 from knowngood.backends.local.process import run_process
 from knowngood.backends.local.runner import LocalRunner
-from knowngood.backends.local.sandbox import Command, Sandbox, Scratch, by_index
+from knowngood.backends.local.sandbox import Sandbox, Scratch
 from knowngood.core.errors import InputError
 from knowngood.core.model import SmokeSettings
 from knowngood.evidence.record import Problem
@@ -29,12 +30,12 @@ class AsFound(Sandbox):
 
     @contextlib.contextmanager
     def command(self, job: Job, node: Node, env: dict[str, str], scratch: Scratch) -> Iterator[Command]:
-        env = _own_environment() | env | by_index(node.gpus)
+        env = _own_environment() | env | gpu_variables("folder", node.gpus)
         # A copy of the suite, since the folder that holds the original also holds knowngood's dependencies.
         env["PYTHONPATH"] = ":".join(filter(None, [str(scratch.files / SUITE), env.get("PYTHONPATH")]))
         # A check's command, such as `python` or `torchrun`, must be this environment's.
         env["PATH"] = f"{os.path.dirname(job.python[0])}:{env.get('PATH', os.defpath)}"
-        yield job.command(node, str(scratch.files)), env
+        yield Command(job.command(node, str(scratch.files)), env)
 
 
 class FoundRunner(LocalRunner):

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from knowngood.backends import leases, network
@@ -17,7 +17,7 @@ from knowngood.trials.machine import Machine, detect, host_id
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import NodeOutput, append
 from knowngood.trials.plan import Subject, Trial
-from knowngood.trials.run import run_together, run_trial
+from knowngood.trials.run import run_together
 
 _STOP_SECONDS = 8.0
 
@@ -62,29 +62,18 @@ def test_here(
     log: Path,
     show: Say,
 ) -> Result:
-    with contextlib.ExitStack() as held:
-        gpus: Sequence[Gpu] = trial.candidates[: trial.host.gpu_count] if smoke.share_gpus else ()
+    def launch(sandbox: Sandbox, job: Job, gpus: Sequence[Gpu]) -> list[tuple[Node, NodeOutput]]:
+        def run(node: Node, has_peer_ended: Callable[[], bool]) -> tuple[Node, NodeOutput]:
+            return node, run_node(sandbox, job, node, log, jit_cache(subject), has_peer_ended)
 
-        def launch(job: Job) -> list[tuple[Node, NodeOutput]]:
-            nonlocal gpus
-            sandbox = make_sandbox()
-            if count := trial.host.gpu_count - len(gpus):
-                # Someone is waiting for `check`, and would rather be told that the GPUs are busy.
-                gpus = held.enter_context(
-                    leases.lease(trial.candidates, count, is_patient=not subject.is_found)
-                )
-            show(f"testing {trial.level}")
+        port = network.free_port()
+        nodes = [Node(rank, own, "host", "127.0.0.1", port) for rank, own in enumerate(job.share_out(gpus))]
+        return run_together(job, nodes, run)
 
-            def run(node: Node, has_peer_ended: Callable[[], bool]) -> tuple[Node, NodeOutput]:
-                return node, run_node(sandbox, job, node, log, jit_cache(subject), has_peer_ended)
+    def prepare(job: Job) -> leases.Ready:
+        return leases.Ready(partial(launch, make_sandbox(), job))
 
-            port = network.free_port()
-            nodes = [
-                Node(rank, own, "host", "127.0.0.1", port) for rank, own in enumerate(job.share_out(gpus))
-            ]
-            return run_together(job, nodes, run)
-
-        return run_trial(subject, trial, smoke, folder, log, launch)
+    return leases.run_with_gpus(prepare, subject, trial, smoke, folder, log, show)
 
 
 @contextlib.contextmanager

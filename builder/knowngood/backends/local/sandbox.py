@@ -3,25 +3,20 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from knowngood.backends import network
+from knowngood.backends import network, nodes
+from knowngood.backends.launch import JIT_CACHE, USER, Command, Mount, RunOptions, jit_variables
 from knowngood.backends.local.process import run_process
 from knowngood.core import threads
-from knowngood.core.errors import HostError
-from knowngood.core.faults import host_fault
-from knowngood.trials.job import Job, Node
-from knowngood.trials.nvidia import Gpu
+from knowngood.trials.job import MOUNT, SUITE, Job, Node
 from knowngood.trials.output import Capture, NodeOutput
 
 RUNNING = threads.Activity()
 """Goes around each node, so that an interrupt lets it end its processes and remove its files."""
-
-Command = tuple[list[str], dict[str, str]]
-"""The arguments, and the whole environment."""
 
 
 @dataclass(frozen=True)
@@ -48,21 +43,24 @@ class Sandbox(Protocol):
         """Lines for the log, on what the job asks for and does not get."""
         return []
 
-    def did_not_start(self, output: NodeOutput) -> bool:
-        """Whether the runtime gave up before the suite ran. That says nothing about the subject."""
-        return output.exit.code in (126, 127)
 
-
-def by_index(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """The variables that give a process of the host these GPUs and no others."""
-    # By index, because torch 1.13 counts no devices when it is given UUIDs.
-    visible = ",".join(gpu.uuid if gpu.is_slice else str(gpu.index) for gpu in gpus)
-    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible}
-
-
-def jit_variables(path: object) -> dict[str, str]:
-    # The size is the most that the driver accepts.
-    return {"CUDA_CACHE_PATH": str(path), "CUDA_CACHE_MAXSIZE": str(4 << 30)}
+def in_container(job: Job, node: Node, env: Mapping[str, str], scratch: Scratch) -> RunOptions:
+    """What the node gets under Podman and Apptainer."""
+    mounts = [Mount(scratch.files, MOUNT), *nodes.mounts(job)]
+    own = {"USER": USER, "LOGNAME": USER}
+    if scratch.jit_cache:
+        mounts.append(Mount(scratch.jit_cache, JIT_CACHE, writable=True))
+        own |= jit_variables(JIT_CACHE)
+    path = ":".join(filter(None, [f"{MOUNT}/{SUITE}", env.get("PYTHONPATH")]))
+    return RunOptions(
+        argv=job.command(node),
+        hidden_env={**own, **env, "PYTHONPATH": path},
+        gpus=node.gpus,
+        devices=nodes.devices(node),
+        mounts=mounts,
+        workdir="/tmp",
+        as_caller=bool(job.mounts),
+    )
 
 
 def write_files(files: Mapping[str, bytes | Path], folder: Path) -> None:
@@ -87,6 +85,7 @@ def run_node(
     jit_cache: Path | None = None,
     has_peer_ended: Callable[[], bool] | None = None,
 ) -> NodeOutput:
+    nodes.require_mounts(job, node.rank)
     env = job.environment(node)
     if job.nodes > 1:
         env = network.environment(network.address_towards(node.master_addr)) | env
@@ -104,10 +103,6 @@ def run_node(
         write_files(job.files, scratch.files)
         capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "")
         capture.feed(b"", "".join(f"{line}\n" for line in sandbox.remarks(job)).encode())
-        with sandbox.command(job, node, env, scratch) as (words, whole_env):
-            output = run_process(words, whole_env, scratch.tmp, job.limit, capture, has_peer_ended)
-    if not output.last_line.startswith(b"{") and not output.exit.stopped and sandbox.did_not_start(output):
-        said = output.excerpt.rpartition("\n")[2] or f"exit status {output.exit.code}"
-        fault = host_fault(output.excerpt, output.excerpt, "error")
-        raise fault or HostError(f"the suite could not be started: {said}", None, output.excerpt)
-    return output
+        with sandbox.command(job, node, env, scratch) as made:
+            output = run_process(made.argv, made.env, scratch.tmp, job.limit, capture, has_peer_ended)
+    return nodes.if_started(output)

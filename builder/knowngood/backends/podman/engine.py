@@ -12,6 +12,7 @@ from knowngood.backends.building.engine import Engine
 from knowngood.core import processes, redact
 from knowngood.core.errors import HostError
 from knowngood.core.faults import blame_step, host_fault
+from knowngood.core.model import LABEL
 from knowngood.trials.backend import Say
 
 _TRANSFER_SECONDS = 4 * 3600
@@ -35,6 +36,15 @@ def transfer(*arguments: object) -> str:
     return podman(*arguments, seconds=_TRANSFER_SECONDS)
 
 
+def _as_dockers(image: dict[str, Any], names: list[str] | None) -> dict[str, Any]:
+    """Podman puts ``localhost/`` before a local name, and gives a digest to an image that is only local."""
+    return image | {
+        "Id": f"sha256:{image['Id']}",
+        "RepoTags": [name.removeprefix("localhost/") for name in names or () if "@" not in name],
+        "RepoDigests": [each for each in image.get("RepoDigests") or () if not each.startswith("localhost/")],
+    }
+
+
 class PodmanEngine(Engine):
     def inspect(self, reference: str) -> dict[str, Any] | None:
         try:
@@ -43,12 +53,22 @@ class PodmanEngine(Engine):
             if "image not known" in error.excerpt or "no such" in error.excerpt.lower():
                 return None
             raise
-        # As Docker has them. Podman also gives a digest to an image that no registry holds.
-        digests = [each for each in attributes["RepoDigests"] if not each.startswith("localhost/")]
-        return attributes | {"Id": f"sha256:{attributes['Id']}", "RepoDigests": digests}
+        return _as_dockers(attributes, attributes["RepoTags"])
 
     def tag(self, source: str, reference: str) -> None:
         podman("tag", source, reference)
+
+    def labelled(self) -> list[dict[str, Any]]:
+        listed = json.loads(podman("images", f"--filter=label={LABEL}", "--format=json"))
+        # An image is listed once for each of its names.
+        return list({each["Id"]: _as_dockers(each, each.get("Names")) for each in listed}.values())
+
+    def remove(self, reference: str) -> bool:
+        try:
+            podman("rmi", "--ignore", reference)
+        except HostError:
+            return False
+        return True
 
     def pull(self, reference: str) -> str | None:
         # Docker takes a name with no registry from Docker Hub. Podman would ask, or refuse.

@@ -10,19 +10,16 @@ from filelock import FileLock
 from msgspec import Struct
 from msgspec.structs import replace
 
-from knowngood.backends import network
-from knowngood.backends.building.tags import move_plain_tag
-from knowngood.backends.docker import leases, leftovers
+from knowngood.backends import leases, network
+from knowngood.backends.docker import containers, leftovers
 from knowngood.backends.docker.client import connect, inspect_image
-from knowngood.backends.docker.images.engine import DockerEngine
-from knowngood.backends.docker.images.housekeeping import Dropper, untag
+from knowngood.backends.docker.images.engine import store_of
 from knowngood.backends.docker.machine import engine_machine
 from knowngood.backends.docker.registry import is_in_registry, pull_image, push_image
 from knowngood.backends.docker.sandbox import run_node
 from knowngood.backends.ray.worker import Worker
 from knowngood.core.errors import HostError
 from knowngood.core.files import cache_dir, scratch_dir
-from knowngood.core.model import Indexes
 from knowngood.core.release import VERSION
 from knowngood.evidence.record import Host, Image, Problem
 from knowngood.recipe.stored import Recipe
@@ -84,16 +81,16 @@ def on_engine(image: Image) -> bool:
 
 
 def tag(cell_id: str, wanted: Sequence[Image], may_stay: Collection[str]) -> None:
-    move_plain_tag(DockerEngine(connect(), Indexes()), cell_id, wanted, may_stay)
+    store_of(connect()).move_plain_tag(cell_id, wanted, may_stay)
 
 
 def drop(image: Image) -> None:
     if on_engine(image):
         # An engine lists its cache for one caller at a time.
         with FileLock(cache_dir("locks") / "drop.lock"):
-            dropper = Dropper(connect())
-            dropper.drop(image)
-            dropper.free_layers()
+            store = store_of(connect())
+            store.drop(image)
+            store.free_layers()
 
 
 def provide(worker: Worker, recipe: Recipe, pushed: Image | None, registry: str) -> tuple[Image, float]:
@@ -110,7 +107,7 @@ def provide(worker: Worker, recipe: Recipe, pushed: Image | None, registry: str)
         image = push_image(client, image, registry, f"{UNVERIFIED}-{recipe.cell.id}")
         # Without this name the image goes with its own tags, on --drop or `clean`.
         tags = (inspect_image(client, image.id) or {}).get("RepoTags") or ()
-        untag(client, [tag for tag in tags if tag.startswith(f"{registry}:{UNVERIFIED}-")])
+        worker.backend.store.untag([tag for tag in tags if tag.startswith(f"{registry}:{UNVERIFIED}-")])
     return image, time.monotonic() - began
 
 
@@ -132,8 +129,8 @@ def prepare(worker: Worker, image: Image, host: Host, count: int, share: bool, l
         worker.gpus = tuple(given[:count])
     else:
         worker.progress.show("waiting for GPUs")
-        lease = leases.lease(worker.backend.client, worker.image, given, count, lifetime)
-        worker.gpus = worker.held.enter_context(lease)
+        claim = containers.claim_on_gpus(worker.backend.client, worker.image, lifetime)
+        worker.gpus = worker.held.enter_context(leases.lease(given, count, claim))
 
 
 def run_whole(worker: Worker, packed: PackedJob) -> Sequence[tuple[Node, NodeOutput]]:
@@ -168,5 +165,5 @@ def _fetch(worker: Worker, image: Image) -> Image:
             worker.progress.log(f"pulling {image.pushed}\n")
         image = pull_image(worker.backend.client, image)
         if absent and image.pushed:
-            untag(worker.backend.client, [image.pushed])  # Or this name would keep the image after --drop.
+            worker.backend.store.untag([image.pushed])  # Or this name would keep the image after --drop.
     return image

@@ -158,13 +158,7 @@ class SlurmBackend(Backend):
         shutil.rmtree(folder, ignore_errors=True)
         job.write(folder / job.ORDER, order)
         nodes = order.trial.host.nodes if order.trial.level.startswith("multi-node") else 1
-        ours = [
-            f"--nodes={nodes}",
-            "--ntasks-per-node=1",
-            "--no-requeue",
-            f"--chdir={folder}",
-            "--output=output",
-        ]
+        ours = [*queue.shape(nodes), "--no-requeue", f"--chdir={folder}", "--output=output"]
         script = f"--wrap=exec {shlex.join(job.batch_command(folder))}"
         try:
             id = self._queue.submit(folder.name, [*self._options.words, *ours, script])
@@ -176,20 +170,17 @@ class SlurmBackend(Backend):
 
     def _wait(self, id: str, order: job.Order, folder: Path, progress: Progress) -> None:
         """Returns once the job has left its result. Any other end is the host's fault."""
-        level, completed_at = order.trial.level, None
+        level, completed_at, shown = order.trial.level, None, None
         while not (folder / job.RESULT).exists():
             state = self._queue.state(id)
-            if state and state.never_starts:
+            if state and self._queue.never_starts(state):
                 queue.cancel([id])
                 kind = NotRunnable if level.startswith("multi-node") else HostError
-                raise kind(f'Slurm would never start the job, for the reason "{state.reason}"')
+                verb = "did not start" if state.patience else "would never start"
+                raise kind(f'Slurm {verb} the job, for the reason "{state.reason}"')
             if state and not state.has_ended:
-                why = (
-                    f" ({state.reason})"
-                    if state.state == "PENDING" and state.reason not in ("", "None")
-                    else ""
-                )
-                progress.show(f"{level}: job {id} {state.state.lower()}{why}")
+                if str(state) != shown:
+                    progress.show(f"{level}: {(shown := str(state))}")
             elif state and state.state != "COMPLETED":
                 raise _ended_early(id, state.state, folder)
             elif time.monotonic() - (completed_at := completed_at or time.monotonic()) > FILE_SYSTEM_LAG:

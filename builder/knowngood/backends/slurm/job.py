@@ -1,7 +1,7 @@
 """What runs inside a job: ``python -m knowngood.backends.slurm STEP FOLDER``.
 
 The step ``lead`` is the batch script. It runs one trial and leaves the result in the job's folder. For
-several nodes it starts ``describe`` and then ``node`` on each of them, with srun.
+several nodes it starts ``describe``, ``look`` and then ``node`` on each of them, with srun.
 """
 
 import os
@@ -9,7 +9,7 @@ import pickle
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,14 @@ from msgspec.structs import replace
 from knowngood.backends import network
 from knowngood.backends.local.runner import jit_cache, test_here, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox, run_node
+from knowngood.backends.nodes import require_mounts
 from knowngood.core import processes
 from knowngood.core.errors import HostError, KnowngoodError
 from knowngood.core.files import write_atomically
 from knowngood.core.model import SmokeSettings
 from knowngood.core.versions import numbers
 from knowngood.evidence.record import Problem, Result
+from knowngood.trials.backend import MountMissing
 from knowngood.trials.job import Job, Node
 from knowngood.trials.machine import Machine, detect
 from knowngood.trials.output import NodeOutput, append
@@ -113,6 +115,9 @@ def _across_nodes(order: Order, folder: Path) -> Result:
             gpus = [gpu for gpu in member.machine.gpus if gpu.name == trial.host.gpu][:nproc]
             nodes.append(Node(rank, tuple(gpus), "host", members[0].address, members[0].port))
         write(folder / "launch", (job, nodes))
+        # Before any node starts, or the others would wait for the one that lacks a mount.
+        for missing in filter(None, _on_each_node("look", folder, count) if job.mounts else ()):
+            raise missing
         outputs = []
         for node, (output, logged) in zip(nodes, _on_each_node("node", folder, count), strict=True):
             append(folder / LOG, logged)
@@ -129,7 +134,9 @@ def _together(machines: Sequence[Machine], nproc: int) -> Machine:
     if lacking := next((machine for machine in machines if not machine.gpus), None):
         return lacking
     gpus = tuple(gpu for machine in machines for gpu in machine.gpus[:nproc])
-    return Machine("", gpus, min((machine.driver or "" for machine in machines), key=numbers))
+    driver = min((machine.driver or "" for machine in machines), key=numbers)
+    shared = (name for name in machines[0].interconnects if all(name in it.interconnects for it in machines))
+    return Machine("", gpus, driver, interconnects=tuple(shared))
 
 
 def _on_each_node(step: str, folder: Path, count: int) -> list[Any]:
@@ -144,13 +151,21 @@ def _on_each_node(step: str, folder: Path, count: int) -> list[Any]:
     return [read(folder / f"{step}-{rank}") for rank in range(count)]
 
 
-def describe(rank: int) -> AllocatedNode:
+def describe(rank: int, _: Path) -> AllocatedNode:
     names = processes.output_of(["scontrol", "show", "hostnames"]).stdout.split()
     other = names[(rank + 1) % len(names)]
     # A node's name in Slurm need not resolve.
     listed = re.search(r"NodeAddr=(\S+)", processes.output_of(["scontrol", "show", "node", other]).stdout)
     address = network.address_towards(listed[1] if listed else other)
     return AllocatedNode(_machine(), network.boot_id(), address, network.free_port())
+
+
+def look(rank: int, folder: Path) -> MountMissing | None:
+    try:
+        require_mounts(read(folder / "launch")[0], rank)
+    except MountMissing as error:
+        return error
+    return None
 
 
 def node(rank: int, folder: Path) -> tuple[NodeOutput | KnowngoodError, bytes]:
@@ -174,4 +189,9 @@ def main(step: str, name: str) -> None:
         if step == "lead":
             lead(folder)
         else:
-            write(folder / f"{step}-{rank}", describe(rank) if step == "describe" else node(rank, folder))
+            steps: dict[str, Callable[[int, Path], object]] = {
+                "describe": describe,
+                "look": look,
+                "node": node,
+            }
+            write(folder / f"{step}-{rank}", steps[step](rank, folder))

@@ -1,5 +1,6 @@
 """Slurm's queue: submitting, watching and cancelling jobs, with no accounting and few questions."""
 
+import math
 import os
 import re
 import threading
@@ -17,10 +18,16 @@ _ENDED = re.compile(
     "COMPLETED|CANCELLED|FAILED|TIMEOUT|PREEMPTED|NODE_FAIL|BOOT_FAIL|DEADLINE|OUT_OF_ME|REVOKED"
 )
 _MAY_PASS = re.compile("MaxSubmit|temporarily unable|Socket timed out", re.IGNORECASE)
-# Slurm accepts such a job, and then keeps it waiting for ever.
-_NEVER_STARTS = re.compile(
-    r"Partition(Node|Time)Limit|PartitionConfig|BadConstraints|(QOS|Assoc)M\w+Per(Job|Node)"
-)
+_PATIENCE = {
+    # Slurm accepts a job that exceeds one of these by itself, and then keeps it waiting for ever.
+    r"Partition(Node|Time)Limit|PartitionConfig|BadConstraints|(QOS|Assoc)M\w+Per(Job|Node)|QOSMin"
+    r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed": 0.0,
+    # With no other job of the user's in the way, it exceeds the limit. Slurm takes a while to look again.
+    r"QOSMax\w+PerUser|AssocMaxJobs": 600.0,
+    # It may exceed the limit, or other users' jobs may be in the way.
+    r"(QOS|Assoc)Grp|Max\w+PerAccount": 6 * 3600.0,
+}
+"""For each reason, the seconds for which a job may wait while none of the user's jobs runs."""
 
 
 class Refused(HostError):
@@ -38,8 +45,14 @@ class State(NamedTuple):
         return bool(_ENDED.match(self.state))
 
     @property
-    def never_starts(self) -> bool:
-        return self.state == "PENDING" and bool(_NEVER_STARTS.match(self.reason))
+    def patience(self) -> float:
+        """A job that waits for its turn, or for free nodes, has no limit."""
+        limits = (seconds for reason, seconds in _PATIENCE.items() if re.match(reason, self.reason))
+        return next(limits, math.inf) if self.state == "PENDING" else math.inf
+
+    def __str__(self) -> str:
+        has_reason = self.state == "PENDING" and self.reason not in ("", "None")
+        return f"job {self.id} {self.state.lower()}{f' ({self.reason})' if has_reason else ''}"
 
 
 def cluster_name(seconds: float = 120) -> str:
@@ -55,9 +68,14 @@ def _said(text: str) -> str:
     return " ".join(text.split())[:600]
 
 
+def shape(nodes: int) -> list[str]:
+    """One task on each node. Slurm refuses --gpus-per-task unless it is told their number."""
+    return [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+
+
 def check(options: Sequence[str]) -> None:
     """Raises at once what a submission would, before anything is built."""
-    done = processes.output_of(["sbatch", *options, "--test-only", "--wrap=true"])
+    done = processes.output_of(["sbatch", *options, *shape(1), "--test-only", "--wrap=true"])
     if done.returncode and not _MAY_PASS.search(done.stderr):
         raise Refused(f'Slurm refuses the options of --slurm: "{_said(done.stderr)}"')
 
@@ -75,11 +93,12 @@ class Queue:
         self._jobs: dict[str, State] = {}
         self._asked = self._answered = time.monotonic()
         self._interval = FIRST_POLL
+        self._unchanged_since: dict[str, float] = {}
         self._open: set[str] = set()
         self.submitting = threads.Activity()
 
     def own_jobs(self) -> dict[str, State]:
-        """The user's jobs that have knowngood's name, with those that ended in the last few minutes."""
+        """The user's jobs, with those that ended in the last few minutes."""
         # The user's own settings for squeue could hide a job, which would then count as ended.
         unset = [f"--unset={name}" for name in os.environ if name.startswith("SQUEUE_")]
         command = ["squeue", f"--user={os.getuid()}", "--all", "--states=all", "--noheader"]
@@ -87,7 +106,7 @@ class Queue:
         if done.returncode:
             raise HostError(f"squeue fails: {_said(done.stderr)}")
         rows = (row for line in done.stdout.splitlines() if len(row := line.split("|", 3)) == 4)
-        return {id: State(id, name, state, why) for id, state, why, name in rows if name.startswith(PREFIX)}
+        return {id: State(id, name, state, why) for id, state, why, name in rows}
 
     def submit(self, name: str, options: Sequence[str]) -> str:
         """The new job's id. While the user has as many jobs as the cluster allows, it waits."""
@@ -123,11 +142,21 @@ class Queue:
                 self._poll()
             return self._jobs.get(id)
 
+    def never_starts(self, job: State) -> bool:
+        return self._answered - self._unchanged_since.get(job.id, self._answered) >= job.patience
+
     def _poll(self) -> None:
         self._asked, self._interval = time.monotonic(), min(SLOWEST_POLL, self._interval * 1.5)
         try:
-            self._jobs, self._answered = self.own_jobs(), time.monotonic()
+            jobs, now = self.own_jobs(), time.monotonic()
         except HostError:
             # A controller that restarts or is overloaded loses no job.
             if time.monotonic() - self._answered > _LONGEST_SILENCE:
                 raise
+            return
+        is_idle = all(job.state == "PENDING" or job.has_ended for job in jobs.values())
+        self._unchanged_since = {
+            id: self._unchanged_since.get(id, now) if is_idle and job == self._jobs.get(id) else now
+            for id, job in jobs.items()
+        }
+        self._jobs, self._answered = jobs, now

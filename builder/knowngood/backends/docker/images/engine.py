@@ -1,6 +1,7 @@
 """Docker as the engine of a build."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from knowngood.backends.docker import storage
 from knowngood.backends.docker.client import engine_errors, inspect_image
 from knowngood.backends.docker.images import buildx, cache
 from knowngood.backends.docker.images.output import BuildOutput
+from knowngood.backends.store import ImageStore
 from knowngood.core import processes, redact
-from knowngood.core.model import Indexes
+from knowngood.core.model import LABEL, Indexes
 from knowngood.trials.backend import Say
 
 
@@ -28,6 +30,23 @@ class DockerEngine(Engine):
         name, _, tag = reference.rpartition(":")
         with engine_errors("tag the image"):
             self._client.api.tag(source, name, tag)
+
+    def labelled(self) -> list[dict[str, Any]]:
+        with engine_errors("list images"):
+            return list(self._client.api.images(filters={"label": LABEL}))
+
+    def remove(self, reference: str) -> bool:
+        with engine_errors(f"remove {reference}"):
+            try:
+                self._client.api.remove_image(reference)
+            except APIError as error:
+                if error.status_code not in (404, 409):
+                    raise
+                return error.status_code == 404
+        return True
+
+    def releasing_layers(self) -> AbstractContextManager[None]:
+        return cache.releasing_layers(self._client)
 
     def pull(self, reference: str) -> str | None:
         with engine_errors(f"pull {reference}"):
@@ -68,3 +87,8 @@ class DockerEngine(Engine):
         if is_containerd:
             # It also unpacks a copy of its own, so BuildKit's would double the disk.
             cache.prune(self._client, (each for each in cache.own_records(self._client) if each.is_layer))
+
+
+def store_of(client: docker.DockerClient) -> ImageStore:
+    """For work that builds nothing."""
+    return ImageStore(DockerEngine(client, Indexes()))

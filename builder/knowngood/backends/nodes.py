@@ -1,0 +1,58 @@
+"""What every backend owes a node of a job: its mounts and devices, and no blame if it never started."""
+
+import os
+import re
+from pathlib import Path
+
+from knowngood.backends.launch import HOME, Mount
+from knowngood.core.errors import HostError
+from knowngood.core.faults import host_fault
+from knowngood.trials.backend import MountMissing
+from knowngood.trials.job import MOUNT, Job, Node
+from knowngood.trials.machine import infiniband_devices
+from knowngood.trials.output import NodeOutput
+
+_NEEDED_FROM_IMAGE = (
+    "/opt/python",
+    "/opt/nvidia",
+    "/usr/bin",
+    "/usr/lib",
+    "/etc",
+    "/tmp",
+    "/dev",
+    HOME,
+    MOUNT,
+)
+# What runc, crun, Docker's init and Apptainer say when they cannot start the program.
+_NOT_STARTED = re.compile(
+    r"^(exec \S+: |standard_init_linux\.go|\[FATAL tini|FATAL: )|exec container process", re.MULTILINE
+)
+
+
+def require_mounts(job: Job, rank: int) -> None:
+    for path in job.mounts:
+        if not os.access(path, os.R_OK, effective_ids=True):
+            raise MountMissing(f"node {rank} does not have it", path)
+
+
+def mounts(job: Job) -> list[Mount]:
+    """The checks' data and models, read-only, each at its own path."""
+    for path in job.mounts:
+        if any(Path(needed).is_relative_to(path) for needed in _NEEDED_FROM_IMAGE):
+            raise MountMissing("it would hide a folder of the image: name a folder within it", path)
+    return [Mount(Path(path), path) for path in job.mounts]
+
+
+def devices(node: Node) -> list[str]:
+    return infiniband_devices() if node.gpus else []
+
+
+def if_started(output: NodeOutput) -> NodeOutput:
+    """Raises if the runtime gave up before the suite ran, which says nothing about the subject."""
+    code = output.exit.code
+    gave_up = code in (125, 126, 127) or (code in (1, 255) and _NOT_STARTED.search(output.excerpt))
+    if gave_up and not output.last_line.startswith(b"{") and not output.exit.stopped:
+        said = output.excerpt.rpartition("\n")[2] or f"exit status {code}"
+        fault = host_fault(output.excerpt, output.excerpt, "error")
+        raise fault or HostError(f"the suite could not be started: {said}", None, output.excerpt)
+    return output
