@@ -125,9 +125,8 @@ def test_data_that_the_engine_does_not_share_is_not_run(client, shell_image, own
         with pytest.raises(MountMissing, match="does not see"):
             run_with(client, shell_image, SOUND, tmp_path, mounts=(str(tmp_path / "data"),))
     assert not (tmp_path / "absent").exists()
-    for path, words in ((tmp_path / "absent", "node 0 does not have it"), ("/usr", "would hide")):
-        with pytest.raises(MountMissing, match=words):
-            run_with(client, shell_image, SOUND, tmp_path, mounts=(str(path),))
+    with pytest.raises(MountMissing, match="node 0 does not have it"):
+        run_with(client, shell_image, SOUND, tmp_path, mounts=(str(tmp_path / "absent"),))
 
 
 def test_a_container_that_never_started_is_an_error(client, shell_image, owned, tmp_path):

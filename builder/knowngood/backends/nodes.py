@@ -4,25 +4,14 @@ import os
 import re
 from pathlib import Path
 
-from knowngood.backends.launch import HOME, Mount
+from knowngood.backends.launch import Mount
 from knowngood.core.errors import HostError
 from knowngood.core.faults import host_fault
 from knowngood.trials.backend import MountMissing
-from knowngood.trials.job import MOUNT, Job, Node
+from knowngood.trials.job import Job, Node
 from knowngood.trials.machine import infiniband_devices
 from knowngood.trials.output import NodeOutput
 
-_NEEDED_FROM_IMAGE = (
-    "/opt/python",
-    "/opt/nvidia",
-    "/usr/bin",
-    "/usr/lib",
-    "/etc",
-    "/tmp",
-    "/dev",
-    HOME,
-    MOUNT,
-)
 # What runc, crun, Docker's init and Apptainer say when they cannot start the program.
 _NOT_STARTED = re.compile(
     r"^(exec \S+: |standard_init_linux\.go|\[FATAL tini|FATAL: )|exec container process", re.MULTILINE
@@ -37,9 +26,6 @@ def require_mounts(job: Job, rank: int) -> None:
 
 def mounts(job: Job) -> list[Mount]:
     """The checks' data and models, read-only, each at its own path."""
-    for path in job.mounts:
-        if any(Path(needed).is_relative_to(path) for needed in _NEEDED_FROM_IMAGE):
-            raise MountMissing("it would hide a folder of the image: name a folder within it", path)
     return [Mount(Path(path), path) for path in job.mounts]
 
 

@@ -163,6 +163,9 @@ def _run_levels(runner: Runner, subject: Subject, criteria: PassCriteria, folder
                 if not trial.blocked:
                     note(f"running {level}" + (f" on {trial.host.gpu}" if trial.host.gpu else ""))
                 result = runner.test(subject, trial, smoke, folder, log, lambda _: None)
+                if store.outputs_of(log).exists():
+                    kept = tempfile.mkdtemp(prefix=f"knowngood-{level}-", suffix=".out")
+                    note(f"what the checks wrote is in {store.outputs_of(log).replace(kept)}")
                 if (verdict := judge(result, criteria)).status not in ("passed", "not-run"):
                     keep_log = log.stat().st_size > 0
                     note(f"{level}: {verdict.status}: {verdict.reason}\n{verdict.excerpt}".rstrip())

@@ -54,7 +54,7 @@ def command(file: Path, only: tuple[str, ...], backend: str, out: Path, **flags:
     if not tags and not status:
         raise NegativeAnswer("no cell has an image to export")
     if needed := withheld.needed_variables(plan.smoke):
-        note(f"The secrets were left out. On the other host, set in the environment: {', '.join(needed)}")
+        note(f"Secrets and paths of data were left out. On the other host, set: {', '.join(needed)}")
     note(
         f"{out} holds {counted(len(tags), 'image')}. In it, run: knowngood run --backend apptainer --images ."
     )

@@ -51,13 +51,13 @@ class FolderBackend(LocalBackend):
         self._say(f"folders go in {cache_dir('folders')}, where {free:.0f} GB are free")
 
     def find(self, recipe: Recipe, image: Image) -> Image | None:
-        return image if _is_intact(path_of(image.content)) else None
+        return image if is_intact(path_of(image.content)) else None
 
     def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
         began, content = time.monotonic(), recipe.lock.content()
         venv, tools = path_of(content), Tools(self._indexes, progress)
         with FileLock(cache_dir("locks") / f"folder-{venv.name}.lock"):
-            if not _is_intact(venv):
+            if not is_intact(venv):
                 if (venv / _SEAL).exists():
                     progress.log(f"{venv} may not be as it was installed, so it is made again\n")
                 shutil.rmtree(venv, ignore_errors=True)
@@ -71,7 +71,7 @@ class FolderBackend(LocalBackend):
 
     def sandbox(self, subject: Subject, progress: Progress) -> Sandbox:
         assert subject.image
-        if not _is_intact(venv := path_of(subject.image.content)):
+        if not is_intact(venv := path_of(subject.image.content)):
             raise HostError("its folder has changed since it was installed", "Run again to make it anew.")
         return InFolder(venv, subject.apt)
 
@@ -122,7 +122,7 @@ def _state(venv: Path) -> str:
     return f"copied {hashlib.sha256(repr(listing).encode()).hexdigest()}"
 
 
-def _is_intact(venv: Path) -> bool:
+def is_intact(venv: Path) -> bool:
     """Whether it still holds what was installed. If not, a test would not be about the lock."""
     seal, python = venv / _SEAL, venv / "bin/python"
     if not (seal.exists() and python.exists() and seal.read_text() == _state(venv)):

@@ -21,6 +21,7 @@ from knowngood.core.model import ALL_LEVELS, SHARED_GPU, Cell, SmokeSettings, fi
 from knowngood.core.release import source_hash
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.record import Host, Image, Result
+from knowngood.evidence.store import outputs_of
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Backend, Progress, Say
 from knowngood.trials.blame import as_problem
@@ -117,13 +118,13 @@ class SlurmBackend(Backend):
                 with self._providing:
                     sandbox = self._inner.sandbox(subject, progress)
                 with self._queued:
-                    return self._as_job(job.Order(sandbox, subject, trial, smoke, folder), progress)
+                    return self._as_job(job.Order(sandbox, subject, trial, smoke, folder), log, progress)
             except (KnowngoodError, OSError) as error:
                 trial = replace(trial, blocked=as_problem(error))
         host = Host(self._id, nodes=trial.host.nodes, request=trial.host.request)
         return run_trial(subject, replace(trial, host=host), smoke, folder, log, launch=lambda _: [])
 
-    def _as_job(self, order: job.Order, progress: Progress) -> Result:
+    def _as_job(self, order: job.Order, log: Path, progress: Progress) -> Result:
         needs, subject = PassCriteria.of(order.smoke, order.project), order.subject
         asked = [order.trial.level, order.trial.only, self._options.words, source_hash()]
         key = fingerprint(
@@ -143,6 +144,8 @@ class SlurmBackend(Backend):
                 if not (folder / job.RESULT).exists():
                     self._wait(self._start(order, folder, progress), order, folder, progress)
                 result: Result = job.read(folder / job.RESULT)
+                if (outputs := outputs_of(folder / job.LOG)).exists():
+                    shutil.copytree(outputs, outputs_of(log), dirs_exist_ok=True)
                 return result
             finally:
                 for name in (job.LOG, "output"):
