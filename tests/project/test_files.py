@@ -191,3 +191,12 @@ def test_past_the_limit_the_largest_files_are_named(tmp_path):
         with pytest.raises(InputError, match=r"largest are data/b.bin \(10,000.0 MB\), data/a.bin"):
             chosen(tmp_path)
     assert source(tmp_path, ["data"]) == PACKAGE
+
+
+def test_a_checks_data_is_never_one_of_its_files(tmp_path):
+    for name in ("train.py", "data/tiny/make.py", "data/tiny2.py", "corpus/a.py", "dockerfiles/models.json"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("")
+    check = UserCheck("c", command=("python", "corpus/a.py"), files=(".",), data=(("data/tiny", "corpus"),))
+    listing = files.of_check(check, tmp_path)["."]
+    assert (sorted(listing.files), listing.data) == (["data/tiny2.py", "train.py"], [])

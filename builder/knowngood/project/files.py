@@ -14,6 +14,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from knowngood.core.data import host_path
 from knowngood.core.errors import InputError
 from knowngood.core.files import cache_root
 from knowngood.core.model import UserCheck
@@ -56,14 +57,20 @@ class Listing:
         return "; ".join(parts) or None
 
 
-def of_folder(folder: Path, matrix_file: Path | None = None, within: Path | None = None) -> Listing:
-    """The tracked files and the code. Links may lead anywhere in ``within``, by default the folder."""
+def of_folder(
+    folder: Path, matrix_file: Path | None = None, within: Path | None = None, without: Sequence[Path] = ()
+) -> Listing:
+    """The tracked files and the code, but for what lies in ``without``.
+
+    Links may lead anywhere in ``within``, by default the folder.
+    """
     folder = folder.resolve()
     within = within or folder
     found, outputs, is_real = Listing(), Outputs(folder, matrix_file), cache(lambda it: it.resolve() == it)
     cached = cache_root().resolve()
     caches = f"{cached.relative_to(folder)}/" if folder in cached.parents else "\0"
     folder_links = []
+    skipped = tuple(f"{path.relative_to(folder)}/" for path in without if folder in path.parents)
 
     def add(place: Path, root: Path | None) -> None:
         if root:
@@ -73,6 +80,8 @@ def of_folder(folder: Path, matrix_file: Path | None = None, within: Path | None
         found.has_tracked |= bool(names.tracked)
         start, tracked = "" if place == folder else f"{place.relative_to(folder)}/", set(names.tracked)
         for each in (*names.tracked, *names.untracked):
+            if f"{start}{each}/".startswith(skipped):
+                continue
             name, path, is_tracked = start + each, place / each, each in tracked
             if not is_tracked and (untracked.is_leftover(name) or name.startswith(caches)):
                 continue
@@ -146,12 +155,16 @@ def of_check(check: UserCheck, home: Path) -> dict[str, Listing]:
 def _of_checks_folder(check: UserCheck, home: Path, entry: str) -> Listing:
     home = home.resolve()
     folder, matrix_file = (home / entry).resolve(), home / check.matrix_file
+    # A check's data is mounted, and never copied or hashed, also when it lies in the project.
+    on_host = (Path(os.path.realpath(host_path(written, home))) for _, written in check.data)
+    mounted = [home / place for place, _ in check.data]
+    mounted += [path for path in on_host if folder in path.parents]
 
     @cache
     def listed(place: Path) -> Listing:
         is_in_git = checkout.checkout_of(home) is not None
         is_ignored = is_in_git and not checkout.checkout_of(place)
-        found = Listing(is_in_git=True) if is_ignored else of_folder(place, matrix_file, home)
+        found = Listing(is_in_git=True) if is_ignored else of_folder(place, matrix_file, home, mounted)
         # The matrix's own folder is where outputs and .env files are kept.
         if place != home and not found.is_in_git:
             found.take_data(place, found.data)
@@ -169,15 +182,18 @@ def _of_checks_folder(check: UserCheck, home: Path, entry: str) -> Listing:
     found = listed(folder)
     paths = ((name, folder / name) for name in found.files)
     strays = [name for name, path in paths if path.is_symlink() and path.is_file() and not leads_to_own(path)]
-    words = (word.rpartition("=")[2] for each in (*check.command, *check.args) for word in each.split())
+    arguments = (*check.command, *check.args, *(check.pytest or ()))
+    words = (word.rpartition("=")[2] for each in arguments for word in each.split())
     named = {
         str(path.relative_to(folder))
         for path in (Path(os.path.normpath(home / word)) for word in words)
         if folder in path.parents and os.path.isfile(path) and path.resolve() == path != matrix_file
+        if not any(map(path.is_relative_to, mounted))
     }
     found.files, found.links = [it for it in found.files if it not in strays], [*found.links, *strays]
     found.take_data(folder, named.difference(found.files))
-    if not (found.files or found.data or found.links) and folder != home and any(folder.iterdir()):
+    is_empty = not (found.files or found.data or found.links) and folder != home
+    if is_empty and any(folder.iterdir()) and not any(folder in path.parents for path in mounted):
         found.data = ["."]  # git ignores all of it.
     return found
 
