@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 
 from knowngood.core.model import BuildOptions
 from knowngood.facts import packages
+from knowngood.matrix.plan import plan_text
 from knowngood.recipe.lock.constraints import additions, limits
 from matrices import cell
 
@@ -95,3 +96,65 @@ def test_one_rule_serves_both_the_plan_and_the_lock():
 def test_the_folders_say_which_packages_are_built_for_one_torch():
     names = ["torchaudio", "torchdata", "vllm", "xformers", "transformers", "unknown"]
     assert list(filter(packages.is_built_for_one_torch, names)) == names[:4]
+
+
+MINKOWSKI = "git+https://github.com/{}/MinkowskiEngine.git"
+
+
+def with_requirements(tmp_path, lines, block, top=""):
+    (tmp_path / "r.txt").write_text(lines)
+    text = f'requirements = "r.txt"\n{top}\n[[matrix]]\npython = "3.10"\ntorch = "2.1.2"\n{block}'
+    return plan_text(text, tmp_path / "matrix.toml").cells[0]
+
+
+@pytest.mark.parametrize(
+    ("lines", "block"),
+    [
+        ("", 'packages.MinkowskiEngine = "0.5.4"'),
+        ("", 'packages.MinkowskiEngine = "*"'),
+        ("MinkowskiEngine==0.5.4", ""),
+        ("MinkowskiEngine", ""),
+        (MINKOWSKI.format("NVIDIA"), ""),
+    ],
+)
+def test_a_limit_on_nvcc_holds_however_the_package_is_named_and_only_where_it_is_compiled(
+    tmp_path, lines, block
+):
+    planned = with_requirements(tmp_path, lines, block)
+    assert "does not compile with CUDA 12" in planned.reason
+    assert planned.nearest == planned.id.replace("cu121", "cu118")
+    for more in ('cuda = "11.8"', 'cuda = "cpu"', 'ops = "cpu"', 'wheel_indexes = ["https://example.org/w"]'):
+        assert not with_requirements(tmp_path, lines, f"{block}\n{more}").reason
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "good", "bad"),
+    [
+        ("flash-attn", "2.6.3", "H100", "B200"),
+        ("mamba-ssm", "2.2.5", "B200", "RTX 5090"),
+        ("mamba-ssm", "2.2.6", "RTX 5090", None),
+        ("causal-conv1d", "1.4.0", "RTX 4090", "RTX 5090"),
+    ],
+)
+def test_a_gpu_after_the_last_that_setup_py_compiles_for_is_refused(name, version, good, bad):
+    block = f'torch = "2.8.0"; packages.{name} = "{version}"'
+    assert not cell(block, f'gpus = ["{good}"]').reason
+    if bad:
+        assert f"{name} {version} does not run on" in cell(block, f'gpus = ["{bad}"]').reason
+        assert any("does not run on" in note for note in cell(block, f'gpus = ["{good}", "{bad}"]').notes)
+
+
+@pytest.mark.parametrize(
+    ("lines", "name"),
+    [("pytorch3d==0.7.5", "pytorch3d"), ("./ops", "my-ops"), (MINKOWSKI.format("a-fork"), "minkowskiengine")],
+)
+def test_the_plan_says_when_it_knows_no_limits_of_a_compiled_package(tmp_path, lines, name):
+    (tmp_path / "ops").mkdir()
+    (tmp_path / "ops/a.cu").touch()
+    (tmp_path / "ops/setup.py").write_text(
+        "from setuptools import setup\nsetup(name='my-ops')  # CUDAExtension"
+    )
+    planned = with_requirements(tmp_path, f"{lines}\nsix\ntorch-scatter", "")
+    (note,) = (note for note in planned.notes if "which CUDAs and GPUs" in note)
+    assert name in note and planned.status == "possible"
+    assert "which CUDAs" not in str(with_requirements(tmp_path, lines, 'cuda = "cpu"').notes)

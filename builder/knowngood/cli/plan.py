@@ -71,9 +71,7 @@ def _lines(listed: Sequence[Cell], groups: list[list[Cell]]) -> Iterator[str]:
         status = statuses[cell.status] + (", needs a GPU" if cell.needs_gpu and possible else "")
         ops = cell.mmcv_ops if possible else None
         yield f"{cell.id:{id_width}}  {cell.torchvision or '-':11}  {ops or '-':8}  {status}"
-        yield from map(
-            detail, cell.notes if possible else (cell.reason, f"nearest: {cell.nearest}", *cell.notes)
-        )
+        yield from map(detail, (*_why_impossible(cell), *cell.notes))
     if groups:
         yield from [""] if listed else []
         yield from _folded(groups, detail)
@@ -85,7 +83,11 @@ def _folded(groups: list[list[Cell]], detail: Callable[[str], str]) -> Iterator[
     for found in groups:
         example = min(found, key=lambda cell: (cell.reason or "").count("; "))
         yield f"{counted(len(found), 'cell')} like {example.id}"
-        yield from map(detail, (example.reason or "", f"nearest: {example.nearest}"))
+        yield from map(detail, _why_impossible(example))
+
+
+def _why_impossible(cell: Cell) -> Iterator[str]:
+    return filter(None, (cell.reason, cell.nearest and f"nearest: {cell.nearest}"))
 
 
 @cache

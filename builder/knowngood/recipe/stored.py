@@ -26,7 +26,7 @@ _STEP_FILES = (
     *("mmcv_setup.py", "mmcv_compile.py", "mmcv_units.py"),
     *("tools.txt", "python.txt", "any-python.txt", "toolchain.txt", "cudart.txt", "nvidia.txt"),
     *("torch.txt", "torch-index.txt", "packages.txt", "sdists.txt", "mmcv.txt", "build.txt"),
-    *("compilers.txt", "basics.txt"),
+    *("compilers.txt", "basics.txt", "packages-index.txt"),
 )
 _MARK = b"Rendered by knowngood"  # In the header of every release's Dockerfile.
 _BUILD_FILE = re.compile(r"own-[\w.-]+\.(txt|json)", re.ASCII)

@@ -67,7 +67,7 @@ require = ["index-reduce-int46"]
         ('packages = { a_b = "1", "A.B" = "2" }', "a-b is set twice"),
         ('packages = { numpy = ">=>1" }', "not a range"),
         ('packages = { torchaudio = "2.1.2+cu121" }', "Write '2.1.2'"),
-        ('torchvision = "0.16.2+rocm5.6"', "unknown build"),
+        ('torchvision = "0.16.2+xpu"', "unknown build"),
         ('resolve_as_of = "01/02/2024"', "2023-09-20"),
         ('resolve_as_of = "2023-02-30"', "not a date"),
         ("[[exclude]]", "would remove every cell"),

@@ -1,6 +1,6 @@
 import pytest
 
-from matrices import cell, cells
+from matrices import cell, cells, refusal
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_nearest_wants_machine_code_for_most_gpus_and_takes_ptx_last(gpus, block
         (["sm_140"], 'torch = "2.40.0+cu150"', "kernels for sm_140 are unknown"),
         (["V100", "T4"], 'torch = "2.40.0+cu130"', "no kernels for V100"),
         (["H100"], 'torch = "2.15.0"', "PyPI's wheel has CUDA 13.2"),
-        (["GH200"], 'torch = "2.8.0"', "GH200 (sm_90) has an Arm CPU"),
+        (["GH200", "H100"], 'torch = "2.8.0"', "GH200 (sm_90) comes only with an Arm CPU"),
         (
             [],
             'torch = "2.16.1"; python = 3.16; cuda = 14.0; torchvision = "0.40.0"',
@@ -203,3 +203,23 @@ def test_exclusions_match_the_planned_cell(exclusion, removed):
     everything, kept = cells(block), cells(f"{block}; [[exclude]]; {exclusion}")
     assert list(kept) == [each for each in everything if not removed(each)]
     assert len(kept) < len(everything)
+
+
+@pytest.mark.parametrize(
+    "block", ['torch = "2.8.0"', 'torch = "2.8.0+cpu"', 'torch = "1.4.0"; python = "3.12"']
+)
+def test_no_cell_runs_on_a_gpu_that_comes_only_with_an_arm_host(block):
+    planned = cell(block, 'gpus = ["GH200", "GB200"]')
+    assert (planned.status, planned.nearest) == ("impossible", None)
+    assert "Arm hosts are not supported" in planned.reason
+
+
+def test_an_arm_gpu_does_not_make_up_for_one_that_torch_cannot_serve():
+    assert "no kernels for V100" in cell('torch = "2.13.0"', 'gpus = ["GH200", "V100"]').reason
+
+
+@pytest.mark.parametrize(
+    "line", ['torch = "2.4.0+rocm6.1"', 'torch = "2.4.0"\ncuda = "rocm6.2"', 'torch = "2.4.0"\ncuda = "ROCm"']
+)
+def test_rocm_is_refused_plainly(line):
+    assert "ROCm are not supported" in refusal(f"[[matrix]]\n{line}")

@@ -11,9 +11,12 @@ from knowngood.core import net
 from knowngood.core.errors import CellFailure, HostError
 from knowngood.core.model import Indexes
 from knowngood.matrix.plan import plan_text
+from knowngood.recipe import carried
 from knowngood.recipe.lock import builds
+from knowngood.recipe.lock.make import make_lock
 from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.wheels import Target
+from knowngood.recipe.render import render
 
 PAGE = "mm/cu121/torch2.1.0/index.html"
 
@@ -105,5 +108,62 @@ def test_a_wheel_that_does_not_fit_gives_way_to_cuda_ops_from_source(index, libr
 def test_an_unreachable_index_does_not_change_the_recipe(index, monkeypatch):
     monkeypatch.setattr(net, "BACK_OFF", ())
     index.mishap = lambda path: 503
-    with pytest.raises(HostError, match="503"):
+    with pytest.raises(HostError, match="503") as caught:
         choose(index)
+    assert 'mmcv_ops = "source"' in caught.value.fix
+
+
+@pytest.fixture
+def lock(index, tmp_path):
+    """Locks a stand-in for torch 2.1.2 with these requirements. Every index is the one on loopback."""
+    for page, version in (("pypi/torch/", "2.1.2"), ("torch/cu118/torch/", "2.1.2+cu118")):
+        index.add(page, *wheel("torch", version))
+    for name in ("pip", "setuptools", "numpy"):
+        index.add(f"pypi/{name}/", *wheel(name, "1.5"))
+    indexes = Indexes(index.url("pypi"), index.url("torch"), wheels=index.url("makers"))
+
+    def made(lines, cuda="12.1"):
+        (tmp_path / "r.txt").write_text(lines)
+        block = f'python = "3.10"\ntorch = "2.1.2"\ntorchvision = "none"\ncuda = "{cuda}"'
+        text = f'gpus = ["A100"]\nrequirements = "r.txt"\nresolve_as_of = "latest"\n[matrix]\n{block}'
+        (cell,) = plan_text(text, tmp_path / "matrix.toml").cells
+        found = make_lock(cell, indexes, print, tmp_path / "matrix.toml")
+        files = render(cell, found) | carried.gather(found, cell, tmp_path / "matrix.toml", indexes, print)
+        return {pin.name: (pin.version, pin.source) for pin in found.installed()}, files
+
+    return made
+
+
+@pytest.mark.slow
+def test_packages_that_pypi_lacks_come_from_their_makers_page_for_the_cell(index, lock):
+    offers = [
+        ("0.3.0+pt21cu121", 80),
+        ("0.4.0+pt21cu121", 80),
+        ("0.5.0+pt21cu121", 90),
+        ("0.6.0+pt22cu121", 80),
+    ]
+    for version, sm in offers:
+        index.add("makers/", *wheel("pyg_lib", version, {"libpyg.so": extension(sm, cudart="")}))
+    index.add("makers/", *wheel("detectron2", "0.6+cu121", {"detectron2/_C.so": extension(80, cudart="")}))
+    page = "-f https://data.pyg.org/whl/torch-1.13.0+cu117.html\n"
+    pins, files = lock(f"{page}pyg_lib\ndetectron2")
+    assert (pins["pyg-lib"], pins["detectron2"]) == (("0.4.0+pt21cu121", "maker"), ("0.6+cu121", "maker"))
+    assert sum(name.endswith(".whl") for name in files) == 2
+    assert lock(f"{page}pyg_lib==0.3.0+pt113cu117")[0]["pyg-lib"][0] == "0.3.0+pt21cu121"
+    with pytest.raises(CellFailure, match=r"no wheel of its maker fits: .* has no kernels for 8\.0"):
+        lock("pyg_lib>0.4.0")
+
+
+@pytest.mark.slow
+def test_xformers_comes_from_pytorchs_index_where_pypis_is_for_another_cuda(index, lock):
+    index.add("pypi/xformers/", *wheel("xformers", "0.0.23.post1", {"xformers/_C.so": extension(80)}))
+    assert lock("xformers")[0]["xformers"] == ("0.0.23.post1", "pypi")
+    index.add("torch/cu118/xformers/", *wheel("xformers", "0.0.23.post1+cu118"))
+    pins, files = lock("xformers", "11.8")
+    assert pins["xformers"] == ("0.0.23.post1+cu118", "torch:cu118")
+    assert (
+        b'packages-index.txt --compile-bytecode --default-index "$TORCH_INDEX/cu118"' in files["Dockerfile"]
+    )
+    index.add("pypi/xformers/", *wheel("xformers", "0.0.23.post2", {"xformers/_C.so": extension(80)}))
+    with pytest.raises(CellFailure, match="linked to CUDA 12, and PyTorch's index has no cu118 wheel"):
+        lock("xformers", "11.8")

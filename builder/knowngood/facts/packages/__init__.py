@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 import tomli
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from knowngood.core.model import BuildOptions, Indexes, KernelsKind
@@ -88,11 +89,19 @@ class PlatformRule(Rule, frozen=True, kw_only=True):
     """What some releases of a package need of the cell or of the GPU."""
 
     needs: dict[str, str] = {}
-    """Ranges of ``python``, ``cuda``, ``torch`` or another package."""
+    """Ranges of ``python``, ``cuda``, ``torch`` or another package, and of ``nvcc`` where it is compiled."""
+    cause: str | None = None
+    """The id of a known cause, whose remedy is part of ``needs``."""
     min_sm: str | None = None
     """The oldest compute capability that it runs on."""
+    max_sm: str | None = None
+    """The newest one that it has machine code for, with no PTX. Later minors run that code too."""
     lock: Literal["limit", "add"] | None = None
     """Gives ``needs`` to the lock too: as pip constraints, or as dependencies that the package omits."""
+
+    def refuses(self, sm: str) -> bool:
+        is_too_new = self.max_sm is not None and numbers(sm)[0] > numbers(self.max_sm)[0]
+        return is_too_new or numbers(sm) < numbers(self.min_sm or "0")
 
     def as_constraint(self) -> ConstraintRule:
         """Without what the cell itself pins: Python, CUDA, torch and mmcv."""
@@ -121,6 +130,10 @@ class BuildDefaults(_Entry, frozen=True):
     kernels: KernelsKind | None = None
     has_cpu_ops: bool = True
     gib_per_job: float = 2.5
+    on_pypi: bool = True
+    """If not, it comes from its maker's wheels or from ``git``."""
+    on_torch_index: bool = False
+    """Whether PyPI has its wheel for one CUDA only, and PyTorch's index those for the others."""
     git: str | None = None
     rev: str | None = None
     prebuilt: Prebuilt | None = None
@@ -151,6 +164,8 @@ class Package(_Entry, frozen=True):
     newest_python: str | None = None
     companions: tuple[str, ...] = ()
     """Packages with no folder of their own, of which each release is built for one release of this one."""
+    cuda_extensions: tuple[str, ...] = ()
+    """Packages with no folder of their own that are known to have CUDA ops."""
     constraint: tuple[ConstraintRule, ...] = ()
     platform: tuple[PlatformRule, ...] = ()
     compiled: Compiled | None = None
@@ -172,11 +187,6 @@ class Package(_Entry, frozen=True):
         """The names of the pinned packages that are outside this release's bounds."""
         bounds = self.bounds(version).items()
         return [name for name, versions in bounds if name in pins and not is_in_range(pins[name], versions)]
-
-    def min_sm(self, versions: Mapping[str, str]) -> str | None:
-        """The oldest compute capability on which its release in ``versions`` runs, if it has a limit."""
-        limits = (rule.min_sm for rule in self.platform if rule.min_sm and rule.applies(versions))
-        return max(limits, key=numbers, default=None)
 
     def distribution(self, version: str) -> str:
         """The name under which PyPI has this release."""
@@ -250,7 +260,7 @@ def unmet(versions: Mapping[str, str]) -> Iterator[str]:
         for other, wanted in rule.needs.items():
             found = versions.get(other, "auto")
             if found not in ("auto", "*") and not is_in_range(found, wanted or ">=0"):
-                lack = f"{name} {versions[name]} needs {other} {wanted}, not {found}"
+                lack = f"{release_name(name, versions)} needs {other} {wanted}, not {found}"
                 said[name, other, rule.reason] = f"{lack}: {rule.reason}"
     yield from said.values()
 
@@ -270,6 +280,16 @@ def oldest_gpus(versions: Mapping[str, str]) -> dict[str, tuple[str, str]]:
     return {name: (rule.min_sm, rule.reason) for name, rule in rules if rule.min_sm}
 
 
+def refusing(versions: Mapping[str, str], sm: str) -> dict[str, str]:
+    """Each package that does not run on this compute capability, with the reason."""
+    return {name: rule.reason for name, rule in _platform_rules(versions) if rule.refuses(sm)}
+
+
+def release_name(name: str, versions: Mapping[str, str]) -> str:
+    """As ``mamba-ssm 2.2.4``, or only the name if no version is pinned."""
+    return f"{name} {versions[name]}".removesuffix(" *")
+
+
 def _load(file: Path) -> Package:
     table = file.with_name("releases.csv")
     rows = read_csv(table) if table.exists() else []
@@ -277,5 +297,9 @@ def _load(file: Path) -> Package:
     releases = {row["version"]: {name: row[name] for name in bounded if row[name]} for row in rows}
     derived = {"name": file.parent.name, "releases": releases, "bounded": bounded}
     package = msgspec.convert(tomli.loads(file.read_text(encoding="utf-8")) | derived, Package)
-    for_lock = (rule.as_constraint() for rule in package.platform if rule.lock)
-    return msgspec.structs.replace(package, constraint=(*for_lock, *package.constraint))
+    rules = tuple(
+        replace(rule, needs=rule.needs | causes()[rule.cause].wants) if rule.cause else rule
+        for rule in package.platform
+    )
+    for_lock = (rule.as_constraint() for rule in rules if rule.lock)
+    return replace(package, platform=rules, constraint=(*for_lock, *package.constraint))

@@ -66,6 +66,7 @@ class Local(Struct, frozen=True):
     note: str | None = None
     declared: Requirements | None = None
     """What a folder's metadata says, with the indexes that it names."""
+    has_kernels: bool = False
 
 
 class Block(Struct, frozen=True):

@@ -134,7 +134,9 @@ class ProjectReader:
                     where,
                     posixpath.normpath(posixpath.join(name, place.subdirectory or "", link)),
                 )
-        return Local(tree.hash, found.name, needs, tree.note(name), found.requires)
+        return Local(
+            tree.hash, found.name, needs, tree.note(name), found.requires, contents.kernels != "none"
+        )
 
 
 def _path(value: object) -> str:

@@ -11,6 +11,7 @@ from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.facts import packages
 from knowngood.facts.cuda import toolkits
+from knowngood.facts.gpus import NO_ROCM, is_amd
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.keys import AXES
 from knowngood.matrix.parse.model import AUTO, NONE, TorchVersion
@@ -22,6 +23,8 @@ _OWN_KEY = {key.replace("_", "-") for key in AXES if key not in ("packages", "op
 
 
 def _refuse(said: str, noun: str, example: str, known: Sequence[str] = ()) -> InputError:
+    if is_amd(said):
+        return _no_rocm(said)
     if re.search(r"[<>~!^]", said):
         fix = f'Name exact versions, as ["{example}"]. A range of torch or a package goes as ">=2,<3".'
     elif re.search(r"\.\w+\s*[,; ]\s*\w+\.", said):
@@ -33,6 +36,10 @@ def _refuse(said: str, noun: str, example: str, known: Sequence[str] = ()) -> In
     else:
         fix = f'Write it as "{example}".'
     return InputError(f"{show(said)} is not {noun}", fix)
+
+
+def _no_rocm(said: str) -> InputError:
+    return InputError(f"{show(said)} is for ROCm. {NO_ROCM}", 'Name a CUDA version, or "cpu".')
 
 
 def python(value: object) -> str:
@@ -89,6 +96,8 @@ def _complete(version: Version, name: str, known: Sequence[str]) -> str:
 def _build(said: str, name: str, example: str, known: Sequence[str]) -> TorchVersion:
     version = _version(said, name, example, known)
     if version.local and not re.fullmatch(r"cpu|cu([7-9]|[12]\d)\d", version.local):
+        if is_amd(said):
+            raise _no_rocm(said)
         raise InputError(f"unknown build {show('+' + version.local)}", "A label is +cpu or as +cu121.")
     return TorchVersion(
         _complete(version, name, known), facts.cuda_of(version.local) if version.local else None

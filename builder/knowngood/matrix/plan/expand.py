@@ -36,6 +36,9 @@ class _Selection(NamedTuple):
     requirements: BlockRequirements
     pins: Pairs
     """The stack's pins, and those of the requirements."""
+    compiled: Pairs
+    """The known packages with CUDA ops that only the requirements name, each with its version or ``*``."""
+    unknown_limits: tuple[str, ...]
 
 
 def expand(spec: Spec) -> list[Cell]:
@@ -112,7 +115,12 @@ def _selections(spec: Spec, block: Block) -> Iterator[_Selection]:
         own = {*dict(stack.pins()), *_DECIDED_BY_THE_CELL}
         required = {it.name: exact(it) for it in needs if packages.main_name(it.name) not in own}
         all_pins = (*stack.pins(), *((name, it) for name, it in required.items() if it))
-        yield _Selection(stack, stack_in_id, requirements, all_pins)
+        required |= dict.fromkeys(name for name in requirements.from_makers() if name not in own)
+        compiled = tuple(
+            (name, it or "*") for name, it in required.items() if packages.get(name).build.kernels == "built"
+        )
+        unknown = requirements.unknown_limits(all_pins)
+        yield _Selection(stack, stack_in_id, requirements, all_pins, compiled, unknown)
 
 
 def _cell(
@@ -135,21 +143,30 @@ def _cell(
         return ids.cell_id(runtime, shown, settings, ops_of(runtime, stack), other_ops)
 
     mmcv_build, has_cpu_ops = ops_of(runtime, stack), "cpu" in (other_ops, runtime.cuda)
-    objections = rules.objections(runtime, stack, selection.pins, gpus)
+    taken, (usable, unsupported) = selection.requirements.for_cell(runtime, stack), rules.split_gpus(gpus)
+    compiled = () if has_cpu_ops else selection.compiled
+    has_own_wheels = taken.project and (taken.project.find_links or taken.project.indexes)
+    may_skip_nvcc = has_cpu_ops or other_ops == "prebuilt" or (has_own_wheels and other_ops == AUTO)
+    pins = (*selection.pins, *compiled, *([rules.NO_NVCC] if may_skip_nvcc else ()))
+    objections = rules.objections(runtime, stack, pins, usable)
     if has_cpu_ops:
         objections += rules.without_cpu_ops(stack.packages)
-    reason = "; ".join(objections)
-    taken = selection.requirements.for_cell(runtime, stack)
     nearest, notes = None, []
-    if reason:
-        other = nearest_cell(runtime, stack, gpus, has_cpu_ops)
-        nearest = id_of(*other)
+    if unsupported and not usable:
+        objections = unsupported
+    elif objections:
+        near, others = nearest_cell(
+            runtime, Stack(stack.mmcv, stack.packages + compiled), usable, has_cpu_ops
+        )
+        other = (near, Stack(others.mmcv, tuple(pin for pin in others.packages if pin not in compiled)))
+        nearest = id_of(*other) if other != (runtime, stack) else None
         notes += [f"in the nearest cell, {doubt}" for doubt in ops_of(*other).doubts]
     else:
         if request.python not in (AUTO, minor(request.python)):
             notes.append(f"Python {request.python} is taken as {runtime.python}: the lock picks the patch")
-        notes += rules.notes(runtime, stack, selection.pins, gpus)
+        notes += [*unsupported, *rules.notes(runtime, stack, pins, usable)]
         notes += [*mmcv_build.notes, *mmcv_build.doubts, *taken.notes]
+        notes += () if has_cpu_ops else selection.unknown_limits
         notes += rules.outside_limits(selection.pins, runtime)
     is_derived = {
         "torchvision": request.torchvision == AUTO,
@@ -177,8 +194,8 @@ def _cell(
         if former
         else None,
         needs_gpu=block.needs_gpu,
-        status="impossible" if reason else "possible",
-        reason=reason or None,
+        status="impossible" if objections else "possible",
+        reason="; ".join(objections) or None,
         nearest=nearest,
         notes=tuple(notes),
     )

@@ -20,6 +20,11 @@ class CellProject(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+def _is_makers(need: Dependency) -> bool:
+    url, makers = need.source and need.source.git, packages.get(need.name).build.git
+    return bool(url and makers and url.lower().rstrip("/").removesuffix(".git") == makers.lower())
+
+
 class BlockRequirements:
     """A block's ranges, requirements files and sources, with one value chosen for each of its packages."""
 
@@ -61,6 +66,32 @@ class BlockRequirements:
         elsewhere = {need.name for need in lines if need.source} | self._without | set(self._ranges)
         kept = (need for need in lines if need.name not in elsewhere and applies(need, "3.10"))
         return [*self._own, *(need for need in kept if not follows_torch(need.name))]
+
+    def from_makers(self) -> list[str]:
+        """The known packages whose source is their maker's own repository, so that their rules hold."""
+        return [need.name for _, need in self._lines if need.name not in self._without and _is_makers(need)]
+
+    def unknown_limits(self, pins: Pairs) -> tuple[str, ...]:
+        """A note on each package that has CUDA ops, or may have, and no rules that the plan could apply."""
+        said = {each.need.name: each.options.kernels for each in self._spec.packages}
+        notes = {}
+        for need in (*(it for _, it in self._lines), *self.needs(), *(Dependency(name) for name, _ in pins)):
+            name, place = need.name, need.source
+            is_known = _is_makers(need) if place else name in packages.known()
+            if is_known or name in self._without or said.get(name) == "none":
+                continue
+            local = place and self._spec.locals.get(place)
+            if (
+                said.get(name)
+                or name in packages.get("torch").cuda_extensions
+                or (local and local.has_kernels)
+            ):
+                notes[name] = (
+                    f"{name} is compiled, and which CUDAs and GPUs it supports is unknown; it is tried"
+                )
+            elif place and not local:
+                notes[name] = f"if {name} has CUDA ops, which CUDAs and GPUs they support is unknown"
+        return tuple(notes.values())
 
     def _named_indexes(self) -> Requirements:
         """The indexes that the matrix file itself names."""

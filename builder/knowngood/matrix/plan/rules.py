@@ -13,8 +13,7 @@ from knowngood.core.model import Pairs
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.facts.causes import causes
-from knowngood.facts.gpu_names import has_arm_host
-from knowngood.facts.gpus import GpuModel, gpu_name, serves, torch_may_serve
+from knowngood.facts.gpus import GpuModel, gpu_name, serves, torch_may_serve, why_unsupported
 from knowngood.facts.packages import is_in_range
 from knowngood.facts.tables import minor
 from knowngood.matrix.parse.model import AUTO
@@ -22,6 +21,8 @@ from knowngood.matrix.plan.runtime import OLDEST_PYTHON, Runtime, Stack
 
 Gpus = tuple[GpuModel, ...]
 Pins = Mapping[str, str]
+NO_NVCC = ("nvcc", AUTO)
+"""Among a cell's pins, it says that no CUDA ops need be compiled. Otherwise its nvcc is that of its CUDA."""
 
 
 class Assessment(Struct, frozen=True):
@@ -36,6 +37,13 @@ def objections(runtime: Runtime, stack: Stack, pins: Pairs, gpus: Gpus) -> tuple
         *of_stack(stack, runtime),
         *of_packages(pins, runtime, gpus).objections,
     )
+
+
+@cache
+def split_gpus(gpus: Gpus) -> tuple[Gpus, tuple[str, ...]]:
+    """Those on which a cell can run at all, and a sentence on each of the others."""
+    reasons = {gpu: why_unsupported(gpu) for gpu in gpus}
+    return tuple(gpu for gpu in gpus if not reasons[gpu]), tuple(filter(None, reasons.values()))
 
 
 def is_possible(runtime: Runtime, stack: Stack, gpus: Gpus) -> bool:
@@ -159,16 +167,16 @@ def _gpu_notes(torch: str, cuda: str | None, gpus: Gpus) -> tuple[str, ...]:
     kernels = facts.torch_kernels(torch, cuda)
     groups: dict[str, list[str]] = {}
     for gpu in gpus:
-        notes = ["cells are for x86_64, and the host of {} has an Arm CPU"] if has_arm_host(gpu) else []
+        note = None
         if not torch_may_serve(torch, cuda, gpu.sm):
-            notes.append("no kernels for {}")
+            note = "no kernels for {}"
         elif kernels is None:
-            notes.append("kernels for {} are unknown")
+            note = "kernels for {} are unknown"
         elif (how := serves(kernels, gpu.sm)) == "ptx":
-            notes.append("only PTX serves {}: the driver compiles it at first use, which is slow")
+            note = "only PTX serves {}: the driver compiles it at first use, which is slow"
         elif how is None:
-            notes.append("only PTX could serve {}, and whether this wheel has any is unknown")
-        for note in notes:
+            note = "only PTX could serve {}, and whether this wheel has any is unknown"
+        if note:
             groups.setdefault(note, []).append(gpu_name(gpu.name, gpu.sm))
     return tuple(note.format(_listed(labels)) for note, labels in groups.items())
 
@@ -244,13 +252,19 @@ def _has_rules(name: str) -> bool:
 
 @lru_cache(maxsize=65536)
 def _of_packages(pins: Pairs, runtime: Runtime, gpus: Gpus) -> Assessment:
-    versions = runtime.versions() | dict(pins)
+    cuda = runtime.cuda or facts.pypi_cuda(runtime.torch)
+    versions = runtime.versions() | {"nvcc": cuda if cuda and cuda != "cpu" else AUTO} | dict(pins)
     unmet = list(packages.unmet(versions))
     notes: list[str] = []
-    for name, (oldest, why) in packages.oldest_gpus(versions).items():
-        if old := [gpu_name(gpu.name, gpu.sm) for gpu in gpus if numbers(gpu.sm) < numbers(oldest)]:
-            said = f"{name} {versions[name]} does not run on {', '.join(old)}: {why}"
-            (unmet if len(old) == len(gpus) else notes).append(said)
+    refused: dict[str, dict[GpuModel, str]] = {}
+    for gpu in gpus:
+        for name, why in packages.refusing(versions, gpu.sm).items():
+            refused.setdefault(name, {})[gpu] = why
+    for name, reasons in refused.items():
+        names = ", ".join(gpu_name(gpu.name, gpu.sm) for gpu in reasons)
+        why = ", and ".join(dict.fromkeys(reasons.values()))
+        said = f"{packages.release_name(name, versions)} does not run on {names}: {why}"
+        (unmet if reasons.keys() == set(gpus) else notes).append(said)
     return Assessment(tuple(unmet), tuple(notes))
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from knowngood import facts
-from knowngood.core.errors import CellFailure, NotRunnable
+from knowngood.core.errors import CellFailure, HostError, NotRunnable
 from knowngood.core.model import (
     BuildOptions,
     Cell,
@@ -23,10 +24,10 @@ from knowngood.core.model import (
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.project.requirements import applies, parse_need
-from knowngood.recipe.lock import prebuilt, sources, wheels
+from knowngood.recipe.lock import constraints, prebuilt, sources, wheels
 from knowngood.recipe.lock.model import UNVERSIONED, Build, Pin
-from knowngood.recipe.lock.needs import from_git, has_cpu_ops_only, incomplete
-from knowngood.recipe.lock.prebuilt import Platform
+from knowngood.recipe.lock.needs import compiles_anyway, from_git, has_cpu_ops_only, incomplete
+from knowngood.recipe.lock.prebuilt import Platform, wanted_archs
 from knowngood.recipe.lock.resolver import Resolver
 from knowngood.recipe.lock.sources import Fetched
 from knowngood.recipe.lock.wheels import PackageFile
@@ -157,25 +158,25 @@ class Builds:
         """Without those that the package cannot run on. For a CPU build, none."""
         if has_cpu_ops_only(self.cell):
             return ()
-        oldest = packages.oldest_gpus({name: "9999" if version == UNVERSIONED else version}).get(
-            name, ("0", "")
-        )
+        versions = {name: "9999" if version == UNVERSIONED else version}
         archs = wanted_archs(self.cell.targets, self.cell.torch, self.cuda)
-        usable = tuple(arch for arch in archs if numbers(arch) >= numbers(oldest[0]))
+        refused = {arch: packages.refusing(versions, arch.removesuffix("+PTX")).get(name) for arch in archs}
+        usable = tuple(arch for arch in archs if not refused[arch])
         if archs and not usable:
-            raise CellFailure(f"{name} {version} runs on none of the cell's GPUs: {oldest[1]}")
+            raise CellFailure(f"{name} {version} runs on none of the cell's GPUs: {refused[archs[0]]}")
         return usable
 
     def _takes_wheel(self, file: PackageFile, has_kernels: bool) -> bool:
         is_wheel = file.filename.endswith(".whl")
-        compiles_anyway = self.cell.ops == "source" or (self.cell.ops == "cpu" and self.cuda != "cpu")
-        if not is_wheel and (not self.cuda or (has_kernels and compiles_anyway)):
+        if not is_wheel and (not self.cuda or (has_kernels and compiles_anyway(self.cell))):
             return False
         archs = self._archs(file.name, file.version) if has_kernels else ()
         own = [(file, "index")] if is_wheel and self.platform.suits_label(file.version) else []
         if is_wheel and not own:
             self.notes.append(f"{file.filename} is for another torch or CUDA")
-        others = prebuilt.offered(self.platform, file, self.pages, self.mirror, self.notes)
+        others = prebuilt.offered(
+            self.platform, file.name, Version(file.version).public, self.pages, self.mirror, self.notes
+        )
         for candidate, kind in (each for offers in (own, others) for each in offers):
             fetched = sources.of_index(candidate, kind)
             binaries = prebuilt.read_binaries(fetched.path)
@@ -229,6 +230,7 @@ class Builds:
             *usable.difference(_PROVIDED),
             *lines,
             *limits,
+            *constraints.additions({fetched.pin.name: fetched.pin.version}, build=True),
             *(line for line in options.build_requires if parse_need(line).name not in _PROVIDED),
         }
         return sorted(wanted), uses_torch
@@ -258,7 +260,11 @@ def choose(
     name, ops, notes = extension.name, extension.ops, list[str]()
     distribution = packages.get(name).distribution(extension.version)
     if ops == "prebuilt":
-        found = _published(cell, extension, Platform(resolver.target, cell.torch, cuda or ""), indexes)
+        try:
+            found = _published(cell, extension, Platform(resolver.target, cell.torch, cuda or ""), indexes)
+        except HostError as error:
+            fix = " ".join(filter(None, (error.fix, f'With {name}_ops = "source" it is compiled instead.')))
+            raise type(error)(error.message, fix, error.excerpt) from None
         if isinstance(found, Chosen):
             return found
         if not extension.fallback:
@@ -310,16 +316,6 @@ def _chosen(cell: Cell, file: PackageFile, source: str, ops: OpsKind | None) -> 
     fetched = sources.of_index(file, source)
     needs = (str(need) for _, need in fetched.metadata.requires.needs if applies(need, cell.python))
     return Chosen(replace(file, sha256=fetched.pin.sha256), source, tuple(needs), ops)
-
-
-def wanted_archs(asked: tuple[str, ...], torch: str, cuda: str | None) -> tuple[str, ...]:
-    """Those asked for, or all that torch has, or else those of the newest known torch with this CUDA."""
-    if asked or not cuda:
-        return asked
-    for each in (torch, *(release.version for release in reversed(facts.torch_releases()))):
-        if kernels := facts.torch_kernels(each, cuda):
-            return tuple(f"{sm}+PTX" if sm in kernels.ptx else sm for sm in kernels.sm)
-    return ()
 
 
 def _check_nvcc(cell: Cell, cuda: str | None, name: str, archs: tuple[str, ...]) -> None:

@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from knowngood import facts
 from knowngood.core.errors import CellFailure, NotRunnable
 from knowngood.core.model import DEFAULT_BASE_IMAGE, Cell, Indexes, Project
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
-from knowngood.recipe.lock import conda, constraints, needs, private, sources, torch, wheels
+from knowngood.recipe.lock import conda, constraints, needs, prebuilt, private, sources, torch, wheels
 from knowngood.recipe.lock.builds import Builds, choose, compiler_specs
 from knowngood.recipe.lock.dating import Dating
 from knowngood.recipe.lock.model import VERBS, Layer, Lock, Pin, ProjectLock
@@ -51,7 +52,7 @@ class _Locking:
         for page in self.project.find_links:
             private.expanded(page)
         self.with_indexes = ProjectResolver.of(self.project, self.plain, ())
-        self.needs = needs.gather(cell, self.with_indexes, matrix_file)
+        self.needs = needs.gather(cell, self.with_indexes, matrix_file, indexes.wheels)
         self.pages = tuple(sources.pages(self.project, matrix_file))
         self.excluded = (*self.needs.fetched, *self.needs.left_out)
         named = [need.name for need in (*self.needs.of_index, *self.project.constraints)]
@@ -158,7 +159,7 @@ class _Locking:
         )
         for file in self.light(files).values():
             if file.filename.endswith(".whl") and not file.is_foreign:
-                pins.append(_pin("packages", file, "pypi"))
+                pins.append(self._for_its_cuda(file))
             else:
                 builds.add_file(file)
         for fetched in self.needs.fetched.values():
@@ -191,6 +192,23 @@ class _Locking:
             notes=tuple(dict.fromkeys(notes)),
             own=part,
             pins=tuple(sorted(pins)),
+        )
+
+    def _for_its_cuda(self, file: PackageFile) -> Pin:
+        """PyPI's wheel, or the one of PyTorch's index if PyPI's is for another major release of CUDA."""
+        cuda = self.cuda
+        if not packages.get(file.name).build.on_torch_index or not cuda or cuda == "cpu":
+            return _pin("packages", file, "pypi")
+        linked = prebuilt.read_binaries(wheels.fetch(file)[0]).cudart
+        if linked in (None, prebuilt.cudart_version(cuda)):
+            return _pin("packages", file, "pypi")
+        path = facts.variant(cuda)
+        if other := torch.find(self.indexes.torch, path, file.name, file.version, self.plain.target):
+            return _pin("packages", other, f"torch:{path}")
+        raise CellFailure(
+            f"PyPI's {file.name} {file.version} is linked to CUDA {linked}, "
+            f"and PyTorch's index has no {path} wheel of it",
+            f"Choose another `cuda`, or build it from its source in [package.{file.name}].",
         )
 
     def _own_part(

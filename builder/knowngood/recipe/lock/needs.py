@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from knowngood import facts
 from knowngood.core import redact
 from knowngood.core.errors import CellFailure, HostError
 from knowngood.core.model import Cell, Dependency, Project, Source
@@ -15,7 +16,7 @@ from knowngood.facts import packages
 from knowngood.facts.indexes import is_private
 from knowngood.project.overrule import exact, follows_torch, overrule
 from knowngood.project.requirements import Requirements, applies
-from knowngood.recipe.lock import sources
+from knowngood.recipe.lock import prebuilt, sources
 from knowngood.recipe.lock.private import ProjectResolver
 from knowngood.recipe.lock.resolver import index_name
 from knowngood.recipe.lock.sources import Fetched
@@ -38,6 +39,11 @@ def has_cpu_ops_only(cell: Cell) -> bool:
     return "cpu" in (cell.ops, cell.cuda)
 
 
+def compiles_anyway(cell: Cell) -> bool:
+    """Whether its ``ops`` rules out a prebuilt wheel of a package that has CUDA kernels."""
+    return cell.ops == "source" or (cell.ops == "cpu" and cell.cuda != "cpu")
+
+
 def from_git(name: str, version: str | None) -> Dependency:
     """A known package from its maker's repository: the release's tag, or else the newest commit."""
     build = packages.get(name).build
@@ -45,30 +51,35 @@ def from_git(name: str, version: str | None) -> Dependency:
     return Dependency(name, source=Source(git=build.git, rev=rev))
 
 
-def gather(cell: Cell, resolver: ProjectResolver, matrix_file: Path) -> Needs:
+def gather(cell: Cell, resolver: ProjectResolver, matrix_file: Path, mirror: str | None) -> Needs:
+    """``mirror`` stands in for the pages of the packages' makers."""
     project, found = cell.project or Project(), Needs()
     own: dict[str, str | None] = dict.fromkeys(project.without)
     own |= {need.name: need.versions for need in project.needs if need.name in project.ranged}
     own |= {"torch": cell.torch, "torchvision": cell.torchvision, **dict(cell.packages)}
     own |= {each.name: each.version for each in cell.extensions}
     pinned = (Dependency(name, f"=={version}") for name, version in cell.packages)
-    waiting = [*project.needs, *(need for need in pinned if packages.get(need.name).build.git)]
+    waiting = [*project.needs, *(need for need in pinned if _may_be_off_index(need.name))]
     named = {need.name for need in waiting if need.source}
     day = cell.resolve_as_of if cell.resolve_as_of[0].isdigit() else None
     for need in waiting:  # It grows by what each source needs.
         build = packages.get(need.name).build
-        is_from_git = (
-            not need.source and need.name not in named and build.git and not _is_on_index(need, resolver)
-        )
+        is_off_index = not need.source and need.name not in named and _may_be_off_index(need.name)
+        is_off_index = is_off_index and not _is_on_index(need, resolver)
         if need.name in found.fetched or (need.name in named and not need.source):
             continue
         is_users_own = bool(need.source and need.source.path)
         if has_cpu_ops_only(cell) and build.needs_cuda and not is_users_own:
             found.left_out.append(need.name)
-        elif need.source or is_from_git:
-            version = exact(need) if is_from_git else None
-            wanted = from_git(need.name, version) if is_from_git else need
-            fetched = sources.fetch(wanted, matrix_file, resolver.base.log, version, day)
+        elif need.source or is_off_index:
+            version = exact(need) if is_off_index else None
+            wanted = from_git(need.name, version) if is_off_index else need
+            wheel = (
+                _makers_wheel(cell, need, resolver, matrix_file, mirror, found.notes)
+                if is_off_index
+                else None
+            )
+            fetched = wheel or sources.fetch(wanted, matrix_file, resolver.base.log, version, day)
             name, metadata = fetched.pin.name, fetched.metadata
             if name in own and name != need.name:
                 found.notes.append(f"the source of {name} gives way to the cell's {name}")
@@ -89,6 +100,46 @@ def gather(cell: Cell, resolver: ProjectResolver, matrix_file: Path) -> Needs:
             found.of_index.append(need)
     found.of_index = [need for need in found.of_index if need.name not in found.fetched]
     return found
+
+
+def _may_be_off_index(name: str) -> bool:
+    build = packages.get(name).build
+    return bool(build.git) or not build.on_pypi
+
+
+def _makers_wheel(
+    cell: Cell,
+    need: Dependency,
+    resolver: ProjectResolver,
+    matrix_file: Path,
+    mirror: str | None,
+    notes: list[str],
+) -> Fetched | None:
+    """For a package that PyPI lacks, the newest wheel that fits. ``None``: it is built from git."""
+    build, cuda = packages.get(need.name).build, cell.cuda or facts.pypi_cuda(cell.torch)
+    if build.git and (build.on_pypi or not cuda or compiles_anyway(cell)):
+        return None
+    platform = prebuilt.Platform(resolver.base.target, cell.torch, cuda or "")
+    archs = () if has_cpu_ops_only(cell) else prebuilt.wanted_archs(cell.targets, cell.torch, cuda)
+    pages, refused = sources.pages(cell.project or Project(), matrix_file), []
+    for file, kind in prebuilt.offered(platform, need.name, None, pages, mirror, notes):
+        if packages.is_in_range(file.version, need.versions):
+            fetched = sources.of_index(file, kind)
+            reason = platform.misfit(prebuilt.read_binaries(fetched.path), archs, bool(cell.targets))
+            if need.hashes and fetched.pin.sha256 not in need.hashes:
+                reason = "has none of the hashes that the requirements name for it"
+            if not reason:
+                return fetched
+            refused.append(f"{file.filename} {reason}")
+    notes += [f"{each}, so it is not used" for each in refused[:1]]
+    if build.git:
+        return None
+    why = (
+        refused[0]
+        if refused
+        else f"there is none for torch {cell.torch}, CUDA {cuda} and Python {cell.python}"
+    )
+    raise CellFailure(f"{need} is not on PyPI, and no wheel of its maker fits: {why}")
 
 
 def incomplete(name: str) -> str:

@@ -55,6 +55,16 @@ def read_binaries(path: Path) -> Binaries:
     return Binaries(Kernels(tuple(sorted(sm)), tuple(sorted(ptx))), cudart, new_abi)
 
 
+def wanted_archs(asked: tuple[str, ...], torch: str, cuda: str | None) -> tuple[str, ...]:
+    """Those asked for, or all that torch has, or else those of the newest known torch with this CUDA."""
+    if asked or not cuda:
+        return asked
+    for each in (torch, *(release.version for release in reversed(facts.torch_releases()))):
+        if kernels := facts.torch_kernels(each, cuda):
+            return tuple(f"{sm}+PTX" if sm in kernels.ptx else sm for sm in kernels.sm)
+    return ()
+
+
 def cudart_version(cuda: str) -> str:
     """The version in the library's name, which stopped following the minor release with CUDA 11."""
     major = cuda.partition(".")[0]
@@ -104,11 +114,11 @@ class Platform:
             else None
         )
 
-    def on_page(self, page: str, name: str, version: str) -> list[PackageFile]:
-        """The wheels of that release on a page of links or in a folder, whose labels suit."""
+    def on_page(self, page: str, name: str, version: str | None) -> list[PackageFile]:
+        """The wheels of that release, or of any, on a page of links or in a folder, whose labels suit."""
         return self._suitable(wheels.listed(page), name, version)
 
-    def of_maker(self, name: str, version: str, mirror: str | None) -> Iterator[PackageFile]:
+    def of_maker(self, name: str, version: str | None, mirror: str | None) -> Iterator[PackageFile]:
         """Those that its maker offers. Raises ``HostError`` if the maker cannot be reached."""
         if not (maker := packages.get(name).build.prebuilt):
             return
@@ -133,8 +143,8 @@ class Platform:
             if net.exists(file.url):
                 yield file
 
-    def _suitable(self, links: list[str], name: str, version: str) -> list[PackageFile]:
-        """The best first: one for this very CUDA comes before one for another of its major release."""
+    def _suitable(self, links: list[str], name: str, version: str | None) -> list[PackageFile]:
+        """The newest first. One for this very CUDA comes before one for another of its major release."""
         files = []
         for url, fragment in map(urldefrag, links):
             try:
@@ -143,22 +153,28 @@ class Platform:
                 continue
             sha256 = re.fullmatch(r"sha256=([0-9a-f]{64})", fragment)
             file = PackageFile(name, str(found), url, sha256[1] if sha256 else None)
-            is_release = found_name == name and Version(found.public) == Version(Version(version).public)
-            if is_release and self.suits_label(file.version) and wheels.best_wheel([file], self.target):
+            is_release = not version or Version(found.public) == Version(Version(version).public)
+            if (
+                found_name == name
+                and is_release
+                and self.suits_label(file.version)
+                and wheels.best_wheel([file], self.target)
+            ):
                 files.append(file)
-        return sorted(files, key=lambda file: facts.variant(self.cuda) not in file.version)
+        files.sort(key=lambda file: facts.variant(self.cuda) not in file.version)
+        return sorted(files, key=lambda file: Version(file.version.partition("+")[0]), reverse=True)
 
 
 def offered(
-    platform: Platform, file: PackageFile, pages: list[str], mirror: str | None, notes: list[str]
+    platform: Platform, name: str, version: str | None, pages: list[str], mirror: str | None, notes: list[str]
 ) -> Iterator[tuple[PackageFile, str]]:
-    """The wheels that may stand in for the file, the user's first, each with its source in a lock."""
-    version = Version(file.version).public
+    """The wheels that were compiled elsewhere, the user's first, each with its source in a lock."""
     for page in pages:
-        yield from ((each, "index") for each in platform.on_page(page, file.name, version))
+        yield from ((each, "index") for each in platform.on_page(page, name, version))
     try:
-        yield from ((each, "maker") for each in platform.of_maker(file.name, version, mirror))
+        yield from ((each, "maker") for each in platform.of_maker(name, version, mirror))
     except HostError as error:
-        if mirror:
+        build = packages.get(name).build
+        if mirror or not (build.on_pypi or build.git):
             raise
-        notes.append(f"{file.name}: no prebuilt wheel was seen, since {error.message}")
+        notes.append(f"{name}: no prebuilt wheel was seen, since {error.message}")

@@ -74,7 +74,7 @@ def choose(cell: Cell, resolver: Resolver, index: str | None, torchaudio: str | 
     path = source.partition(":")[2]
     files, requirements = {}, {}
     for name, version in versions.items():
-        file = _find(index, path, name, version, resolver.target)
+        file = find(index, path, name, version, resolver.target)
         if not file:
             raise CellFailure(
                 f"PyTorch's index has no {path} wheel of {name} {version} for Python {cell.python}"
@@ -88,7 +88,7 @@ def choose(cell: Cell, resolver: Resolver, index: str | None, torchaudio: str | 
     return TorchFiles(source, versions, requirements, files)
 
 
-def _find(index: str | None, path: str, name: str, version: str, target: Target) -> PackageFile | None:
+def find(index: str | None, path: str, name: str, version: str, target: Target) -> PackageFile | None:
     """The wheel, or ``None`` if the index has none.
 
     PyTorch's index answers 403 for a page that it lacks. So does a mirror that refuses the credentials, or a

@@ -6,7 +6,7 @@ What a lock needs, and in which order, is decided only here.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -141,10 +141,7 @@ Action = InstallWheels | InstallSdists | InstallPackage | Link | AddCudart | Kee
 def torch_actions(lock: Lock) -> Iterator[Action]:
     """They follow Python and NVIDIA's libraries. A build that uses torch starts from here."""
     pins = lock.layer("torch")
-    if from_pypi := tuple(pin for pin in pins if pin.source == "pypi"):
-        yield InstallWheels("torch", from_pypi)
-    if others := tuple(pin for pin in pins if pin.source != "pypi"):
-        yield InstallWheels("torch-index", others, others[0].source.partition(":")[2])
+    yield from _by_index("torch", pins)
     if any((pin.name, pin.version) == ("torch", "2.0.0+cu118") for pin in pins):
         reason = "This wheel's cuDNN aborts unless it finds NVRTC under its plain name (pytorch#97041)."
         yield Link("torch/lib", "libnvrtc-*.so.11.2", "libnvrtc.so", reason)
@@ -159,8 +156,7 @@ def package_actions(lock: Lock) -> Iterator[Action]:
         yield KeepToolkit(Toolkit("compilers", lock.has_nvcc(), lock.own.nvcc_image))
     if sdists := tuple(pin for pin in lock.layer("packages") if not pin.is_wheel):
         yield InstallSdists(sdists, ("--exclude-newer", f"{lock.date}T23:59:59Z") if lock.date else ())
-    if others := tuple(pin for pin in wheels if pin not in basics):
-        yield InstallWheels("packages", others)
+    yield from _by_index("packages", [pin for pin in wheels if pin not in basics])
     if lock.layer("cudart"):
         yield AddCudart(None)
     for extension in lock.extensions:
@@ -176,6 +172,13 @@ def compilers(prefix: str | None) -> dict[str, str]:
     """The variables that name the compilers in a prefix from conda-forge or, with none, the system's."""
     start = f"{prefix}/bin/x86_64-conda-linux-gnu-" if prefix else ""
     return {"CC": f"{start}gcc", "CXX": f"{start}g++"}
+
+
+def _by_index(name: str, pins: Sequence[Pin]) -> Iterator[InstallWheels]:
+    if from_pypi := tuple(pin for pin in pins if pin.source == "pypi"):
+        yield InstallWheels(name, from_pypi)
+    if others := tuple(pin for pin in pins if pin.source != "pypi"):
+        yield InstallWheels(f"{name}-index", others, others[0].source.partition(":")[2])
 
 
 def _with_hook(lock: Lock, extension: Extension) -> Iterator[Action]:
