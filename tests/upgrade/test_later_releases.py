@@ -16,6 +16,7 @@ from knowngood.core.release import VERSION
 from knowngood.evidence import withdrawn
 from knowngood.evidence.withdrawn import Withdrawal
 from knowngood.matrix.plan import load_plan
+from knowngood.recipe.lock.model import VERBS
 from knowngood.recipe.render import render, write_recipe
 from knowngood.recipe.stored import read_lock
 
@@ -167,7 +168,8 @@ def test_the_environments_hash_is_the_one_that_stored_results_hold():
     assert len(cells) == 3
     for cell in cells:
         lock = read_lock(DEFAULT.recipes_dir, cell)
-        assert [lock.environment(cell)] == [*lock.former_recipes.values()]
+        first = replace(lock, apt=tuple(name for name in lock.apt if name not in VERBS))
+        assert [first.environment(cell)] == [*lock.former_recipes.values()]
 
 
 def test_only_the_listed_builders_images_are_withdrawn(tmp_path, monkeypatch):

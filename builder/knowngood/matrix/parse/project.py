@@ -15,8 +15,9 @@ from knowngood.matrix.parse import indexes, keys, values, versions
 from knowngood.matrix.parse.model import Local, PackageTable, ProjectSettings
 from knowngood.matrix.parse.reader import TomlTable, show
 from knowngood.project import source
-from knowngood.project.metadata import add_pyproject, read_metadata, read_pyproject
-from knowngood.project.requirements import Requirements, parse_need, read_requirements, reader, source_of
+from knowngood.project.locks import read_dependency_file
+from knowngood.project.metadata import read_metadata
+from knowngood.project.requirements import Requirements, parse_need, reader, source_of
 from knowngood.project.tree import file_hash, read_tree
 
 _KERNELS: tuple[KernelsKind, ...] = ("built", "at-run-time", "none")
@@ -53,17 +54,7 @@ class ProjectReader:
         return name
 
     def _read_requirements(self, name: str) -> Requirements:
-        found, read = Requirements(), reader(self._folder)
-        if not name.endswith(".toml"):
-            read_requirements(name, read, found)
-        elif name.startswith(("/", "../")) or read(name) is None:
-            raise InputError(f"{name} is not a file in the project's folder")
-        elif add_pyproject(read_pyproject(read, name), name, read, (), found):
-            found.files.append(name)
-        else:
-            raise InputError(
-                f"{name} lists no dependencies", 'To install it, add [package.NAME] with path = ".".'
-            )
+        found = read_dependency_file(name, reader(self._folder))
         for position, (where, need) in enumerate(found.needs):
             try:
                 found.needs[position] = (where, self._with_its_name(need))
