@@ -280,3 +280,13 @@ def test_a_private_package_may_need_a_late_one(project):
 def test_a_page_that_is_gone_is_an_error(project):
     with pytest.raises(HostError, match=project.host):
         project.lock(f"-f {project.own.url('links.html')}\nacme")
+
+
+@pytest.mark.parametrize(("top", "date"), [("", "2023-03-02"), (AS_OF, "2021-01-01")])
+def test_a_constraint_may_be_later_than_the_date(project, top, date):
+    project.public("tqdm", "2.0", uploaded="2023-01-01")
+    project.public("numpy", "1.6", uploaded="2024-01-01")
+    (project.folder / "c.txt").write_text("tqdm==2.0\nabsent==1\n")
+    project.public("wrapper", "1.0", ["tqdm"])
+    found = project.lock("-c c.txt\nwrapper", top)
+    assert (project.made.date, found["tqdm"][0], found["numpy"][0]) == (date, "2.0", "1.5")

@@ -105,7 +105,18 @@ class _Locking:
             *(f"{it.name}{it.versions}" for it in self.project.constraints),
         ]
         while True:
-            files = self.dating.resolve(self.resolver, wanted, limits, day)
+            try:
+                files = self.dating.resolve(self.resolver, wanted, limits, day)
+            except CellFailure:
+                if not self.project.constraints:
+                    raise
+                # A constraint may be later than the day. Only those on packages that the cell gets count.
+                used = self.resolver.resolve(wanted, limits, None).keys() - self.pinned.keys()
+                day = self.dating.of(
+                    self.pinned, [*of_index, *(it for it in self.project.constraints if it.name in used)]
+                )
+                self.date = self.dating.kept or day
+                files = self.dating.resolve(self.resolver, wanted, limits, day)
             resolved = {name: file.version for name, file in files.items()}
             resolved |= {name: each.pin.version for name, each in self.needs.fetched.items()}
             additions, further = constraints.of_resolved(resolved, pins)
