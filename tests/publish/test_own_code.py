@@ -1,11 +1,13 @@
 """How the project's own checks are shown: its tests, bounds and training. All outcomes are made up."""
 
+import json
 import xml.etree.ElementTree as ET
 
 import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from evidence.lab import Lab, edited
 from knowngood.core.model import Plan, SmokeSettings, UserCheck
 from knowngood.evidence.model import CheckStatus, Table
 from knowngood.evidence.redaction import redact
@@ -251,6 +253,36 @@ def test_since_counts_all_tests_and_lists_a_few():
     text = format_changes(changes, "markdown")
     assert text.count("::test_it") == 10 and "990 more tests" in text and "1,001 regressions" in text
     assert format_changes(changes, "text", fold=False).count("::test_it") == 1000
+
+
+def test_the_commands_from_stored_results_to_the_badge_and_across_an_edit(tmp_path, knowngood):
+    (tmp_path / "test_a.py").write_text("")
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "lib"\ndependencies = ["torch>=1.12"]\n')
+    check = '[[smoke.check]]\nname = "unit"\npytest = ""\nfiles = ["test_a.py"]\n'
+    lab = Lab(tmp_path, f'[[matrix]]\npython = "3.10"\ntorch = ["1.12.1", "1.13.1"]\n{check}')
+
+    def record(cell, *failed):
+        tests = {name: "failed" if name in failed else "passed" for name in ("a", "b")}
+        result = lab.smoke(cell=cell, fail=["unit"] if failed else [])
+        lab.add(lab.build(cell=cell), edited(result, "unit", tests=tests))
+
+    old, new = lab.find("1.12.1"), lab.find("1.13.1")
+    record(old, "a")
+    record(new)
+    for format in ("text", "markdown", "html"):
+        out = knowngood("table", "--format", format).out
+        assert "fails on torch 1.12.1; passes from 1.13.1" in out and "the declared range is false" in out
+    assert knowngood("publish", "--out", "site").code == 0
+    assert "torch: 1.13.1 (on CPU)" in (tmp_path / "site/badge-torch.svg").read_text()
+
+    (tmp_path / "test_a.py").write_text("# edited")
+    lab.write(lab.file.read_text())
+    (tmp_path / "before.json").write_text(knowngood("table", "--format", "json").out)
+    record(old, "a", "b")
+    record(new)
+    done = knowngood("table", "--since", "before.json", "--format", "json")
+    assert done.code == 1
+    assert [(it["change"], it["test"]) for it in json.loads(done.out)["changes"]] == [("regression", "b")]
 
 
 @pytest.mark.parametrize("write", [to_text, to_markdown])

@@ -1,6 +1,5 @@
 """What the page's script reads: a part for the findings and the grid, and the rest for an opened cell."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
@@ -31,7 +30,7 @@ from knowngood.publish.neighbours import find_neighbours
 from knowngood.publish.table.summary import levels_of, shown_status, subject_note
 from knowngood.publish.training import curves, describe_measures, measured_checks
 from knowngood.publish.user_tests import find_grids
-from knowngood.publish.wording import place_name
+from knowngood.publish.wording import natural, place_name
 from knowngood_smoke import catalogue
 
 CPU = "cpu"
@@ -58,8 +57,8 @@ class _Pool(dict[Any, int]):
 
 
 def overview(table: Table) -> dict[str, Any]:
-    cells = sorted(table.cells, key=lambda row: _natural(row.id))
-    cells.sort(key=lambda row: _natural(row.torch), reverse=True)
+    cells = sorted(table.cells, key=lambda row: natural(row.id))
+    cells.sort(key=lambda row: natural(row.torch), reverse=True)
     axes, gpus = _axes(cells), _gpus(cells)
     verdicts, limits, results, result_lists = _Pool(), _Pool(), _Pool(), _Pool()
     limits_by_build: dict[bytes, int] = {}
@@ -128,7 +127,9 @@ def project(table: Table, bounds: Sequence[Bound]) -> dict[str, Any]:
             "level": check.level,
             "sm": check.sm,
             "status": check.status,
-            "summary": describe_measures(check.measures).replace(" -> ", " → "),
+            "summary": describe_measures(check.measures).replace(
+                " -> ", "\N{NO-BREAK SPACE}→\N{NO-BREAK SPACE}"
+            ),
             "curves": [
                 (name, [value and float(f"{value:.6g}") for value in values])
                 for name, values in curves(check.measures).items()
@@ -237,12 +238,7 @@ def _gpus(cells: Sequence[Row]) -> list[dict[str, Any]]:
 
 def _in_order(versions: Iterable[str]) -> list[str]:
     """``cpu`` and ``none``, then from the oldest."""
-    return sorted(set(versions), key=lambda text: (parsed(text), _natural(text)))
-
-
-def _natural(text: str) -> str:
-    """A sort key for ids and labels, in which 9 comes before 10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(8), text)
+    return sorted(set(versions), key=lambda text: (parsed(text), natural(text)))
 
 
 def _check_outcomes(row: Row) -> list[CheckAtPlace]:

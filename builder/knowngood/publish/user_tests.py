@@ -12,7 +12,7 @@ from knowngood.core.versions import parsed
 from knowngood.evidence.model import Row
 from knowngood.evidence.record import TestOutcomes
 from knowngood.publish.neighbours import axes_of, version_on
-from knowngood.publish.wording import listed, place_name
+from knowngood.publish.wording import listed, natural, place_name
 
 MISSING = "missing"
 """The outcome of a test that a cell did not collect, or never reached."""
@@ -62,11 +62,11 @@ def _grid(check: str, level: Level, sm: str | None, runs: list[tuple[Row, TestOu
     runs = sorted(runs, key=lambda run: [parsed(run[0].version_of(axis.lower())) for axis in axes])
     cells = _Cells([row for row, _ in runs], axes, is_gpu_level(level))
     alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for test in sorted({test for _, tests in runs for test in tests}):
+    for test in dict.fromkeys(test for _, tests in runs for test in tests):
         alike[tuple(tests.get(test, MISSING) for _, tests in runs)].append(test)
 
     groups = [
-        Group(cells.finding(outcomes), outcomes, tests)
+        Group(cells.finding(outcomes), outcomes, sorted(tests, key=natural))
         for outcomes, tests in alike.items()
         if len(set(outcomes)) > 1 or "failed" in outcomes
     ]

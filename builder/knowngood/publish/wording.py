@@ -27,6 +27,11 @@ def listed(texts: Sequence[str], most: int | None = None) -> str:
     return f"{', '.join(texts[:-1])} and {texts[-1]}" if len(texts) > 1 else "".join(texts)
 
 
+def natural(text: str) -> str:
+    """A sort key for ids and labels, in which 9 comes before 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(8), text)
+
+
 def place_name(level: str, sm: str | None) -> str:
     return f"{level} on {gpu_name(None, sm)}" if sm else level
 

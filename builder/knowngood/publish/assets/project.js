@@ -12,7 +12,7 @@ function projectFindings({ bounds, grids, training }, cells, state) {
   const runs = training.filter((run) => ids.has(run.cell) && isOnChosenGpu(run, state));
   runs.sort((a, b) => ids.get(a.cell) - ids.get(b.cell));
   return [
-    bounds.length > 0 && !state.q && boundsCard(bounds),
+    bounds.length > 0 && !state.q && !state.sm && boundsCard(bounds),
     ...grids.filter((each) => isOnChosenGpu(each, state)).map((each) => testsCard(each, state)),
     ...[...groupBy(runs, (run) => run.title)].map(([title, members]) => trainingCard(title, members, state)),
   ].filter(Boolean);
@@ -26,8 +26,9 @@ function boundsCard(bounds) {
 
 function testList(tests) {
   const list = h("ul", { class: "tests" });
+  const line = (test) => h("li", {}, h("code", {}, test.split(/(?<=::)/).map((part) => [part, h("wbr")])));
   const first = tests.length > FIRST_TESTS + 1 ? FIRST_TESTS : tests.length;
-  return [list, paged(list, tests, (test) => h("li", {}, h("code", {}, test)), first)];
+  return [list, paged(list, tests, line, first)];
 }
 
 /** Null if the search has words, and neither the check nor any of its listed tests has them. */
@@ -104,6 +105,6 @@ function cellTests({ id }, { grids }) {
   return grids.map(({ title, cells, groups }) => {
     const at = cells.indexOf(id);
     const failed = groups.flatMap(({ outcomes, tests }) => (outcomes[at] === "failed" ? tests : []));
-    return failed.length > 0 && section(`${plural(failed.length, "failed test")} of ${title}`, testList(failed.sort()));
+    return failed.length > 0 && section(`${plural(failed.length, "failed test")} of ${title}`, testList(failed));
   });
 }
