@@ -139,7 +139,8 @@ jobs:
             knowngood table --since ~/knowngood-state/table.json --format markdown || status=$?
           else
             echo "No table of main is in the cache, so every failed cell counts as a regression."
-            knowngood table --format json | jq -e 'all(.cells[]; .status | IN("failed", "flaky") | not)' >&2 || status=1
+            knowngood table --format json | python -c 'import json, sys; sys.exit(any(
+              cell["status"] in ("failed", "flaky") for cell in json.load(sys.stdin)["cells"]))' || status=1
           fi
           printf '\n## All cells\n\n'
           knowngood table --format markdown

@@ -47,6 +47,7 @@ def test_the_examples_report_fails_a_pull_request_only_for_what_it_broke(tmp_pat
         return subprocess.run(command, cwd=lab.folder, env=env | {"SHARDS": shards}).returncode
 
     lab.add(lab.build(), lab.smoke())
+    assert run("Compare with main") == 0
     assert run("Write the site, and the state for pull requests") == 0
     assert run("Compare with main", shards="failure") == 3
     assert "0 regressions" in summary.read_text()
