@@ -19,18 +19,27 @@ def browser(missing):
 
 
 @pytest.fixture(scope="module")
-def context(browser):
-    return browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+def tab(browser):
+    """A module's tests share it, since each new one starts a process."""
+    return browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
 
 
 @pytest.fixture
-def page(context):
-    """A tab in which any error fails the test, a breach of the content policy included."""
-    page, errors = context.new_page(), []
-    page.on("pageerror", lambda error: errors.append(str(error)))
-    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    yield page
-    page.close()
+def page(tab):
+    """A blank tab in which any error fails the test, a breach of the content policy included."""
+    errors, size = [], tab.viewport_size
+    listeners = {
+        "pageerror": lambda error: errors.append(str(error)),
+        "console": lambda message: message.type == "error" and errors.append(message.text),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    tab.goto("about:blank")
+    tab.set_viewport_size(size)
+    tab.emulate_media(color_scheme="light")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert errors == []
 
 

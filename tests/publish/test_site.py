@@ -174,12 +174,11 @@ def test_the_badge_is_green_only_when_every_possible_cell_passed(statuses, words
     assert ("#1a7f45" in badge) == green
 
 
-def test_a_site_of_too_many_cells_is_refused_before_any_is_read(tmp_path):
+def test_a_site_of_too_many_cells_is_refused_before_any_is_read(tmp_path, knowngood):
     versions = [f"1.{number}" for number in range(MOST_RECIPES + 1)]
-    project = Project(tmp_path, '[matrix]\ntorch = "2.1.2"')
     (tmp_path / "matrix.toml").write_text(f'[matrix]\ntorch = "2.1.2"\npackages = {{ six = {versions} }}')
     for cell in load_plan(tmp_path / "matrix.toml").cells:
-        (tmp_path / "dockerfiles" / cell.id).mkdir()
-    done = project.publish()
-    assert (done.returncode, project.site.exists()) == (2, False)
-    assert "5,001 cells" in done.stderr and "--only" in done.stderr
+        (tmp_path / "dockerfiles" / cell.id).mkdir(parents=True)
+    done = knowngood("publish", "--out", "site")
+    assert (done.code, (tmp_path / "site").exists()) == (2, False)
+    assert "5,001 cells" in done.err and "--only" in done.err
