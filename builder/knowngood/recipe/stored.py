@@ -243,7 +243,7 @@ def _lacking(lock: Lock, cell: Cell) -> list[str]:
     pinned = {(pin.name, pin.layer) for pin in lock.pins}
     lacking = [name for name, layer in wanted.items() if (name, layer) not in pinned]
     lacking += [build.name for build in lock.builds if (build.name, "own") not in pinned]
-    return [*lacking, "mmcv"] if cell.mmcv and not lock.layer("mmcv") else lacking
+    return [*lacking, *(each.name for each in cell.extensions if not lock.extensions)]
 
 
 def _damaged(path: object, why: object) -> InputError:

@@ -148,7 +148,7 @@ def torchvision(value: object) -> TorchVersion:
 
 
 def package(name: str, value: object) -> str:
-    """A version of mmcv or of a further package."""
+    """A version of any package but torch and torchvision."""
     said = word(value)
     if said in ABSENT:
         return NONE

@@ -12,7 +12,7 @@ from knowngood.facts import packages
 from knowngood.recipe.lock import conda, constraints, needs, prebuilt, private, sources, torch, wheels
 from knowngood.recipe.lock.builds import Builds, choose, compiler_specs
 from knowngood.recipe.lock.dating import Dating
-from knowngood.recipe.lock.model import VERBS, Layer, Lock, Pin, ProjectLock
+from knowngood.recipe.lock.model import HOOKED, VERBS, Layer, Lock, Pin, ProjectLock
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.private import ProjectResolver
 from knowngood.recipe.lock.resolver import Resolver
@@ -146,7 +146,7 @@ class _Locking:
             raise CellFailure(unmet, "Name a release of it that fits under `packages`.")
 
     def light(self, files: Mapping[str, PackageFile]) -> dict[str, PackageFile]:
-        """Those that belong to neither torch's layers nor mmcv's."""
+        """Those that belong to neither torch's layers nor that of the package with a hook."""
         elsewhere = {*self.heavy, *(packages.compiled_distributions() if self.extension else ())}
         return {name: file for name, file in files.items() if name not in elsewhere}
 
@@ -295,7 +295,7 @@ class _Locking:
     def _hook_pins(self) -> list[Pin]:
         if not self.extension or not self.chosen:
             return []
-        pins = [_pin("mmcv", self.chosen.file, self.chosen.source)]
+        pins = [_pin(HOOKED, self.chosen.file, self.chosen.source)]
         if self.chosen.ops == "prebuilt":
             return pins
         inputs = self.own.versions | {self.extension.name: self.extension.version}

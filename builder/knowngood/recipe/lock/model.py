@@ -19,6 +19,8 @@ Layer = Literal[
     "python", "nvidia", "torch", "packages", "cudart", "mmcv", "toolchain", "build", "own", "compilers"
 ]
 """``own`` holds the packages that have a ``Build``, and ``compilers`` what compiles them."""
+HOOKED: Layer = "mmcv"
+"""The package that a hook builds. Its tools are in ``build``, and its compilers in ``toolchain``."""
 BUILD_ONLY: tuple[Layer, ...] = ("toolchain", "build", "compilers")
 
 
@@ -149,7 +151,7 @@ class Lock(Struct, frozen=True, kw_only=True):
 
     @property
     def extensions(self) -> tuple[Extension, ...]:
-        return tuple(Extension("mmcv", pin.version, self.mmcv_ops, self.archs) for pin in self.layer("mmcv"))
+        return tuple(Extension(HOOKED, pin.version, self.mmcv_ops, self.archs) for pin in self.layer(HOOKED))
 
     def layer(self, layer: Layer) -> tuple[Pin, ...]:
         return tuple(pin for pin in self.pins if pin.layer == layer)

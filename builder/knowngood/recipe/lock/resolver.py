@@ -140,8 +140,9 @@ class Resolver:
         only_wheels: bool = False,
         exempt: Mapping[str, str] | None = None,
     ) -> dict[str, PackageFile]:
-        """These packages and all that they need, as of the end of ``date``, but for what mmcv needs.
+        """These packages and all that they need, as of the end of ``date``.
 
+        What a package with a hook needs is left out, since the caller reads that from its file.
         ``exempt`` gives some packages a later day of their own.
         """
         flags = [f"--exclude-newer={date}T23:59:59Z"] if date else []

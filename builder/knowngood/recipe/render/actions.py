@@ -13,7 +13,7 @@ from msgspec import Struct
 from knowngood.core.model import Extension, fingerprint
 from knowngood.facts import packages
 from knowngood.recipe.lock import secrets
-from knowngood.recipe.lock.model import UNVERSIONED, Build, Layer, Lock, Pin
+from knowngood.recipe.lock.model import HOOKED, UNVERSIONED, Build, Layer, Lock, Pin
 from knowngood.recipe.render.installers import script
 from knowngood.recipe.render.steps import File
 
@@ -182,7 +182,7 @@ def _by_index(name: str, pins: Sequence[Pin]) -> Iterator[InstallWheels]:
 
 
 def _with_hook(lock: Lock, extension: Extension) -> Iterator[Action]:
-    name, hook, pin = extension.name, packages.compiled()[extension.name], lock.layer("mmcv")[0]
+    name, hook, pin = extension.name, packages.compiled()[extension.name], lock.layer(HOOKED)[0]
     module = hook.extension if extension.ops else None
     if pin.is_wheel:
         yield InstallPackage(name, pin, (hook.wheels, f"{pin.source.partition(':')[2]}/index.html"), module)
@@ -198,7 +198,7 @@ def hook_build(lock: Lock, extension: Extension) -> WheelBuild:
     paths = sorted((packages.get(name).folder / "compile").glob("*.py"))
     files = tuple(File(path.name, path.read_bytes(), is_shared=True) for path in paths)
     toolkit = Toolkit("toolchain", bool(extension.archs), lock.devel_image)
-    source, tools = lock.layer("mmcv")[0], lock.layer("build")
+    source, tools = lock.layer(HOOKED)[0], lock.layer("build")
     return WheelBuild(name, source, tools, toolkit, extension.archs, True, files, (hook.script,), hook)
 
 
