@@ -9,10 +9,12 @@ import msgspec
 from click.core import ParameterSource
 
 from knowngood.cli.options import matrix_options, note
-from knowngood.core.errors import InputError
+from knowngood.core.errors import HostError, InputError
+from knowngood.core.redact import hide
 from knowngood.core.text import wrap
 from knowngood.explain import Diagnosis, LogFile
 from knowngood.explain.first_error import Weight
+from knowngood.explain.missing import missing_in
 
 if TYPE_CHECKING:
     from knowngood.explain.images import Suggestion
@@ -24,13 +26,15 @@ _BLAME = {"environment": "the environment", "code": "your code, config or data",
 @click.argument("log", metavar="LOG")
 @matrix_options
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def command(log: str, file: Path, only: tuple[str, ...], as_json: bool) -> None:
+@click.option("--offline", is_flag=True, help="Ask no index which package or release has what is missing.")
+def command(log: str, file: Path, only: tuple[str, ...], as_json: bool, offline: bool) -> None:
     """Name the cause of a failure from its log, and the fix. LOG may be - for standard input.
 
     With a matrix file and its results at hand, also name the nearest verified image.
     """
     source = LogFile(log)
     diagnosis = source.diagnose()
+    diagnosis = diagnosis if offline else _looked_up(diagnosis)
     image = _nearest_image(file, only, diagnosis, source)
     if as_json:
         keys = ("cause", "blame", "line", "line_number", "fix", "source", "wants")
@@ -42,6 +46,21 @@ def command(log: str, file: Path, only: tuple[str, ...], as_json: bool) -> None:
         click.echo(msgspec.json.format(msgspec.json.encode(answer)))
     else:
         click.echo("\n".join(_text(diagnosis, image)))
+
+
+def _looked_up(diagnosis: Diagnosis) -> Diagnosis:
+    """The catalogue's answer stands if an index cannot be reached."""
+    if not any(missing_in(finding.line) for finding in diagnosis.findings):
+        return diagnosis
+    from knowngood.explain.lookup import looked_up  # Slow to import.
+    from knowngood.matrix.parse import indexes_from_env
+
+    try:
+        findings = tuple(looked_up(finding, indexes_from_env()) for finding in diagnosis.findings)
+    except HostError as error:
+        note(hide(f"No package or release is named, since {error.message}."))
+        return diagnosis
+    return Diagnosis(findings, diagnosis.first_error)
 
 
 def _nearest_image(

@@ -1,0 +1,48 @@
+"""Which Debian package has a library, a header or a program, by Debian's Contents index."""
+
+import gzip
+import re
+from functools import cache
+
+from knowngood.backends.building import debian
+from knowngood.core.files import cache_dir, write_atomically
+from knowngood.core.model import fingerprint
+from knowngood.core.redact import without_logins
+from knowngood.explain.missing import Missing
+
+# The places in which the loader, the compiler and the shell look by themselves.
+_FOUND_UNAIDED = re.compile(
+    rb"\n(?:usr/)?(?:lib/(?:x86_64-linux-gnu/)?(?=lib[^/ ]*\.so[^/ ]* )"
+    rb"|(include/)(?:x86_64-linux-gnu/)?|(bin/))(\S+) +(\S+)(?=\n)"
+)
+# Debian has some of these too, but they must be the ones that go with the cell's torch, Python and driver.
+_NOT_THE_SYSTEMS = re.compile(
+    r"(lib)?(cu(?!rl|ps)|nv|nccl|npp|torch|c10|caffe2|python|mkl|thrust|ATen|THC?/|pybind11|numpy)", re.I
+)
+
+
+def package_with(missing: Missing, mirror: str | None) -> str | None:
+    """``mirror`` is the one under ``[indexes]``, if any. Of several packages, the shortest name wins."""
+    name = missing.name
+    if _NOT_THE_SYSTEMS.match(name):
+        return None
+    if missing.kind != "library":
+        pattern = re.escape(f"include/{name}" if missing.kind == "header" else f"bin/{name.lower()}")
+    elif ".so" in name:
+        pattern = re.escape(name)
+    else:
+        pattern = rf"lib{re.escape(name.removeprefix('lib'))}\.so\.\d+"
+    listed = re.findall(rf"\n{pattern} (\S+)", _contents(mirror))
+    names = (each.rpartition("/")[2] for line in listed for each in line.split(","))
+    return min(names, key=lambda each: (len(each), each), default=None)
+
+
+@cache
+def _contents(mirror: str | None) -> str:
+    """A line for each such file, with its packages. It is kept, since a stable release hardly changes."""
+    mirror = (mirror or debian.host_mirror()).rstrip("/")
+    path = cache_dir("debian") / f"contents-{debian.SUITE}-{fingerprint(without_logins(mirror))[:12]}"
+    if not path.exists():
+        found = _FOUND_UNAIDED.findall(gzip.decompress(debian.index_file(mirror, "main/Contents-amd64.gz")))
+        write_atomically(path, b"".join(b"\n%s%s%s %s" % each for each in found))
+    return path.read_text(errors="replace")
