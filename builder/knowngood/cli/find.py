@@ -11,28 +11,25 @@ import msgspec
 from msgspec.structs import replace
 
 from knowngood.cli.answer import answer_for, first_available
-from knowngood.cli.search_options import Place, search_options, searched_name
+from knowngood.cli.search_options import Place, max_builds_option, search_options, searched_name
 from knowngood.core.errors import InputError, NegativeAnswer
-from knowngood.core.model import Level, SmokeSettings
+from knowngood.core.model import Level
 from knowngood.core.redact import hide
 from knowngood.core.text import counted, headline
-from knowngood.facts.gpus import find_gpu
 from knowngood.matrix.parse import read_text
-from knowngood.pick.choose import Want
 from knowngood.pick.report import asked
 from knowngood.search import blocks
 from knowngood.search.choices import Candidates
-from knowngood.search.descent import Tried, descend
-from knowngood.search.find import Finder, Goal, OutOfBuilds
+from knowngood.search.descent import OutOfBuilds, Tried, descend
+from knowngood.search.find import Finder, Goal
 from knowngood.search.space import Candidate, SearchSpace
-from knowngood.trials.machine import own_driver
 
 
 @click.command("find")
 @click.option(
     "--vary", multiple=True, metavar="PACKAGE", help="Try each release in its range. May be repeated."
 )
-@click.option("--max-builds", type=click.IntRange(min=0), metavar="N", help="Build at most so many cells.")
+@max_builds_option
 @search_options
 def command(
     vary: tuple[str, ...],
@@ -52,8 +49,8 @@ def command(
     """
     read_text(file)  # Unlike bisect, it has no defaults.
     place, space = Place(**where), SearchSpace(file)
-    choices = Candidates(space, only, _varied(vary))
-    goal = _goal(place, level, max_builds, space.plan.smoke)
+    choices = Candidates(space, only, _varied(vary), place.gpu)
+    goal = place.goal(level, max_builds, space.plan.smoke)
     tried: list[Tried] = []
     found: Candidate | None = None
     is_cut_short = False
@@ -61,7 +58,7 @@ def command(
         prober.say(f"looking for the newest cell that passes at {asked(goal.want)}")
         finder = Finder(space, choices, prober, goal)
         try:
-            for candidate, step in descend(choices.newest_first(), finder):
+            for candidate, step in descend(choices.in_order(), finder):
                 if step.reason is None:
                     found = candidate
                     break
@@ -103,20 +100,6 @@ def _varied(typed: Sequence[str]) -> list[str]:
         if name in blocks.RUNTIME:
             raise InputError(f"--vary {name}: it has no range", "List its versions in the matrix file.")
     return names
-
-
-def _goal(place: Place, level: Level | None, max_builds: int | None, smoke: SmokeSettings) -> Goal:
-    gpus = place.gpus() if level is None or level.endswith("gpu") or place.gpu else []
-    sms = (find_gpu(place.gpu).sm,) if place.gpu else tuple(dict.fromkeys(filter(None, gpus)))
-    want = Want(
-        sms=sms,
-        driver=own_driver(sms[0]) if sms and place.slurm is None else None,
-        # A scheduler's GPU is not known yet, so the level has to ask for one.
-        level=level or ("gpu" if gpus and not sms else None),
-        subject="folder" if place.backend == "folder" else "image",
-    )
-    lack = place.lack(want.proof_level, smoke)
-    return Goal(want, level, max_builds, lack and f"no stored result proves it, and {lack}")
 
 
 def _lines(tried: Sequence[Tried]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What ``bisect`` and ``find`` have in common."""
+"""What ``bisect``, ``find`` and ``fix`` have in common."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,37 +10,57 @@ import click
 from knowngood.backends.slurm.options import SbatchOptions
 from knowngood.cli.backends import opener
 from knowngood.cli.options import F, backend_option, host_option, matrix_options, slurm_option
-from knowngood.core.errors import HostError
+from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import ALL_LEVELS, SHARED_GPU, Level, Plan, SmokeSettings, is_gpu_level
 from knowngood.facts import packages
-from knowngood.facts.gpus import find_gpu, gpu_name
+from knowngood.facts.gpus import find_gpu, gpu_name, why_unsupported
 from knowngood.flow.display import Display
 from knowngood.flow.prober import Prober
 from knowngood.flow.session import Options
 from knowngood.matrix.parse import versions
+from knowngood.pick.choose import Want
 from knowngood.search.blocks import OWN_KEYS
-from knowngood.trials.machine import detect
+from knowngood.search.find import Goal
+from knowngood.trials.machine import detect, own_driver
 from knowngood.trials.plan import shape
 
 _this_host = cache(detect)  # It runs nvidia-smi, and choosing a level asks about the GPUs many times.
 
 
+max_builds_option = click.option(
+    "--max-builds", type=click.IntRange(min=0), metavar="N", help="Build at most so many cells."
+)
+
+
 def search_options(function: F) -> F:
-    """Adds ``file``, ``only``, ``level``, ``as_json``, and the fields of ``Place``."""
+    """Adds ``file`` and ``only`` to ``place_options``."""
+    return matrix_options(place_options(function))
+
+
+def _gpu(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
+    if name is not None and (reason := why_unsupported(find_gpu(name))):
+        raise InputError(reason)
+    return name
+
+
+def place_options(function: F) -> F:
+    """Adds ``level``, ``as_json``, and the fields of ``Place``."""
     options = (
         click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON."),
         click.option("--retest", is_flag=True, help="Test again, whatever results are stored."),
         host_option,
         slurm_option,
         backend_option("Where cells are provided and tested."),
-        click.option("--gpu", metavar="NAME", help="As a100, 3090 or sm_86.  [default: this host's]"),
+        click.option(
+            "--gpu", metavar="NAME", callback=_gpu, help="As a100, 3090 or sm_86.  [default: this host's]"
+        ),
         click.option(
             "--level", type=click.Choice(ALL_LEVELS, case_sensitive=False), help="Test at this level."
         ),
     )
     for option in options:
         function = option(function)
-    return matrix_options(function)
+    return function
 
 
 def searched_name(typed: str) -> str:
@@ -79,6 +99,19 @@ class Place(NamedTuple):
             return None
         kind = gpu_name(None, find_gpu(self.gpu).sm) if self.gpu else "GPU"
         return f"the level {level} needs {nodes * ranks} x {kind}, and this host has {len(self.gpus())}"
+
+    def goal(self, level: Level | None, max_builds: int | None, smoke: SmokeSettings) -> Goal:
+        gpus = self.gpus() if level is None or level.endswith("gpu") or self.gpu else []
+        sms = (find_gpu(self.gpu).sm,) if self.gpu else tuple(dict.fromkeys(filter(None, gpus)))
+        want = Want(
+            sms=sms,
+            driver=own_driver(sms[0]) if sms and self.slurm is None else None,
+            # A scheduler's GPU is not known yet, so the level has to ask for one.
+            level=level or ("gpu" if gpus and not sms else None),
+            subject="folder" if self.backend == "folder" else "image",
+        )
+        lack = self.lack(want.proof_level, smoke)
+        return Goal(want, level, max_builds, lack and f"no stored result proves it, and {lack}")
 
     @contextlib.contextmanager
     def prober(self, plan: Plan, named: bool) -> Iterator[Prober]:

@@ -1,1 +1,1 @@
-"""``bisect`` and ``find``. Stored results are their only memory, so a search that is run again resumes."""
+"""``bisect``, ``find`` and ``fix``. Stored results are their only memory, so a repeated search resumes."""

@@ -64,9 +64,9 @@ def as_toml(block: Block, spec: Spec) -> str:
     """The block as text, without the settings that it inherits from the top of the matrix file."""
     chosen = {name: values_of(block, name)[0] for name in OWN_KEYS}
     chosen |= {"mmcv_ops": block.mmcv_ops[0], "ops": block.ops[0]}
-    keys: dict[str, TomlValue | None] = {key: _typed(it) for key, it in chosen.items() if it != AUTO}
+    keys: dict[str, TomlValue | None] = {key: typed(it) for key, it in chosen.items() if it != AUTO}
     extras = {name: f"[{','.join(each)}]" for name, each in block.extras}
-    keys["packages"] = {name + extras.get(name, ""): _typed(values[0]) for name, values in block.packages}
+    keys["packages"] = {name + extras.get(name, ""): typed(values[0]) for name, values in block.packages}
     for key in BuildSettings.__struct_fields__:
         if (value := getattr(block.settings, key)) != getattr(spec.settings, key):
             keys[key] = value
@@ -75,6 +75,6 @@ def as_toml(block: Block, spec: Spec) -> str:
     return matrix_block(keys | {"needs_gpu": block.needs_gpu or None})
 
 
-def _typed(value: str) -> str:
+def typed(value: str) -> str:
     """A range that holds one version is typed with three signs, or it would be read as a pin."""
     return f"={value}" if value.startswith("==") and "," not in value else value

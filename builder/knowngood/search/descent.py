@@ -5,16 +5,28 @@ so a cell is skipped only with a reason.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from knowngood.search.fixes import VersionFix, Versions
 
 C = TypeVar("C")
+Stage = Literal["plan", "lock", "build", "check"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+class OutOfBuilds(Exception):
+    """The next build would be one more than ``--max-builds`` allows."""
 
 
 class Failure(NamedTuple):
     reason: str
     fixes: Sequence[VersionFix] = ()
+    stage: Stage = "plan"
+    text: str = ""
+    """What the resolver, the build or the check printed."""
+    check: str | None = None
+    signature: object = None
+    """Equal for two failures that are the same one."""
 
 
 class Tried(NamedTuple):

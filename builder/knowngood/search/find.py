@@ -1,6 +1,8 @@
-"""Locks, builds and tests the candidates of ``find``, and reads their results."""
+"""Locks, builds and tests the candidates of ``find`` and ``fix``, and reads their results."""
 
+import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,13 +17,17 @@ from knowngood.flow.journal import Halt, Journal
 from knowngood.flow.prober import Prober
 from knowngood.flow.testing import Narrow
 from knowngood.pick.choose import Choice, Want, choose
+from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.stored import Recipe
 from knowngood.search import choices
 from knowngood.search.choices import Candidates
-from knowngood.search.descent import Failure
+from knowngood.search.descent import Failure, OutOfBuilds
 from knowngood.search.fixes import VersionFix, Versions, learn
 from knowngood.search.space import Candidate, SearchSpace
 from knowngood.trials.plan import Trial
+
+_END_OF_LOG = 20_000
+"""How many characters of a log are searched for its cause."""
 
 
 class Goal(NamedTuple):
@@ -33,13 +39,11 @@ class Goal(NamedTuple):
     """Why this host cannot give the proof, so that only stored results can."""
 
 
-class OutOfBuilds(Exception):
-    pass
-
-
-class Finder:
-    def __init__(self, space: SearchSpace, options: Candidates, prober: Prober, goal: Goal) -> None:
-        self._space, self._choices, self._prober, self._goal = space, options, prober, goal
+class CellTester:
+    def __init__(self, space: SearchSpace, prober: Prober, goal: Goal) -> None:
+        self._space, self._prober, self._goal = space, prober, goal
+        self.locks: dict[str, Lock] = {}
+        """By the id of each cell that it has locked."""
         self.proven: list[Choice] = []
         """The images, or the lock, of the cell that passed."""
 
@@ -48,9 +52,6 @@ class Finder:
 
     def pins(self, candidate: Candidate) -> Versions:
         return choices.pins(candidate.cell)
-
-    def remedied(self, candidate: Candidate, fixes: Sequence[VersionFix]) -> Candidate | None:
-        return self._choices.remedied(candidate, fixes)
 
     def objection(self, candidate: Candidate) -> Failure | None:
         cell, want = candidate.cell, self._goal.want
@@ -79,7 +80,8 @@ class Finder:
             return []
 
         if problem := self._prober.visit(self._space.enter(candidate), no_rounds).problem:
-            return Failure(problem.reason)
+            return Failure(problem.reason, stage="lock", text=problem.excerpt or problem.reason)
+        self.locks[candidate.cell.id] = recipes[0].lock
         obstacle = None if self._goal.cannot_test else self._obstacle(recipes[0])
         return Failure(obstacle) if obstacle else {**self.pins(candidate), **recipes[0].lock.packages()}
 
@@ -90,14 +92,16 @@ class Finder:
             return cannot_run(unrun[0])
         return self._prober.why_blocked(recipe, self._at(want.proof_level))
 
-    def test(self, candidate: Candidate) -> Failure | None:
+    def test(self, candidate: Candidate, checks_first: Sequence[str] = ()) -> Failure | None:
+        """``checks_first`` run by themselves, and the others only if those pass."""
         prober, goal, is_out = self._prober, self._goal, False
 
         def rounds(journal: Journal, recipe: Recipe) -> Iterator[Narrow]:
             """First the one level that counts most, since a cell that fails usually fails there."""
             nonlocal is_out
             first, rest = self._at(goal.want.proof_level), self._at(None)
-            for narrow in (first, rest):
+            early = [] if prober.session.options.retest else self._only(checks_first, recipe)
+            for narrow in (*early, first, rest):
                 row, is_fresh = self._row(candidate), prober.session.options.retest and narrow is first
                 if not is_fresh and self._has_failed(row):
                     return
@@ -115,9 +119,10 @@ class Finder:
                     journal.halt_if_failed_before("build")
                     is_out = True
                     raise Halt
-                yield narrow if narrow is first else lambda trial: None if first(trial) else rest(trial)
+                yield (lambda trial: None if first(trial) else rest(trial)) if narrow is rest else narrow
 
-        problem = None if goal.cannot_test else prober.visit(self._space.enter(candidate), rounds).problem
+        journal = None if goal.cannot_test else prober.visit(self._space.enter(candidate), rounds)
+        problem = journal.problem if journal else None
         if is_out:
             raise OutOfBuilds
         row = self._row(candidate)
@@ -126,10 +131,35 @@ class Finder:
             self.proven = proven
             return None
         reason = problem.reason if problem else "; ".join(misses[0].lacks) if misses else row.reason
-        details = (it.detail for it in row.checks if it.status == "failed" and (it.core or it.required))
-        text = "\n".join(dict.fromkeys(filter(None, (row.excerpt, *details, row.reason))))
-        chosen = self.pins(candidate)
-        return Failure(reason or row.status, learn(row.id, text, {**chosen, **row.installed}, chosen))
+        failed = [it for it in row.checks if it.status == "failed" and (it.core or it.required)]
+        details = (it.detail for it in failed)
+        check = min(failed, key=lambda it: not it.user, default=None)
+        output = self._output(check.name, row) if check else ""
+        text = "\n".join(dict.fromkeys(filter(None, (row.excerpt, *details, row.reason, output))))
+        chosen, reason = self.pins(candidate), reason or row.status
+        fixes = learn(row.id, text, {**chosen, **row.installed}, chosen)
+        if journal and problem:
+            return Failure(reason, fixes, "build", _read(journal.log)[-_END_OF_LOG:] or problem.excerpt)
+        if check:
+            return Failure(reason, fixes, "check", f"{check.detail or reason}\n{output}", check.name)
+        return Failure(reason, fixes, "check", text)
+
+    def _output(self, check: str, row: Row) -> str:
+        """The end of what a failed check last printed, without the labels of its nodes and ranks."""
+        log = _read(self._space.plan.folder / row.check_logs[check] if check in row.check_logs else None)
+        _, found, rest = re.sub(r"(?m)^(\[[\w .-]+\]:? )+", "", log).rpartition(f": starting {check}, ")
+        return rest.partition(": starting ")[0][-_END_OF_LOG:] if found else ""
+
+    def _only(self, checks: Sequence[str], recipe: Recipe) -> list[Narrow]:
+        """A round for those of the checks that run at the level of the proof, if any does."""
+        level = self._goal.want.proof_level
+        expected = self._prober.session.criteria.expected(level, recipe.lock.versions(recipe.cell))
+
+        def narrow(trial: Trial) -> Trial | None:
+            left = tuple(it for it in checks if it in expected and it in (trial.only or expected))
+            return replace(trial, only=left) if left and self._at(level)(trial) else None
+
+        return [narrow] if checks else []
 
     def _at(self, level: Level | None) -> Narrow:
         sms = self._goal.want.sms
@@ -141,7 +171,7 @@ class Finder:
         return narrow
 
     def _row(self, candidate: Candidate) -> Row:
-        return load_table(replace(self._space.plan, cells=(candidate.cell,), found=())).cells[0]
+        return load_table(replace(self._prober.session.plan, cells=(candidate.cell,), found=())).cells[0]
 
     def _has_failed(self, row: Row) -> bool:
         """Whether a test that bears on the goal has failed. A scheduler's jobs may have met any GPU."""
@@ -155,3 +185,16 @@ class Finder:
             if answer.culprit and answer.status in ("failed", "flaky"):
                 return True
         return False
+
+
+def _read(log: Path | None) -> str:
+    return log.read_text(errors="replace") if log and log.exists() else ""
+
+
+class Finder(CellTester):
+    def __init__(self, space: SearchSpace, options: Candidates, prober: Prober, goal: Goal) -> None:
+        super().__init__(space, prober, goal)
+        self._choices = options
+
+    def remedied(self, candidate: Candidate, fixes: Sequence[VersionFix]) -> Candidate | None:
+        return self._choices.remedied(candidate, fixes)

@@ -25,6 +25,8 @@ class Candidate(NamedTuple):
     cell: Cell
     origin: Block
     """The block of the matrix file that it was made from."""
+    is_listed: bool = True
+    """Whether its block alone gives its cell, so that it can be listed as visited."""
 
 
 class SearchSpace:
@@ -62,6 +64,8 @@ class SearchSpace:
 
     def enter(self, candidate: Candidate) -> Cell:
         """Lists the cell as visited, unless the table has it already. Only now is its id certain."""
+        if not candidate.is_listed:
+            return candidate.cell
         cell = self._planner.preview(candidate.block)
         assert cell
         if cell.id not in self._planner.cells:

@@ -1,0 +1,113 @@
+"""The strategy of ``fix``: edit until the checks pass, then drop what was not needed. It does no I/O."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import NamedTuple, Protocol
+
+from knowngood.search.descent import STAGES, Failure, OutOfBuilds
+from knowngood.search.edits import Change
+from knowngood.search.fixes import Versions
+
+MOST_ROUNDS = 40
+Changes = tuple[Change, ...]
+
+
+class Workshop(Protocol):
+    """Tries the matrix with changes. Asked again about the same matrix, it answers at no cost."""
+
+    def lock(self, changes: Changes) -> Versions | Failure: ...
+
+    def test(self, changes: Changes) -> Failure | None:
+        """Locks, builds and tests."""
+
+    def remedies(self, changes: Changes, failure: Failure) -> Iterator[Sequence[Change]]:
+        """The ways to mend the failure, least first. Each may have several changes."""
+
+
+class Repair(NamedTuple):
+    changes: Changes
+    failure: Failure | None
+    """What still fails with those changes."""
+    is_cut_short: bool = False
+
+
+class _Step(NamedTuple):
+    changes: Changes
+    failure: Failure
+    earlier: frozenset[object]
+    """The signatures of the failures that led to it."""
+    stage: int
+    """The furthest one that it, or a step before it, has reached."""
+    progress: int
+    """How many failures lie behind it."""
+
+
+def repair(start: Changes, workshop: Workshop) -> Repair:
+    """Goes on from the failure that lies furthest ahead, and turns back when that has no remedy left."""
+    order = count()
+    waiting: list[tuple[int, int, _Step, Iterator[Sequence[Change]]]] = []
+    furthest: _Step | None = None
+
+    def enter(changes: Changes, failure: Failure, parent: _Step | None) -> _Step:
+        stage, earlier, progress = STAGES.index(failure.stage), frozenset[object](), 0
+        if parent:
+            # An edit that breaks the lock has not mended a check, so the check's other remedies come first.
+            earlier, progress = parent.earlier, parent.progress + (stage >= parent.stage)
+            stage = max(stage, parent.stage)
+        step = _Step(changes, failure, earlier | {failure.signature}, stage, progress)
+        heapq.heappush(waiting, (-progress, next(order), step, workshop.remedies(changes, failure)))
+        return step
+
+    try:
+        if (failure := workshop.test(start)) is None:
+            return Repair(_without_unneeded(start, workshop), None)
+        furthest, rounds = enter(start, failure, None), 1
+        while waiting:
+            _, _, step, remedies = waiting[0]
+            if (remedy := next(remedies, None)) is None:
+                heapq.heappop(waiting)
+                continue
+            if remedy[-1].is_guess and step.changes and step.changes[-1].is_guess:
+                continue
+            if (rounds := rounds + 1) > MOST_ROUNDS:
+                return Repair(furthest.changes, furthest.failure, is_cut_short=True)
+            changes = (*step.changes, *remedy)
+            if (failure := workshop.test(changes)) is None:
+                return Repair(_without_unneeded(changes, workshop), None)
+            if failure.signature not in step.earlier:
+                child = enter(changes, failure, step)
+                if child.progress > furthest.progress and not remedy[-1].is_guess:
+                    furthest = child
+    except OutOfBuilds:
+        if furthest is None:
+            raise
+        return Repair(furthest.changes, furthest.failure, is_cut_short=True)
+    return Repair(furthest.changes, furthest.failure)
+
+
+def _without_unneeded(proven: Changes, workshop: Workshop) -> Changes:
+    """Builds only where a lock leaves it open whether a change is needed."""
+    kept = proven
+    try:
+        for change in proven:
+            fewer = tuple(each for each in kept if each is not change)
+            if _is_superseded(change, kept):
+                is_needed = False
+            elif change.needed_with == {} or isinstance(locked := workshop.lock(fewer), Failure):
+                is_needed = True
+            elif locked == workshop.lock(kept) and all(it.key[0] == "packages" for it in change.edits):
+                is_needed = False
+            elif change.needed_with and all(locked.get(it) == v for it, v in change.needed_with.items()):
+                is_needed = True
+            elif not (is_needed := workshop.test(fewer) is not None):
+                proven = fewer
+            kept = kept if is_needed else fewer
+        return kept if workshop.test(kept) is None else proven
+    except OutOfBuilds:
+        return proven
+
+
+def _is_superseded(change: Change, changes: Changes) -> bool:
+    later = {edit.key for each in changes[changes.index(change) + 1 :] for edit in each.edits}
+    return all(edit.key in later and not edit.adds_item for edit in change.edits)
