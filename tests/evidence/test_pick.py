@@ -342,3 +342,36 @@ def test_the_nearest_image_that_passed_a_check(many):
     assert nearest(CAPABILITY, torch="1.12.1", mmcv="2.0.1").endswith("cpuops")
     assert nearest("mmseg-dataset-order", torch="1.12.1") is None
     assert nearest_verified(many.table(), CAPABILITY, {}, sm="8.0") is None
+
+
+def test_a_driver_that_predates_the_gpu_leaves_no_candidate(knowngood, tmp_path):
+    lab = Lab(
+        tmp_path, '[[matrix]]\npython = "3.8"\ntorch = "1.4.0"\n[[matrix]]\npython = "3.12"\ntorch = "2.8.0"'
+    )
+    lab.add(*(each for cell in lab.plan.cells for each in (lab.smoke(cell=cell), pushed(lab, cell))))
+    for level in ("gpu", "cpu"):
+        done = knowngood("pick", "--gpu", "RTX 5090", "--driver", "565", "--level", level)
+        assert (done.code, done.out) == (1, "") and "torch1.4" not in done.err
+        assert "driver 565 predates RTX 5090 (sm_120), which needs 570 or later" in done.err
+    done = knowngood("pick", "--gpu", "RTX 5090", "--level", "cpu")
+    assert "needs driver 570 or later" in done.err
+
+
+def test_an_untested_cell_that_the_driver_cannot_run_does_not_only_lack_a_test(knowngood, lab):
+    lab.add(lab.smoke(), pushed(lab))
+    done = knowngood("pick", "--gpu", "a100", "--driver", "470")
+    assert "not tested on sm_80; needs driver 525.60.13 or later, not 470" in done.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["--gpu", "GH200"], 1, "Arm hosts are not supported"),
+        (["--gpu", "MI300X"], 2, "AMD GPUs and ROCm are not supported"),
+        (["--cuda", "rocm6.2"], 2, "AMD GPUs and ROCm are not supported"),
+    ],
+)
+def test_no_image_is_picked_for_hardware_that_is_not_supported(knowngood, lab, arguments, status, said):
+    lab.add(lab.smoke(), lab.smoke("gpu", H100), pushed(lab))
+    done = knowngood("pick", *arguments)
+    assert (done.code, done.out) == (status, "") and said in done.err

@@ -8,7 +8,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from knowngood.backends.held import LocalImages, reference
+from msgspec.structs import replace
+
+from knowngood.backends import launch
+from knowngood.backends.held import LocalImages, as_tested, reference
 from knowngood.core.errors import InputError
 from knowngood.core.model import Plan
 from knowngood.core.text import one_line
@@ -16,6 +19,7 @@ from knowngood.matrix.parse import indexes_from_env
 from knowngood.pick import report
 from knowngood.pick.choose import Choice, Miss, Want
 from knowngood.publish.table.files import site_of
+from knowngood.trials.machine import infiniband_devices
 
 _JSON_FIELDS = (
     *("id", "python", "torch", "torchvision", "cuda", "mmcv"),
@@ -38,7 +42,11 @@ def answer_for(
         words = _install_command(choice, plan, source)
         text, image, commands = shlex.join(words), None, {"run": None, "install": words}
     else:
-        words = report.run_command(choice, want, backend_here, reference(choice, backend_here))
+        options = as_tested(choice, want)
+        options = replace(
+            options, terminal=True, devices=infiniband_devices() if plan and options.gpus else ()
+        )
+        words = launch.command(backend_here, reference(choice, backend_here), options).argv
         # Without --backend it is always the name that `docker run` takes.
         text = image = reference(choice, backend or "docker")
         commands = {"run": words}
@@ -67,14 +75,22 @@ def safe_line(text: str) -> str:
     return text if text.isprintable() else f"  {one_line(text)}"
 
 
+def run_again(file: Path, backend: str | None, cell_id: str) -> str:
+    options = [] if file == Path("matrix.toml") else ["-f", str(file)]
+    options += ["--backend", backend] if backend else []
+    return shlex.join(["knowngood", "run", *options, "--only", cell_id])
+
+
 def first_available(
-    choices: list[Choice], file: Path, backend: str | None
+    choices: list[Choice], file: Path, backend: str | None, for_editor: bool = False
 ) -> tuple[Choice | None, str, list[Miss]]:
     """The first image that a registry or this host holds, what runs it here, and the cells passed over."""
     stores = functools.cache(LocalImages)
     gone: dict[str, Miss] = {}
     for choice in choices:
         tested_under = choice.evidence[0].backend
+        if for_editor and tested_under == "apptainer":
+            tested_under = "docker"
         # Evidence from a cluster may have been merged on a host that has only Docker.
         usable = [tested_under] if tested_under != "docker" and shutil.which(tested_under) else []
         lack = None
@@ -84,8 +100,6 @@ def first_available(
             if choice.pushed or (lack := stores(name).lack(choice)) is None:
                 gone.pop(choice.row.id, None)
                 return choice, name, list(gone.values())
-        options = [] if file == Path("matrix.toml") else ["-f", str(file)]
-        options += ["--backend", backend] if backend else []
-        redo = shlex.join(["knowngood", "run", *options, "--only", choice.row.id])
+        redo = run_again(file, backend or next(iter(usable), None), choice.row.id)
         gone[choice.row.id] = Miss(choice.row, [str(lack), f"`{redo}` rebuilds and retests it"], 0)
     return None, "docker", list(gone.values())

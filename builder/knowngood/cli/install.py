@@ -51,7 +51,7 @@ def command(recipe: str, into: Path, expect: str | None, file: Path | None) -> N
     """
     plan = load_plan(file, visited=True) if file else None
     indexes = plan.indexes if plan else indexes_from_env()
-    lock, venv = _read(recipe), Path(os.path.realpath(into))
+    lock, venv = read_lock(recipe), Path(os.path.realpath(into))
     if ":" in str(venv):
         raise InputError(
             f"{venv} has a colon in it, which PATH cannot hold", "Name another folder with --into."
@@ -99,7 +99,7 @@ def _filling(venv: Path) -> Iterator[None]:
         raise
 
 
-def _read(recipe: str) -> Lock:
+def read_lock(recipe: str) -> Lock:
     source = recipe if recipe.endswith(FILE_NAME) else f"{recipe.rstrip('/')}/{FILE_NAME}"
     if re.match("https?://", source, re.IGNORECASE):
         data = net.get(source)

@@ -91,7 +91,7 @@ class GpuMismatch(NamedTuple):
     """``driver``: it is too old for the CUDA. ``gpu_driver``: it is older than the GPU.
     ``kernels``: the package has no code for the GPU.
     ``toolkit``: the CUDA cannot target the GPU, and the wheel is not known to have PTX for it.
-    ``min_sm``: the GPU is older than the package supports.
+    ``min_sm``: the package does not support the GPU, which is too old or too new.
     """
     package: str
     detail: str = ""
@@ -122,9 +122,7 @@ def gpu_mismatches(
     if "torch" not in kernels and not torch_may_serve(torch, cuda, sm):
         listed = torch_kernels(torch, cuda)
         found.append(GpuMismatch("kernels" if listed and not may_serve(listed, sm) else "toolkit", "torch"))
-    for name, (oldest, reason) in packages.oldest_gpus(versions).items():
-        if numbers(sm) < numbers(oldest):
-            found.append(GpuMismatch("min_sm", name, reason))
+    found += [GpuMismatch("min_sm", *each) for each in packages.refusing(versions, sm).items()]
     return found + [GpuMismatch("kernels", name) for name, code in kernels.items() if not may_serve(code, sm)]
 
 

@@ -166,6 +166,9 @@ def _passes_on_each(
         passes.append(usable)
         if not answer.works:
             lacks.append(_why_not(row, want.proof_level, sm, answer))
+            # A test would not be enough, so the cell must not seem to lack only that.
+            if sm and want.driver and row.cuda != "cpu" and not _cannot(row, sm) and not answer.culprit:
+                lacks += filter(None, [_driver_lack(row, want.driver, sm, None)])
         elif not usable:
             lacks += _pass_lacks(row, want, answer.proof[0])
     return passes, list(dict.fromkeys(lacks))

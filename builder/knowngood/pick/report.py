@@ -1,12 +1,12 @@
 """What ``pick`` says about its answer."""
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 
 from knowngood.core.model import SHARED_GPU, is_gpu_level
 from knowngood.core.redact.variables import WITHHELD
 from knowngood.core.text import counted, headline
+from knowngood.core.versions import numbers
 from knowngood.evidence.hardware import cpu_ops_reason, kernels_for, oldest_driver
 from knowngood.evidence.model import Evidence
 from knowngood.facts.gpus import gpu_name
@@ -15,34 +15,7 @@ from knowngood.pick.choose import Choice, Miss, Want, status_and_place
 NEAREST = 5
 
 
-def run_command(choice: Choice, want: Want, backend: str, reference: str) -> list[str]:
-    """The backend's command that starts the image with the memory, GPUs and variables that the tests had."""
-    proof = choice.evidence[0]
-    settings, on_gpu = proof.settings, is_gpu_level(proof.level) or bool(want.sms)
-    env = sorted(settings.env.items()) if settings else []
-    if backend == "apptainer":
-        # --cleanenv drops the shell's variables, so a withheld one is passed as APPTAINERENV_<name>.
-        words = ["apptainer", "exec", "--cleanenv", "--no-eval", "--env", "PYTHONNOUSERSITE=1"]
-        words += ["--nv"] if on_gpu else []
-        words += ["--no-privs"] if os.geteuid() == 0 else []
-        # Through env, because Apptainer's --env splits a value at commas and strips its quotes.
-        shown = [f"{name}={value}" for name, value in env if value != WITHHELD]
-        return [*words, reference, *(["env", *shown] if shown else []), "python"]
-    words = [backend, "run", "--rm", "-it"]
-    is_limited = settings and settings.gpu_count and proof.level == "multi-gpu"
-    if on_gpu and backend == "podman":
-        for gpu in range(proof.gpu_count) if is_limited else ["all"]:
-            words += ["--device", f"nvidia.com/gpu={gpu}"]
-        words += ["--security-opt", "label=disable"]
-    elif on_gpu:
-        words += ["--gpus", str(proof.gpu_count) if is_limited else "all", "--ulimit", "memlock=-1"]
-    words += ["--shm-size", "8g"]
-    for name, value in env:
-        words += ["-e", name if value == WITHHELD else f"{name}={value}"]
-    return [*words, reference]
-
-
-def describe(choice: Choice, want: Want, command: Sequence[str]) -> Iterator[str]:
+def describe(choice: Choice, want: Want, command: Sequence[str] = ()) -> Iterator[str]:
     row = choice.row
     yield row.id
     for item in choice.evidence:
@@ -55,7 +28,7 @@ def describe(choice: Choice, want: Want, command: Sequence[str]) -> Iterator[str
         if said := [text for text in (gpus, timeout) if text]:
             yield f"  settings: {', '.join(said)}"
     yield from (f"  note:     {caveat}" for caveat in caveats(choice, want))
-    if want.subject == "image":
+    if command and want.subject == "image":
         yield f"  run:      {shlex.join(command)}"
     elif settings and settings.env:
         yield f"  env:      {shlex.join(f'{name}={value}' for name, value in sorted(settings.env.items()))}"
@@ -73,7 +46,8 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
     for name, value in sorted(proof.settings.env.items()) if proof.settings else ():
         if value == WITHHELD:
             yield f"the tests ran with {name} set, and the table withholds its value: export your own"
-    if (on_gpu or want.sms) and (needed := oldest_driver(row, proof.sm, proof.driver)):
+    drivers = (oldest_driver(row, sm, proof.driver) for sm in ([proof.sm] if on_gpu else want.sms))
+    if needed := max(filter(None, drivers), key=numbers, default=None):
         yield f"needs driver {needed} or later"
     for item in row.evidence:
         if item.status in ("failed", "flaky"):

@@ -11,6 +11,7 @@ from knowngood.core.versions import parsed
 from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import EXTENSIONS, Row
 from knowngood.facts import cuda_of
+from knowngood.facts.gpus import NO_ROCM, is_amd
 
 _ABSENT = {"cuda": "cpu", **dict.fromkeys(EXTENSIONS, "none")}
 """The word by which a user asks for an image without it."""
@@ -39,6 +40,8 @@ def parse_ranges(name: str, text: str) -> list[VersionRange]:
     spec = text.strip().lower()
     if spec == _ABSENT.get(name):
         return [VersionRange(name, text, None)]
+    if name in ("torch", "cuda") and is_amd(spec):
+        raise InputError(f"--{name} {text!r} is for ROCm. {NO_ROCM}")
     if name == "torch" and (label := re.fullmatch(r"(.+)\+(cpu|cu\d{2,3})", spec)):
         return [*parse_ranges(name, label[1]), *parse_ranges("cuda", label[2])]
     if name == "cuda":
