@@ -274,12 +274,6 @@ def needed_ranges(versions: Mapping[str, str]) -> dict[str, str]:
     return ranges
 
 
-def oldest_gpus(versions: Mapping[str, str]) -> dict[str, tuple[str, str]]:
-    """For each package that has one, the oldest compute capability that it runs on, and the reason."""
-    rules = sorted(_platform_rules(versions), key=lambda pair: numbers(pair[1].min_sm or ""))
-    return {name: (rule.min_sm, rule.reason) for name, rule in rules if rule.min_sm}
-
-
 def refusing(versions: Mapping[str, str], sm: str) -> dict[str, str]:
     """Each package that does not run on this compute capability, with the reason."""
     return {name: rule.reason for name, rule in _platform_rules(versions) if rule.refuses(sm)}
