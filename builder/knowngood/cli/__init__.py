@@ -12,8 +12,8 @@ from knowngood.core.redact import hide
 
 # Loaded on demand, so that `pick` and `table` never pay for the builder's imports.
 COMMANDS = (
-    *("run", "plan", "render", "build", "check", "table", "pick", "publish", "fix", "bisect", "find"),
-    *("explain", "import", "merge", "export", "install", "wheel", "doctor", "clean", "schema"),
+    *("run", "plan", "render", "build", "check", "table", "pick", "shell", "publish", "fix", "bisect"),
+    *("find", "explain", "import", "merge", "export", "install", "wheel", "doctor", "clean", "schema"),
 )
 
 
