@@ -11,6 +11,7 @@ from knowngood.core.errors import InputError
 from knowngood.core.files import write_new
 from knowngood.explain import LogFile
 from knowngood.explain.text import label
+from knowngood.importer.choose import check_gpu
 from knowngood.importer.reports.environment import read_environment
 from knowngood.importer.reports.matrix import write_matrix
 from knowngood.importer.reports.reported import NO_VERSIONS_FIX
@@ -27,6 +28,7 @@ _KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu", "packages")
     is_flag=True,
     help="Use PyPI's CUDA variants of torch and compile only CPU ops, so that no other index is needed.",
 )
+@click.option("--gpu", metavar="NAME", help="Plan for this GPU, with the least change to the versions.")
 @click.option(
     "-o",
     "--output",
@@ -34,7 +36,7 @@ _KEYS = ("python", "torch", "torchvision", "cuda", "mmcv", "gpu", "packages")
     type=click.Path(allow_dash=True, readable=False, path_type=Path),
     help="Write to this new file, and not to standard output. No file is ever written over.",
 )
-def command(report: str, as_json: bool, pypi_builds: bool, output: Path | None) -> None:
+def command(report: str, as_json: bool, pypi_builds: bool, gpu: str | None, output: Path | None) -> None:
     """Make a matrix for a repository, or for a report's environment and its neighbours. REPORT may be -.
 
     \b
@@ -47,9 +49,9 @@ def command(report: str, as_json: bool, pypi_builds: bool, output: Path | None) 
     is_folder = report not in ("", "-") and os.path.isdir(report)
     try:
         if is_folder:
-            data = _repository(Path(report), as_json, pypi_builds)
+            data = _repository(Path(report), as_json, pypi_builds, gpu)
         else:
-            data = _report(report, as_json, pypi_builds)
+            data = _report(report, as_json, pypi_builds, gpu)
     except NeedsEdit as error:
         # It is a start, but no matrix that can be run, so it is printed and never written.
         if not as_json:
@@ -86,16 +88,18 @@ def _json(said: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(said)) + b"\n"
 
 
-def _repository(folder: Path, as_json: bool, pypi_builds: bool) -> bytes:
-    matrix = import_repository(folder, pypi_builds=pypi_builds)
+def _repository(folder: Path, as_json: bool, pypi_builds: bool, gpu: str | None) -> bytes:
+    matrix = import_repository(folder, pypi_builds=pypi_builds, gpu=gpu)
     for line in matrix.notes:
         note(line)
     if as_json:
-        return _json({key: getattr(matrix.cell, key, None) for key in _KEYS} | {"packages": matrix.pins})
+        return _json(
+            {key: getattr(matrix.cell, key, None) for key in _KEYS} | {"gpu": gpu, "packages": matrix.pins}
+        )
     return matrix.text.encode()
 
 
-def _report(report: str, as_json: bool, pypi_builds: bool) -> bytes:
+def _report(report: str, as_json: bool, pypi_builds: bool, gpu: str | None) -> bytes:
     source = LogFile(report)
     findings = source.diagnose().findings
     environment = read_environment(source.kept())
@@ -114,6 +118,9 @@ def _report(report: str, as_json: bool, pypi_builds: bool) -> bytes:
         if others := [str(it.need) for it in environment.asked() if it.name not in shown]:
             note(f"Not in the JSON, but in the matrix: {', '.join(others)}.")
         return _json(said)
+    if gpu:
+        check_gpu(gpu)
+        environment = msgspec.structs.replace(environment, gpu=gpu, driver=None, driver_cuda=None)
     matrix = write_matrix(environment, findings, pypi_builds=pypi_builds)
     for line in matrix.notes:
         note(line)

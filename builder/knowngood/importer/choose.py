@@ -17,20 +17,23 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import VERSION_PATTERN, Version
 
 from knowngood import facts
-from knowngood.core.model import Dependency
+from knowngood.core.errors import InputError
+from knowngood.core.model import Cell, Dependency
 from knowngood.core.versions import nearest_first, numbers
 from knowngood.facts import TorchRelease, packages
-from knowngood.facts.gpus import find_gpu, serves
+from knowngood.facts.gpus import NO_ROCM, find_gpu, serves, why_unsupported
 from knowngood.facts.tables import minor
 from knowngood.importer.claims import RUNTIME, Claim, Trust, exact_claim, is_plausible
 from knowngood.importer.write import CellBlock
 from knowngood.matrix.plan.nearest import runtimes_near
 from knowngood.matrix.plan.runtime import BASE, Runtime, pythons, released_torches
 from knowngood.matrix.write import package_entry
-from knowngood.project.overrule import follows_torch
+from knowngood.project.overrule import exact, follows_torch
 from knowngood.project.requirements import applies
 
 _VERSION = re.compile(VERSION_PATTERN, re.VERBOSE | re.IGNORECASE)
+# Each new torch asks for newer releases of these.
+_RAISED_BY_TORCH = ("sympy", "typing-extensions")
 
 
 class TorchBuild(NamedTuple):
@@ -106,6 +109,28 @@ def runtimes_for_gpu(start: Runtime, gpu: str, pypi_builds: bool = False) -> Ite
         wanted = start._replace(torchvision=None, cuda=start.cuda or facts.pypi_cuda(start.torch))
         with_wheels = pythons(release, release.torchvision)
         yield from islice((it for it in runtimes_near(wanted, torch, able) if it.python in with_wheels), 1)
+
+
+def moves_for_gpu(cell: Cell, claims: list[Claim], gpu: str, pypi_builds: bool) -> Iterator[list[Claim]]:
+    """For each runtime that serves the GPU, least change first, the claims that move the cell to it."""
+    where = f"--gpu {gpu}"
+    pins = {it.name: version for it in reversed(claims) if (version := exact(it.need))}
+    needed = {it.name for it in claims if not it.is_constraint} | {*_RAISED_BY_TORCH}
+    for runtime in runtimes_for_gpu(Runtime(cell.python, cell.torch, None, cell.cuda), gpu, pypi_builds):
+        moved = {name: it for name, it in runtime.versions().items() if it != getattr(cell, name)}
+        # What stays is claimed too, or the claims that it had outranked could win.
+        found = [exact_claim(name, it, Trust.REQUIRED, where) for name, it in runtime.versions().items()]
+        for name, version in pins.items() if moved else ():
+            is_tied = "torch" in moved and (packages.is_built_for_one_torch(name) or name in _RAISED_BY_TORCH)
+            if name in needed and (is_tied or any(packages.unmet(runtime.versions() | {name: version}))):
+                found.append(Claim(Dependency(name), where, Trust.REQUIRED))
+        yield found if moved else []
+
+
+def check_gpu(gpu: str) -> None:
+    """Raises ``InputError`` if no cell can run on it."""
+    if reason := why_unsupported(find_gpu(gpu)):
+        raise InputError(reason)
 
 
 def cuda_builds(torch: str) -> list[str]:
@@ -271,7 +296,7 @@ def _cuda(torch: str, claims: list[Claim], pypi_builds: bool, notes: list[str]) 
         fitting = list(SpecifierSet(claim.need.versions).filter(cuda_builds(torch)))
         said = f"{claim.where} has CUDA {claim.version}"
         if claim.need.versions == "===rocm":
-            notes.append(f"Swapped: {claim.where} has torch for ROCm or XPU, which are not supported.")
+            notes.append(f"Swapped: {claim.where} has no CUDA build of torch. {NO_ROCM}.")
         elif (cuda or (pypi if pypi_builds else None)) in fitting:
             continue
         elif pypi_builds:
@@ -297,32 +322,46 @@ def _merged_packages(
             notes.append(f"{claim.where}: {claim.need} does not apply to Python {python} on Linux.")
     following = []
     for name, claims in by_name.items():
-        first, is_installed = claims[0], any(claim.is_installed for claim in claims)
+        first, is_installed = claims[0], any(it.is_installed and not it.is_constraint for it in claims)
+        if all(claim.is_constraint for claim in claims):
+            continue
         if name in sources:
             notes += [
                 f"Conflict: {claim.where} has {claim.need}, but [package.{name}] is installed in its place."
                 for claim in claims
-                if not claim.need.source
+                if not (claim.need.source or claim.is_constraint)
             ]
         elif follows_torch(name):
             following += [name] if any(it.need.versions and not it.is_installed for it in claims) else []
             if name in ("torchaudio", "triton") and not is_installed:
                 yield Claim(Dependency(name), f"{first.where}; its version follows torch", first.trust)
-        elif name not in RUNTIME:
-            need, met = Dependency(name), list[Claim]()
-            for claim in claims:
-                if (versions := intersection(need.versions, claim.need.versions)) is not None:
-                    extras = tuple(sorted({*need.extras, *claim.need.extras}))
-                    need = replace(need, versions=versions, extras=extras)
-                    met.append(claim)
-                else:
-                    winner = next((it.where for it in met if it.need.versions), "no release")
-                    notes.append(f"Conflict: {claim.where} has {claim.need}; {need} is taken, from {winner}.")
-            adds = (it.need.versions or it.need.extras for it in claims if not it.is_installed)
-            if not is_installed or len(met) < len(claims) or any(adds):
+        elif name in RUNTIME:
+            continue
+        elif first.trust is Trust.REQUIRED:
+            pins = [f"{it.where} has {it.need}" for it in claims[1:] if it.need.versions]
+            notes.append(f"Changed: {pins[0]}, which does not go with the cell's torch.")
+            yield first
+        else:
+            need, met = _combined(claims, notes)
+            # The planner chooses mmcv itself, and heeds no constraint when it does.
+            heeded = [it for it in met if it.is_installed and not (it.is_constraint and name == BASE)]
+            if not is_installed or len(met) < len(claims) or need != _combined(heeded, [])[0]:
                 yield Claim(need, ", ".join(dict.fromkeys(it.where for it in met)), first.trust)
     if following:
         notes.append(f"These give way to the ones that go with the cell's torch: {', '.join(following)}.")
+
+
+def _combined(claims: list[Claim], notes: list[str]) -> tuple[Dependency, list[Claim]]:
+    """What the claims on one package ask together, and those that it meets. Earlier ones win."""
+    need, met = Dependency(claims[0].name if claims else ""), list[Claim]()
+    for claim in claims:
+        if (versions := intersection(need.versions, claim.need.versions)) is not None:
+            need = replace(need, versions=versions, extras=tuple(sorted({*need.extras, *claim.need.extras})))
+            met.append(claim)
+        else:
+            winner = next((it.where for it in met if it.need.versions), "no release")
+            notes.append(f"Conflict: {claim.where} has {claim.need}; {need} is taken, from {winner}.")
+    return need, met
 
 
 def _under_usual_name(claim: Claim) -> Claim:

@@ -26,15 +26,19 @@ class Trust(IntEnum):
     """The running program printed it, as ``collect_env`` does."""
     LISTING = auto()
     """A line of a list in a report, such as that of ``pip list``."""
+    ASSERTED = auto()
+    """The code refuses to run with another version."""
     DECLARED = auto()
     """Package metadata, and the requirements or conda file that is installed."""
     LOCKED = auto()
     INSTRUCTED = auto()
     """A command that the documents say to run."""
+    STATED = auto()
+    """A sentence in a section on installing."""
     EXAMPLE = auto()
     """A command that the documents give as one of several choices."""
     DOCKERFILE = auto()
-    """A repository's Dockerfile, or the tag of an image."""
+    """A repository's Dockerfile, cog.yaml or Apptainer definition, or the tag of an image."""
     UNUSED_FILE = auto()
     PROSE = auto()
 
@@ -49,6 +53,8 @@ class Claim:
     trust: Trust
     is_installed: bool = False
     """Whether a file or a package that the matrix names already brings it."""
+    is_constraint: bool = False
+    """Whether it only limits the version of a package that something else may ask for."""
     spelling: str = ""
     """The name as a report has it, such as ``mmcv-full``, or conda's ``pytorch``."""
     rest: str = ""

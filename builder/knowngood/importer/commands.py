@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from string import Template
 from typing import Literal
 
+from knowngood.core.redact.shapes import SECRET_NAME
 from knowngood.importer.claims import Trust
 
 _PROMPT = re.compile(r"^\s*(?:\([\w.-]+\)\s*)?[$%!]\s*(?=[a-zA-Z])")
@@ -62,6 +64,18 @@ def joined_lines(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
         yield start, " ".join(parts)
 
 
+def script_commands(text: str, file: str, trust: Trust = Trust.INSTRUCTED) -> Iterator[ShellCommand]:
+    """The commands of a shell script, with the plain values of its variables put in."""
+    variables: dict[str, str] = {}
+    for number, line in joined_lines(list(enumerate(text.split("\n"), 1))):
+        line = Template(line).safe_substitute(variables)
+        plain = re.fullmatch(r"""\s*(?:export )?(\w+)=["']?([\w./+-]{1,80})["']?\s*(#.*)?""", line)
+        if plain and not SECRET_NAME.search(plain[1]):
+            variables[plain[1]] = plain[2]
+        for words, env in split_commands(line):
+            yield ShellCommand(words, env, f"{file}:{number}", trust, file)
+
+
 def split_commands(line: str) -> Iterator[tuple[tuple[str, ...], dict[str, str]]]:
     """Each command's words, and the variables that are set before it."""
     words: list[str] = []
@@ -80,7 +94,7 @@ def split_commands(line: str) -> Iterator[tuple[tuple[str, ...], dict[str, str]]
             word = _unquoted(token)
             if not words and (assignment := _ASSIGNMENT.fullmatch(word)):
                 env[assignment[1]] = assignment[2]
-            elif words or word not in ("sudo", "env", "time"):
+            elif words or word not in ("sudo", "env", "time", "then", "else", "do"):
                 words.append(word)
 
 

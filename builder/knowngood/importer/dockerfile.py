@@ -1,11 +1,11 @@
-"""Reads a Dockerfile, in a repository or in a report, and the versions that an image's tag stands for."""
+"""Reads a Dockerfile, an Apptainer definition or a cog.yaml, and the versions in an image's tag."""
 
 import contextlib
 import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from string import Template
 
@@ -13,7 +13,8 @@ from knowngood import facts
 from knowngood.core.model import Dependency
 from knowngood.facts.tables import rows
 from knowngood.importer.claims import Claim, Trust
-from knowngood.importer.commands import ShellCommand, joined_lines, split_commands
+from knowngood.importer.commands import ShellCommand, joined_lines, script_commands, split_commands
+from knowngood.project.conda import load_yaml, yaml_items, yaml_lines
 
 _EXPANSION = re.compile(r"\$\{(\w+)(:?-[^}$]*|%\.\*|//?\\?\./?[^}$]?)\}")
 _IMAGE = re.compile(r"(?<![\w./$-])(?:[\w.-]{1,60}/){1,4}[\w.-]{1,60}:\w[\w.-]{1,127}", re.ASCII)
@@ -43,28 +44,96 @@ class FromImage:
     where: str
 
 
+@dataclass
+class _Stage:
+    name: str = ""
+    steps: list[FromImage | ShellCommand] = field(default_factory=list)
+    uses: set[str] = field(default_factory=set)
+    """The stages that it starts from or copies from, by name or number."""
+
+
 def read_dockerfile(
     text: str, file: str, build_args: Mapping[str, str] = {}
 ) -> Iterator[FromImage | ShellCommand]:
-    """Its base images and its commands, in order, with the values of ``ARG`` and ``ENV`` put in."""
+    """Its base images and its commands, in order. A named stage that the last does not use is set aside."""
+    stages = _stages(text, file, build_args)
+    used = set[str]()
+    for number, stage in reversed(list(enumerate(stages, -1))):
+        if stage is stages[-1] or not stage.name or used & {stage.name, str(number)}:
+            used |= stage.uses
+        else:
+            aside = f"the last stage does not use the stage {stage.name}"
+            commands = (step for step in stage.steps if isinstance(step, ShellCommand))
+            stage.steps = [replace(step, aside=aside, trust=Trust.UNUSED_FILE) for step in commands]
+    return (step for stage in stages for step in stage.steps)
+
+
+def _stages(text: str, file: str, build_args: Mapping[str, str]) -> list[_Stage]:
+    """With the values of ``ARG`` and ``ENV`` put in. The first holds what comes before any ``FROM``."""
     variables: dict[str, str] = {}
+    stages, end = [_Stage()], None
     for number, line in joined_lines(list(enumerate(text.split("\n"), 1))):
-        keyword, rest = [*line.split(None, 1), "", ""][:2]
+        # Each line of a here-document is a command.
+        keyword, rest = ("RUN", line) if end else [*line.split(None, 1), "", ""][:2]
         keyword, rest = keyword.upper(), _expanded(rest, {**variables, **build_args})
         where, script = f"{file}:{number}", ""
         if keyword == "FROM":
-            if words := [word for word in rest.split() if not word.startswith("--")]:
-                yield FromImage(words[0].strip("\"'"), where)
-        elif keyword == "WORKDIR":
-            yield ShellCommand(("cd", rest.strip().rpartition("/")[2]), {}, where, Trust.DOCKERFILE, where)
+            if words := [word.strip("\"'") for word in rest.split() if not word.startswith("--")]:
+                is_image = words[0].lower() not in ("scratch", *(stage.name for stage in stages))
+                image: list[FromImage | ShellCommand] = [FromImage(words[0], where)] if is_image else []
+                stages.append(_Stage(words[2].lower() if words[2:] else "", image, {words[0].lower()}))
+            continue
+        stages[-1].uses.update(re.findall(r"\bfrom=([\w.-]+)", rest.lower()))
+        if keyword == "WORKDIR":
+            script = f"cd {shlex.quote(rest.strip().rpartition('/')[2])}"
         elif keyword == "RUN":
             script = _as_shell(re.sub(r"^(--\S+\s+)+", "", rest))
+            if end:
+                end = None if rest.strip() == end else end
+            elif document := re.fullmatch(r"(?:\w*sh\b.*)?<<-?[\"']?(\w+)[\"']?(?: +\w*sh\b.*)?\s*", script):
+                end = document[1]
         elif keyword in ("ARG", "ENV"):
             # `ENV NAME VALUE` means `ENV NAME=VALUE`.
             script = "export " + re.sub(r"^(\w+)[ \t]+(?=[^=\s])", r"\1=", rest)
             variables |= dict(re.findall(r"""(\w+)=["']?([^\s"']{0,200})""", script))
-        for command, env in split_commands(script):
-            yield ShellCommand(command, env, where, Trust.DOCKERFILE, where)
+        stages[-1].steps += (
+            ShellCommand(*each, where, Trust.DOCKERFILE, where) for each in split_commands(script)
+        )
+    return stages
+
+
+def read_definition(text: str, file: str) -> Iterator[FromImage | ShellCommand]:
+    """The base image of an Apptainer definition, and the commands of its ``%post``."""
+    section, arguments, post = "", dict[str, str](), []
+    for block in re.findall(r"(?ms)^%arguments\b(.*?)(?=^%|\Z)", text):
+        arguments |= re.findall(r"""(\w+)=["']?([^\s"']*)""", block)
+    text = re.sub(r"\{\{ *(\w+) *\}\}", lambda match: arguments.get(match[1], match[0]), text)
+    for number, line in enumerate(text.split("\n"), 1):
+        if start := re.match(r"(?i)\s*(?:%(\w+)|bootstrap:)", line):
+            section = start[1] or ""
+        elif not section and (image := re.match(r"(?i)\s*from: *(\S+)", line)):
+            yield FromImage(image[1], f"{file}:{number}")
+        post.append(line if section == "post" and not start else "")
+    yield from script_commands("\n".join(post), file, Trust.DOCKERFILE)
+
+
+def read_cog(text: str, file: str) -> Iterator[ShellCommand]:
+    """What a cog.yaml builds, as the commands that would install it."""
+    for build in yaml_items(load_yaml(text, as_nodes=True), "build"):
+        for key, line in (
+            ("python_version", "conda install python={}"),
+            ("cuda", "conda install cuda={}"),
+            ("system_packages", "apt install {}"),
+            ("python_packages", "pip install {}"),
+            ("python_requirements", "pip install -r {}"),
+            ("pre_install", "{}"),
+            ("run", "{}"),
+        ):
+            nodes = [it for node in yaml_items(build, key) for it in yaml_items(node, "command") or [node]]
+            for number, value in yaml_lines(nodes):
+                is_requirement = key == "python_packages" and not re.search(r"(^| )-", value)
+                for each in split_commands(line.format(shlex.quote(value) if is_requirement else value)):
+                    yield ShellCommand(*each, f"{file}:{number}", Trust.DOCKERFILE, file)
 
 
 def _expanded(text: str, variables: Mapping[str, str]) -> str:

@@ -14,6 +14,7 @@ from knowngood import facts
 from knowngood.core.errors import InputError
 from knowngood.core.model import Dependency, Source
 from knowngood.core.redact.shapes import SECRET_NAME
+from knowngood.facts.gpus import NO_ROCM
 from knowngood.importer.claims import RUNTIME, Claim, SourcePackage, Trust
 from knowngood.importer.commands import InstallCommand, ShellCommand, parse_install, public_url, settings_of
 from knowngood.importer.indexes import IndexUse
@@ -127,7 +128,7 @@ class Instructions:
         if cuda := re.search(r"(?:/|\+|%2B)(cu\d{2,3})\b", url):
             self._claim(Dependency("cuda", f"=={facts.cuda_of(cuda[1])}"), command)
         if re.search("/(rocm|xpu)", url):
-            self.survey.leave(command.where, url, "ROCm and XPU are not supported")
+            self.survey.leave(command.where, url, NO_ROCM)
 
     def _path(self, typed: str) -> str:
         """From the repository's root. Documents often forget which folder they are in."""
@@ -137,7 +138,9 @@ class Instructions:
             return path
         parts = [part for part in posixpath.normpath(typed).split("/") if part not in ("", "..")]
         inner = parts[1:] if parts and squeezed(parts[0]) in self.own_names else parts
-        for each in (path, "/".join(parts) or ".", "/".join(inner) or "."):
+        # An image or a notebook has the repository's files under a folder of its own, such as /app.
+        copied = ["/".join(parts[start:]) for start in range(1, len(parts))] if typed.startswith("/") else []
+        for each in (path, "/".join(parts) or ".", "/".join(inner) or ".", *copied):
             is_inside = not each.startswith(("/", "..")) and len(each) < 250
             if each in self._clones or (is_inside and (self.survey.folder / each).exists()):
                 # `cd name` after the clone enters the repository, not the package of that name in it.
@@ -168,8 +171,8 @@ class Instructions:
     def add_requirement(self, target: str, command: ShellCommand, extras: Sequence[str] = ()) -> None:
         found = Requirements()
         try:
-            if re.search(r"[${}]|<\w+>|\.\.\.", target):
-                raise InputError("it has a placeholder")
+            if re.search(r"[${}]|<\w+>|\.\.\.|^[\w-]+-\d+\.\d+[\w.]*(?<!\.whl)(?<!\.gz)(?<!\.zip)$", target):
+                raise InputError("it has a placeholder, or a version with no `==`")
             for line in parse_lines(target):
                 add_line(line, command.where, found)
         except InputError:
@@ -254,7 +257,7 @@ class Instructions:
         if need.name in RUNTIME or not command.aside:
             self.survey.claims.append(Claim(need, command.where, command.trust))
         else:
-            self.survey.leave(command.where, str(need), command.aside)
+            self.survey.mentions.append((Claim(need, command.where, command.trust), command.aside))
 
 
 def squeezed(name: str) -> str:

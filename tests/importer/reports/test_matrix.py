@@ -327,3 +327,23 @@ def test_packages_that_refuse_each_other_still_get_possible_neighbours():
     reported, *neighbours = plan.cells
     assert "huggingface-hub >=0.34" in reported.reason
     assert {cell.status for cell in neighbours} == {"possible"}
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("OS: Ubuntu 22.04.4 LTS (aarch64)", "Arm hosts are not supported"),
+        ("GPU 0: NVIDIA GH200 480GB", "Arm hosts are not supported"),
+        ("GPU 0: AMD Instinct MI300X", "ROCm are not supported"),
+        ("ROCM used to build PyTorch: 6.1", "ROCm are not supported"),
+    ],
+)
+def test_hardware_that_is_not_supported_is_said_to_be(line, said):
+    plan, notes = imported(f"PyTorch: 2.4.0\n{line}\nok\n")
+    assert (plan.gpus, said in notes) == ((), True)
+
+
+def test_neighbours_for_another_gpu(knowngood, tmp_path):
+    (tmp_path / "report").write_text("PyTorch: 1.12.1+cu113\nGPU 0: Tesla V100\nok\n")
+    plan = plan_text(knowngood("import", "--gpu", "RTX 5090", "report").out, Path("matrix.toml"))
+    assert (plan.gpus, plan.cells[1].torch, plan.cells[1].cuda) == (("RTX 5090",), "2.7.0", "12.8")

@@ -1,52 +1,13 @@
 import json
-import os
 import subprocess
 import sys
 
 import pytest
-import tomli
 
-from knowngood.importer.repository.matrix import import_repository
+from importer.repository.checkouts import SETUP, readme
 from knowngood.matrix.plan import load_plan
 
-SETUP = "from setuptools import setup, find_packages\nsetup(name={!r}, {})\n"
 EXTENSION = SETUP.format("my_ops", "ext_modules=[CUDAExtension('my_ops._C', ['a.cu'])]")
-
-
-def git(folder, *arguments, day="2023-06-01"):
-    env = os.environ | {"GIT_COMMITTER_DATE": f"{day}T12:00:00Z"}
-    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments]
-    subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
-
-
-def readme(*lines, heading="Installation"):
-    return f"# Net\n\n## {heading}\n\n```bash\n" + "\n".join(lines) + "\n```\n"
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "net"
-
-
-@pytest.fixture
-def imported(folder):
-    def make(files, day="2023-06-01", pypi_builds=False, links=()):
-        for name, text in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        if day:
-            git(folder, "init")
-            git(folder, "add", ".")
-            for path in links:
-                (folder / path).mkdir(parents=True)
-                git(folder, "update-index", "--add", "--cacheinfo", f"160000,{'a1' * 20},{path}")
-            git(folder, "commit", "-m", "first", day=day)
-        found = import_repository(folder, pypi_builds=pypi_builds)
-        assert found.cell.status == "possible"
-        matrix = tomli.loads(found.text)
-        return matrix | matrix["matrix"][0], "\n".join(found.notes)
-
-    return make
 
 
 def run_check(matrix, folder, tmp_path):

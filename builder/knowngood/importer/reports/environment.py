@@ -7,6 +7,7 @@ from msgspec import Struct
 from knowngood import facts
 from knowngood.core.redact.shapes import without_url_secrets
 from knowngood.core.text import one_line
+from knowngood.facts.gpus import NO_ARM, NO_ROCM
 from knowngood.facts.tables import minor
 from knowngood.importer.choose import installed_versions
 from knowngood.importer.claims import Claim, Trust, exact_claim, is_plausible
@@ -22,6 +23,9 @@ ITS_IMAGE = "its image"
 _ROCM = re.compile(
     r"(?:ROCM used to build PyTorch|torch hip version|\bHIP): \d|HIP Runtime \d|\brocm/pytorch:"
     r"|(?:index-url|-i)[ =]\S{1,100}/whl/rocm|\d(?:\+|%2B)rocm\d"
+)
+_ARM = re.compile(
+    r"(?i)\b(?:OS|platform|Architecture|Machine)\b[^\n]{0,80}(?:aarch64|arm64)|linux_aarch64\.whl"
 )
 _PYTHON_IN_PATH = re.compile(r"(?i)python(3)\.?(\d\d?)(?:[/\\]{1,2}lib)?[/\\]{1,2}(?:site|dist)-packages")
 _PYTHON_IN_TRACEBACK = re.compile(r'File "[^"\n]{0,200}/lib/python(3)\.(\d\d?)/')
@@ -85,13 +89,13 @@ def read_environment(text: str) -> Environment:
     is_images = image and ("torch" not in versions or facts.pypi_cuda(versions["torch"]) == image[0].version)
     if is_rocm:
         survey.claims.append(exact_claim("cuda", "cpu", Trust.LISTING))
-        survey.note(
-            "Swapped: a CPU build of torch in place of the reported ROCm build. ROCm is not supported."
-        )
+        survey.note(f"Swapped: a CPU build of torch in place of the reported ROCm build. {NO_ROCM}.")
     elif cudas and (cudas[0].is_observed or is_images):
         versions["cuda"] = cudas[0].version
     else:
         survey.claims += cudas
+    if _ARM.search(text):
+        survey.note(f"The report is from an Arm host, and only its versions are taken. {NO_ARM}.")
     survey.claims[:0] = (exact_claim(name, version, Trust.LISTING) for name, version in versions.items())
     driver = first(r"too old \(found version (\d{4,5})\)", text)
     return Environment(

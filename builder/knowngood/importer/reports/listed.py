@@ -88,7 +88,7 @@ def find_dockerfile(text: str) -> PastedDockerfile:
     for step in read_dockerfile("\n".join(own), IN_REPORT, given):
         if isinstance(step, FromImage):
             found.images.append(step.name)
-        elif install := parse_install(step.words, step.env):
+        elif install := not step.aside and parse_install(step.words, step.env):
             found.installs.append(install)
     return found
 

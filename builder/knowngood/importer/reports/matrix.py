@@ -15,7 +15,7 @@ from knowngood.core.errors import InputError
 from knowngood.core.text import one_line
 from knowngood.facts import packages, pypi_cuda
 from knowngood.facts.causes import Finding, causes
-from knowngood.facts.gpus import find_gpu
+from knowngood.facts.gpus import find_gpu, is_amd, why_unsupported
 from knowngood.importer.choose import intersection
 from knowngood.importer.indexes import IndexKeys, index_keys
 from knowngood.importer.reports.environment import Environment
@@ -91,11 +91,17 @@ def _indexes(environment: Environment, blocks: list[CellBlock]) -> IndexKeys:
 
 
 def _gpus(name: str | None, notes: list[str]) -> tuple[str, ...]:
-    try:
-        return (find_gpu(name).name or name,) if name else ()
-    except InputError:
-        notes.append(f'The GPU {name} is unknown here: give its compute capability, as gpus = ["sm_86"].')
+    if not name:
         return ()
+    try:
+        gpu = find_gpu(name)
+    except InputError as error:
+        unknown = f'The GPU {name} is unknown here: give its compute capability, as gpus = ["sm_86"].'
+        notes.append(f"{error.message}." if is_amd(name) else unknown)
+        return ()
+    if reason := why_unsupported(gpu):
+        notes.append(f"{reason}.")
+    return () if reason else (gpu.name or name,)
 
 
 def _from_pypi(reported: CellBlock, neighbours: list[CellBlock], notes: list[str]) -> CellBlock:

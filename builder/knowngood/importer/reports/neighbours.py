@@ -12,7 +12,7 @@ from knowngood import facts
 from knowngood.core.model import Dependency
 from knowngood.core.versions import nearest_first
 from knowngood.facts import packages
-from knowngood.facts.gpus import gpu_mismatches
+from knowngood.facts.gpus import find_gpu, gpu_mismatches, serves
 from knowngood.facts.packages import is_built_for_one_torch
 from knowngood.facts.packages.mmcv import pairing
 from knowngood.facts.tables import minor
@@ -135,7 +135,14 @@ class Neighbourhood(Struct, frozen=True, kw_only=True):
         if not (release and release.variants):
             return self._if_wanted(cuda)
         usable = (each for each in release.cudas if not gpu_mismatches(torch, each, driver=self.driver))
-        return [allowed for each in usable for allowed in self._if_wanted(each)]
+        return [
+            allowed for each in usable if self._is_native(torch, each) for allowed in self._if_wanted(each)
+        ]
+
+    def _is_native(self, torch: str, cuda: str) -> bool:
+        """False if only PTX serves the GPU, or nothing does."""
+        kernels = facts.torch_kernels(torch, cuda)
+        return not kernels or all(serves(kernels, find_gpu(gpu).sm) == "native" for gpu in self.gpus)
 
 
 def nearest_stack(reported: Mapping[str, str], torch: str, wants: Wants) -> dict[str, str] | None:

@@ -1,55 +1,164 @@
-"""The check that the project imports: which modules, and which files it needs for that."""
+"""The checks that ``import`` writes: that the project imports, and that each entry point starts."""
 
 import ast
 import contextlib
 import posixpath
 import re
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 
-from knowngood.importer.repository.layout import PackageFolder
+from knowngood.importer.claims import Claim
+from knowngood.importer.repository import stated
+from knowngood.importer.repository.entry_points import EntryPoint
+from knowngood.importer.repository.layout import NOT_ITS_OWN, PackageFolder
 from knowngood.importer.repository.modules import Modules
-from knowngood.importer.survey import Survey
+from knowngood.importer.survey import Survey, some
+from knowngood.matrix.write import TomlValue, table
+from knowngood.project import files as project_files
 
+MAX_STARTS = 4
 MAX_MODULES = 8
 MAX_READ = 2000
 MAX_BYTES = 50 * 10**6
+_LEVELS = ["cpu", "gpu"]
 _NOT_LIBRARY = re.compile(
     r"tests?|testing|docs?|examples?|demos?|scripts?|tools|benchmarks?|configs?|setup|conftest|notebooks|src"
     r"|third_?party|assets|evals?|evaluation|recipes"
-)
-_SCRIPT = re.compile(
-    r"((tools|scripts)/)?(train|main|run|infer|demo|test|eval|predict|sample|generate)\w*\.py"
 )
 # Examples for these come beside those for torch, and need what the project does not install.
 _OTHER_FRAMEWORKS = {"jax", "flax", "mlx", "tensorflow", "paddle", "tensorrt"}
 
 
-@dataclass(frozen=True)
-class ImportCheck:
-    code: str
-    files: list[str]
-    why: str
+@dataclass
+class Checks:
+    tables: list[str] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)
+    imported: dict[str, str] = field(default_factory=dict)
+    """The other packages' modules that the required checks load, each with the script or check that does."""
+    asserted: list[Claim] = field(default_factory=list)
+    """The versions on which their code insists."""
+
+    def add(self, name: str, why: str, keys: dict[str, TomlValue | None], is_required: bool = True) -> None:
+        keys = {"name": name, **keys, "levels": _LEVELS, "required": None if is_required else False}
+        self.tables.append(table("[[smoke.check]]", keys, {"name": why}))
+        self.summary.append(f"The check {name}{'' if is_required else ', which is not required'}: {why}")
+
+    def require(self, modules: Modules, reached: set[str], by: str, scripts: Iterable[str] = ()) -> None:
+        """Records what a required check needs."""
+        self.imported = dict.fromkeys(modules.outside(reached), by) | self.imported
+        own = (modules.files.get(name, "") for name in sorted(reached))
+        asserted = stated.in_asserts(modules, [*scripts, *(file for file in own if file.endswith(".py"))])
+        self.asserted = list(dict.fromkeys([*self.asserted, *asserted]))
 
 
-def import_check(
-    survey: Survey, files: list[str], folders: list[PackageFolder], documents: list[str]
-) -> ImportCheck | None:
-    built = [folder for folder in folders if folder.is_buildable]
+def modules_of(survey: Survey, files: list[str], folders: list[PackageFolder]) -> Modules:
+    """The modules of the root and of these packages."""
+    built = [it for it in folders if it.is_buildable and not NOT_ITS_OWN.search(it.path)]
     roots = [posixpath.normpath(f"{it.path}/{sub}") for it in built for sub in ("src", "python", ".")]
-    modules = Modules(survey.folder, files, dict.fromkeys([*roots, ".", "src"]))
+    roots += [".", "src"]
+    packages = [posixpath.dirname(name) for name in files if name.endswith("/__init__.py")]
+    if packages and not built and not any(re.fullmatch(r"[^/]+(/__init__)?\.py", name) for name in files):
+        roots.insert(0, posixpath.dirname(packages[0]))  # All the code lies in a subfolder.
+    return Modules(survey.folder, files, dict.fromkeys(roots))
+
+
+def make_checks(
+    survey: Survey,
+    files: list[str],
+    folders: list[PackageFolder],
+    documents: list[str],
+    entries: list[EntryPoint],
+) -> Checks:
+    """``folders`` are those that are installed."""
+    built = [folder for folder in folders if folder.is_buildable]
+    modules, checks = modules_of(survey, files, built), Checks()
     installed = {top: folder for folder in reversed(built) for top in _installed_names(folder, modules)}
+    startable = list(
+        islice((it for it in entries if _can_fail(modules.beside(it.file), it.file)), MAX_STARTS)
+    )
+    for main in startable[:1]:
+        seen = modules.beside(main.file)
+        checks.require(seen, seen.reached_by(main.file), main.file, [main.file])
+    _add_import_check(checks, survey, files, documents, modules, installed, [it.file for it in startable[:1]])
+    counts = Counter[str]()
+    for entry in startable:
+        name = "start-" + re.sub(r"[^a-z0-9_]+", "-", entry.name.lower())[:50]
+        counts[name] += 1
+        keys = _how_to_start(survey, entry, modules, installed)
+        keys |= {"start": True, "files": _files_to_start(survey, files, modules, installed)}
+        why = f"{entry.where} starts {entry.file}" if entry.where else f"{entry.file} is a script by its name"
+        checks.add(name + (f"-{counts[name]}" if counts[name] > 1 else ""), why, keys, entry is startable[0])
+    if left := [entry.file for entry in entries if entry not in startable]:
+        survey.note(
+            f"No check starts these, as only the first {MAX_STARTS} scripts that import another package, "
+            f"and no other framework, get one: {some(left)}."
+        )
+    if not checks.tables:
+        survey.note(
+            "There is no check of the project, as no module or script was found that imports anything."
+        )
+    return checks
+
+
+def _can_fail(modules: Modules, script: str) -> bool:
+    """Whether the environment has a say in its start, and is one for it."""
+    is_foreign = modules.outside(modules.reached_by(script)) & _OTHER_FRAMEWORKS
+    return not is_foreign and bool(modules.outside(modules.reached_by(script, is_certain=False)))
+
+
+def _how_to_start(
+    survey: Survey, entry: EntryPoint, modules: Modules, installed: dict[str, PackageFolder]
+) -> dict[str, TomlValue | None]:
+    """As the documents do. But ``python FILE`` finds neither a relative import nor the root's own modules."""
+    module = modules.name_of(entry.file)
+    if entry.command and (entry.command[0] == "python" or module.partition(".")[0] in installed):
+        return {"command": entry.command}
+    seen = modules.beside(entry.file)
+    reached = seen.reached_by(entry.file)
+    tops = {top for top in reached & seen.roots.keys() if seen.roots[top] == "." and "/" in entry.file}
+    is_in_root = any(
+        it not in installed or _missed_by_wheel(installed[it], it, reached, modules) for it in tops
+    )
+    is_relative = any(isinstance(it, ast.ImportFrom) and it.level for it in modules.statements(entry.file))
+    if module.partition(".")[0] not in installed:
+        module = entry.file.removesuffix(".py").replace("/", ".")
+    if module in modules.files and (
+        is_relative or (is_in_root and "sys.path" not in survey.text(entry.file))
+    ):
+        return {"command": ["python", "-m", module.removesuffix(".__main__")]}
+    return {"script": entry.file}
+
+
+def _files_to_start(
+    survey: Survey, files: list[str], modules: Modules, installed: dict[str, PackageFolder]
+) -> list[str]:
+    """All of them, but for a package whose source would hide its compiled modules, and for too much data."""
+    hidden = {top for top, folder in installed.items() if folder.compiles and modules.roots[top] == "."}
+    is_too_large = _size(survey, files) > project_files.MAX_BYTES or len(files) > project_files.MAX_FILES
+    if not (hidden or is_too_large):
+        return ["."]
+    places = [it for it in dict.fromkeys(name.partition("/")[0] for name in files) if it not in hidden]
+    return (
+        [path for place in places for path in _without_data(survey, files, place)] if is_too_large else places
+    )
+
+
+def _add_import_check(
+    checks: Checks,
+    survey: Survey,
+    files: list[str],
+    documents: list[str],
+    modules: Modules,
+    installed: dict[str, PackageFolder],
+    scripts: list[str],
+) -> None:
     # An extension in a subfolder is a part of the project, and its modules are not the project's.
     own = [top for top, folder in installed.items() if folder.path == "." or not folder.compiles]
-    chosen, why = _choose(survey, files, documents, modules, own)
+    chosen, why = _choose(survey, scripts, documents, modules, own)
     if not chosen:
-        survey.note(
-            "There is no check that the project imports, as no module was found that imports anything."
-        )
-        return None
+        return
     reached = modules.reach(chosen, is_certain=False)
     mounted = {name.partition(".")[0] for name in reached} & modules.roots.keys()
     for top in sorted(mounted & installed.keys()):
@@ -65,13 +174,19 @@ def import_check(
     paths = [path for place in places for path in _without_data(survey, files, place)]
     further = sorted({modules.roots[top] for top in mounted} - {"."})
     code = f"import sys; sys.path[:0] = {further!r}; " if further else ""
-    return ImportCheck(f"{code}import {', '.join(chosen)}", paths, why)
+    command = ["python", "-c", f"{code}import {', '.join(chosen)}"]
+    checks.add("project-imports", why, {"command": command, "files": paths or None})
+    checks.require(modules, modules.reach(chosen), "the project")
+
+
+def _size(survey: Survey, files: Collection[str]) -> int:
+    return sum((survey.folder / name).stat().st_size for name in files)
 
 
 def _without_data(survey: Survey, files: list[str], place: str) -> list[str]:
     """A package such as ``datasets`` may hold the data too, and a check's files are copied for each test."""
     inside = [name for name in files if name.startswith(f"{place}/")]
-    if sum((survey.folder / name).stat().st_size for name in inside) <= MAX_BYTES:
+    if _size(survey, inside) <= MAX_BYTES:
         return [place]
     return [name for name in inside if name.endswith(".py")]
 
@@ -111,12 +226,9 @@ def _missed_by_wheel(folder: PackageFolder, top: str, reached: set[str], modules
 
 
 def _choose(
-    survey: Survey, files: list[str], documents: list[str], modules: Modules, installed: list[str]
+    survey: Survey, scripts: list[str], documents: list[str], modules: Modules, installed: list[str]
 ) -> tuple[list[str], str]:
     """The first choice that loads torch, or else another package. One that loads none could not fail."""
-    scripts = sorted(filter(_SCRIPT.fullmatch, files), key=lambda name: ("train" not in name, "/" in name))[
-        :3
-    ]
     shown = [name for document in documents for name in _in_document(survey.text(document), modules)]
     by_scripts = [name for script in scripts for name in modules.imports(script)]
     choices: list[tuple[Callable[[], list[str]], str]] = [
@@ -124,6 +236,10 @@ def _choose(
         (lambda: installed, "the installed package"),
         (lambda: by_scripts, f"what is imported by {', '.join(scripts)}"),
         (lambda: _most_used(modules, installed), "the modules that its own code imports most"),
+        (
+            lambda: [] if scripts else [it for it in modules.roots if not _NOT_LIBRARY.fullmatch(it)],
+            "its modules",
+        ),
     ]
     second_best = None
     for choice, why in choices:
@@ -134,14 +250,7 @@ def _choose(
         if "torch" in (others := _others(modules, usable)):
             return usable, why
         second_best = second_best or ((usable, why) if others else None)
-    if second_best:
-        return second_best
-    # Scripts run when they are imported, so only their own imports are tried.
-    scripts = scripts or [name for name in files if re.fullmatch(r"(?!setup\.py)[^/]+\.py", name)][:3]
-    names = [name for script in scripts for name in modules.imports(script)]
-    return [
-        it for it in dict.fromkeys(names) if _others(modules, [it])
-    ], f"what is imported by {', '.join(scripts)}"
+    return second_best or ([], "")
 
 
 def _most_used(modules: Modules, installed: list[str]) -> list[str]:
@@ -158,8 +267,7 @@ def _most_used(modules: Modules, installed: list[str]) -> list[str]:
 
 
 def _others(modules: Modules, names: list[str]) -> set[str]:
-    tops = {name.partition(".")[0] for name in modules.reach(names)}
-    return tops - modules.roots.keys() - sys.stdlib_module_names
+    return modules.outside(modules.reach(names))
 
 
 def _in_document(text: str, modules: Modules) -> Iterator[str]:

@@ -16,6 +16,10 @@ from knowngood.project.requirements import reader
 MAX_FILES = 200_000
 # The settings of editors and CI do not say how the project is installed.
 _ASIDE = re.compile(r"(^|/)\.(?!docker|devcontainer)[^/]*/")
+NOT_ITS_OWN = re.compile(
+    r"(^|/)(tests?|docs?|third_?party|3rdparty|externals?|extern|vendor(ed)?|submodules)/", re.I
+)
+"""Finds the folders whose scripts and packages are not what a user of the repository is after."""
 _COMPILES = re.compile(r"\b\w*Extension\(|\bcythonize\(|\bext_modules\b")
 
 

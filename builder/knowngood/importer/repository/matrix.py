@@ -1,7 +1,7 @@
 """Writes the matrix for a repository, with where each value came from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,16 +12,15 @@ from knowngood.core.text import one_line
 from knowngood.facts import packages
 from knowngood.facts.indexes import PYPI
 from knowngood.facts.packages.mmcv import pairing
-from knowngood.importer.choose import choose_cells
-from knowngood.importer.claims import RUNTIME
+from knowngood.importer.choose import check_gpu, choose_cells, moves_for_gpu
+from knowngood.importer.claims import RUNTIME, Claim
 from knowngood.importer.indexes import IndexKeys, index_keys
-from knowngood.importer.repository import history
-from knowngood.importer.repository.check import ImportCheck
-from knowngood.importer.repository.read import read_repository
+from knowngood.importer.repository.read import Repository, read_repository
 from knowngood.importer.survey import Survey
 from knowngood.importer.write import CellBlock, matrix_file
 from knowngood.matrix.plan import plan_text
-from knowngood.matrix.write import TomlValue, comment, entry, table
+from knowngood.matrix.write import comment, entry
+from knowngood.project.locks import is_lock
 from knowngood.project.overrule import exact
 from knowngood.project.requirements import applies
 from knowngood.recipe.lock.resolver import index_name
@@ -38,7 +37,7 @@ class RepositoryMatrix:
     """Where the cell's values came from, what was left out, and each conflict. The text has them too."""
     cell: Cell
     pins: dict[str, str]
-    """The other packages to which the matrix itself gives one version."""
+    """The other packages to which the matrix, or a file that it names, gives one version."""
 
 
 class NeedsEdit(InputError):
@@ -49,30 +48,65 @@ class NeedsEdit(InputError):
         self.text = text
 
 
-def import_repository(folder: Path, *, pypi_builds: bool) -> RepositoryMatrix:
-    survey, check = read_repository(folder)
-    if not (survey.claims or survey.packages or survey.requirements or check):
+def import_repository(folder: Path, *, pypi_builds: bool, gpu: str | None = None) -> RepositoryMatrix:
+    """With ``gpu``, the cell is the author's with the least change that serves that GPU."""
+    if gpu:
+        check_gpu(gpu)
+    repository = read_repository(folder)
+    survey = repository.survey
+    if not (survey.claims or survey.packages or survey.requirements or repository.checks.tables):
         raise InputError(
             f"{folder} has no Python code, requirements or install commands",
             " ".join(survey.all_notes()) or "Give the root of a repository, or a file with a report.",
         )
-    if (day := history.last_commit(survey.folder)) is None:
+    if not (repository.written or any(map(is_lock, survey.requirements))):
         survey.note("git gives no date for this folder, so what is unpinned is as of the cell's torch.")
     if not (survey.requirements or survey.packages or any(it.name != "python" for it in survey.claims)):
         survey.note("No file says what the project needs: add it under `packages`.")
+    found = _authors_matrix(repository, pypi_builds)
+    if not gpu:
+        return found
+    authors, first = found.cell, None
+    for moves in moves_for_gpu(authors, survey.claims, gpu, pypi_builds):
+        block, notes = next(_cells(repository, moves, pypi_builds))
+        if block.torch != authors.torch:
+            notes.insert(
+                0,
+                f"Changed: torch {authors.torch} does not serve {gpu}; {block.torch} is the nearest.",
+            )
+        found = _write(repository, block, notes, gpu)
+        if found.cell.status == "possible":
+            return found
+        first = first or found
+    if first is None:
+        raise InputError(
+            f"no {'build of torch on PyPI' if pypi_builds else 'known build of torch'} has kernels for {gpu}"
+        )
+    return first
 
+
+def _cells(
+    repository: Repository, moves: list[Claim], pypi_builds: bool
+) -> Iterator[tuple[CellBlock, list[str]]]:
+    survey, day = repository.survey, repository.written[0] if repository.written else None
+    sources = {package.name for package in survey.packages if package.is_used}
+    for block, notes in choose_cells(
+        [*moves, *survey.claims], day=day, sources=sources, pypi_builds=pypi_builds
+    ):
+        reasons = block.reasons | {"ops": "--pypi-builds: what is compiled has no CUDA kernels"}
+        yield replace(block, ops="cpu" if pypi_builds else None, reasons=reasons), notes
+
+
+def _authors_matrix(repository: Repository, pypi_builds: bool) -> RepositoryMatrix:
+    """The first cell that is possible, or else the first."""
     first: RepositoryMatrix | None = None
     possible: RepositoryMatrix | None = None
-    sources = {package.name for package in survey.packages if package.is_used}
-    for block, notes in choose_cells(survey.claims, day=day, sources=sources, pypi_builds=pypi_builds):
+    for block, notes in _cells(repository, [], pypi_builds):
         if first and first.cell.status != "possible":
             notes.append(f"Conflict: torch {first.cell.torch} is passed over: {first.cell.reason}.")
         elif first:
             notes.append(f"torch {first.cell.torch} is passed over, as it does not suit this mmcv.")
-        if pypi_builds:
-            reason = "--pypi-builds: what is compiled has no CUDA kernels"
-            block = replace(block, ops="cpu", reasons=block.reasons | {"ops": reason})
-        found = _write(survey, check, block, notes, day)
+        found = _write(repository, block, notes)
         first = first or found
         if found.cell.status == "possible":
             if _suits_mmcv(found.cell):
@@ -92,7 +126,8 @@ def _suits_mmcv(cell: Cell) -> bool:
 
 
 def _indexes(survey: Survey, python: str, pypi_builds: bool, has_main_index: bool) -> IndexKeys:
-    claims = [claim for claim in survey.claims if applies(claim.need, python) and not claim.need.source]
+    claims = [claim for claim in survey.claims if applies(claim.need, python)]
+    claims = [claim for claim in claims if not (claim.need.source or claim.is_constraint)]
     installed = {claim.name for claim in claims} - {*RUNTIME, *(each.name for each in survey.packages)}
     keys = index_keys(survey.index_uses, installed, has_main_index)
     # What a file lists follows that file's index, even if a command installs it too.
@@ -110,28 +145,33 @@ def _indexes(survey: Survey, python: str, pypi_builds: bool, has_main_index: boo
 
 
 def _write(
-    survey: Survey,
-    check: ImportCheck | None,
+    repository: Repository,
     block: CellBlock,
     on_block: list[str],
-    day: date | None,
+    gpu: str | None = None,
     has_main_index: bool = False,
 ) -> RepositoryMatrix:
+    survey = repository.survey
     indexes = _indexes(survey, str(block.python), block.ops == "cpu", has_main_index)
     notes = list(dict.fromkeys([*on_block, *survey.all_notes(), *map(one_line, indexes.notes)]))
-    top = [entry("resolve_as_of", day.isoformat(), "the last commit")] if day else []
+    top = [entry("gpus", [gpu], "--gpu")] if gpu else []
+    if repository.written:
+        top.append(entry("resolve_as_of", repository.written[0].isoformat(), repository.written[1]))
+    elif any(map(is_lock, survey.requirements)):
+        top.append(entry("resolve_as_of", "latest", "the lock gives the versions"))
     for key, values in (("requirements", survey.requirements), ("apt", survey.apt)):
         if values:
             top.append(entry(key, list(values), "; ".join(dict.fromkeys(values.values()))))
-    checks = [_check_table(check)] if check else []
-    text = matrix_file([_HEADING, *notes], top, indexes, [block.text(), *checks], survey.packages)
+    text = matrix_file(
+        [_HEADING, *notes], top, indexes, [block.text(), *repository.checks.tables], survey.packages
+    )
     # The path is only a name: the shell has already emptied any file that it stands for.
     try:
         cell = plan_text(text, survey.folder / "matrix.toml").cells[0]
     except InputError as error:
         raise NeedsEdit(text, error) from None
     if cell.project and cell.project.replaces_pypi and not has_main_index:
-        return _write(survey, check, block, on_block, day, has_main_index=True)
+        return _write(repository, block, on_block, gpu, has_main_index=True)
     if cell.project and cell.project.indexes:
         names = " and ".join(dict.fromkeys(map(index_name, cell.project.indexes)))
         notes.append(f"Packages come from {names}.")
@@ -142,15 +182,10 @@ def _write(
     lines = [*top, *indexes.top(), *(line for line in block.text().split("\n") if " = " in line)]
     origins = [line.replace("  # ", ": ", 1) for line in lines]
     origins += [f"[package.{it.name}]: {it.why}" for it in survey.packages if it.is_used]
-    pins = {need.name: version for need in block.further if (version := exact(need))}
-    return RepositoryMatrix(text, [*origins, *notes], cell, pins)
-
-
-def _check_table(check: ImportCheck) -> str:
-    keys: dict[str, TomlValue | None] = {
-        "name": "project-imports",
-        "command": ["python", "-c", check.code],
-        "files": check.files or None,
-        "levels": ["cpu", "gpu"],
-    }
-    return table("[[smoke.check]]", keys, {"name": check.why})
+    needs = [
+        *(it.need for it in survey.claims if it.is_installed and applies(it.need, cell.python)),
+        *block.further,
+    ]
+    versions = {need.name: exact(need) for need in needs if need.versions or need in block.further}
+    pins = {name: it for name, it in sorted(versions.items()) if it and name not in (*RUNTIME, "mmcv")}
+    return RepositoryMatrix(text, [*origins, *repository.checks.summary, *notes], cell, pins)

@@ -2,29 +2,50 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
+from knowngood.core.errors import InputError
 from knowngood.core.model import Dependency, Source
 from knowngood.facts import packages
+from knowngood.facts.modules import distributions_of
 from knowngood.importer.choose import as_published
 from knowngood.importer.claims import RUNTIME, Claim, Trust
 from knowngood.importer.commands import ShellCommand
-from knowngood.importer.dockerfile import image_claims, read_dockerfile
+from knowngood.importer.dockerfile import FromImage, image_claims, read_cog, read_definition, read_dockerfile
 from knowngood.importer.instructions import Instructions, squeezed
-from knowngood.importer.repository import documents, history, lists, sources
-from knowngood.importer.repository.check import ImportCheck, import_check
-from knowngood.importer.repository.layout import PackageFolder, list_files, package_folders
+from knowngood.importer.repository import documents, history, lists, sources, stated
+from knowngood.importer.repository.check import Checks, make_checks, modules_of
+from knowngood.importer.repository.entry_points import find_entry_points
+from knowngood.importer.repository.layout import NOT_ITS_OWN, PackageFolder, list_files, package_folders
 from knowngood.importer.repository.modules import Modules
-from knowngood.importer.survey import Survey
+from knowngood.importer.survey import Survey, some
 from knowngood.project.requirements import guess_name
 
-_DOCKERFILE = re.compile(r"(\.?(docker|devcontainer)/)?(dockerfile([._-][\w.-]+)?|[\w.-]+\.dockerfile)", re.I)
+MAX_NOTEBOOKS = 20
+_IN_FOLDER = r"(?i)(\.?(docker|devcontainer|containers?|singularity|apptainer)/)?"
+_IMAGE_READERS: dict[re.Pattern[str], Callable[[str, str], Iterator[FromImage | ShellCommand]]] = {
+    re.compile(_IN_FOLDER + r"((docker|container)file([._-][\w.-]+)?|[\w.-]+\.dockerfile)"): read_dockerfile,
+    re.compile(r"cog\.ya?ml"): read_cog,
+    re.compile(_IN_FOLDER + r"([\w.-]+\.def|(singularity|apptainer)(\.(?!md|sh)[\w.-]+)?)"): read_definition,
+}
 _OTHER_PLATFORM = re.compile("rocm|arm|jetson|xpu|npu|doc(?!ker)|ignore", re.I)
+_CODE = (".py", ".pyx", ".cu", ".cpp")
 
 
-def read_repository(folder: Path) -> tuple[Survey, ImportCheck | None]:
+@dataclass(frozen=True)
+class Repository:
+    survey: Survey
+    checks: Checks
+    written: tuple[date, str] | None
+    """The day as of which to resolve, and why."""
+
+
+def read_repository(folder: Path) -> Repository:
     survey = Survey(folder.resolve())
     files = list_files(survey)
     folders = list(package_folders(survey, files))
@@ -32,26 +53,39 @@ def read_repository(folder: Path) -> tuple[Survey, ImportCheck | None]:
     told = Instructions(survey, _own_names(survey, folders, guides))
     for name in guides:
         told.follow(documents.commands(survey, name))
+    entries = find_entry_points(survey, modules_of(survey, files, folders), files, folders, guides)
+    home = "." if told.files else lists.find_home(files, entries[0].file if entries else None)
 
+    conda_files = lists.conda_files(survey, files, home, told)
+    main_list = posixpath.normpath(f"{home}/requirements.txt")
     is_declared = (
-        bool(told.files)
-        or "requirements.txt" in files
-        or any(each.metadata.requires.needs for each in folders if each.path == ".")
+        bool(told.files or lists.locked_file(files, home))
+        or (main_list in files and main_list not in conda_files)
+        or any(each.metadata.requires.needs for each in folders if each.path == home)
     )
-    for index, name in enumerate(lists.conda_files(files, told)):
+    for index, name in enumerate(conda_files):
         lists.add_conda_file(survey, name, told, index == 0 and (name in told.files or not is_declared))
 
-    has_packages = is_declared or any(claim.name not in RUNTIME for claim in survey.claims)
-    for_image = "other files say what to install" if has_packages else None
-    told.follow(
-        replace(command, aside=None if command.words[0].startswith("apt") else for_image)
-        for command in _dockerfile_commands(survey, files)
-    )
+    def has_packages() -> bool:
+        return is_declared or bool(told.files) or any(it.name not in RUNTIME for it in survey.claims)
+
+    for pattern, read in _IMAGE_READERS.items():
+        names = sorted(
+            lists.in_folder(files, home, pattern), key=lambda it: (bool(_OTHER_PLATFORM.search(it)), len(it))
+        )
+        for name in names[:1]:
+            try:
+                _follow_image(told, list(read(survey.text(name), name)), has_packages())
+            except InputError as error:
+                survey.note(f"Not read: {name}: {error.message}.")
+    _follow_notebooks(told, files, has_packages())
 
     chosen = sources.add_folders(survey, folders, told)
     rest = [it for it in folders if it.path not in {each.path for each in chosen}]
-    read = {posixpath.normpath(f"{it.path}/{name}") for it in chosen for name in it.metadata.requires.files}
-    lists.add_requirements(survey, files, told, read)
+    of_packages = {
+        posixpath.normpath(f"{it.path}/{name}") for it in chosen for name in it.metadata.requires.files
+    }
+    lists.add_requirements(survey, files, home, told, of_packages)
     # The lists may name further folders.
     chosen += sources.add_folders(survey, [it for it in rest if it.path in told.folders], told)
     required = {claim.need.source.path for claim in survey.claims if claim.need.source}
@@ -59,27 +93,84 @@ def read_repository(folder: Path) -> tuple[Survey, ImportCheck | None]:
         if each.path not in {*told.folders, *required}:
             survey.leave("the repository", each.path, "nothing says to install these packages")
     sources.add_other_paths(survey, folders, told)
-    lists.add_lock_files(survey)
+    lists.add_settings(survey)
     sources.add_empty_submodules(survey, told, lambda name: _is_imported(survey, files, name))
     _drop_duplicate_sources(survey)
-    return survey, import_check(survey, files, chosen, guides)
+    lists.name_unread(survey, files)
+
+    checks = make_checks(survey, files, chosen, guides, entries)
+    survey.claims += checks.asserted
+    _add_imported(survey, checks.imported)
+    named = {claim.name for claim in survey.claims if not claim.is_constraint}
+    for name in (each for each in guides if not each.endswith(".sh")):
+        survey.claims += stated.in_prose(survey.text(name), name, named)
+    _add_mentioned(survey)
+    code = [name for name in files if name.endswith(_CODE)]
+    declaring = {*survey.requirements, *of_packages, *conda_files[:1]}
+    declaring |= {posixpath.normpath(f"{it.path}/pyproject.toml") for it in chosen}
+    return Repository(survey, checks, history.written_on(survey.folder, code, sorted(declaring)))
 
 
-def _dockerfile_commands(survey: Survey, files: list[str]) -> Iterator[ShellCommand]:
-    """The commands of the main Dockerfile. Adds the claims of its base images to the survey."""
-    names = sorted(
-        filter(_DOCKERFILE.fullmatch, files), key=lambda it: (bool(_OTHER_PLATFORM.search(it)), len(it))
+def _follow_image(told: Instructions, steps: list[FromImage | ShellCommand], has_packages: bool) -> None:
+    """Where other files say what to install, it gives only versions, indexes and the system's packages."""
+    aside = "other files say what to install" if has_packages else None
+    told.follow(
+        step if step.aside or step.words[0].startswith("apt") else replace(step, aside=aside)
+        for step in steps
+        if isinstance(step, ShellCommand)
     )
-    if len(names) > 1:
-        survey.note(f"Not read, since {names[0]} is: {', '.join(names[1:])}.")
-    for name in names[:1]:
-        for step in read_dockerfile(survey.text(name), name):
-            if isinstance(step, ShellCommand):
-                yield step
-            elif claims := list(image_claims(step.name, step.where)):
-                survey.claims += (as_published(claim, survey.notes) for claim in claims)
-            else:
-                survey.note(f"{step.where}: the name of its base image, {step.name}, gives no versions.")
+    # What a command installs replaces the image's, and the last stage's image is the one that runs.
+    for image in (step for step in reversed(steps) if isinstance(step, FromImage)):
+        if claims := list(image_claims(image.name, image.where)):
+            told.survey.claims += (as_published(claim, told.survey.notes) for claim in claims)
+        else:
+            told.survey.note(f"{image.where}: the name of its base image, {image.name}, gives no versions.")
+
+
+def _follow_notebooks(told: Instructions, files: list[str], has_packages: bool) -> None:
+    """The first notebook that installs something counts, if no other file says what to install."""
+    names = [name for name in files if name.endswith(".ipynb") and not NOT_ITS_OWN.search(name)]
+    installing = [
+        it for it in names[:MAX_NOTEBOOKS] if re.search(r"(pip3?|conda) install", told.survey.text(it))
+    ]
+    if installing and not has_packages:
+        told.follow(documents.notebook_commands(told.survey, installing.pop(0)))
+    if unread := [*installing, *names[MAX_NOTEBOOKS:]]:
+        told.survey.note(f"Not read, as other files say what to install: {some(unread)}.")
+
+
+def _add_imported(survey: Survey, imported: Mapping[str, str]) -> None:
+    """Adds the packages that the required checks import and that nothing installs.
+
+    Anyone can register a module's name, so a package counts only if the map or the author names it.
+    """
+    asked = {packages.main_name(claim.name) for claim in survey.claims if not claim.is_constraint}
+    asked |= {package.name for package in survey.packages}
+    mentioned = {claim.name for claim, _ in survey.mentions}
+    spoken_of = mentioned | {claim.name for claim in survey.claims}
+    for module, file in sorted(imported.items()):
+        own = canonicalize_name(module.partition(".")[0])
+        known = distributions_of(module)
+        names = [own] if known is None and own in spoken_of else list(known or ())
+        if names and not asked & {own if own not in RUNTIME else "", *names}:
+            name = next((it for it in names if it in spoken_of), names[0])
+            asked.add(name)
+            # Every cell has these, so they need an entry only for the author's version.
+            if name not in ("torch", "torchvision") and (
+                name not in ("numpy", "pillow") or name in mentioned
+            ):
+                survey.claims.append(Claim(Dependency(name), f"{file} imports {module}", Trust.ASSERTED))
+
+
+def _add_mentioned(survey: Survey) -> None:
+    """A mention gives its version to a package that is needed. An example does only if no file names it."""
+    needed = {claim.name for claim in survey.claims if not claim.is_constraint}
+    named = {claim.name for claim in survey.claims if claim.trust is not Trust.ASSERTED}
+    for claim, why in survey.mentions:
+        if claim.name in needed and not (claim.trust is Trust.EXAMPLE and claim.name in named):
+            survey.claims.append(claim)
+        elif why:
+            survey.leave(claim.where, str(claim.need), why)
 
 
 def _own_names(survey: Survey, folders: list[PackageFolder], guides: list[str]) -> set[str]:
@@ -106,7 +197,9 @@ def _drop_duplicate_sources(survey: Survey) -> None:
     # A repository's name is not always that of its package.
     on_pypi = {alias: name for name, each in packages.known().items() for alias in each.aliases}
     kept = {}
-    declared = {it.name: it for it in survey.claims if it.is_installed and not it.need.source}
+    declared = {
+        it.name: it for it in survey.claims if it.is_installed and not (it.need.source or it.is_constraint)
+    }
     for package in sorted(survey.packages, key=lambda it: (not it.is_used, it.source.path is None)):
         package.name = on_pypi.get(package.name, package.name)
         claim = declared.get(package.name)

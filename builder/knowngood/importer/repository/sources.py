@@ -7,7 +7,7 @@ from knowngood.core.model import Dependency, Source
 from knowngood.importer.claims import Claim, SourcePackage, Trust
 from knowngood.importer.instructions import Instructions, squeezed
 from knowngood.importer.repository import history
-from knowngood.importer.repository.layout import PackageFolder, read_folder
+from knowngood.importer.repository.layout import NOT_ITS_OWN, PackageFolder, read_folder
 from knowngood.importer.survey import Survey
 from knowngood.project.requirements import guess_name
 
@@ -16,6 +16,8 @@ def add_folders(survey: Survey, folders: list[PackageFolder], told: Instructions
     """Adds the folders to install, and returns them as read with their extras."""
     submodules = {each.path for each in history.submodules(survey.folder)}
     has_root = any(folder.path == "." for folder in folders) or (survey.folder / "requirements.txt").exists()
+    own = [it.path for it in folders if not (NOT_ITS_OWN.search(f"{it.path}/") or "examples/" in it.path)]
+    shallowest = min((path.count("/") for path in own), default=0)
     chosen = []
     for folder in folders:
         named = told.folders.get(folder.path)
@@ -27,7 +29,9 @@ def add_folders(survey: Survey, folders: list[PackageFolder], told: Instructions
             why = f"{folder.path}/setup.py compiles an extension"
         elif folder.path in submodules:
             why = "a submodule"
-        elif not has_root and not told.folders and "/" not in folder.path:
+        elif (
+            not has_root and not told.folders and folder.path in own and folder.path.count("/") == shallowest
+        ):
             why = "one of the repository's packages"
         else:
             continue
