@@ -355,3 +355,14 @@ def test_a_real_model_is_locked_and_fetched_once(project, hub_cache, cut_off, mo
     weights = Path(given["path"], "model.safetensors").resolve()
     assert weights.stat().st_size > 10**7 and any(map(weights.is_relative_to, job.mounts))
     assert not any(map(hub_cache.is_relative_to, job.mounts))
+
+
+def test_data_in_the_project_is_not_among_its_files(project):
+    for name in ("corpus/load.py", "data/tiny/prepare.py"):
+        (project.folder / name).parent.mkdir(parents=True)
+        (project.folder / name).touch()
+    project.write(TRAIN + 'files = "."\ndata = { "data/tiny" = "corpus" }')
+    assert project.run().status == "cpu-only"
+    assert [name for name in project.jobs[0].files if name.startswith("checks") and ".py" in name] == [
+        "checks/0/train.py"
+    ]

@@ -76,7 +76,7 @@ class Rank(Struct, frozen=True, gc=False):
     seconds: float = 0.0
 
 
-Measures = dict[str, float | list[float | None]]
+Measures = dict[str, int | float | list[float | None]]
 """``loss`` and each metric as a series, ``step_seconds``, and ``peak_memory`` and the like in bytes.
 
 In a series, ``None`` stands for a value that is unknown or not finite, which JSON cannot hold.
