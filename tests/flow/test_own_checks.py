@@ -14,6 +14,7 @@ from evidence.lab import Lab, edited
 from flow.test_decisions import CELL, ROOT, Shelf
 from knowngood.core import data, hub, redact
 from knowngood.evidence import merge, store
+from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.table import load_table
 from knowngood.flow import exported, run_cell, work_on_cells
 from knowngood.flow.session import Options
@@ -118,6 +119,7 @@ def test_only_the_failed_tests_are_tried_again(project, again, status):
         (("mine",), ["b"]),
     ]
     assert (row.status, project.check().tests) == (status, first["tests"])
+    assert project.check().detail == FAILED["detail"]
     assert all(check.status == "passed" for check in row.checks if check.core) and len(row.checks) > 5
     assert project.run().status == status and not project.jobs
 
@@ -143,6 +145,12 @@ def test_one_process_proves_no_level_with_several_ranks_and_holds_nothing_back(p
     assert project.run() and not project.jobs
     project.answer = lambda job: dict(FAILED)
     assert project.run(retest=True).status == "failed"
+
+
+def test_asking_only_for_several_ranks_requires_no_one_process_check(project):
+    project.write(PYTEST)
+    smoke = msgspec.structs.replace(project.matrix.smoke, levels=("multi-cpu",))
+    assert PassCriteria.of(smoke, project.folder).required({"torch": "2.13.0"}, False) == {}
 
 
 def test_a_command_that_starts_its_ranks_is_proof(project):

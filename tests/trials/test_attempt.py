@@ -237,3 +237,9 @@ def test_a_script_that_is_edited_meanwhile_proves_nothing(tmp_path):
     smoke = SmokeSettings(checks=(UserCheck("mine", "mine.py"),))
     result = run_trial(SUBJECT, trial_at("cpu"), smoke, tmp_path, tmp_path / "log", launch)
     assert result.problem.status == "error" and "changed" in result.problem.reason
+
+
+def test_the_interconnect_is_stored(verdict):
+    measured = {"transport": "gloo/TCP", "bus_bandwidth": 0.5}
+    verdict("multi-node-cpu", [node(0, interconnect=measured), node(1, interconnect=measured)])
+    assert verdict.result.attempts[0].interconnect.bus_bandwidth == 0.5

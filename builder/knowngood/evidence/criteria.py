@@ -114,6 +114,10 @@ class PassCriteria:
         """Each check that the user requires, with the levels, if any, at which this cell runs it."""
         names = [*self.smoke.require, *(check.name for check in self.smoke.checks if check.required)]
         asked = [level for level in LEVELS if level in self.smoke.levels]
+        if {"cpu", "gpu"}.isdisjoint(asked):  # As under `check --level multi-gpu`.
+            alone = [check for check in self.smoke.checks if check.start or check.pytest is not None]
+            apart = {check.name for check in alone if set(check.levels).isdisjoint(self.smoke.levels)}
+            names = [name for name in names if name not in apart or name in self.smoke.require]
         levels = [level for level in asked if can_use_gpu or not is_gpu_level(level)]
         return {name: [level for level in levels if name in self.expected(level, versions)] for name in names}
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from knowngood.core.model import ALL_LEVELS, Level, is_gpu_level
 from knowngood.evidence.criteria import PassCriteria
+from knowngood.evidence.hardware import slow_path
 from knowngood.evidence.history import is_decisive
 from knowngood.evidence.levels import LevelTest
 from knowngood.evidence.model import CellEvidence, CheckStatus, Evidence
@@ -44,7 +45,7 @@ def gather_evidence(
         if item.status == "not-run" and item.sm is None:
             reasons[item.level] = item.reason or ""
         else:
-            hardware = (item.gpu, item.sm, item.gpu_count, item.hosts, item.driver)
+            hardware = (item.gpu, item.sm, item.gpu_count, item.hosts, item.driver, item.slow_path)
             entries[item.level, hardware, item.status, item.in_doubt, item.content, item.backend] = item, test
     empty = CellEvidence(tests=[], levels={}, level_reasons={}, required=required, is_cpu_build=is_cpu_build)
     cell = with_tests(empty, [item for item, _ in entries.values()], reasons)
@@ -87,6 +88,8 @@ def _evidence(test: LevelTest, criteria: PassCriteria, reference: Callable[[Imag
         time=result.time,
         settings=None if result.settings == _NO_SETTINGS else result.settings,
         capabilities=[name for name in passed if name in expected and not expected[name].core],
+        interconnect=test.interconnect,
+        slow_path=slow_path(level, host, test.interconnect),
         in_doubt=test.in_doubt,
         last_status=test.last.status if test.last else None,
         last_checks=test.last.optional if test.last else {},

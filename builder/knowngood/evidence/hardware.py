@@ -7,6 +7,7 @@ from knowngood import facts
 from knowngood.core.model import Cell
 from knowngood.core.versions import numbers
 from knowngood.evidence.model import Row
+from knowngood.evidence.record import Host, Interconnect
 from knowngood.facts.gpus import first_driver, gpu_mismatches, gpu_name, serves
 
 CPU_BUILD = "its torch is a CPU build"
@@ -85,6 +86,21 @@ def oldest_driver(row: Row, sm: str | None, passed_on: str | None) -> str | None
     # A driver with no readable version would sort first, and then any driver would do.
     readable = [driver for driver in (needed, passed_on) if driver and numbers(driver)]
     return min(readable, key=numbers, default=None)
+
+
+def slow_path(level: str, host: Host, measured: Interconnect | None) -> str | None:
+    """A warning if NCCL used sockets although the host has a faster link. Simulated nodes are meant to."""
+    if measured is None or "NET/Socket" not in measured.transport:
+        return None
+    said = f"the ranks went over sockets, at {measured.bus_bandwidth:g} GB/s, although the host has"
+    if level == "multi-node-gpu" and host.machines > 1 and "infiniband" in host.interconnects:
+        return (
+            f"{said} InfiniBand: the image may lack libibverbs1 and ibverbs-providers, the container may "
+            "lack /dev/infiniband, or NCCL_IB_DISABLE is set"
+        )
+    if level == "multi-gpu" and "nvlink" in host.interconnects:
+        return f"{said} NVLink: NCCL_P2P_DISABLE may be set, or these GPUs may have no link between them"
+    return None
 
 
 def is_same_driver(asked: str, found: str) -> bool:

@@ -22,7 +22,7 @@ from knowngood.evidence.outcomes import (
     read_result,
     shortfall,
 )
-from knowngood.evidence.record import Attempt, CheckRun, Result
+from knowngood.evidence.record import Attempt, CheckRun, Interconnect, Result
 
 Objection = Callable[[Result], Conclusion | None]
 """Gives any outside reason to withhold the passes in a result, such as a damaged record after it."""
@@ -63,6 +63,8 @@ class LevelTest(Struct, frozen=True):
     logs: dict[str, str] = {}
     """For each check that has not passed, the log of the run that says so."""
     last: LastTest | None = None
+    interconnect: Interconnect | None = None
+    """The newest that was measured. A run of single checks measures none."""
     runs: dict[str, CheckRun] = {}
     """For each of the user's checks, the run behind its outcome, with what it measured."""
 
@@ -281,6 +283,7 @@ class _LevelState:
                         to_run.append(name)
         for name, (why, _) in self.not_run.items():
             outcomes.setdefault(name, CheckOutcome("skipped", why.reason or ""))
+        measured = [it.interconnect for each in self.counted for it in each.attempts if it.interconnect]
         passes = [source for name, (_, source) in self.outcomes.items() if self.expected[name].must_pass]
         in_doubt = conclusion.status in ("stale", "error") and bool(self.last_failed)
         if in_doubt and conclusion.status == "stale":
@@ -294,6 +297,7 @@ class _LevelState:
             flaky=self._flaky(),
             to_run=to_run,
             runs=runs,
+            interconnect=measured[-1] if measured else None,
             passed_since=min(passes, key=lambda each: each.time, default=result),
             logs={name: source.log for name, source in sources.items() if source.log},
         )

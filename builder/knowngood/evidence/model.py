@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from knowngood.core.migration import FORMAT
 from knowngood.core.model import Extension, Level, OpsKind, Status, SubjectKind
-from knowngood.evidence.record import BinaryKernels, Measures, RunSettings, TestOutcomes
+from knowngood.evidence.record import BinaryKernels, Interconnect, Measures, RunSettings, TestOutcomes
 
 TROUBLE: tuple[Status, ...] = ("failed", "flaky", "error")
 WORKING: tuple[Status, ...] = ("passed", "cpu-only")
@@ -43,6 +43,9 @@ class Evidence(Struct, frozen=True, kw_only=True):
     settings: RunSettings | None = None
     capabilities: list[str] = []
     """The checks beyond the core ones that passed in this very test."""
+    interconnect: Interconnect | None = None
+    slow_path: str | None = None
+    """If the ranks went over sockets although the host has a faster link: that, and the likely cause."""
     in_doubt: bool = False
     """It is ``stale`` or an ``error``, and may hide a failure. It counts as a failure until a retest."""
     last_status: Literal["passed", "failed"] | None = None

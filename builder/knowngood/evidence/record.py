@@ -104,12 +104,22 @@ class Problem(Struct, frozen=True):
     excerpt: str = ""
 
 
+class Interconnect(Struct, frozen=True):
+    """How the ranks reached each other."""
+
+    transport: str
+    """As NCCL names it, such as ``NET/IB + P2P``, or ``gloo/TCP``."""
+    bus_bandwidth: float
+    """Of an all-reduce, in GB/s."""
+
+
 class Attempt(Struct, frozen=True):
     world_size: int
     checks: list[CheckRun] = []
     problem: Problem | None = None
     not_run: dict[str, Problem] = {}
     """The user's checks that lacked something to run, such as their data or models."""
+    interconnect: Interconnect | None = None
     repeated: list[str] | None = None
     """For a retry of only some checks, their names. The other runs are those of the first try."""
 

@@ -236,9 +236,11 @@ def _with_image(row: Row, history: History) -> Row:
 
 
 def _with_limits(row: Row, plan: Plan) -> Row:
-    """The row with what its pass does not prove: packages only imported, and GPUs never passed on."""
+    """The row with what its pass does not prove: packages only imported, fast links, and other GPUs."""
     if row.status in WORKING and (note := row.only_imported_note):
         row = replace(row, notes=[*row.notes, note])
+    slow = dict.fromkeys(f"{item.level}: {item.slow_path}" for item in row.evidence if item.slow_path)
+    row = replace(row, notes=[*row.notes, *slow])
     if row.status != "passed" or row.cuda == "cpu":
         return row
     unproven = [

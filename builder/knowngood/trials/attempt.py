@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from knowngood.core.model import is_gpu_level, suite_level
 from knowngood.core.redact import hide
 from knowngood.evidence.outcomes import joined_tests
-from knowngood.evidence.record import Attempt, CheckRun, Problem, Static
+from knowngood.evidence.record import Attempt, CheckRun, Interconnect, Problem, Static
 from knowngood.trials.job import Job, Node
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import PEER_ENDED, NodeOutput
@@ -46,6 +46,7 @@ class Report(Struct, frozen=True, kw_only=True):
     installed: dict[str, str] = {}
     devices: list[Device]
     static: Static | None = None
+    interconnect: Interconnect | None = None
     checks: list[ReportedRun]
     problem: Problem | None
     complete: bool
@@ -182,7 +183,9 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
         if run.name in starts and {rank.status for rank in run.ranks} == {"skipped"}
     }
     checks = [run for run in checks if run.name not in unable]
-    attempt = Attempt(job.world_size, checks, problem, job.not_run | unable)
+    attempt = Attempt(
+        job.world_size, checks, problem, job.not_run | unable, reports[0].interconnect if reports else None
+    )
     if not reports:
         return Joined(attempt)
     first = reports[0]
@@ -239,7 +242,9 @@ def after_retry(first: Attempt, retry: Attempt, job: Job) -> Attempt:
         new = again.get(run.name, run)
         if run.name not in tests:
             return new
-        return structs.replace(new, tests=(run.tests or {}) | (new.tests or {}), measures=run.measures)
+        # The first try's detail counts the failures among all tests, and not among those repeated.
+        ranks = run.ranks if "failed" in (new.tests or {}).values() else new.ranks
+        return structs.replace(run, ranks=ranks, tests=(run.tests or {}) | (new.tests or {}))
 
     return structs.replace(
         retry, checks=list(map(whole, first.checks)), not_run=first.not_run, repeated=list(names)
