@@ -6,7 +6,7 @@ import sys
 import tempfile
 from typing import Dict, List
 
-from knowngood_smoke import versions
+from knowngood_smoke import interconnect, versions
 from knowngood_smoke.job import Job
 from knowngood_smoke.peers import Peers
 from knowngood_smoke.settings import Settings, UserCheck
@@ -36,6 +36,8 @@ class Launcher:
             # many times over. torchrun guards only against several ranks on a node, but simulated nodes
             # share the cores too, and so do the suites on a host's several GPUs.
             env.setdefault("OMP_NUM_THREADS", "1")
+        if settings.world_size > 1 and settings.on_gpu:
+            env.update(interconnect.nccl_logging(env, folder))
         arguments = [folder, settings.level, str(settings.nproc), json.dumps(settings.versions)]
         worker = [sys.executable, "-m", "knowngood_smoke.worker", *arguments]
         command = [*self._torchrun(folder), _WATCHDOG, folder, ".", *worker]

@@ -54,6 +54,7 @@ class _Supervisor:
         self.facts: Dict[int, Dict[str, Any]] = {}
         self.runs: List[Dict[str, Any]] = []
         self.core_failed = False
+        self.interconnect: Optional[Dict[str, Any]] = None
         self.room = transfer.TOTAL_LIMIT
 
     def run(self) -> Report:
@@ -80,6 +81,7 @@ class _Supervisor:
             "devices": [{"rank": rank, "name": gpu["name"], "sm": gpu["sm"]} for rank, gpu in gpus.items()],
             "static": static.facts(facts[settings.ranks[0]].get("arch_flags"), settings.versions),
             "checks": self.runs,
+            **({"interconnect": self.interconnect} if self.interconnect else {}),
             "problem": problem.as_json() if problem else None,
             "complete": True,
         }
@@ -194,7 +196,22 @@ class _Supervisor:
                     detail = f"no process group: {each.detail or 'another rank could not join'}"
                     self.failed_join.append(each._replace(status=status, detail=detail))
                 self.stop()
+            elif self.interconnect is None and self.settings.world_size > 1:
+                self.interconnect = self.measure_interconnect()
+                return self.join()
         return self.joined
+
+    def measure_interconnect(self) -> Dict[str, Any]:
+        """Nothing if it fails. The ranks are then launched anew, and the checks will show any fault."""
+        outcomes = self.workers().run_step(":measure", _JOIN_LIMIT * self.time_factor, coupled=True)
+        if not _all_passed(outcomes):
+            log(f"{self.settings.level}: the bandwidth between the ranks could not be measured")
+            self.stop()
+            return {}
+        ranks = [each.facts or {} for each in outcomes]
+        transports = {name for each in ranks for name in each["transport"].split(" + ")}
+        slowest = min(each["bus_bandwidth"] for each in ranks)
+        return {"transport": " + ".join(sorted(transports)), "bus_bandwidth": slowest}
 
     def shut_down(self) -> None:
         """Requires the ranks to exit cleanly, since a crash at exit would fail every real job."""

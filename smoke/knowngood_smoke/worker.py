@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 from typing import Any, Dict, Optional
 
-from knowngood_smoke import gpu, levels
+from knowngood_smoke import gpu, interconnect, levels
 from knowngood_smoke.catalogue import CHECKS
 from knowngood_smoke.context import Run, Skip, Wrong, require
 from knowngood_smoke.lazy import dist, torch
@@ -91,6 +91,9 @@ class Worker:
             dist.all_reduce(token)
         expected = [3.0 * (self.world_size if self.joined else 1)] * 7
         require(token.tolist() == expected, f"the first sum gave {token.tolist()}, expected {expected}")
+
+    def measure(self) -> None:
+        self.facts.update(interconnect.measure(self.device, self.folder))
 
     def check(self, name: str) -> None:
         folder = Path(self.folder, f"rank-{self.rank}", name)

@@ -9,6 +9,7 @@ import uv
 
 from knowngood.evidence.record import CheckRun, Static
 from knowngood_smoke.catalogue import CHECKS, applicable
+from knowngood_smoke.interconnect import nccl_transport
 from smoke.inside import package_faults, sabotages, stand_ins
 
 # Those whose packages are in the test image.
@@ -47,6 +48,26 @@ def test_a_capability_is_recorded_and_does_not_fail_the_run(sound):
     assert ended.statuses("torch-compile") == ["skipped"]
     assert ended.statuses("index-reduce-int64") == ["failed"]
     assert "not implemented for 'Long'" in ended.ranks("index-reduce-int64")[0]["detail"]
+
+
+def test_a_level_with_several_ranks_measures_their_link(sound):
+    link = sound["multi-cpu"].report["interconnect"]
+    assert link["transport"] == "gloo/TCP" and link["bus_bandwidth"] > 0
+    assert "interconnect" not in sound["cpu"].report
+
+
+@pytest.mark.parametrize(
+    ("vias", "transport"),
+    [
+        (["[send] via NET/IB/0/GDRDMA", "via P2P/CUMEM/read"], "NET/IB + P2P"),
+        (["[receive] via NET/Socket/1 comm 0x7f64", "via direct shared memory"], "NET/Socket + SHM"),
+        (["[send] via NET/AWS Libfabric/3", "via SHM/direct/direct"], "NET/AWS Libfabric + SHM"),
+        ([], "NCCL"),
+    ],
+)
+def test_the_transport_is_read_from_the_log_of_nccl(vias, transport):
+    log = "".join(f"node:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] {via}\n" for via in vias)
+    assert nccl_transport(log) == transport
 
 
 def test_static_facts_are_read_without_a_gpu(sound):
