@@ -27,6 +27,7 @@ def options(checks):
 
 def start(project, checks, *more, path=(), python=PYTHON, **env):
     env |= {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # This environment's plugins take most of pytest's start.
         "PYTHONPATH": os.pathsep.join(map(str, [SUITE, project / "site", *path])),
         "PATH": os.pathsep.join([os.path.dirname(python), os.defpath]),
     }

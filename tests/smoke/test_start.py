@@ -43,6 +43,14 @@ RUNS = {
     "after": (ARGS + "import absent", *ABSENT),
     "in-main": (ARGS + "def main():\n    import absent\n" + MAIN + "main()", *ABSENT),
     "unused": (ARGS + "def export():\n    import absent\nif args.n:\n    import absent\n", *PARSER),
+    "subcommand": (
+        "def export():\n    import absent\n" + ARGS + "parser.set_defaults(run=export)",
+        *PARSER,
+    ),
+    "cleans-up": (
+        "def clean():\n    try: {}[0]\n    except KeyError: pass\ntry: open('a.pt')\nfinally: clean()",
+        *DATA,
+    ),
     "optional": (ARGS + "try:\n    import absent\nexcept ImportError:\n    absent = None\n", *PARSER),
     "demanded": (ARGS + "try:\n    import absent\nexcept ImportError:\n    exit(0)\n", *ABSENT),
     "path": (

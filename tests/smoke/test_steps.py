@@ -3,7 +3,12 @@
 import pytest
 
 from smoke.own_checks import options, outcome, read
-from smoke.training_runs import ANY_TORCH, TRAINED, check, verify
+from smoke.training_runs import ANY_TORCH, FRAMEWORKS, TRAINED, check, verify
+
+
+@pytest.fixture(scope="module")
+def box(make_box):
+    return make_box({FRAMEWORKS: "/frameworks"})
 
 
 def run(box, level, checks):
@@ -15,6 +20,7 @@ def run(box, level, checks):
 @pytest.fixture(scope="module")
 def alone(box):
     checks = [check(name, "/inside") for name in ANY_TORCH]
+    checks.append(check("runner", "", command=["python", "with_runner.py"], root="/frameworks"))
     checks.append(check("nan_loss", "/inside", steps=None) | {"name": "no-steps"})
     checks.append(check("plain", "/inside", steps=None, start=True, metrics=None) | {"name": "starts"})
     return run(box, "cpu", checks)
@@ -30,6 +36,10 @@ def together(box):
 @pytest.mark.parametrize("name", ANY_TORCH)
 def test_a_way_to_train(alone, name):
     verify(alone[name], *ANY_TORCH[name])
+
+
+def test_the_runner_of_mmengine(alone):
+    verify(alone["runner"], *TRAINED)
 
 
 def test_a_script_that_catches_the_exit_is_ended_with_its_files_saved(alone):

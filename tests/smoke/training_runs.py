@@ -1,12 +1,14 @@
 """What ``steps = 4`` must make of each way in which ``inside/trainer.py`` trains."""
 
+from pathlib import Path
+
 import pytest
 
 from smoke.own_checks import outcome
 
+FRAMEWORKS = Path(__file__).parents[2] / ".ci/frameworks"
 TRAINED = ("passed", "trained for 4 steps")
 ANY_TORCH = {
-    "plain": TRAINED,
     "accumulates": TRAINED,
     "two_optimizers": TRAINED,
     "closure": TRAINED,
@@ -19,10 +21,8 @@ ANY_TORCH = {
     "crashes": ("failed", "exited with status 1: ValueError: a bad batch\nit had taken 2 of 4 steps"),
 }
 NEW_TORCH = {
-    "scaled": ("passed", "trained for 4 steps; the gradient scaler skipped"),
-    "scaled_fused": ("passed", "trained for 4 steps; the gradient scaler skipped"),
+    "scaled_compiled": ("passed", "trained for 4 steps; the gradient scaler skipped"),
     "scaled_nan": ("failed", "the loss is not finite at step 1, in all of the gradient scaler's 20 tries"),
-    "compiled": TRAINED,
 }
 
 

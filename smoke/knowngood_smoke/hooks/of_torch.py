@@ -46,7 +46,7 @@ def attach_groups(c10d: Any, path: str) -> None:
 
 def attach(torch: Any, path: str, limit: int) -> None:
     """With a ``limit`` of 0 the script is only watched, for a loss that is not finite."""
-    if not hasattr(torch, "optim"):
+    if "torch.optim.optimizer" not in sys.modules:
         return
     training = _Training(torch, path, limit)
     # torch.compile is to run the bookkeeping as it is, and not to trace it.

@@ -9,7 +9,7 @@ from typing import Any, Iterator, List, Optional, Sequence, Set
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
-_SETS_PATH = re.compile(r"id='sys', ctx=Load\(\)\), attr='path'|'(chdir|addsitedir)'")
+_SETS_PATH = re.compile(r"id='sys'(, ctx=Load\(\))?\), attr='path'|'(chdir|addsitedir)'")
 _PREPARES = re.compile(r"'(__file__|environ)'")
 _HARMLESS_CALL = re.compile(r"'(str|int|get|join|split|Path|resolve|absolute|dirname|(abs|real|norm)path)'")
 _EXITS = re.compile(r"Raise\(|'(_?exit|quit)'")
@@ -181,6 +181,8 @@ def _names(node: ast.AST) -> Iterator[str]:
     """The names that evaluating the node is sure to read."""
     if isinstance(node, ast.Name):
         yield node.id
+    elif isinstance(node, ast.keyword) and isinstance(node.value, ast.Name):
+        return  # As in set_defaults(func=export), for a subcommand that may never be chosen.
     elif not isinstance(node, (ast.IfExp, ast.BoolOp, ast.Lambda, ast.Dict)):
         for child in ast.iter_child_nodes(node):
             yield from _names(child)

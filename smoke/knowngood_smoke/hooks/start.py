@@ -98,6 +98,7 @@ class _Start:
         self._entry_point: Optional[str] = None
         self._parser_passed: Optional[str] = None
         self._errors: List[BaseException] = []
+        self._main_error: Optional[BaseException] = None
         self._is_ending = self._path_is_unknown = False
         self._tried: Set[Tuple[str, int, str]] = set()
 
@@ -183,6 +184,7 @@ class _Start:
                 ]
                 self._errors = [*imports[-20:], error]
             if frame is self._main:
+                self._main_error = error
                 self._parser_passed = None  # The import that went through the parser has failed.
         elif frame is self._main and event == "line" and self._parser_passed:
             self._pass(self._parser_passed, _stack(frame), has_begun=False)
@@ -193,7 +195,7 @@ class _Start:
 
     def _at_end(self, has_returned: bool) -> None:
         """Judges a script that ends by itself."""
-        last = self._errors[-1] if self._errors else None
+        last = self._errors[-1] if has_returned and self._errors else self._main_error
         if last is not None and (not has_returned or self._was_unexpected(last) or lacks.lack(last)):
             reason = self._excuse(last)
             if reason:

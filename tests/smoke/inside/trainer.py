@@ -94,41 +94,32 @@ def wrapped():
     plain(lambda x: checkpoint(lambda x: model(x).mean(), x, **reentrant), optimizer=optimizer)
 
 
-def scaled(factor=1.0, **options):
+def scaled(factor=1.0, prepare=lambda step: step, **options):
     """Needs torch 2.3, whose scaler works on a CPU. The first scales overflow."""
     optimizer = torch.optim.Adam(model.parameters(), **options)
     scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127)
-    while True:
+
+    @prepare
+    def step():
         optimizer.zero_grad()
-        loss, scale = loss_of() * 8 * factor, scaler.get_scale()
+        loss = loss_of() * 8 * factor
         scaler.scale(loss).backward()
         scaler.step(optimizer)
+        return loss
+
+    while True:
+        scale, loss = scaler.get_scale(), step()
         scaler.update()
         if scaler.get_scale() == scale:
             print("loss", loss.item())
 
 
-def scaled_fused():
-    scaled(fused=True)
+def scaled_compiled():
+    scaled(prepare=torch.compile(backend="eager"), fused=True)
 
 
 def scaled_nan():
     scaled(NAN)
-
-
-def compiled():
-    optimizer = torch.optim.Adam(model.parameters())
-
-    @torch.compile(backend="eager")
-    def step():
-        optimizer.zero_grad()
-        loss = loss_of()
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    while True:
-        print("loss", step().item())
 
 
 def stubborn():
