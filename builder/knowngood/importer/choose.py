@@ -332,7 +332,8 @@ def _merged_packages(
                 if not (claim.need.source or claim.is_constraint)
             ]
         elif follows_torch(name):
-            following += [name] if any(it.need.versions and not it.is_installed for it in claims) else []
+            if name not in RUNTIME and any(it.need.versions and not it.is_installed for it in claims):
+                following.append(name)
             if name in ("torchaudio", "triton") and not is_installed:
                 yield Claim(Dependency(name), f"{first.where}; its version follows torch", first.trust)
         elif name in RUNTIME:

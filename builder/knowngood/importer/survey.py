@@ -30,6 +30,8 @@ class Survey:
     notes: list[str] = field(default_factory=list)
     left_out: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     """By file and reason, each thing with its line."""
+    untracked: list[str] = field(default_factory=list)
+    """The files that are not the project's, since git neither tracks nor ignores them."""
     seen: set[str] = field(default_factory=set)
     """The files that were read."""
 

@@ -72,7 +72,7 @@ def test_a_lock_pins_all_that_its_manifest_needs(found, name, encoding):
     lock, manifest, text = LOCKS[name]
     matrix = found({name: lock.replace("\n", "\r\n").encode(encoding), manifest: text}, day=None)
     project = matrix.cell.project
-    assert (matrix.cell.python, matrix.cell.torch, matrix.cell.resolve_as_of) == ("3.9", "1.13.1", "latest")
+    assert (matrix.cell.python, matrix.cell.torch) == ("3.9", "1.13.1")
     assert pins(project.needs) == {"timm": ">=0.5"}
     assert pins(project.constraints).items() >= {"timm": "==0.6.12", "pyyaml": "==6.0"}.items()
     assert matrix.pins.items() >= {"timm": "0.6.12", "pyyaml": "6.0"}.items()
@@ -200,6 +200,19 @@ def test_what_looks_like_an_environment_and_is_not_read_is_named(imported):
     matrix, notes = imported(files | {"uv.lock": UV, "pyproject.toml": PYPROJECT})
     assert matrix["requirements"] == ["pyproject.toml", "uv.lock"]
     assert [name for name in (*unread, "demo.ipynb") if name not in notes] == []
+
+
+def test_a_lock_that_git_does_not_track_is_named(found, folder):
+    found({"pyproject.toml": PYPROJECT})
+    fill(folder, {"uv.lock": UV})
+    assert "git does not track them: uv.lock" in import_repository(folder, pypi_builds=False).text
+
+
+@pytest.mark.parametrize(("module", "is_built"), [("src/net/__init__.py", True), ("model.py", False)])
+def test_a_project_that_its_builder_would_refuse_is_not_built(imported, module, is_built):
+    pyproject = PYPROJECT + '[build-system]\nbuild-backend = "poetry.core.masonry.api"\n'
+    matrix, _ = imported({"pyproject.toml": pyproject, module: "import torch"}, day=None)
+    assert ("package" in matrix, "requirements" in matrix) == (is_built, not is_built)
 
 
 @pytest.mark.parametrize(

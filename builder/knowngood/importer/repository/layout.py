@@ -32,6 +32,8 @@ class PackageFolder:
     pyproject: dict[str, Any]
     setup: str
     """The text of its setup.py."""
+    has_namesake: bool
+    """Whether a module in it has the project's name."""
 
     @property
     def compiles(self) -> bool:
@@ -42,6 +44,11 @@ class PackageFolder:
         """False for an application whose pyproject.toml only lists what it needs."""
         tool = self.pyproject.get("tool", {})
         if tool.get("uv", {}).get("package") is False or tool.get("poetry", {}).get("package-mode") is False:
+            return False
+        # Unless they are told of another, these builders look for the module with the project's name.
+        backend = self.pyproject.get("build-system", {}).get("build-backend", "")
+        is_told = re.search(r"'(packages|include|only-include|module|module-name|module-root)'", str(tool))
+        if re.match("poetry|hatchling|flit|uv_build", str(backend)) and not (self.has_namesake or is_told):
             return False
         return bool(self.setup or "build-system" in self.pyproject or "setuptools" in tool)
 
@@ -60,6 +67,7 @@ def list_files(survey: Survey) -> list[str]:
     found = of_folder(survey.folder, survey.folder / "matrix.toml")
     # Where nothing is tracked, as in a downloaded archive, any file may be a document. They are only read.
     every = found.files if found.has_tracked else [*found.files, *found.data]
+    survey.untracked = found.data if found.has_tracked else []
     names = (name for name in every if name.isprintable() and not _ASIDE.search(name))
     files = [name for name in names if os.path.isfile(survey.folder / name)]
     files.sort(key=lambda name: (name.count("/"), name.split("/")))
@@ -85,7 +93,11 @@ def read_folder(survey: Survey, path: str, extras: tuple[str, ...] = ()) -> Pack
         is_project = "project" in pyproject or "poetry" in pyproject.get("tool", {})
         if not (setup or is_project or ("build-system" in pyproject and read("setup.cfg"))):
             return None
-        return PackageFolder(path, read_metadata(read, extras=extras), pyproject, setup)
+        metadata, home = read_metadata(read, extras=extras), survey.folder / path
+        modules = {each.stem.lower() for each in (*home.glob("*"), *home.glob("src/*"))}
+        return PackageFolder(
+            path, metadata, pyproject, setup, str(metadata.name).replace("-", "_") in modules
+        )
     except InputError as error:
         survey.note(f"The package in {path} is left out, as it cannot be read: {error.message}.")
         return None

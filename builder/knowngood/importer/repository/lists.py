@@ -216,11 +216,15 @@ def add_settings(survey: Survey) -> None:
 
 def name_unread(survey: Survey, files: list[str]) -> None:
     """Adds a note on the files that look like an environment and that nothing has read."""
-    unread = [
-        name
-        for name in files
-        if name not in survey.seen and not name.endswith((".py", ".md"))
-        if _ENVIRONMENT.fullmatch(posixpath.basename(name)) or _REQUIREMENTS.fullmatch(name)
-    ]
-    if unread:
-        survey.note(f"Not read, as nothing says to install them: {some(unread)}.")
+    for names, why in (
+        (files, "nothing says to install them"),
+        (survey.untracked, "git does not track them"),
+    ):
+        unread = [
+            name
+            for name in names
+            if name not in survey.seen and not name.endswith((".py", ".md"))
+            if _ENVIRONMENT.fullmatch(posixpath.basename(name)) or _REQUIREMENTS.fullmatch(name)
+        ]
+        if unread:
+            survey.note(f"Not read, as {why}: {some(unread)}.")

@@ -20,7 +20,6 @@ from knowngood.importer.survey import Survey
 from knowngood.importer.write import CellBlock, matrix_file
 from knowngood.matrix.plan import plan_text
 from knowngood.matrix.write import comment, entry
-from knowngood.project.locks import is_lock
 from knowngood.project.overrule import exact
 from knowngood.project.requirements import applies
 from knowngood.recipe.lock.resolver import index_name
@@ -59,7 +58,7 @@ def import_repository(folder: Path, *, pypi_builds: bool, gpu: str | None = None
             f"{folder} has no Python code, requirements or install commands",
             " ".join(survey.all_notes()) or "Give the root of a repository, or a file with a report.",
         )
-    if not (repository.written or any(map(is_lock, survey.requirements))):
+    if repository.written is None:
         survey.note("git gives no date for this folder, so what is unpinned is as of the cell's torch.")
     if not (survey.requirements or survey.packages or any(it.name != "python" for it in survey.claims)):
         survey.note("No file says what the project needs: add it under `packages`.")
@@ -74,6 +73,8 @@ def import_repository(folder: Path, *, pypi_builds: bool, gpu: str | None = None
                 0,
                 f"Changed: torch {authors.torch} does not serve {gpu}; {block.torch} is the nearest.",
             )
+        if block.python != authors.python:
+            notes.append(f"A pin may have no wheel for Python {block.python}. `knowngood fix` moves those.")
         found = _write(repository, block, notes, gpu)
         if found.cell.status == "possible":
             return found
@@ -157,8 +158,6 @@ def _write(
     top = [entry("gpus", [gpu], "--gpu")] if gpu else []
     if repository.written:
         top.append(entry("resolve_as_of", repository.written[0].isoformat(), repository.written[1]))
-    elif any(map(is_lock, survey.requirements)):
-        top.append(entry("resolve_as_of", "latest", "the lock gives the versions"))
     for key, values in (("requirements", survey.requirements), ("apt", survey.apt)):
         if values:
             top.append(entry(key, list(values), "; ".join(dict.fromkeys(values.values()))))
