@@ -349,7 +349,7 @@ class _Training:
 
 def _flush_files() -> None:
     """Saves what the script has written so far, in case it has to be killed."""
-    for each in gc.get_objects():
-        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(OSError, ValueError, RuntimeError):
-                each.flush()
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for stream in [each for each in gc.get_objects() if type(each) in kinds]:
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            stream.flush()
