@@ -1,5 +1,6 @@
 """A project on each backend. Its cell has a stand-in for torch and for the suite, so it proves nothing."""
 
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from indexes import wheel
+from knowngood.evidence.table import load_table
+from knowngood.matrix.plan import load_plan
+from knowngood.publish.table.formats import to_json
 from runtimes import ROOTLESS_USER, on_path
 
 SUITE = {"sitecustomize.py": Path(__file__).with_name("stand_in_suite.py").read_text()}
@@ -60,7 +64,8 @@ class Place:
         return self.tiny.run("run", *self.options, *more, status=status)
 
     def row(self):
-        (row,) = self.tiny.rows()
+        """In this process, which is quicker than `knowngood table`."""
+        (row,) = json.loads(to_json(load_table(load_plan(self.tiny.folder / "matrix.toml"))))["cells"]
         return row
 
 

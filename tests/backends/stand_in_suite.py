@@ -6,12 +6,15 @@ What the cluster must provide it really tries: the nodes meet, and the user's co
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 
 
 def answer(words):
+    from knowngood_smoke import transfer
     from knowngood_smoke.catalogue import applicable
     from knowngood_smoke.peers import Peers
 
@@ -37,7 +40,11 @@ def answer(words):
     checks = [entry(each.name, each.revision, each.core, True) for each in applicable(given.level, versions)]
     for own in json.loads(given.user_checks or "[]"):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        done = subprocess.run(own["command"], cwd=own["cwd"], **pipes)
+        work, out = shutil.copytree(own["cwd"], tempfile.mkdtemp(), dirs_exist_ok=True), tempfile.mkdtemp()
+        for place, path in own.get("data", {}).items():
+            os.symlink(path, f"{work}/{place}")
+        done = subprocess.run(own["command"], cwd=work, env=os.environ | {"KNOWNGOOD_OUT": out}, **pipes)
+        transfer.send(own["name"], out, transfer.LIMIT)
         print(done.stdout, end="", file=sys.stderr)
         checks.append(entry(own["name"], own["revision"], False, done.returncode == 0, done.stdout))
     checks = [each for each in checks if not given.only or each["name"] in given.only]

@@ -1,6 +1,8 @@
 """What every backend owes the flow, on the real runtimes and scheduler."""
 
+import contextlib
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -10,7 +12,7 @@ import time
 import psutil
 
 from backends.places import PLACES, each_of, place  # noqa: F401 (a fixture)
-from runtimes import on_path
+from runtimes import ROOTLESS_USER, on_path
 from tiny import finish, wait_for
 from trials.stand_ins import A100
 
@@ -21,6 +23,22 @@ env = { GREETING = "a b, $HOME `id` =\\"c\\"" }
 name = "mine"
 command = ["python", "mine.py"]
 files = ["mine.py"]
+[[smoke.check]]
+name = "reader"
+command = ["python", "reader.py"]
+files = ["reader.py"]
+data = { set = 'my data, v:1' }
+levels = ["cpu", "multi-node-cpu"]
+"""
+READER = """\
+import errno, os, shutil
+assert os.stat("set/private").st_ino == {inode}, "it is a copy"
+shutil.copyfile("set/private", os.environ["KNOWNGOOD_OUT"] + "/seen")
+if {is_isolated}:
+    try:
+        raise SystemExit(open("set/new", "w"))
+    except OSError as error:
+        assert error.errno == errno.EROFS
 """
 MINE = """\
 import importlib.util, os, sys
@@ -36,13 +54,15 @@ sys.exit({status})
 
 def sleepers(seconds):
     """The processes of the suite, which are told by the time that they are to sleep."""
-    found = psutil.process_iter(["environ", "cmdline"])
-    return [
-        each
-        for each in found
-        if (each.info["environ"] or {}).get("TINY_SLEEP") == seconds
-        and "knowngood_smoke" in each.info["cmdline"]
-    ]
+    # Only their variables are read, since this is asked ten times a second.
+    suites = (
+        it for it in psutil.process_iter(["cmdline"]) if "knowngood_smoke" in (it.info["cmdline"] or ())
+    )
+    found = []
+    for each in suites:
+        with contextlib.suppress(psutil.Error):
+            found += [each] if each.environ().get("TINY_SLEEP") == seconds else []
+    return found
 
 
 @each_of(*PLACES, several_nodes=True)
@@ -54,10 +74,21 @@ def test_the_contract(name, place, nvidia_smi, tmp_path):  # noqa: F811
     leaks = {"LEAK": "1", "APPTAINERENV_LEAK": "1", "APPTAINER_BIND": "/nonexistent"}
     tiny.env |= leaks | {"PYTHONPATH": str(tmp_path)}
 
-    # It provides the subject, and tests it at each level with the user's check and nothing of the host's.
+    # It provides the subject, and tests each level with the user's checks and data, and no more of the host.
     (tiny.folder / "mine.py").write_text(MINE.format(version=here.version, status=0))
+    private = tiny.folder / "my data, v:1" / "private"
+    private.parent.mkdir(mode=0o700)
+    private.write_text("of its owner alone")
+    private.chmod(0o600)
+    for path in (private, private.parent):
+        shutil.chown(path, ROOTLESS_USER if tiny.as_user else 4711 if os.geteuid() == 0 else os.geteuid())
+    reader = READER.format(inode=private.stat().st_ino, is_isolated=here.subject == "image")
+    (tiny.folder / "reader.py").write_text(reader)
     here.write(CPU_LEVELS, OWN_CHECK)
     here.run("--require-level=multi-node-cpu")
+    for level in ("cpu", "multi-node-cpu"):
+        kept = tiny.folder.glob(f"results/logs/*/*Z-{level}.out/reader/**/seen")
+        assert {path.read_text() for path in kept} == {"of its owner alone"}
     row = here.row()
     assert (row["status"], row["subject"]) == ("cpu-only", here.subject)
     assert {

@@ -1,6 +1,7 @@
 """The flags that start a subject, and what the runtimes say when they cannot."""
 
 import os
+import pickle
 import platform
 import subprocess
 from pathlib import Path
@@ -9,9 +10,12 @@ import pytest
 
 from knowngood.backends import launch, nodes
 from knowngood.backends.launch import Mount, RunOptions
+from knowngood.backends.ray.tasks import PackedJob
 from knowngood.core.errors import HostError
 from knowngood.evidence.record import Attempt, Problem
 from knowngood.trials import blame, system
+from knowngood.trials.backend import MountMissing
+from knowngood.trials.job import Job
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import Exit, NodeOutput
 from runtimes import on_path
@@ -114,3 +118,32 @@ def test_under_apptainers_nv_the_images_libraries_come_first_and_the_driver_is_f
 def test_a_file_system_within_read_only_data_is_read_only_too():
     mounts = launch.with_nested([Mount(Path("/dev"), "/data")])
     assert os.path.ismount("/dev/shm") and Mount(Path("/dev/shm"), "/data/shm") in mounts
+
+
+def test_another_node_must_have_the_same_data(tmp_path):
+    data = tmp_path / "set"
+    data.mkdir()
+    (data / "a").write_text("one")
+    job = Job(
+        "cpu",
+        1,
+        1,
+        (),
+        (),
+        {},
+        {},
+        1,
+        user_checks=({"args": [], "data": {"set": str(data)}},),
+        mounts=(str(data),),
+    )
+    sent = pickle.dumps(PackedJob.of(job))
+    os.utime(data / "a", (1, 1))  # As in a copy.
+    assert pickle.loads(sent).data == nodes.data_of(job)
+    for change, words in (
+        (lambda: (data / "a").write_text("two"), "other files"),
+        (lambda: data.rename(tmp_path / "gone"), "does not have"),
+    ):
+        change()
+        with pytest.raises(MountMissing, match=words) as raised:
+            pickle.loads(sent).unpack(tmp_path)
+        assert pickle.loads(pickle.dumps(raised.value)).path == str(data)

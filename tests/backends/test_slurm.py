@@ -7,6 +7,8 @@ import time
 import pytest
 
 from backends.places import place  # noqa: F401 (a fixture)
+from knowngood.backends.slurm import queue
+from runtimes import on_path
 from tiny import finish, wait_for
 
 
@@ -29,10 +31,19 @@ def test_a_refusal_is_quoted_before_anything_is_built(here):
     assert here.tiny.results() == []
 
 
+def test_gpus_can_be_asked_for_by_task(slurm, monkeypatch):
+    monkeypatch.setenv("PATH", on_path(slurm.programs)["PATH"])
+    queue.check(["--gpus-per-task=1"])
+    slurm.run("sbatch", "--gpus-per-task=1", *queue.shape(2), "--test-only", "--wrap=true")
+    with pytest.raises(queue.Refused):
+        queue.check(["--gpus-per-task=3"])
+
+
 def test_a_level_that_the_cluster_cannot_offer_is_not_run_and_not_asked_for_again(here, slurm):
     here.write(["cpu", "multi-node-cpu", "gpu"])
     options = ["--backend=folder", "--slurm=-p single"]
-    here.tiny.run("run", *options)
+    states = re.findall(r"\S+: job \d+ .*", here.tiny.run("run", *options).stderr)
+    assert states and len(states) == len(set(states))
     row = here.row()
     assert row["status"] == "cpu-only"
     # Slurm has two names for this refusal, and shows the one that was set last.

@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from knowngood.backends.launch import Mount
+from knowngood.core.data import fingerprint_of
 from knowngood.core.errors import HostError
 from knowngood.core.faults import host_fault
 from knowngood.trials.backend import MountMissing
@@ -22,6 +24,20 @@ def require_mounts(job: Job, rank: int) -> None:
     for path in job.mounts:
         if not os.access(path, os.R_OK, effective_ids=True):
             raise MountMissing(f"node {rank} does not have it", path)
+
+
+def data_of(job: Job) -> dict[str, str | None]:
+    """This machine's fingerprint of each path of data, of the kind that a copy elsewhere has too."""
+    paths = {path for check in job.user_checks for path in check.get("data", {}).values()}
+    return {path: found.portable if (found := fingerprint_of(path, Path("/"))) else None for path in paths}
+
+
+def require_same_data(job: Job, expected: Mapping[str, str | None]) -> None:
+    """For a node on another machine than the one whose data the result will name."""
+    for path, found in data_of(job).items():
+        if found != expected[path]:
+            mount = next(each for each in job.mounts if Path(path).is_relative_to(each))
+            raise MountMissing("a node has other files there" if found else "a node does not have it", mount)
 
 
 def mounts(job: Job) -> list[Mount]:

@@ -199,8 +199,15 @@ def test_a_lost_nodes_work_is_done_again_elsewhere(driver, cluster, relay, clien
     assert not driver.containers(client)
 
 
-def test_an_image_is_built_once_and_travels_without_looking_verified(driver, client):
+def test_an_image_is_built_once_and_travels_without_looking_verified(driver, client, tmp_path):
     own = '[[smoke.check]]\nname = "own"\ncommand = ["./check.sh"]\nfiles = ["check.sh"]'
+    # Not beside the matrix file, which the nodes cannot see.
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / "a").write_text("from the data")
+    own += f'\ndata = {{ set = "{tmp_path}/set" }}'
+    (driver.project.folder / "hidden").mkdir()
+    own += '\n[[smoke.check]]\nname = "lacking"\ncommand = ["true"]\nrequired = false'
+    own += '\ndata = { gone = "hidden" }'
     script = driver.project.folder / "check.sh"
     script.write_text("#!/bin/sh\necho said on the node\nexit 1\n")
     script.chmod(0o755)
@@ -216,7 +223,7 @@ def test_an_image_is_built_once_and_travels_without_looking_verified(driver, cli
     # As on a node that has never seen it.
     remove_image(client)
     assert inspect_image(client, built.image.id) is None
-    script.write_text("#!/bin/sh\necho said on the node\n")
+    script.write_text('#!/bin/sh\necho said on the node\ncp set/a "$KNOWNGOOD_OUT"\n')
     driver.run()
     (row,), tested = driver.rows(), driver.results("smoke")[-1]
     assert (row["status"], row["image"]) == ("cpu-only", built.image.pushed)
@@ -227,6 +234,9 @@ def test_an_image_is_built_once_and_travels_without_looking_verified(driver, cli
     assert f"on {HEAD}, {OTHER}\n" in log or f"on {OTHER}, {HEAD}\n" in log
     for node in ("[node 0]", "[node 1]"):
         assert f"{node} met [0, 1] by lo" in log and f"{node} said on the node" in log
+    kept = driver.project.folder.glob("results/logs/*/*.out/own/**/a")
+    assert {path.read_text() for path in kept} == {"from the data"}
+    assert "lacking did not run: the data gone is missing: a node does not have it" in log
     assert row["evidence"][0]["simulated"], "two nodes of Ray on one machine are not two machines"
 
     files = set(driver.project.folder.rglob("*"))

@@ -10,7 +10,7 @@ from filelock import FileLock
 from msgspec import Struct
 from msgspec.structs import replace
 
-from knowngood.backends import leases, network
+from knowngood.backends import leases, network, nodes
 from knowngood.backends.docker import containers, leftovers
 from knowngood.backends.docker.client import connect, inspect_image
 from knowngood.backends.docker.images.engine import store_of
@@ -36,16 +36,18 @@ class PackedJob(Struct, frozen=True):
 
     job: Job
     executable: frozenset[str]
+    data: dict[str, str | None]
 
     @classmethod
     def of(cls, job: Job) -> "PackedJob":
         paths = {name: source for name, source in job.files.items() if isinstance(source, Path)}
         files = job.files | {name: path.read_bytes() for name, path in paths.items()}
         executable = frozenset(name for name, path in paths.items() if path.stat().st_mode & 0o100)
-        return cls(replace(job, files=files), executable)
+        return cls(replace(job, files=files), executable, nodes.data_of(job))
 
     def unpack(self, folder: Path) -> Job:
         self.job.learn_secrets()
+        nodes.require_same_data(self.job, self.data)
         files = dict(self.job.files)
         for number, name in enumerate(self.executable):
             content, path = files[name], folder / str(number)

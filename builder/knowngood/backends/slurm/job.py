@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from knowngood.backends import network
 from knowngood.backends.local.runner import jit_cache, test_here, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox, run_node
-from knowngood.backends.nodes import require_mounts
+from knowngood.backends.nodes import data_of, require_mounts, require_same_data
 from knowngood.core import processes
 from knowngood.core.errors import HostError, KnowngoodError
 from knowngood.core.files import write_atomically
@@ -114,7 +114,7 @@ def _across_nodes(order: Order, folder: Path) -> Result:
         for rank, member in enumerate(members):
             gpus = [gpu for gpu in member.machine.gpus if gpu.name == trial.host.gpu][:nproc]
             nodes.append(Node(rank, tuple(gpus), "host", members[0].address, members[0].port))
-        write(folder / "launch", (job, nodes))
+        write(folder / "launch", (job, nodes, data_of(job)))
         # Before any node starts, or the others would wait for the one that lacks a mount.
         for missing in filter(None, _on_each_node("look", folder, count) if job.mounts else ()):
             raise missing
@@ -161,8 +161,10 @@ def describe(rank: int, _: Path) -> AllocatedNode:
 
 
 def look(rank: int, folder: Path) -> MountMissing | None:
+    job, _, data = read(folder / "launch")
     try:
-        require_mounts(read(folder / "launch")[0], rank)
+        require_mounts(job, rank)
+        require_same_data(job, data)
     except MountMissing as error:
         return error
     return None
@@ -171,7 +173,7 @@ def look(rank: int, folder: Path) -> MountMissing | None:
 def node(rank: int, folder: Path) -> tuple[NodeOutput | KnowngoodError, bytes]:
     """How this node's part ended, and its log."""
     order: Order = read(folder / ORDER)
-    job, nodes = read(folder / "launch")
+    job, nodes, _ = read(folder / "launch")
     job.learn_secrets()
     log = folder / f"{LOG}-{rank}"
     log.write_bytes(b"")
