@@ -44,9 +44,10 @@ def answer(words):
         for place, path in own.get("data", {}).items():
             os.symlink(path, f"{work}/{place}")
         done = subprocess.run(own["command"], cwd=work, env=os.environ | {"KNOWNGOOD_OUT": out}, **pipes)
-        transfer.send(own["name"], out, transfer.LIMIT)
+        outputs, _ = transfer.send(own["name"], out, transfer.LIMIT)
         print(done.stdout, end="", file=sys.stderr)
         checks.append(entry(own["name"], own["revision"], False, done.returncode == 0, done.stdout))
+        checks[-1]["outputs"] = outputs
     checks = [each for each in checks if not given.only or each["name"] in given.only]
     report = {"format": 1, "level": given.level, "world_size": given.nnodes * given.nproc}
     report |= {"versions": versions, "devices": [], "checks": checks, "problem": None, "complete": True}
