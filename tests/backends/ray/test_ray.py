@@ -206,12 +206,11 @@ def test_an_image_is_built_once_and_travels_without_looking_verified(driver, cli
     (tmp_path / "set" / "a").write_text("from the data")
     own += f'\ndata = {{ set = "{tmp_path}/set" }}'
     (driver.project.folder / "hidden").mkdir()
-    own += '\n[[smoke.check]]\nname = "lacking"\ncommand = ["true"]\nrequired = false'
-    own += '\ndata = { gone = "hidden" }'
+    lacking = '\n[[smoke.check]]\nname = "lacking"\ncommand = ["true"]\ndata = { gone = "hidden" }'
     script = driver.project.folder / "check.sh"
     script.write_text("#!/bin/sh\necho said on the node\nexit 1\n")
     script.chmod(0o755)
-    driver.write("multi-node-cpu", smoke=own)
+    driver.write("multi-node-cpu", smoke=own + lacking)
 
     driver.run()
     (built,), (row,) = driver.results("build"), driver.rows()
@@ -219,6 +218,9 @@ def test_an_image_is_built_once_and_travels_without_looking_verified(driver, cli
     assert row["status"] == "failed" and "own failed" in row["reason"]
     assert driver.tags() == [f"unverified-{name}"]
     assert not driver.results("push")
+    assert "the data gone is missing: a node does not have it" in driver.log(driver.results("smoke")[0])
+    matrix = driver.project.folder / "matrix.toml"
+    matrix.write_text(matrix.read_text().replace(lacking, ""))
 
     # As on a node that has never seen it.
     remove_image(client)
@@ -236,7 +238,6 @@ def test_an_image_is_built_once_and_travels_without_looking_verified(driver, cli
         assert f"{node} met [0, 1] by lo" in log and f"{node} said on the node" in log
     kept = driver.project.folder.glob("results/logs/*/*.out/own/**/a")
     assert {path.read_text() for path in kept} == {"from the data"}
-    assert "lacking did not run: the data gone is missing: a node does not have it" in log
     assert row["evidence"][0]["simulated"], "two nodes of Ray on one machine are not two machines"
 
     files = set(driver.project.folder.rglob("*"))
