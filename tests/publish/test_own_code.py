@@ -175,7 +175,7 @@ def badge(bound):
             "passes from 1.10.2 to 1.11.0; no verdict on 1.9.0; the declared minimum, 1.9.0, is not proven",
             "1.10.2 to 1.11.0",
         ),
-        ("FF", "no version is proven; fails on 1.9.0 and 1.10.2", "not proven"),
+        ("FF", "no version is proven; fails on 1.9.0 and 1.10.2; 1 test failed in every cell", "not proven"),
         (
             "SP",
             "passes from 1.9.0 to 1.10.2; 1 test that passed elsewhere did not run on 1.9.0",

@@ -142,6 +142,8 @@ def _bound(name: str, rows: Sequence[Row], outcomes: dict[str, Outcome], declare
     if beyond := {row.version_of(name) or "" for row in passing if not declared.allows(name, row)}:
         parts.append(f"the declared range leaves out {listed(sorted(beyond, key=parsed))}")
     parts += _skips(name, passing, rows)
+    if name == "torch" and (count := _failing_everywhere(rows)):
+        parts.append(f"{counted(count, 'test')} failed in every cell")
     is_cpu_only = any(row.status == "cpu-only" for row in passing)
     return Bound(name, "; ".join(parts), bool(needs) and is_false, _runs(name, line), is_cpu_only)
 
@@ -230,3 +232,13 @@ def _skips(name: str, passing: Sequence[Row], rows: Sequence[Row]) -> Iterator[s
     for count, versions in lacking.items():
         if count:
             yield f"{counted(count, 'test')} that passed elsewhere did not run on {listed(versions)}"
+
+
+def _failing_everywhere(rows: Sequence[Row]) -> int:
+    """How many tests fail in each cell that ran any, if several did."""
+    failed = [
+        {(check.name, test) for check in row.checks for test, it in check.tests.items() if it == "failed"}
+        for row in rows
+        if any(check.tests for check in row.checks)
+    ]
+    return len(set.intersection(*failed)) if len(failed) > 1 else 0
