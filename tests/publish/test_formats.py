@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from evidence.lab import CAPABILITY, CORE, H100, ONE_CELL, V100, Lab
 from knowngood.core.model import LEVELS
 from knowngood.evidence.model import Table
-from knowngood.evidence.record import Problem
+from knowngood.evidence.record import Interconnect, Problem
 from knowngood.publish.table.files import read_table
 from knowngood.publish.table.formats import to_csv
 from knowngood.publish.table.markdown import to_markdown
 from knowngood.publish.table.terminal import to_text
+from publish.samples import row, run
 
 MATRIX = """
 [[matrix]]
@@ -49,6 +50,15 @@ def busy(tmp_path):
             blocked = Problem("not-run", "no GPU on this host")
             lab.add(*(lab.smoke(level, (None, None), cell=cell, problem=blocked) for level in LEVELS[3:]))
     return lab
+
+
+@pytest.mark.parametrize("write", [to_text, to_markdown])
+def test_a_level_with_several_ranks_shows_its_transport_and_bandwidth(write):
+    now = run("multi-node-cpu", interconnect=Interconnect("gloo/TCP", 1.25), simulated=True)
+    stale = run("multi-cpu", "stale", interconnect=Interconnect("gloo/TCP", 9.75))
+    text = write(Table(cells=[row("cpu-only", now, stale)]))
+    assert "transport and bus bandwidth at multi-node-cpu" in text
+    assert "gloo/TCP, 1.25 GB/s (simulated)" in text and "9.75" not in text
 
 
 def test_text(busy, knowngood):

@@ -208,6 +208,14 @@ def test_a_failure_outside_the_declared_range_does_not_make_it_false(bounds):
     )
 
 
+@pytest.mark.parametrize(
+    ("python", "words"), [(">=3.9.*", "declares python>=3.9;"), ("3", "declares no bound")]
+)
+def test_an_invalid_range_of_pythons_does_not_hide_that_of_torch(bounds, python, words):
+    found = bounds([*line("P"), cell("1.9.0", {"t": "passed"}, python="3.9")], python=python)
+    assert found[0].finding.startswith("declares torch>=1.9;") and found[1].finding.startswith(words)
+
+
 def test_a_marker_chooses_the_bound_of_each_cell(bounds):
     needs = "\"torch>=1.9; python_version<'3.10'\", \"torch>=1.11; python_version>='3.10'\""
     assert not bounds(line("FFP"), needs)[0].is_false

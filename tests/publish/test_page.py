@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from evidence.lab import Lab
 from knowngood.evidence.model import Cause, CheckStatus, Table
+from knowngood.evidence.record import Interconnect
 from knowngood.publish.folder import replace_site
 from knowngood.publish.page import render_page
 from knowngood.publish.site import site_files
@@ -126,6 +127,12 @@ def test_a_cell_that_lacks_one_of_the_matrixs_gpus_is_green_only_for_those_that_
     page.goto(f"{file.as_uri()}#cell={cell.id}")
     expect(page.locator("#panel")).to_contain_text("not proven on V100")
     expect(page.locator("#panel")).to_contain_text(f"docker pull {ON_A100}")
+
+
+def test_the_evidence_names_the_transport_and_its_bandwidth(page, show):
+    cell = row("passed", run("multi-gpu", sm="8.0", interconnect=Interconnect("P2P", 228.5)))
+    show([cell], f"#cell={cell.id}")
+    expect(page.locator("#panel")).to_contain_text("P2P, bus bandwidth 228.5 GB/s")
 
 
 def test_a_filtered_pass_keeps_its_caveats(page, visit):

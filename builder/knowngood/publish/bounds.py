@@ -1,5 +1,7 @@
 """Whether the versions that a project declares are those on which its checks pass."""
 
+import contextlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -95,10 +97,14 @@ def _declared(plan: Plan) -> _Declared:
             found = read_metadata(reader(folder), extras=wanted)
             if found.name or found.requires.needs or not found.is_complete:
                 break
-        python = Dependency("python", str(SpecifierSet(found.python or "")))
-    except (InputError, InvalidSpecifier):
+    except InputError:
         return _Declared([], is_complete=False)
-    return _Declared([python, *(need for _, need in found.requires.needs)], wanted, found.is_complete)
+    needs = [need for _, need in found.requires.needs]
+    # Old projects write ranges that pip no longer reads, such as ">=3.6.*".
+    python = re.sub(r"([<>]=?\s*[\d.]*\d)\.\*", r"\1", found.python or "")
+    with contextlib.suppress(InvalidSpecifier):
+        needs.append(Dependency("python", str(SpecifierSet(python))))
+    return _Declared(needs, wanted, found.is_complete)
 
 
 def _outcome(row: Row, deciding: set[str], suites: set[str]) -> Outcome:

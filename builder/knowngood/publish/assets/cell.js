@@ -115,6 +115,7 @@ function evidence(cell, more, data) {
       { image: `image under ${run.backend}`, folder: "lock in a folder", found: "as found" }[run.subject],
       run.simulated && (run.level === "shared-gpu" ? simulation(run.level) : "nodes simulated on one machine"),
       run.hosts > 1 && `${run.hosts} machines`,
+      run.interconnect && `${run.interconnect.transport}, bus bandwidth ${run.interconnect.bus_bandwidth} GB/s`,
       ...Object.entries(run.settings?.env ?? {}).map(([name, value]) => `${name}=${value}`),
       `${run.time.slice(0, 16).replace("T", " ")} UTC`,
     ].filter(Boolean);

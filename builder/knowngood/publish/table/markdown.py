@@ -13,11 +13,10 @@ from knowngood.publish.table.summary import (
     is_simulated,
     levels_of,
     marked_status,
+    measurements,
     tally,
 )
-from knowngood.publish.training import describe_measures, measured_checks
 from knowngood.publish.user_tests import Grid, find_grids
-from knowngood.publish.wording import place_name
 
 _MOST_COLUMNS, _MOST_GROUPS, _MOST_TESTS = 8, 20, 10
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
@@ -51,7 +50,8 @@ def to_markdown(table: Table, bounds: Sequence[Bound] = (), *, fold: bool = True
     sections.append("\n".join(f"- The project: {escape(bound.finding)}" for bound in bounds))
     for tests in find_grids(table.cells):
         sections += _tests(tests, fold)
-    sections.append(_training(table.cells))
+    for title, cells in measurements(table.cells).items():
+        sections.append(grid(["cell", escape(title)], ([*map(escape, fields)] for fields in cells)))
     for row in table.cells:
         if row.status in TROUBLE:
             sections += _trouble(row)
@@ -76,7 +76,7 @@ def _tests(tests: Grid, fold: bool) -> Iterator[str]:
         [
             escape(test),
             *(f"**{it}**" if it == "failed" else it for it in group.outcomes[:columns]),
-            "the same" if number else escape(group.finding),
+            "the same" if number and len(tests.cells) > 1 else escape(group.finding),
         ]
         for group in tests.groups[: _MOST_GROUPS if fold else None]
         for number, test in enumerate(group.tests[: _MOST_TESTS if fold else None])
@@ -85,14 +85,6 @@ def _tests(tests: Grid, fold: bool) -> Iterator[str]:
         yield grid(["test", *map(escape, tests.labels[:columns]), "finding"], body)
     if more := sum(len(group.tests) for group in tests.groups) - len(body):
         yield f"And {counted(more, 'more test')}, which `knowngood table --all` lists."
-
-
-def _training(rows: Sequence[Row]) -> str:
-    body = []
-    for row, check in measured_checks(rows):
-        title = f"{check.name} at {place_name(check.level, check.sm)}"
-        body.append([*map(escape, (row.id, title, check.status, describe_measures(check.measures)))])
-    return grid(["cell", "check", "status", "measured"], body) if body else ""
 
 
 def _trouble(row: Row) -> Iterator[str]:

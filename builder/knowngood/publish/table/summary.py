@@ -1,4 +1,4 @@
-"""What the text and Markdown tables both say: numbered notes, and the checks worth a column."""
+"""What the text and Markdown tables both say: numbered notes, the checks worth a column, and measurements."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,8 @@ from knowngood.evidence.model import EXTENSIONS, TROUBLE, CheckStatus, Row
 from knowngood.evidence.table import passes_of_lock_alone
 from knowngood.evidence.verdict import Query, verdict
 from knowngood.facts.gpus import gpu_name
+from knowngood.publish.training import describe_measures, measured_checks
+from knowngood.publish.wording import place_name
 
 SIMULATED = "The nodes were simulated: they shared one machine."
 _SHARED = "two ranks were simulated on one GPU, which says nothing about several"
@@ -98,6 +100,21 @@ def check_columns(rows: Sequence[Row]) -> tuple[list[str], list[tuple[Row, dict[
         if by_name:
             outcomes.append((row, {name: _outcome(checks) for name, checks in by_name.items()}))
     return sorted(names), outcomes
+
+
+def measurements(rows: Sequence[Row]) -> dict[str, list[tuple[str, str]]]:
+    """By what was measured and where: each cell's id, and its figures in words."""
+    found = defaultdict(list)
+    for row, check in measured_checks(rows):
+        words = ("" if check.status == "passed" else f"{check.status}: ") + describe_measures(check.measures)
+        found[f"{check.name} at {place_name(check.level, check.sm)}"].append((row.id, words))
+    for row in rows:
+        for item in row.evidence:
+            if item.interconnect and item.status != "stale":
+                words = f"{item.interconnect.transport}, {item.interconnect.bus_bandwidth:g} GB/s"
+                title = f"transport and bus bandwidth at {place_name(item.level, item.sm)}"
+                found[title].append((row.id, words + (" (simulated)" if item.simulated else "")))
+    return found
 
 
 def _outcome(checks: list[CheckStatus]) -> str:

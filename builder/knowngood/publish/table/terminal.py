@@ -11,7 +11,6 @@ from knowngood.matrix.fold import fold_impossible
 from knowngood.publish.bounds import Bound
 from knowngood.publish.table import summary
 from knowngood.publish.table.summary import PARTIAL, SIMULATED, Notes, is_simulated, levels_of, marked_status
-from knowngood.publish.training import describe_measures, measured_checks
 from knowngood.publish.user_tests import Grid, find_grids
 from knowngood.publish.wording import place_name
 
@@ -54,7 +53,7 @@ def to_text(
         *_checks(rows, width, paint),
         *_optional_failures(rows, folder, width, paint, fold),
         *(_trouble(row, folder, width, paint) for row in rows if row.status in TROUBLE),
-        *_training(rows, width),
+        *_measurements(rows, width),
         *(_tests(grid, width, fold) for grid in find_grids(rows)),
         (line for bound in bounds for line in _wrap_on_terminal("project: ", bound.finding, width)),
         [summary.tally(table.cells)],
@@ -152,14 +151,8 @@ def _checks(rows: Sequence[Row], width: int | None, paint: Paint) -> Iterator[It
         yield _grid([["checks, at the levels that ran", *map(one_line, block)]], body, width, paint)
 
 
-def _training(rows: Sequence[Row], width: int | None) -> Iterator[list[str]]:
-    sections: dict[str, list[tuple[str, str]]] = {}
-    for row, check in measured_checks(rows):
-        words = ("" if check.status == "passed" else f"{check.status}: ") + describe_measures(check.measures)
-        sections.setdefault(f"{check.name} at {place_name(check.level, check.sm)}", []).append(
-            (row.id, words)
-        )
-    for title, cells in sections.items():
+def _measurements(rows: Sequence[Row], width: int | None) -> Iterator[list[str]]:
+    for title, cells in summary.measurements(rows).items():
         lines, longest = [one_line(f"{title}:")], max(len(name) for name, _ in cells)
         for name, words in cells:
             if width and longest + len(words) + 4 > width:
