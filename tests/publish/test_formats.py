@@ -12,6 +12,7 @@ from evidence.lab import CAPABILITY, CORE, H100, ONE_CELL, V100, Lab
 from knowngood.core.model import LEVELS
 from knowngood.evidence.model import Table
 from knowngood.evidence.record import Interconnect, Problem
+from knowngood.publish.page_data import overview
 from knowngood.publish.table.files import read_table
 from knowngood.publish.table.formats import to_csv
 from knowngood.publish.table.markdown import to_markdown
@@ -59,6 +60,11 @@ def test_a_level_with_several_ranks_shows_its_transport_and_bandwidth(write):
     text = write(Table(cells=[row("cpu-only", now, stale)]))
     assert "transport and bus bandwidth at multi-node-cpu" in text
     assert "gloo/TCP, 1.25 GB/s (simulated)" in text and "9.75" not in text
+
+
+def test_the_page_gives_a_one_process_check_the_levels_at_which_it_counts(busy):
+    found = {outcome[2:4] for outcome in overview(busy.table())["outcomes"] if outcome[0] == "my-training"}
+    assert found == {("passed", ("cpu",))}
 
 
 def test_text(busy, knowngood):

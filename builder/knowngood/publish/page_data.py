@@ -27,7 +27,7 @@ from knowngood.facts.tables import rows
 from knowngood.publish.bounds import Bound
 from knowngood.publish.commands import matrix_block
 from knowngood.publish.neighbours import find_neighbours
-from knowngood.publish.table.summary import levels_of, shown_status, subject_note
+from knowngood.publish.table.summary import levels_of, shown_status, subject_note, where_it_applies
 from knowngood.publish.training import curves, describe_measures, measured_checks
 from knowngood.publish.user_tests import find_grids
 from knowngood.publish.wording import natural, place_name
@@ -250,6 +250,7 @@ def _check_outcomes(row: Row) -> list[CheckAtPlace]:
     doubts = [item for item in row.evidence if item.in_doubt]
     found: list[CheckAtPlace] = []
     for (name, place), checks in runs.items():
+        checks = where_it_applies(checks)
         bad = [check for check in checks if check.status != "passed"]
         if bad:
             checks = [check for check in bad if check.status == "failed"] or bad

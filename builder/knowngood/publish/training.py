@@ -10,7 +10,10 @@ _MEMORY = {"peak_memory": "peak memory", "peak_gpu_memory": "peak GPU memory"}
 
 
 def measured_checks(rows: Sequence[Row]) -> Iterator[tuple[Row, CheckStatus]]:
-    return ((row, check) for row in rows for check in row.checks if check.user and check.measures)
+    runs = ((row, check) for row in rows for check in row.checks)
+    return (
+        (row, check) for row, check in runs if check.user and check.measures and check.status != "skipped"
+    )
 
 
 def curves(measures: Measures) -> dict[str, Series]:

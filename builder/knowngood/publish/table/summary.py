@@ -7,6 +7,7 @@ from knowngood.core.model import ALL_LEVELS, LEVELS, SHARED_GPU, Level, suite_le
 from knowngood.core.text import counted, one_line
 from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import EXTENSIONS, TROUBLE, CheckStatus, Row
+from knowngood.evidence.outcomes import ONE_PROCESS
 from knowngood.evidence.table import passes_of_lock_alone
 from knowngood.evidence.verdict import Query, verdict
 from knowngood.facts.gpus import gpu_name
@@ -117,7 +118,13 @@ def measurements(rows: Sequence[Row]) -> dict[str, list[tuple[str, str]]]:
     return found
 
 
+def where_it_applies(checks: list[CheckStatus]) -> list[CheckStatus]:
+    """One check's runs, without those as one process at a level with several ranks, unless that is all."""
+    return [check for check in checks if check.detail != ONE_PROCESS.detail] or checks
+
+
 def _outcome(checks: list[CheckStatus]) -> str:
+    checks = where_it_applies(checks)
     for status in ("failed", "skipped"):
         found = [check for check in checks if check.status == status]
         if len(found) == len(checks):
