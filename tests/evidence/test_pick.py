@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from evidence.lab import A100, CAPABILITY, CORE, H100, ONE_CELL, V100, Lab
 from knowngood.backends.oci import image_content
-from knowngood.evidence.record import BinaryKernels, Problem, Static
+from knowngood.evidence.record import BinaryKernels, Interconnect, Problem, Static
 from knowngood.pick.choose import nearest_verified
 from knowngood.publish.table.formats import to_json
 
@@ -375,3 +375,13 @@ def test_no_image_is_picked_for_hardware_that_is_not_supported(knowngood, lab, a
     lab.add(lab.smoke(), lab.smoke("gpu", H100), pushed(lab))
     done = knowngood("pick", *arguments)
     assert (done.code, done.out) == (status, "") and said in done.err
+
+
+@pytest.mark.parametrize("transport", ["NET/Socket", "NET/IB"])
+def test_a_pass_over_sockets_is_no_proof_of_the_fast_path(pick, lab, transport):
+    result = lab.smoke("multi-node-gpu")
+    host = replace(result.host, machines=2, interconnects=("infiniband",))
+    attempts = [replace(result.attempts[0], interconnect=Interconnect(transport, 1.2))]
+    lab.add(replace(result, host=host, attempts=attempts), pushed(lab))
+    assert pick("--gpu a100 --level multi-node-gpu") and f"over {transport} at 1.2 GB/s" in pick.err
+    assert ("no proof of the fast path" in pick.err) == (transport == "NET/Socket")

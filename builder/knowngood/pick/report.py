@@ -50,6 +50,8 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
     if needed := max(filter(None, drivers), key=numbers, default=None):
         yield f"needs driver {needed} or later"
     for item in row.evidence:
+        if item.slow_path and item.status == "passed" and item.content == proof.content:
+            yield f"its pass at {item.level} is no proof of the fast path: {item.slow_path}"
         if item.status in ("failed", "flaky"):
             yield f"{status_and_place(item)}: {headline(item.reason or '')}"
 
@@ -85,4 +87,6 @@ def _evidence(item: Evidence) -> str:
     if item.level.startswith("multi-node"):
         simulated = item.simulated or item.hosts < 2
         parts.append("nodes simulated on one machine" if simulated else counted(item.hosts, "machine"))
+    if measured := item.interconnect:
+        parts.append(f"over {measured.transport} at {measured.bus_bandwidth:g} GB/s")
     return ", ".join([*parts, item.time[:10]])

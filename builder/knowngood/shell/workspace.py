@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,6 @@ from knowngood.core import hub, net
 from knowngood.core.errors import InputError
 from knowngood.core.files import write_atomically
 from knowngood.core.model import Plan, Project
-from knowngood.core.redact import PROXIES
 from knowngood.core.redact.variables import is_withheld
 from knowngood.pick.choose import Choice
 from knowngood.pick.earlier import recipe_files
@@ -28,6 +28,7 @@ from knowngood_smoke.workspace import cache_model
 SCRIPTS = ".knowngood"
 """The folder of the home that has the scripts of ``inside/``."""
 _CERTIFICATES = "/run/knowngood-ca.crt"
+_OF_NETWORK = re.compile(r"(?i)(https?|all|no)_proxy|HF_ENDPOINT|HF_HUB_(OFFLINE|DISABLE_XET|\w+_TIMEOUT)")
 _OF_THE_IMAGE = ("/bin", "/dev", "/etc", "/lib", "/opt/python", "/proc", "/sys", "/usr/bin", "/usr/lib")
 
 
@@ -123,8 +124,9 @@ def _has_hook(plan: Plan, choice: Choice) -> bool:
 
 def _add_network(space: Workspace) -> None:
     """A container needs the host's proxies and trusted certificates to reach what the host does."""
-    names = (name for lower in (*PROXIES, "no_proxy", "hf_endpoint") for name in (lower, lower.upper()))
-    space.hidden_env |= {name: os.environ[name] for name in names if name in os.environ}
+    for name in filter(_OF_NETWORK.fullmatch, os.environ):
+        has_login = "@" in os.environ[name]
+        (space.hidden_env if has_login else space.env)[name] = os.environ[name]
     if bundle := net.ca_bundle():
         space.read_only.append(Mount(bundle.resolve(), _CERTIFICATES))
         space.env |= dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"), _CERTIFICATES)
