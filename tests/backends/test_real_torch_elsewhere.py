@@ -1,14 +1,12 @@
 """A real torch, from its committed lock, on each backend but Docker. A planted fault turns each red."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from commands import run_knowngood
 from runtimes import on_path
 from tiny import NO_ENGINE
 
@@ -45,12 +43,7 @@ class Project:
         (self.folder / "matrix.toml").write_text(f"{CELL}[smoke]\nlevels = {levels}\n{smoke}")
 
     def run(self, *arguments, status=0):
-        command = [sys.executable, "-m", "knowngood", *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=self.folder, env=os.environ | self.env, capture_output=True, text=True
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout
+        return run_knowngood(self.folder, *arguments, env=self.env, status=status).stdout
 
     def row(self):
         return json.loads(self.run("table", "--format=json"))["cells"][0]

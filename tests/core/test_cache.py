@@ -1,12 +1,11 @@
 """The cache's folder may be the user's scratch space, and may hold what an earlier release put there."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 from filelock import FileLock
 
+from commands import run_knowngood
 from knowngood.core.errors import HostError
 from knowngood.core.files import OUTPUT_MARK, cache_dir, cache_path, own_cache, write_new
 
@@ -50,10 +49,7 @@ def files(root):
 
 
 def clean(*options, status=0):
-    command = [sys.executable, "-m", "knowngood", "clean", "--backend=folder", *options]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == status, done.stderr
-    return done
+    return run_knowngood(".", "clean", "--backend=folder", *options, status=status)
 
 
 @pytest.mark.parametrize("is_users_first", [True, False])

@@ -2,8 +2,8 @@
 
 import json
 import shutil
-import subprocess
-import sys
+
+from commands import run_knowngood
 
 
 def test_a_real_cell_is_tested_tabled_picked_and_then_left_alone(torch_matrix, client, tmp_path):
@@ -12,10 +12,7 @@ def test_a_real_cell_is_tested_tabled_picked_and_then_left_alone(torch_matrix, c
     matrix.write_text(matrix.read_text() + '[smoke]\nlevels = ["cpu", "multi-cpu", "gpu"]\n')
 
     def knowngood(*arguments, status=0):
-        command = [sys.executable, "-m", "knowngood", *arguments]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout
+        return run_knowngood(tmp_path, *arguments, status=status).stdout
 
     knowngood("run", "--require-level", "multi-cpu")
     (row,) = json.loads(knowngood("table", "--format", "json"))["cells"]

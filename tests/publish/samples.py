@@ -1,12 +1,10 @@
 """Made-up rows and results. They test how evidence is shown, and are evidence of nothing."""
 
 import hashlib
-import os
-import subprocess
-import sys
 
 import msgspec
 
+from commands import run_knowngood
 from knowngood.core.model import LEVELS, is_gpu_level
 from knowngood.evidence import store
 from knowngood.evidence.criteria import PassCriteria
@@ -120,14 +118,8 @@ class Project:
         self.save(cell, stage="smoke", level=level, host=where, image=image, attempts=attempts, **facts)
 
     def knowngood(self, *arguments, **env):
-        return subprocess.run(
-            [sys.executable, "-m", "knowngood", *arguments],
-            cwd=self.folder,
-            env={**os.environ, "KNOWNGOOD_CACHE_DIR": str(self.folder / "cache"), **env},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        env = {"KNOWNGOOD_CACHE_DIR": str(self.folder / "cache"), **env}
+        return run_knowngood(self.folder, *arguments, env=env, status=None)
 
     def publish(self, *arguments, **env):
         return self.knowngood("publish", "--out", "site", *arguments, **env)

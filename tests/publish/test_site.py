@@ -1,11 +1,8 @@
 import csv
 import json
-import os
 import re
 import shutil
 import socket
-import subprocess
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,6 +13,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from msgspec.structs import replace
 from packageurl import PackageURL
 
+from commands import run_knowngood
 from knowngood.evidence.model import Table
 from knowngood.matrix.plan import load_plan
 from knowngood.publish.badge import render_badge
@@ -135,10 +133,8 @@ def test_every_committed_recipe_is_published_as_it_is(tmp_path, indexes):
     root = Path(__file__).parents[2]
     shutil.copy(root / "matrix.toml", tmp_path)
     shutil.copytree(root / "dockerfiles", tmp_path / "dockerfiles")
-    env = os.environ | {f"KNOWNGOOD_{name}_INDEX": url for name, url in indexes.items()}
-    command = [sys.executable, "-m", "knowngood", "publish", "--out", "site"]
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    env = {f"KNOWNGOOD_{name}_INDEX": url for name, url in indexes.items()}
+    run_knowngood(tmp_path, "publish", "--out", "site", env=env)
     committed = {folder.name: read_files(folder) for folder in (root / "dockerfiles").glob("py*")}
     assert any(name.endswith("/sdist_download.py") for files in committed.values() for name in files)
     published = snapshot(tmp_path / "site" / "cells")

@@ -1,15 +1,14 @@
 """A real torch 2, from its committed lock. It runs what the older torches cannot, or only with stand-ins."""
 
 import json
-import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import uv
 
+from commands import run_knowngood
 from knowngood.backends.folder.backend import path_of
 from smoke.own_checks import finish, start
 from smoke.training_runs import FRAMEWORKS, NEW_TORCH, TRAINED, check, verify
@@ -30,12 +29,8 @@ def row(tmp_path_factory, missing):
     (folder / "matrix.toml").write_text(MATRIX)
     shutil.copytree(Path(__file__).parents[2] / "dockerfiles", folder / "dockerfiles")
 
-    def knowngood(*arguments):
-        command = [sys.executable, "-m", "knowngood", *arguments]
-        return subprocess.check_output(command, cwd=folder, env=os.environ | NO_ENGINE)
-
-    knowngood("run", "--backend=folder")
-    (row,) = json.loads(knowngood("table", "--format=json"))["cells"]
+    run_knowngood(folder, "run", "--backend=folder", env=NO_ENGINE)
+    (row,) = json.loads(run_knowngood(folder, "table", "--format=json", env=NO_ENGINE).stdout)["cells"]
     return row
 
 

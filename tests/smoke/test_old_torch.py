@@ -1,12 +1,10 @@
 """The oldest torch that the suite supports, for real. Its launcher has no -m, and it lacks some operators."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 
+from commands import run_knowngood
 from tiny import NO_ENGINE
 
 pytestmark = pytest.mark.slow
@@ -36,12 +34,8 @@ def test_torch_1_1_passes_with_a_users_script_and_a_wheel_of_stubs(tmp_path):
     (tmp_path / "matrix.toml").write_text(MATRIX)
     (tmp_path / "train.py").write_text(SCRIPT)
 
-    def knowngood(*arguments):
-        command = [sys.executable, "-m", "knowngood", *arguments]
-        return subprocess.check_output(command, cwd=tmp_path, env=os.environ | NO_ENGINE)
-
-    knowngood("run", "--backend=folder", "--drop")
-    (row,) = json.loads(knowngood("table", "--format=json"))["cells"]
+    run_knowngood(tmp_path, "run", "--backend=folder", "--drop", env=NO_ENGINE)
+    (row,) = json.loads(run_knowngood(tmp_path, "table", "--format=json", env=NO_ENGINE).stdout)["cells"]
     assert (row["levels"]["cpu"], row["levels"]["multi-cpu"]) == ("passed", "passed"), row["reason"]
     assert row["only_imported"] == ["six"]
     assert "installed, with no module to import: types-six" in row["notes"]

@@ -3,13 +3,12 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from commands import run_knowngood
 from evidence.lab import kept
 from knowngood.evidence import store
 from knowngood.evidence.table import load_table
@@ -35,9 +34,8 @@ def knowngood(tmp_path):
     shutil.copytree(PROJECT, tmp_path, dirs_exist_ok=True)
 
     def run(*arguments):
-        command = [sys.executable, "-m", "knowngood", *arguments]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+        done = run_knowngood(tmp_path, *arguments)
+        assert "warning" not in done.stderr, done.stderr
         return done.stdout
 
     return run

@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from commands import run_knowngood
 from evidence.lab import kept
 from knowngood.core.migration import FORMAT
 from knowngood.core.release import VERSION
@@ -22,9 +21,8 @@ SAMPLES = Path(__file__).parent / "format-2"
 
 
 def knowngood(folder, *arguments, status=0):
-    command = [sys.executable, "-m", "knowngood", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == status and "warning" not in done.stderr, done.stderr
+    done = run_knowngood(folder, *arguments, status=status)
+    assert "warning" not in done.stderr, done.stderr
     return done.stdout
 
 

@@ -1,11 +1,10 @@
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from commands import run_knowngood
 from knowngood.matrix.parse import keys
 from knowngood.matrix.plan import plan_text
 
@@ -24,8 +23,7 @@ torch = "2.40.0"
 def run(tmp_path):
     def run(*arguments, matrix=MATRIX, flags=()):
         (tmp_path / "matrix.toml").write_text(matrix)
-        command = [sys.executable, *flags, "-m", "knowngood", "plan", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        return run_knowngood(tmp_path, "plan", *arguments, status=None, flags=flags)
 
     return run
 

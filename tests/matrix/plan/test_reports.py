@@ -1,13 +1,12 @@
 """The planner against what people have reported to work, or not to."""
 
-import subprocess
-import sys
 from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 import tomli
 
+from commands import run_knowngood
 from knowngood.matrix.plan import plan_text
 from matrices import cell
 
@@ -87,5 +86,4 @@ def test_a_hint_that_is_likely_to_fail_says_so(tmp_path):
     (tmp_path / "matrix.toml").write_text(
         'gpus = ["RTX 5060"]\n[[matrix]]\ntorch = "1.9.1"\nmmcv = "1.4.0"\n'
     )
-    command = [sys.executable, "-m", "knowngood", "plan", "-f", tmp_path / "matrix.toml"]
-    assert "in the nearest cell, mmcv 1.4.0 is likely to fail" in subprocess.check_output(command, text=True)
+    assert "in the nearest cell, mmcv 1.4.0 is likely to fail" in run_knowngood(tmp_path, "plan").stdout
