@@ -67,6 +67,12 @@ def test_the_projects_own_module_is_never_taken_from_the_index_and_code_is_only_
     assert file.read_text() == before
     assert "/pypi/helpers/" not in project.tiny.index.requests
 
+    # With the code mended, init keeps the matrix that is there, and writes the edit.
+    (project.tiny.folder / "train.py").write_text("import helpers")
+    answer = project.answer("init")
+    assert edits(answer) == {"smoke.check.train.files": "helpers.py"}
+    assert [(row["id"], row["status"]) for row in project.tiny.rows()] == [(answer["id"], "cpu-only")]
+
 
 def test_a_name_that_was_registered_after_the_code_is_not_installed(project):
     project = project()

@@ -66,6 +66,7 @@ def fix(
             else:
                 cell = fixer.cell(changes)
         except OutOfBuilds:
+            changes = fixer.for_gpu() or ()
             error = NegativeAnswer(f"nothing passes within {counted(max_builds or 0, 'build')}")
         except NeedsInstall as need:
             changes = need.changes

@@ -70,11 +70,17 @@ def with_retries(step: Callable[[], T]) -> T:
     return step()
 
 
-def open_url(url: str, headers: dict[str, str] | None = None, timeout: float = 60) -> requests.Response:
+def open_url(
+    url: str,
+    headers: dict[str, str] | None = None,
+    timeout: float = 60,
+    session: requests.Session | None = None,
+) -> requests.Response:
     """The answer to one GET, with its body still unread. A fault of the network is an ``OSError``."""
     verify = str(ca_bundle() or "") or True
     hooks = {"response": _skip_redirect_body}
-    return requests.get(url, headers=headers, stream=True, timeout=timeout, verify=verify, hooks=hooks)
+    get = session.get if session else requests.get
+    return get(url, headers=headers, stream=True, timeout=timeout, verify=verify, hooks=hooks)
 
 
 def _skip_redirect_body(response: requests.Response, **_: Any) -> None:

@@ -21,20 +21,23 @@ _NOT_THE_SYSTEMS = re.compile(
 )
 
 
-def package_with(missing: Missing, mirror: str | None) -> str | None:
-    """``mirror`` is the one under ``[indexes]``, if any. Of several packages, the shortest name wins."""
+def packages_with(missing: Missing, mirror: str | None) -> list[str]:
+    """The likeliest first. ``mirror`` is the one under ``[indexes]``, if any."""
     name = missing.name
     if _NOT_THE_SYSTEMS.match(name):
-        return None
+        return []
     if missing.kind != "library":
-        pattern = re.escape(f"include/{name}" if missing.kind == "header" else f"bin/{name.lower()}")
-    elif ".so" in name:
-        pattern = re.escape(name)
+        patterns = [re.escape(f"include/{name}" if missing.kind == "header" else f"bin/{name.lower()}")]
     else:
-        pattern = rf"lib{re.escape(name.removeprefix('lib'))}\.so\.\d+"
-    listed = re.findall(rf"\n{pattern} (\S+)", _contents(mirror))
-    names = (each.rpartition("/")[2] for line in listed for each in line.split(","))
-    return min(names, key=lambda each: (len(each), each), default=None)
+        # Code that names libfoo.so, which only a -dev package has, usually takes libfoo.so.1 as well.
+        stem = re.escape(name.removeprefix("lib").removesuffix(".so"))
+        patterns = [rf"lib{stem}\.so\.\d+", re.escape(name)]
+    found = []
+    for pattern in patterns:
+        listed = re.findall(rf"\n{pattern} (\S+)", _contents(mirror))
+        names = (each.rpartition("/")[2] for line in listed for each in line.split(","))
+        found += sorted(names, key=lambda each: (len(each), each))[:1]
+    return [*dict.fromkeys(found)]
 
 
 @cache

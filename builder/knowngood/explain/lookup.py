@@ -127,9 +127,9 @@ def looked_up(finding: Finding, indexes: Indexes) -> Finding:
     is_open = finding.blame == "environment" and not finding.wants
     for missing in missing_in(finding.line) if is_open else ():
         if missing.kind in ("library", "header") and "apt-get install" not in finding.fix:
-            if package := debian.package_with(missing, indexes.debian):
+            if found := debian.packages_with(missing, indexes.debian):
                 return replace(
-                    finding, fix=f"On Debian or Ubuntu, run apt-get install {package}. {finding.fix}"
+                    finding, fix=f"On Debian or Ubuntu, run apt-get install {found[0]}. {finding.fix}"
                 )
         elif missing.kind == "module" and "." not in missing.name:
             if package := distribution_of(missing.name):

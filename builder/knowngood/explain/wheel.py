@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import requests
+
 from knowngood.core import net, redact
 from knowngood.core.errors import HostError
 from knowngood.core.files import cache_dir, write_atomically
@@ -19,10 +21,12 @@ if TYPE_CHECKING:
 
 _GAP = 1 << 19
 """Members that lie closer than this are fetched in one request."""
-_TAIL = 1 << 17
+_TAIL = 1 << 15
 """So much of the end holds the list of members of most wheels."""
 _MOST_BYTES = 1 << 27
 """The limit on a member, and on a whole wheel from a server that serves no parts."""
+_SESSION = requests.Session()
+"""It keeps connections open, since a handshake costs more than reading a part of a wheel."""
 
 
 class _RemoteFile(io.RawIOBase):
@@ -44,7 +48,9 @@ class _RemoteFile(io.RawIOBase):
 
         def once() -> None:
             try:
-                with net.open_url(self._url, {"Range": f"bytes={start}-{end - 1}"}) as response:
+                with net.open_url(
+                    self._url, {"Range": f"bytes={start}-{end - 1}"}, session=_SESSION
+                ) as response:
                     if not response.ok:
                         raise net.answer_error(server, response.status_code, redact.hide(self._url))
                     if response.status_code == 206:

@@ -29,6 +29,11 @@ class Edit(NamedTuple):
         return self.key[0] not in ("gpus", "package", "smoke")
 
     @property
+    def place(self) -> tuple[str, ...]:
+        """Of two edits with the same place, only the later one counts."""
+        return (*self.key, self.after) if self.adds_item else self.key
+
+    @property
     def adds_item(self) -> bool:
         """Whether it adds to a list, where others replace a value."""
         return self.key[-1] in ("apt", "gpus", "files", "build_requires") and self.key[0] != "packages"

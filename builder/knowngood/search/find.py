@@ -134,7 +134,8 @@ class CellTester:
         failed = [it for it in row.checks if it.status == "failed" and (it.core or it.required)]
         details = (it.detail for it in failed)
         check = min(failed, key=lambda it: not it.user, default=None)
-        output = self._output(check.name, row) if check else ""
+        log = self._space.plan.folder / row.check_logs.get(check.name if check else "", "")
+        output = output_of(check.name, _read(log)) if check else ""
         text = "\n".join(dict.fromkeys(filter(None, (row.excerpt, *details, row.reason, output))))
         chosen, reason = self.pins(candidate), reason or row.status
         fixes = learn(row.id, text, {**chosen, **row.installed}, chosen)
@@ -143,12 +144,6 @@ class CellTester:
         if check:
             return Failure(reason, fixes, "check", f"{check.detail or reason}\n{output}", check.name)
         return Failure(reason, fixes, "check", text)
-
-    def _output(self, check: str, row: Row) -> str:
-        """The end of what a failed check last printed, without the labels of its nodes and ranks."""
-        log = _read(self._space.plan.folder / row.check_logs[check] if check in row.check_logs else None)
-        _, found, rest = re.sub(r"(?m)^(\[[\w .-]+\]:? )+", "", log).rpartition(f": starting {check}, ")
-        return rest.partition(": starting ")[0][-_END_OF_LOG:] if found else ""
 
     def _only(self, checks: Sequence[str], recipe: Recipe) -> list[Narrow]:
         """A round for those of the checks that run at the level of the proof, if any does."""
@@ -187,8 +182,15 @@ class CellTester:
         return False
 
 
+def output_of(check: str, log: str) -> str:
+    """The end of what a check last printed in a test's log, without the labels of its nodes and ranks."""
+    _, found, rest = re.sub(r"(?m)^(\[[\w .-]+\]:? )+", "", log).rpartition(f": starting {check}, ")
+    until_next_check_or_report = re.split(r'(?m): starting |^\{"(?:format|packed)"', rest, maxsplit=1)[0]
+    return until_next_check_or_report[-_END_OF_LOG:] if found else ""
+
+
 def _read(log: Path | None) -> str:
-    return log.read_text(errors="replace") if log and log.exists() else ""
+    return log.read_text(errors="replace") if log and log.is_file() else ""
 
 
 class Finder(CellTester):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from knowngood.core.errors import HostError
+from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import Cell, Plan
 from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.explain.missing import missing_in
@@ -42,7 +42,7 @@ class _Edited(NamedTuple):
     text: str
     plan: Plan
     candidate: Candidate | None
-    """``None`` if the matrix excludes it."""
+    """``None`` if the matrix excludes it, or is not valid."""
 
 
 class Fixer:
@@ -75,10 +75,9 @@ class Fixer:
         found: dict[tuple[str, ...], Change] = {}
         for change in changes:
             for edit in change.edits:
-                place = (*edit.key, edit.after) if edit.adds_item else edit.key
-                found[place] = change._replace(edits=(self._from_start(edit),))
+                found[edit.place] = change._replace(edits=(self._from_start(edit),))
                 if self._is_as_written(edit):
-                    del found[place]
+                    del found[edit.place]
         return [*found.values()]
 
     def _from_start(self, edit: Edit) -> Edit:
@@ -98,8 +97,11 @@ class Fixer:
     def _edit(self, changes: Changes) -> _Edited:
         """The cell comes from the edited text, so what is tested is exactly what would be written."""
         if (text := self.text(changes)) not in self._edited:
-            file, edits = self._matrix.file, [edit for change in changes for edit in change.edits]
-            spec = parse_spec(_readable(text), file)
+            file, edits = self._matrix.file, [change.edits[0] for change in self.net(changes)]
+            try:
+                spec = parse_spec(_readable(text), file)
+            except InputError:  # A name from a log may be none that a matrix can hold.
+                return _Edited(text, self._space.plan, None)
             block = self._same_cell(spec.blocks[self._position], edits)
             found = self._space.candidate(block, spec.blocks[self._position])
             cell = Planner(replace(spec, blocks=())).preview(block)
@@ -157,7 +159,7 @@ class Fixer:
         if text not in self._locked:
             self._prober.use(plan)
             if candidate is None:
-                self._locked[text] = Failure("the matrix excludes it")
+                self._locked[text] = Failure("the matrix excludes it, or cannot hold it")
             else:
                 self._locked[text] = self._tester.objection(candidate) or self._tester.lock(candidate)
         return self._locked[text]

@@ -9,7 +9,7 @@ from knowngood.core.model import Project
 from knowngood.core.versions import nearest_first, numbers, parsed
 from knowngood.explain.lookup import Index
 from knowngood.facts import packages
-from knowngood.facts.gpus import find_gpu
+from knowngood.facts.gpus import find_gpu, serves
 from knowngood.facts.packages import is_in_range
 from knowngood.importer.choose import runtimes_for_gpu
 from knowngood.matrix.parse.model import AUTO, NONE
@@ -38,7 +38,8 @@ def needs_compiler(release: Release, python: str) -> bool:
 class Moves:
     def __init__(self, space: SearchSpace, candidate: Candidate, gpu: str | None) -> None:
         """With ``gpu``, it moves only to builds of torch that serve it."""
-        self._block, self.cell, self.gpu = candidate.block, candidate.cell, gpu
+        self._block, self.cell, self._gpu = candidate.block, candidate.cell, gpu
+        self.gpus = tuple(map(find_gpu, [gpu] if gpu else space.spec.gpus))
         cell, self._origin = self.cell, candidate.origin
         self.index = Index(partial(space.releases, cell=cell))
         self.runtime = Runtime(cell.python, cell.torch, cell.torchvision, cell.cuda)
@@ -97,7 +98,7 @@ class Moves:
 
     def runtimes_within(self, wants: Mapping[str, str]) -> Iterator[Runtime]:
         """Those whose Python, torch and CUDA are in these ranges, nearest first."""
-        start, gpus = self.runtime, (find_gpu(self.gpu),) if self.gpu else ()
+        start = self.runtime
         for python in self.pythons() if wants.keys() == {"python"} else ():
             if is_in_range(python, wants["python"]):
                 yield start._replace(python=python)
@@ -107,8 +108,15 @@ class Moves:
             cudas = [default_cuda(torch)] if keeps_index else ["cpu"] if start.cuda == "cpu" else None
             for other in runtimes_near(start, torch, cudas):
                 fits = all(is_in_range(other.versions().get(it, ""), wants[it]) for it in wants)
-                if fits and other != start and not rules.of_runtime(other, gpus).objections:
+                if fits and other != start and self._serves_gpus(other):
                     yield other
+
+    def _serves_gpus(self, runtime: Runtime) -> bool:
+        """Whether it is possible, and has machine code for the GPU that was asked for."""
+        if rules.of_runtime(runtime, self.gpus).objections:
+            return False
+        kernels = facts.torch_kernels(runtime.torch, runtime.cuda)
+        return not self._gpu or bool(kernels and serves(kernels, find_gpu(self._gpu).sm) == "native")
 
     def for_gpu(self, gpu: str) -> Runtime | None:
         """The nearest runtime that has machine code for the GPU. It may be the cell's own."""

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 
 from packaging.utils import canonicalize_name
 
@@ -17,11 +17,10 @@ from knowngood.explain import debian, examine
 from knowngood.explain.lookup import Question, has_name, nearest_with, owner_and_name, wheel_of
 from knowngood.explain.missing import Frame, Missing, frames, missing_in
 from knowngood.facts import packages
-from knowngood.facts.gpus import find_gpu
 from knowngood.facts.modules import distribution_of, distributions_of
 from knowngood.facts.packages import is_in_range
 from knowngood.matrix.plan.nearest import nearest_cell
-from knowngood.matrix.plan.runtime import Runtime, Stack
+from knowngood.matrix.plan.runtime import Runtime, Stack, released_torches
 from knowngood.recipe.lock.dating import ERA
 from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.lock.releases import Release
@@ -44,6 +43,7 @@ _VARIABLE = re.compile(
     r"(?:\b[Ss]et(?:ting)?\b|\bexport\b|\badd\b)[^\n=]{0,60}?(?:\b|-D)([A-Z]{2,}_[A-Z\d_]+)=([\w.]*\w)"
 )
 _TOO_EARLY = re.compile(r"exclude.newer|published after|only [^,]* (is|are) available|no versions? of")
+_OF_AN_INTERFACE = re.compile(r"\b(Import|Attribute|Type|Runtime)Error\b")
 _TOOLS_ON_PYPI = ("cmake", "ninja", "swig", "meson", "patchelf")
 
 
@@ -90,6 +90,7 @@ class Remedies:
         self.findings, self._missing = diagnosis.findings, missing_in(_from_traceback(failure))
         self._frames = frames(failure.text)
         lines = [each.line for each in (*self._missing, *self.findings, diagnosis.first_error) if each]
+        lines = [frame.source for frame in self._frames[-1:] if frame.source.startswith("assert ")] + lines
         self.line = headline(lines[0] if lines and failure.stage != "lock" else failure.reason, 400)
 
     def __iter__(self) -> Iterator[Remedy]:
@@ -123,9 +124,8 @@ class Remedies:
             yield from self._of_lock()
             return
         pins = {name: pin for name, pin in moves.pins.items() if packages.main_name(name) != "mmcv"}
-        gpus = tuple(map(find_gpu, filter(None, (*self._space.spec.gpus, moves.gpu))))
         stack = Stack(cell.mmcv, tuple(sorted(pins.items())))
-        runtime, near = nearest_cell(moves.runtime, stack, gpus, "cpu" in (cell.ops, cell.cuda))
+        runtime, near = nearest_cell(moves.runtime, stack, moves.gpus, "cpu" in (cell.ops, cell.cuda))
         kept = dict(near.pins())
         edits = [
             moves.edit(name, f"==={kept[name]}" if name in kept else "*")
@@ -254,8 +254,9 @@ class Remedies:
                 yield needing(requires, found)
             elif missing.kind == "program" and missing.name.lower() in _TOOLS_ON_PYPI:
                 yield needing(requires, missing.name.lower())
-            elif missing.kind in ("library", "header", "program") and (package := self._debian(missing)):
-                yield needing(("apt",), package, f"{missing.name}, which Debian's {package} has")
+            else:
+                for package in self._debian(missing):
+                    yield needing(("apt",), package, f"{missing.name}, which Debian's {package} has")
         for variable, value in _VARIABLE.findall(self._failure.text)[-1:]:
             yield needing(("package", name, "env", variable), value, f"{variable}={value}")
 
@@ -274,14 +275,15 @@ class Remedies:
         yield from self._known_causes()
         yield from self._missing_packages(absent)
         for missing in self._missing:
-            if missing.kind in ("library", "program") and (package := self._debian(missing)):
+            for package in self._debian(missing):
                 reason = f"Debian's {package} has {missing.name}"
                 yield self._change([Edit(("apt",), None, package)], reason, caller and caller[0])
         yield from self._release_with_name()
         yield from self._newer_syntax()
         if self._lacked or any(finding.wants for finding in self.findings):
             yield from self._other_caller()
-        if not absent and all(finding.blame != "code" for finding in self.findings[:1]):
+        is_of_code = any(finding.blame == "code" for finding in self.findings[:1])
+        if not (absent or is_of_code or "FileNotFoundError" in self.line):
             yield from self._guesses()
 
     def _provider(self, module: str) -> str | None:
@@ -290,15 +292,12 @@ class Remedies:
     def _distribution(self, module: str) -> str | None:
         return self._index.distribution_for(module, self._written)
 
-    def _debian(self, missing: Missing) -> str | None:
+    def _debian(self, missing: Missing) -> list[str]:
         # A missing file of data is reported in the same words as a missing program.
-        if (
-            missing.kind == "program"
-            and self._failure.stage == "check"
-            and "subprocess" not in self._failure.text
-        ):
-            return None
-        return debian.package_with(missing, self._space.plan.indexes.debian)
+        starts_programs = self._failure.stage == "build" or "subprocess" in self._failure.text
+        if missing.kind in ("library", "header") or (missing.kind == "program" and starts_programs):
+            return debian.packages_with(missing, self._space.plan.indexes.debian)
+        return []
 
     @cached_property
     def _written(self) -> str:
@@ -307,24 +306,16 @@ class Remedies:
 
     @cached_property
     def _libraries(self) -> list[tuple[str, Frame]]:
-        """The frames in installed packages that have other releases, innermost first."""
-        modules = {frame.module for frame in self._frames if frame.module}
-        names = {module: self._provider(module) for module in modules}
-        found = ((names.get(frame.module or ""), frame) for frame in reversed(self._frames))
+        """The frames in installed packages that have other releases, from the error up to the user's code."""
+        below = takewhile(lambda frame: not self._code.file_of(frame), reversed(self._frames))
+        found = ((frame.module and self._provider(frame.module), frame) for frame in below)
         return [(it, frame) for it, frame in found if it and it not in (*_OF_TORCH, *self._moves.sourced)]
 
     @cached_property
     def _caller(self) -> tuple[str, Frame] | None:
         """The library whose line asked for what is missing. ``None`` if that line is the user's."""
         providers = {self._lacked[0]} if self._lacked else {it for each in self.findings for it in each.wants}
-        for frame in reversed(self._frames):
-            if self._code.file_of(frame):
-                return None
-            if found := next(
-                (it for it in self._libraries if it[1] is frame and it[0] not in providers), None
-            ):
-                return found
-        return None
+        return next((each for each in self._libraries if each[0] not in providers), None)
 
     @cached_property
     def _lacked(self) -> tuple[str, Missing] | None:
@@ -376,7 +367,7 @@ class Remedies:
             # Of google.protobuf, the error names only google.
             whole = re.findall(rf"(?:from|import) ({missing.name}\.[\w.]+)", self._failure.text)[-1:]
             if name := next(map(distribution_of, whole), None) or self._distribution(missing.name):
-                found[name] = f"{missing.name} is imported, and {name} provides it"
+                found[name] = f"{missing.name} is imported, and the lock lacks {name}"
         for missing in (it for it in self._missing if it.kind == "distribution" and not found):
             name = canonicalize_name(missing.name)
             if distribution_of(name.replace("-", "_")) == name or self._index.older_than(name, self._written):
@@ -397,7 +388,7 @@ class Remedies:
                 and name not in found
                 and (known or not self._provider(top))
             ):
-                reason = f"the project imports {module if top == 'torch' else top}, and {name} provides it"
+                reason = f"the project imports {module if top == 'torch' else top}, and the lock lacks {name}"
                 further.setdefault(name, Change((self._moves.add(name),), reason, "", {name: None}))
         yield [*seen, *further.values()]
         yield seen if further else []
@@ -405,12 +396,19 @@ class Remedies:
     def _asserted_version(self) -> Iterator[Remedy]:
         source = self._frames[-1].source if self._frames else ""
         for module, sign, version in _ASSERTED.findall(source):
-            if name := self._provider(module):
-                yield from self._wanted({name: sign + version}, f"the code asserts {name}{sign}{version}")
+            name = self._provider(module)
+            reason = f"the code asserts {name}{sign}{version}"
+            if (
+                name and sign == "==" and name not in blocks.RUNTIME
+            ):  # As a pin, it is the last to move again.
+                yield self._change([self._moves.edit(name, f"==={version}")], reason, name)
+            elif name:
+                yield from self._wanted({name: sign + version}, reason)
 
     def _known_causes(self) -> Iterator[Remedy]:
         for finding in self.findings:
-            yield from self._wanted(finding.wants, finding.cause)
+            wanted = " and ".join(map("".join, finding.wants.items()))
+            yield from self._wanted(finding.wants, f"{finding.cause}, so it needs {wanted}")
 
     def _wanted(self, wants: Mapping[str, str], reason: str) -> Iterator[Remedy]:
         """Moves each package that is outside its range to the nearest release within it."""
@@ -534,10 +532,17 @@ class Remedies:
             for version in [*dict.fromkeys(it.version for it in others)][:_MOST_GUESSES]:
                 reason = f"the error is raised through {name} {now}"
                 yield self._change([moves.to_release(name, version, now)], reason, is_guess=True)
-        is_of_library = names or any(finding.blame == "environment" for finding in self.findings[:1])
-        if is_of_library and self._lock and day < (self._lock.date or datetime.date.today().isoformat()):
+        is_in_torch = any((it.module or "").partition(".")[0] in _OF_TORCH for it in self._frames[-1:])
+        if not (names or is_in_torch or self.findings or _OF_AN_INTERFACE.search(self.line)):
+            return
+        if self._lock and day < (self._lock.date or datetime.date.today().isoformat()):
             edit = Edit(("resolve_as_of",), self._cell.resolve_as_of, day)
             yield self._change([edit], "the code and its pinned libraries are of that time", is_guess=True)
+        earlier = [it.version for it in released_torches() if str(it.released) <= self._written]
+        if earlier and numbers(earlier[-1])[:2] < numbers(self._cell.torch)[:2]:
+            for runtime in islice(moves.runtimes_within({"torch": f"=={earlier[-1]}"}), 1):
+                remedy = self._to_runtime(runtime, "the code is of that torch's time")
+                yield [change._replace(is_guess=True) for change in remedy]
 
     # When nothing helps
 

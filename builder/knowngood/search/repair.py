@@ -88,7 +88,7 @@ def repair(start: Changes, workshop: Workshop) -> Repair:
 
 def _without_unneeded(proven: Changes, workshop: Workshop) -> Changes:
     """Builds only where a lock leaves it open whether a change is needed."""
-    kept = proven
+    kept = made = proven
     try:
         for change in proven:
             fewer = tuple(each for each in kept if each is not change)
@@ -98,7 +98,7 @@ def _without_unneeded(proven: Changes, workshop: Workshop) -> Changes:
                 is_needed = True
             elif locked == workshop.lock(kept) and all(it.key[0] == "packages" for it in change.edits):
                 is_needed = False
-            elif change.needed_with and all(locked.get(it) == v for it, v in change.needed_with.items()):
+            elif any(_would_fail_again(each, locked) for each in made if _keys(each) == _keys(change)):
                 is_needed = True
             elif not (is_needed := workshop.test(fewer) is not None):
                 proven = fewer
@@ -108,6 +108,14 @@ def _without_unneeded(proven: Changes, workshop: Workshop) -> Changes:
         return proven
 
 
+def _keys(change: Change) -> set[tuple[str, ...]]:
+    return {edit.place for edit in change.edits}
+
+
+def _would_fail_again(change: Change, locked: Versions) -> bool:
+    needed_with = change.needed_with
+    return needed_with is not None and all(locked.get(name) == it for name, it in needed_with.items())
+
+
 def _is_superseded(change: Change, changes: Changes) -> bool:
-    later = {edit.key for each in changes[changes.index(change) + 1 :] for edit in each.edits}
-    return all(edit.key in later and not edit.adds_item for edit in change.edits)
+    return _keys(change) <= set().union(*map(_keys, changes[changes.index(change) + 1 :]))
