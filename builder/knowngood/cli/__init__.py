@@ -12,7 +12,20 @@ from knowngood.core.redact import hide
 
 # Loaded on demand, so that `pick` and `table` never pay for the builder's imports.
 COMMANDS = (
-    *("run", "plan", "render", "build", "check", "table", "pick", "shell", "publish", "fix", "bisect"),
+    *(
+        "init",
+        "run",
+        "plan",
+        "render",
+        "build",
+        "check",
+        "table",
+        "pick",
+        "shell",
+        "publish",
+        "fix",
+        "bisect",
+    ),
     *("find", "explain", "import", "merge", "export", "install", "wheel", "doctor", "clean", "schema"),
 )
 
