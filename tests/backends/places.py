@@ -1,5 +1,6 @@
 """A project on each backend. Its cell has a stand-in for torch and for the suite, so it proves nothing."""
 
+import contextlib
 import json
 import shutil
 import tempfile
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from indexes import wheel
+from knowngood.backends.building import claims
+from knowngood.core.files import cache_dir
 from knowngood.evidence.table import load_table
 from knowngood.matrix.plan import load_plan
 from knowngood.publish.table.formats import to_json
@@ -62,6 +65,15 @@ class Place:
 
     def run(self, *more, status=0):
         return self.tiny.run("run", *self.options, *more, status=status)
+
+    @contextlib.contextmanager
+    def keeping_python(self):
+        """As another cell's build would. Or --drop frees that step, and the next build installs it again."""
+        with pytest.MonkeyPatch.context() as patch:
+            if cache := self.tiny.env.get("KNOWNGOOD_CACHE_DIR"):
+                patch.setenv("KNOWNGOOD_CACHE_DIR", cache)
+            with claims.using(path.stem for path in cache_dir("locks").glob("python-*.use")):
+                yield
 
     def row(self):
         """In this process, which is quicker than `knowngood table`."""

@@ -149,9 +149,10 @@ def test_the_contract(name, place, nvidia_smi, tmp_path):  # noqa: F811
 
     # --drop discards the subject, and the next run does not make it again.
     here.write(["cpu"])
-    here.run("--drop")
-    before = tiny.results()
-    here.run("--drop")
+    with here.keeping_python():
+        here.run("--drop")
+        before = tiny.results()
+        here.run("--drop")
     assert tiny.results() == before
     if here.subject == "image":
         tiny.run("pick", f"--backend={here.backend}", "--level=cpu", status=1)
