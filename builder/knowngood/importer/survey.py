@@ -65,7 +65,7 @@ class Survey:
         except InputError as error:
             self.note(f"Not read: {error.message}.")
             return ""
-        text = decode(data).replace("\r\n", "\n").replace("\r", "\n")
+        text = decode(data).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
         if "\0" in text:
             self.note(f"Not read: {name} is not UTF-8, nor UTF-16 with a byte order mark.")
             return ""

@@ -112,10 +112,10 @@ def test_source_does_not_hide_the_compiled_package(imported):
 
 def test_what_the_main_script_imports_and_asserts_is_installed(imported):
     files = {
-        "requirements.txt": "opencv-python-headless\ntimm",
+        "requirements.txt": "opencv-python-headless\nmmpycocotools\ntimm",
         "train.py": "from torch.utils.tensorboard import SummaryWriter\nimport cv2, engine, stranger, told\n"
         f"try:\n    import wandb\nexcept ImportError:\n    pass\n{MAIN}",
-        "engine.py": 'import timm, yaml\nassert timm.__version__ == "0.3.2"\n',
+        "engine.py": 'import timm, yaml, pycocotools\nassert timm.__version__ == "0.3.2"\n',
         "main_plot.py": f"import matplotlib\n{MAIN}",
         "README.md": readme("pip install told==1.2 unused==3", heading="Install").replace(
             "Install", "Install (optional)"
@@ -142,3 +142,17 @@ def test_packages_in_subfolders(imported):
     matrix, _ = imported(files | {"packages/one/one/__init__.py": "import torch"}, day=None)
     assert set(matrix["package"]) == {"one", "two"}
     assert matrix["smoke"]["check"][0]["command"][-1] == "import one"
+
+
+@pytest.mark.parametrize("path", ["'core'", "find_core()"])
+def test_a_module_on_the_scripts_own_path_is_not_taken_for_a_package(imported, path):
+    files = {"train.py": f"import sys\nsys.path.append({path})\nimport torch, datasets, evaluate\n{MAIN}"}
+    matrix, _ = imported(files | {"evaluate.py": "import torch, datasets", "core/datasets.py": ""}, day=None)
+    assert ("packages" in matrix, [it["name"] for it in matrix["smoke"]["check"]]) == (False, ["start-train"])
+
+
+def test_a_folder_with_an_environment_of_its_own_is_another_project(imported):
+    files = {"requirements.txt": "torch", "demo.py": SCRIPT, "b/requirements.txt": "a", "b/train.py": SCRIPT}
+    matrix, notes = imported(files | {"README.md": readme("python demo.py")}, day=None)
+    assert [check["script"] for check in matrix["smoke"]["check"]] == ["demo.py"]
+    assert "of their own: b/train.py" in notes

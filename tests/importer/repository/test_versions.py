@@ -132,8 +132,8 @@ def test_a_damaged_file_is_named(imported, name):
 
 
 @pytest.mark.parametrize(("name", "text"), [("Pipfile", PIPFILE), ("pixi.toml", PIXI)])
-def test_a_manifest_with_no_lock(found, name, text):
-    cell = found({name: text}).cell
+def test_a_manifest_beside_a_damaged_lock(found, name, text):
+    cell = found({name: text, "pixi.lock": "<<<<<<< HEAD"}).cell
     assert (cell.python, pins(cell.project.needs)) == ("3.9", {"timm": ">=0.5"})
 
 
@@ -218,7 +218,7 @@ def test_a_project_that_its_builder_would_refuse_is_not_built(imported, module, 
 @pytest.mark.parametrize(
     ("heading", "sentence", "expected"),
     [
-        ("Requirements", "* 64-bit Python 3.7 and PyTorch 1.7.1. See the site.", ("3.7", "1.7.1", "*")),
+        ("Requirements", "* 64-bit Python\xa03.7 and PyTorch 1.7.1. See the site.", ("3.7", "1.7.1", "*")),
         ("Install", "Python >= 3.8, **PyTorch** 1.5+ and timm 0.4.5 or later", ("3.10", "2.0.1", ">=0.4.5")),
         ("About", "We tested it with PyTorch v1.10 (Python 3.8).", ("3.8", "1.10.2", "*")),
         ("About", "It is based on [`timm==0.3.2`](https://a.example/1.2).", ("3.10", "2.0.1", "===0.3.2")),

@@ -81,12 +81,15 @@ def make_checks(
     for main in startable[:1]:
         seen = modules.beside(main.file)
         checks.require(seen, seen.reached_by(main.file), main.file, [main.file])
-    _add_import_check(checks, survey, files, documents, modules, installed, [it.file for it in startable[:1]])
+    scripts = [entry.file for entry in startable[:1]]
+    # The modules of a script that sets its own path may import only under that script.
+    if installed or not any(map(modules.path_changes, scripts)):
+        _add_import_check(checks, survey, files, documents, modules, installed, scripts)
     counts = Counter[str]()
     for entry in startable:
         name = "start-" + re.sub(r"[^a-z0-9_]+", "-", entry.name.lower())[:50]
         counts[name] += 1
-        keys = _how_to_start(survey, entry, modules, installed)
+        keys = _how_to_start(entry, modules, installed)
         keys |= {"start": True, "files": _files_to_start(survey, files, modules, installed)}
         why = f"{entry.where} starts {entry.file}" if entry.where else f"{entry.file} is a script by its name"
         checks.add(name + (f"-{counts[name]}" if counts[name] > 1 else ""), why, keys, entry is startable[0])
@@ -109,7 +112,7 @@ def _can_fail(modules: Modules, script: str) -> bool:
 
 
 def _how_to_start(
-    survey: Survey, entry: EntryPoint, modules: Modules, installed: dict[str, PackageFolder]
+    entry: EntryPoint, modules: Modules, installed: dict[str, PackageFolder]
 ) -> dict[str, TomlValue | None]:
     """As the documents do. But ``python FILE`` finds neither a relative import nor the root's own modules."""
     module = modules.name_of(entry.file)
@@ -124,9 +127,7 @@ def _how_to_start(
     is_relative = any(isinstance(it, ast.ImportFrom) and it.level for it in modules.statements(entry.file))
     if module.partition(".")[0] not in installed:
         module = entry.file.removesuffix(".py").replace("/", ".")
-    if module in modules.files and (
-        is_relative or (is_in_root and "sys.path" not in survey.text(entry.file))
-    ):
+    if module in modules.files and (is_relative or (is_in_root and not modules.path_changes(entry.file))):
         return {"command": ["python", "-m", module.removesuffix(".__main__")]}
     return {"script": entry.file}
 

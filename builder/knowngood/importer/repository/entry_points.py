@@ -11,7 +11,7 @@ from knowngood.importer.commands import ShellCommand, script_commands
 from knowngood.importer.repository import documents
 from knowngood.importer.repository.layout import NOT_ITS_OWN, PackageFolder
 from knowngood.importer.repository.modules import Modules
-from knowngood.importer.survey import Survey
+from knowngood.importer.survey import Survey, some
 
 MAX_CANDIDATES = 40
 _NAMED = re.compile(r"((\w+_)?(pre)?train|main|finetune)[\w-]*\.py")
@@ -61,9 +61,13 @@ def find_entry_points(
     if not found:
         others = sorted(filter(_OTHER.fullmatch, own), key=lambda name: not _LIKELY.search(name))
         found = {name: EntryPoint(name) for name in others[:MAX_CANDIDATES] if _is_script(modules, name)}
-    # A folder that declares an environment of its own, and is no package of the root, is another project.
+    # A folder that declares an environment beside that of the root is another project.
     declaring = {posixpath.dirname(name) for name in files if _DECLARES.fullmatch(posixpath.basename(name))}
     apart = tuple(f"{folder}/" for folder in declaring if folder and "" in declaring)
+    if foreign := [name for name, entry in found.items() if name.startswith(apart) and not entry.where]:
+        survey.note(
+            f"No check starts these, as their folders have environments of their own: {some(foreign)}."
+        )
 
     def rank(entry: EntryPoint) -> tuple[object, ...]:
         name = entry.name.lower()
@@ -71,16 +75,14 @@ def find_entry_points(
         trains = bool(
             re.search("train|fine_?tune", name) or (is_main and _TRAINS.search(survey.text(entry.file)))
         )
-        is_aside = not entry.where and (
-            entry.file.startswith(apart) or bool(re.search("examples?/", entry.file))
-        )
+        is_aside = not entry.where and bool(re.search("examples?/|benchmarks?/", entry.file))
         is_plain = trains and name in ("train", "pretrain", "main")
         loads_torch = "torch" in modules.beside(entry.file).reached_by(entry.file, is_certain=False)
         is_secondary = trains and not re.match(r"(main_)?(pre)?train", name)
         depth = entry.file.count("/")
         return is_aside, not trains, not is_plain, not loads_torch, not entry.where, is_secondary, depth
 
-    return sorted(list(found.values())[: 2 * MAX_CANDIDATES], key=rank)
+    return sorted([entry for name, entry in found.items() if name not in foreign], key=rank)
 
 
 def _is_script(modules: Modules, file: str) -> bool:

@@ -77,30 +77,31 @@ def _is_conda(survey: Survey, name: str) -> bool:
     return name.endswith((".yml", ".yaml")) or is_conda_list(survey.peek(name))
 
 
-def locked_file(files: list[str], home: str) -> str | None:
-    """The lock file, or else a manifest that only its own tool reads."""
+def locked_files(files: list[str], home: str) -> list[str]:
+    """The lock files, then the manifests that only their own tools read."""
     found = in_folder(files, home, _LOCKED)
-    return min(found, key=lambda name: (not is_lock(name), not name.endswith("uv.lock")), default=None)
+    return sorted(found, key=lambda name: (not is_lock(name), not name.endswith("uv.lock")))
 
 
 def add_requirements(
     survey: Survey, files: list[str], home: str, told: Instructions, read_by_packages: set[str]
 ) -> None:
-    """Takes the files that the instructions name, or else the main one."""
+    """Takes the first valid lock, and the files that the instructions name, or else the main one."""
+    seen, before = set(read_by_packages), len(survey.claims)
+    for name in locked_files(files, home):
+        why = "it locks the versions" if is_lock(name) else "it lists what the project needs"
+        seen.update(_add_file(survey, name, why, told))
+        if name in survey.requirements:
+            break
     chosen = {
         name: f"{where} installs it" for name, where in told.files.items() if not _is_conda(survey, name)
     }
-    locked = locked_file(files, home)
-    # A Pipfile may be there only for its indexes, beside the list that is installed.
-    if not (chosen or (locked and is_lock(locked))):
+    if not chosen and all(claim.is_constraint for claim in survey.claims[before:]):
         files = [name for name in files if name not in survey.seen]
         found = [it for it in in_folder(files, home, _REQUIREMENTS) if (posixpath.dirname(it) or ".") == home]
         is_only = len(found) == 1 and not survey.packages and not re.search("dev|doc|test|lint", found[0])
         main = [*in_folder(files, home, _MAIN), *(found if is_only else ())]
         chosen = dict.fromkeys(main[:1], "the repository's main list")
-    if locked:
-        chosen[locked] = "it locks the versions" if is_lock(locked) else "the repository's main list"
-    seen = set(read_by_packages)
     while name := next((each for each in chosen if each not in seen), None):
         seen.update([name, *_add_file(survey, name, chosen[name], told)])
         # A file that is copied line by line may name others.
@@ -120,7 +121,7 @@ def _add_file(survey: Survey, name: str, why: str, told: Instructions) -> list[s
                 raise InputError(f"{where}: {need.name} is a path that holds no package")
     except InputError as error:
         if _LOCKED.fullmatch(posixpath.basename(name)):
-            survey.note(f"Not read: {name}: {error.message}.")
+            survey.note(f"Not read: {name}: {error.message.removeprefix(f'{name} is ')}.")
             return [name]
         survey.note(f"{error.message}. So {name} is not named here, and its usable lines are copied.")
         for number, line in enumerate(survey.text(name).split("\n"), 1):

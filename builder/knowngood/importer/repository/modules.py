@@ -3,6 +3,7 @@
 import ast
 import copy
 import posixpath
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -40,10 +41,18 @@ class Modules:
                         self.files.setdefault(".".join(parts[:depth]), prefix + "/".join(parts[:depth]))
 
     def beside(self, script: str) -> "Modules":
-        """The modules as a script sees them: those of its own folder come first."""
-        seen = copy.copy(self)
-        seen._index(list(dict.fromkeys([posixpath.dirname(script) or ".", *self._order])))
+        """The modules as a script sees them, with its own folder and those that it puts on the path."""
+        home, seen = posixpath.dirname(script) or ".", copy.copy(self)
+        typed = (it for line in self.path_changes(script) for it in re.findall(r"'([\w./-]+)'", line))
+        added = (posixpath.normpath(f"{start}/{path}") for path in typed for start in (".", home))
+        seen._index(list(dict.fromkeys([home, *added, *self._order])))
         return seen
+
+    def path_changes(self, script: str) -> list[str]:
+        """Its statements that change ``sys.path``."""
+        kinds = ast.Expr | ast.Assign | ast.AugAssign | ast.If
+        lines = (ast.unparse(node) for node in self.statements(script) if isinstance(node, kinds))
+        return [line for line in lines if "sys.path" in line]
 
     def is_in_package(self, file: str) -> bool:
         return posixpath.dirname(file) in self._packages

@@ -59,7 +59,7 @@ def read_repository(folder: Path) -> Repository:
     conda_files = lists.conda_files(survey, files, home, told)
     main_list = posixpath.normpath(f"{home}/requirements.txt")
     is_declared = (
-        bool(told.files or lists.locked_file(files, home))
+        bool(told.files or lists.locked_files(files, home))
         or (main_list in files and main_list not in conda_files)
         or any(each.metadata.requires.needs for each in folders if each.path == home)
     )
@@ -100,7 +100,13 @@ def read_repository(folder: Path) -> Repository:
 
     checks = make_checks(survey, files, chosen, guides, entries)
     survey.claims += checks.asserted
-    _add_imported(survey, checks.imported)
+    # A script may find a module of the repository's in a way that cannot be read.
+    stems = {
+        part.removesuffix(".py") for name in files if name.endswith(".py") for part in name.split("/")[-2:]
+    }
+    _add_imported(
+        survey, {name: by for name, by in checks.imported.items() if name.partition(".")[0] not in stems}
+    )
     named = {claim.name for claim in survey.claims if not claim.is_constraint}
     for name in (each for each in guides if not each.endswith(".sh")):
         survey.claims += stated.in_prose(survey.text(name), name, named)
@@ -128,15 +134,15 @@ def _follow_image(told: Instructions, steps: list[FromImage | ShellCommand], has
 
 
 def _follow_notebooks(told: Instructions, files: list[str], has_packages: bool) -> None:
-    """The first notebook that installs something counts, if no other file says what to install."""
+    """The first notebook near the root that installs something counts, if no other file names packages."""
     names = [name for name in files if name.endswith(".ipynb") and not NOT_ITS_OWN.search(name)]
     installing = [
         it for it in names[:MAX_NOTEBOOKS] if re.search(r"(pip3?|conda) install", told.survey.text(it))
     ]
-    if installing and not has_packages:
+    if installing and installing[0].count("/") < 2 and not has_packages:
         told.follow(documents.notebook_commands(told.survey, installing.pop(0)))
     if unread := [*installing, *names[MAX_NOTEBOOKS:]]:
-        told.survey.note(f"Not read, as other files say what to install: {some(unread)}.")
+        told.survey.note(f"The install cells of these notebooks are not read: {some(unread)}.")
 
 
 def _add_imported(survey: Survey, imported: Mapping[str, str]) -> None:
@@ -152,7 +158,9 @@ def _add_imported(survey: Survey, imported: Mapping[str, str]) -> None:
         own = canonicalize_name(module.partition(".")[0])
         known = distributions_of(module)
         names = [own] if known is None and own in spoken_of else list(known or ())
-        if names and not asked & {own if own not in RUNTIME else "", *names}:
+        # A fork, such as pillow-simd or mmpycocotools, has the same module.
+        has_fork = any(it.startswith(f"{name}-") or it.endswith(name) for it in asked for name in names)
+        if names and not has_fork and (own in RUNTIME or own not in asked):
             name = next((it for it in names if it in spoken_of), names[0])
             asked.add(name)
             # Every cell has these, so they need an entry only for the author's version.
