@@ -65,6 +65,7 @@ def test_modules_and_console_scripts(starts):
         (["demo.py", "examples/a/train.py"], "demo.py", "demo.py"),
         (["main.py", "third_party/a/train.py", "tests/train_test.py"], "", "main.py"),
         (["bench.py", "example.py"], "", "example.py"),
+        (["demo.py", "net/__init__.py", "net/a/b/train.py"], "demo.py", "demo.py"),
     ],
 )
 def test_the_training_script_is_the_required_one(starts, names, shown, main):

@@ -55,7 +55,8 @@ def find_entry_points(
     named = [name for name in own if _NAMED.fullmatch(posixpath.basename(name)) and name.count("/") < 5]
     for name in named[:MAX_CANDIDATES]:
         # One that lies deep in a library is a part of it, or a copy of another project's.
-        is_internal = modules.name_of(name).count(".") > 2 and modules.is_in_package(name)
+        parts = modules.name_of(name).split(".")
+        is_internal = len(parts) > 3 and modules.files[parts[0]].endswith("/__init__.py")
         if not is_internal and _is_script(modules, name):
             found.setdefault(name, EntryPoint(name))
     if not found:
