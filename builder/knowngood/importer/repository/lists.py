@@ -88,10 +88,10 @@ def add_requirements(
 ) -> None:
     """Takes the first valid lock, and the files that the instructions name, or else the main one."""
     seen, before = set(read_by_packages), len(survey.claims)
-    for name in locked_files(files, home):
-        why = "it locks the versions" if is_lock(name) else "it lists what the project needs"
-        seen.update(_add_file(survey, name, why, told))
-        if name in survey.requirements:
+    for file in locked_files(files, home):
+        why = "it locks the versions" if is_lock(file) else "it lists what the project needs"
+        seen.update(_add_file(survey, file, why, told))
+        if file in survey.requirements:
             break
     chosen = {
         name: f"{where} installs it" for name, where in told.files.items() if not _is_conda(survey, name)
