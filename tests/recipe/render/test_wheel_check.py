@@ -41,3 +41,11 @@ def test_a_package_that_was_left_out_is_named_with_the_cause(tmp_path, file, cau
 
 def test_a_package_may_be_installed_under_another_name(tmp_path):
     assert finish(tmp_path, ["my_lib/__init__.py"], ["other/__init__.py", "conftest.py"]) == ["other"]
+
+
+def test_a_folder_of_packages_that_only_an_editable_install_would_find_is_installed(tmp_path):
+    (tmp_path / "setup.py").write_text("setup(packages=find_packages())")
+    source = ["ldm/util.py", "ldm/data/__init__.py", "tests/unit/__init__.py", "notes/a.py"]
+    assert finish(tmp_path, source, []) == ["ldm"]
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as archive:
+        assert {name for name in archive.namelist() if name.endswith(".py")} == set(source[:2])

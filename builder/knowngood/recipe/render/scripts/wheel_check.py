@@ -81,6 +81,19 @@ def refuse_if_left_out(name: str, source: Path) -> None:
             sys.exit("error: its wheel holds no module of {}/: {}".format(folder.relative_to(source), cause))
 
 
+def skipped_packages(source: Path) -> List[str]:
+    """Folders that hold packages, and that find_packages() skips because they have no __init__.py themselves.
+
+    Their authors never notice, since `pip install -e` makes all of the source importable.
+    """
+    setup = source / "setup.py"
+    if not setup.is_file() or not re.search(rb"find_packages\(\s*\)", setup.read_bytes()):
+        return []
+    tops = {path.relative_to(source).parts[0] for path in source.glob("*/*/**/__init__.py")}
+    tops = {top for top in tops if top.isidentifier() and not NOT_THE_LIBRARY.fullmatch(top)}
+    return sorted(top for top in tops - {"src", "build"} if not (source / top / "__init__.py").exists())
+
+
 def finish(wheel: Path, source: Path, settings: Dict[str, Any], before: Dict[str, str]) -> None:
     """``before`` holds the ``digests`` of the source from before the build, which may have written to it."""
     with zipfile.ZipFile(str(wheel)) as archive:
@@ -102,6 +115,8 @@ def finish(wheel: Path, source: Path, settings: Dict[str, Any], before: Dict[str
         # Files in NAME.data/ are installed too, and the suite finds them.
         if not imports and not any(re.search(r"\.data/p\w+lib/|\.so$", file) for file in entries):
             refuse_if_left_out(settings["name"], source)
+            imports = skipped_packages(source)
+            added.update(missed(source, {top + "/__init__.py" for top in imports}))
     if settings["is_tree"]:
         held = {digest(data) for data in (*added.values(), *(data for _, data in entries.values()))}
         sources = {file: each for file, each in before.items() if each in held}
