@@ -4,9 +4,8 @@ import io
 import json
 import tarfile
 
-import pytest
-
 from backends.places import each_of
+from indexes import wheel
 
 SCRIPT = """
 # The user's own words.
@@ -88,12 +87,18 @@ def test_it_learns_from_a_failed_lock_and_a_failed_build_and_resumes(project):
     project.release("1.0", "", requires=["gears>=2,<3", "cogs"])
     for version in ("1.0", "2.0", "2.1"):
         project.release(version, "", "gears")
-    project.release("1.0", "", "cogs")
     project.release("1.0", "", "wheel")
+    project.release("2.0", "", "setuptools")
+    name, built = wheel("cogs", "2.0", {"cogs.py": ""})
+    backend = (
+        "import os\ndef build_wheel(folder, *_, **__):\n"
+        "    assert os.environ.get('COGS_PURE'), 'set the variable COGS_PURE=1'\n"
+        f"    open(os.path.join(folder, {name!r}), 'wb').write({built!r})\n    return {name!r}\n"
+    )
     files = {
         "PKG-INFO": "Metadata-Version: 2.2\nName: cogs\nVersion: 2.0\n",
         "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "made"\nbackend-path = ["."]\n',
-        "made.py": "def build_wheel(*_, **__): raise RuntimeError('CMake must be installed to build it')",
+        "made.py": backend,
     }
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
         for path, text in files.items():
@@ -102,11 +107,12 @@ def test_it_learns_from_a_failed_lock_and_a_failed_build_and_resumes(project):
     project.tiny.index.add("pypi/cogs/", "cogs-2.0.tar.gz", data.getvalue())
     write(project, "import widget", 'widget = "*", gears = "===1.0"')
     assert "within 1 build" in project.run("fix", "--max-builds", "1", status=1).stderr
-    answer = project.answer("fix", "--max-builds", "1")
-    assert (edits(answer), answer["tested"]) == ({"packages.gears": "===2.0", "packages.cogs": "<=1.0"}, 1)
+    answer = project.answer("fix", "--max-builds", "1", "--write")
+    assert edits(answer) == {"packages.gears": "===2.0", "package.cogs.env.COGS_PURE": "1"}
+    assert answer["tested"] == 1
+    assert [(row["id"], row["status"]) for row in project.tiny.rows()] == [(answer["id"], "cpu-only")]
 
 
-@pytest.mark.slow
 def test_in_a_folder_a_system_library_goes_under_apt_with_the_command_that_installs_it(project):
     project = project()
     file = write(project, "import ctypes; ctypes.CDLL('libzbar.so.0')")

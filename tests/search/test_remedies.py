@@ -28,8 +28,8 @@ def traceback(error, own="import gears", widget=None):
     return Failure(error, (), "check", f"Traceback (most recent call last):\n{lines}{error}\n", "train")
 
 
-def build(text):
-    return Failure("lens does not build", (), "build", text)
+def build(text, name="lens"):
+    return Failure(f"{name} does not build", (), "build", text)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +41,8 @@ def index():
     for version, tag in (("1.0", "cp38-cp38-manylinux1_x86_64"), ("2.0", "cp310-cp310-manylinux1_x86_64")):
         made.add("pypi/lens/", *wheel("lens", version, tag=tag))
     made.add("pypi/lens/", "lens-1.0.tar.gz", b"")
+    made.add("pypi/cogs/", *wheel("cogs", "1.0"))
+    made.add("pypi/cogs/", "cogs-2.0.tar.gz", b"")
     yield made
     made.close()
 
@@ -55,7 +57,7 @@ def read(index, tmp_path, monkeypatch):
             f'[[matrix]]\npython = "{python}"\ntorch = "2.1.2"\n{keys}\n{CHECK}'
         )
         space = SearchSpace(file)
-        versions = {"torch": "2.1.2", "gears": "2.0", "widget": "1.0", "lens": "1.0"}
+        versions = {"torch": "2.1.2", "gears": "2.0", "widget": "1.0", "lens": "1.0", "cogs": "2.0"}
         lock = SimpleNamespace(packages=lambda: versions, kernels=dict, date="2024-01-01")
         moves = Moves(space, space.of_matrix(())[0], gpu)
         return Remedies(failure, moves, lock, space, Code(file), space.plan.smoke)
@@ -92,6 +94,7 @@ def tried(remedies):
             {"package.lens.build_requires": "cmake"},
         ),
         (build("error: set the variable LENS_PURE=1 to go on"), {"package.lens.env.LENS_PURE": "1"}),
+        (build("RuntimeError: CMake must be installed to build it", "cogs"), {"packages.cogs": "<=1.0"}),
         (build("error: can't find Rust compiler"), {"python": "3.8"}),
     ],
 )

@@ -77,6 +77,7 @@ def fix(
                 f"Run `sudo apt-get install {need.names}`, and then `knowngood fix` again.",
             )
         tested, doubt = len(prober.tested), cell and fixer.cpu_only_ops(changes)
+        optional = fixer.optional_failures(changes) if cell else []
         if cell and changes and write:
             cell, failure = fixer.write(changes)
             if failure:
@@ -96,6 +97,8 @@ def fix(
     say(f"{cell.id} passes at {asked(goal.want)} with {made}, after {counted(tested, 'build')}.")
     if not any(check.required for check in space.plan.smoke.checks):
         say("The matrix has no [[smoke.check]], so none of your own code has run.")
+    if optional:
+        say(f"These fail, and are not required: {', '.join(optional)}. To mend one, set required = true.")
     if place.gpu and not is_gpu_level(goal.want.proof_level):
         say(
             f"Unproven: nothing has run on the {place.gpu}. torch has kernels for it"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import Cell, Plan
 from knowngood.evidence.hardware import cpu_ops_reason
+from knowngood.evidence.table import load_table
 from knowngood.explain.missing import missing_in
 from knowngood.facts.gpus import find_gpu, gpu_name
 from knowngood.flow.prober import Prober
@@ -153,6 +154,11 @@ class Fixer:
         lock = self._tester.locks.get(cell.id)
         without = [name for name, archs in (lock.kernels() if lock else {}).items() if not archs]
         return cpu_ops_reason(cell) or (f"it has no CUDA ops of {', '.join(without)}" if without else None)
+
+    def optional_failures(self, changes: Changes) -> list[str]:
+        """The user's checks that fail in this cell, and need not pass."""
+        (row,) = load_table(replace(self._edit(changes).plan, cells=(self.cell(changes),), found=())).cells
+        return [*dict.fromkeys(it.name for it in row.checks if it.user and it.status == "failed")]
 
     def lock(self, changes: Changes) -> Versions | Failure:
         text, plan, candidate = self._edit(changes)

@@ -40,7 +40,7 @@ _MOST_GUESSES = 3
 _ASSERTED = re.compile(r"assert\W+(\w+)\.__version__ *(==|>=|<=|<|>) *['\"](\d+(?:\.\d+)*)['\"]")
 # A build that asks for a variable, or CMake for one of its own, which it also reads from the environment.
 _VARIABLE = re.compile(
-    r"(?:\b[Ss]et(?:ting)?\b|\bexport\b|\badd\b)[^\n=]{0,60}?(?:\b|-D)([A-Z]{2,}_[A-Z\d_]+)=([\w.]*\w)"
+    r"(?:\b[Ss]et(?:ting)?\b|\bexport\b|\badd\b)[^=]{0,80}?(?:\b|-D)([A-Z]{2,}_[A-Z\d_]+)=([\w.]*\w)"
 )
 _TOO_EARLY = re.compile(r"exclude.newer|published after|only [^,]* (is|are) available|no versions? of")
 _OF_AN_INTERFACE = re.compile(r"\b(Import|Attribute|Type|Runtime)Error\b")
@@ -62,6 +62,14 @@ def signature(failure: Failure) -> object:
 def _from_traceback(failure: Failure) -> str:
     """A check's output without the warnings before its error, which may also speak of missing packages."""
     return failure.text[max(0, failure.text.find("Traceback (")) if failure.stage == "check" else 0 :]
+
+
+def _ranges_needed(name: str, text: str) -> list[str]:
+    """Those in which uv says that other packages need this one. It puts a marker in braces after the name."""
+    clause = r"(?:[<>]=?|[=!]=)\d+(?:\.\d+)*"
+    return re.findall(
+        rf"depends? on {re.escape(name)}(?:{{[^}}]*}})?({clause}(?:,{clause})*)(?![\w*]|\.\S)", text
+    )
 
 
 def _failed_package(failure: Failure) -> str | None:
@@ -162,7 +170,7 @@ class Remedies:
                     moves.runtime._replace(python=other), f"there is no lock for Python {python}"
                 )
         if "torch" in words:
-            for wanted in re.findall(r"depends? on torch([<>=]=?[\d.]*\d(?:,[<>=!]=?[\d.]*\d)*)", text)[:1]:
+            for wanted in _ranges_needed("torch", text)[:1]:
                 yield from self._wanted({"torch": wanted}, f"a package needs torch{wanted}")
         asked = self._cell.resolve_as_of
         if asked != "latest" and _TOO_EARLY.search(text):
@@ -175,9 +183,7 @@ class Remedies:
     def _other_sides(self, name: str, pin: str, reason: str) -> Iterator[Remedy]:
         """The nearest release within a range that the resolver names, or else any on either side."""
         older, newer = self._moves.around(name, pin)
-        stated = re.findall(
-            rf"depends? on {re.escape(name)}([<>=]=?[\w.]*\w(?:,[<>=!]=?[\w.]*\w)*)", self._failure.text
-        )
+        stated = _ranges_needed(name, self._failure.text)
         fitting = [
             it.version for it in (*older, *newer) if stated and is_in_range(it.version, ",".join(stated))
         ]
@@ -219,10 +225,13 @@ class Remedies:
         allowed = [it for it in older if is_in_range(it.version, moves.asked.get(name, ""))]
         yield from with_wheel(allowed[:1])
         yield from self._build_tools(name)
+        yield from self._system_packages(("header", "library"), name)
         yield from self._python_with_wheels({name: release})
         yield from self._known_causes()
         others = [*newer[:1], *([] if allowed else older[:1])]
         yield from with_wheel(others)
+        # Last, since a compiler such as Rust's then wants to download more, which no build may.
+        yield from self._system_packages(("program",), name)
         if not others and not is_ops:
             for other in moves.around(name, version)[1][-1:]:
                 reason = f"{name} {version} does not build, and {other.version} may"
@@ -245,7 +254,7 @@ class Remedies:
 
         requires = ("package", name, "build_requires")
         for finding in self.findings:
-            for tool in finding.wants.keys() & {"setuptools", "numpy", "cython", "wheel"}:
+            for tool in sorted(finding.wants.keys() & {"setuptools", "numpy", "cython", "wheel"}):
                 yield needing(requires, tool + finding.wants[tool])
         if "cython_sources" in self._failure.text:  # Cython 3 removed it.
             yield needing(requires, "cython<3")
@@ -254,9 +263,6 @@ class Remedies:
                 yield needing(requires, found)
             elif missing.kind == "program" and missing.name.lower() in _TOOLS_ON_PYPI:
                 yield needing(requires, missing.name.lower())
-            else:
-                for package in self._debian(missing):
-                    yield needing(("apt",), package, f"{missing.name}, which Debian's {package} has")
         for variable, value in _VARIABLE.findall(self._failure.text)[-1:]:
             yield needing(("package", name, "env", variable), value, f"{variable}={value}")
 
@@ -274,10 +280,9 @@ class Remedies:
             yield from self._other_caller()
         yield from self._known_causes()
         yield from self._missing_packages(absent)
-        for missing in self._missing:
-            for package in self._debian(missing):
-                reason = f"Debian's {package} has {missing.name}"
-                yield self._change([Edit(("apt",), None, package)], reason, caller and caller[0])
+        # A missing file of data is reported in the same words as a missing program.
+        kinds = ("library", "header", *(["program"] if "subprocess" in self._failure.text else []))
+        yield from self._system_packages(kinds, caller and caller[0])
         yield from self._release_with_name()
         yield from self._newer_syntax()
         if self._lacked or any(finding.wants for finding in self.findings):
@@ -292,12 +297,11 @@ class Remedies:
     def _distribution(self, module: str) -> str | None:
         return self._index.distribution_for(module, self._written)
 
-    def _debian(self, missing: Missing) -> list[str]:
-        # A missing file of data is reported in the same words as a missing program.
-        starts_programs = self._failure.stage == "build" or "subprocess" in self._failure.text
-        if missing.kind in ("library", "header") or (missing.kind == "program" and starts_programs):
-            return debian.packages_with(missing, self._space.plan.indexes.debian)
-        return []
+    def _system_packages(self, kinds: Sequence[str], needed_by: str | None) -> Iterator[Remedy]:
+        for missing in [each for each in self._missing if each.kind in kinds][:3]:
+            for package in debian.packages_with(missing, self._space.plan.indexes.debian):
+                reason = f"{needed_by or 'the code'} needs {missing.name}, which Debian's {package} has"
+                yield self._change([Edit(("apt",), None, package)], reason, needed_by)
 
     @cached_property
     def _written(self) -> str:
