@@ -446,7 +446,7 @@ class Remedies:
         for name, said, question in self._questions():
             now = self._versions[name]
             for release in nearest_with(question, *self._moves.around(name, now)):
-                reason = f"{name} {now} has no {said}, and {release.version} is the nearest release that has"
+                reason = f"{name} {now} has no {said}, and {release.version} is the nearest release with it"
                 yield self._change([self._moves.to_release(name, release.version, now)], reason, name, caller)
 
     def _questions(self) -> Iterator[tuple[str, str, Question]]:
