@@ -18,8 +18,7 @@ publish: .venv/run.stamp
 	@$(BIN)/knowngood publish --out site --include contributed $(if $(REGISTRY),--registry '$(REGISTRY)') $(ARGS)
 
 verify-gpu: .venv/run.stamp
-	@$(BIN)/knowngood build --only '$(GPU_CELL)'
-	@$(BIN)/knowngood check --image 'knowngood:$(GPU_CELL)' --report gpu-report.json
+	@$(BIN)/python -m tools.verify_gpu '$(GPU_CELL)' $(ARGS)
 
 clean: .venv/run.stamp
 	@$(BIN)/knowngood clean $(ARGS)

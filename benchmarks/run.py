@@ -20,6 +20,7 @@ PARTS = {
     "explain": "explain_speed",
     "page": "page_speed",
     "bisect": "bisect_speed",
+    "steps": "steps_overhead",
 }
 
 

@@ -80,7 +80,8 @@ def test_the_tutorial_shows_what_import_and_plan_print(tmp_path):
     shown = dict(re.findall(r"```console\n\$ knowngood (.*?)\n(.*?)```", page, re.DOTALL))
     folder = shutil.copytree(ROOT / "examples/tutorial", tmp_path / "tutorial")
     assert knowngood(folder, "import", ".", "-o", "matrix.toml") == shown["import . -o matrix.toml"]
-    (folder / "matrix.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    with (folder / "matrix.toml").open("a") as matrix:
+        matrix.write(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert knowngood(folder, "plan") == shown["plan"]
 
 

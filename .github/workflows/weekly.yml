@@ -16,8 +16,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        file: [matrix.toml, .ci/packages.toml]
+        file: [matrix.toml, .ci/packages.toml, .ci/frameworks/matrix.toml]
         shard: [1, 2, 3]
+        exclude:
+          - { file: .ci/frameworks/matrix.toml, shard: 3 } # It has two cells.
     env:
       FILE: ${{ matrix.file }}
     steps:
@@ -36,5 +38,5 @@ jobs:
           name: results-${{ strategy.job-index }}
           path: |
             results
-            .ci/results
+            .ci/**/results
           include-hidden-files: true

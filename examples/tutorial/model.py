@@ -1,12 +1,13 @@
-"""A linear model and its data, written in the days of numpy 1.19."""
+"""A linear model and its data set, written in the days of numpy 1.19."""
 
 import numpy as np
 import torch
+from torch.utils.data import TensorDataset
 
 
-def make_data(count):
-    inputs = np.random.RandomState(0).randn(count, 4).astype(np.float)
-    return torch.from_numpy(inputs), torch.from_numpy(inputs.sum(1, keepdims=True))
+def load_points(path):
+    rows = torch.from_numpy(np.loadtxt(path, delimiter=",").astype(np.float))
+    return TensorDataset(rows[:, :-1], rows[:, -1:])
 
 
 def make_model():
