@@ -40,7 +40,7 @@ class Findings:
         ends = [each for each in self._reader.records if "start" in each]
         for status in ("failed", "skipped", "passed"):
             details = [each["detail"] for each in ends if each["start"] == status]
-            if details and (outcome.status == "passed" or details[0].startswith("it caught")):
+            if details and (outcome.status == "passed" or "before any parser or work" in details[0]):
                 return outcome._replace(status=status, detail=details[0])
         return outcome._replace(status="failed", detail=_NOT_SEEN) if outcome.status == "passed" else outcome
 

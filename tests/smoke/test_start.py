@@ -17,6 +17,9 @@ MODULES = {
     "strict_then_absent.py": "import strict\nimport absent",
     "reads.py": "open('data/words.txt')\nimport absent",
     "lib/far.py": "",
+    "lazy.py": "def run():\n    import absent\nclass Trainer:\n    def __init__(self): run()\n"
+    "def either():\n    try:\n        import json\n        return json\n    except ImportError: pass\n"
+    "    import absent",
     "pkg/__init__.py": "",
     "pkg/good.py": ARGS + "from . import __name__\n" + NEVER,
     "pkg/bad.py": ARGS + "from . import absent",
@@ -32,6 +35,7 @@ PARSER = ("passed", "reached its argument parser")
 DATA = ("passed", "stopped where it needs its data or weights")
 ABSENT = ("failed", "exited with status 1: ModuleNotFoundError: No module named 'absent'")
 CAUGHT = ("failed", "it caught an error and ended before any parser or work: ")
+REJECTS = ("failed", "it tested its environment and ended before any parser or work")
 
 # A script or a command, and the status and the start of the detail.
 RUNS = {
@@ -42,6 +46,22 @@ RUNS = {
     "absent": ("import absent\n" + ARGS, *ABSENT),
     "after": (ARGS + "import absent", *ABSENT),
     "in-main": (ARGS + "def main():\n    import absent\n" + MAIN + "main()", *ABSENT),
+    "in-other-file": ("import lazy\n" + ARGS + "lazy.run()", *ABSENT),
+    "in-other-class": (ARGS + "from lazy import Trainer\nTrainer().fit()", *ABSENT),
+    "in-class": (ARGS + "class A:\n    def __init__(self):\n        import absent\nif A(): pass", *ABSENT),
+    "not-needed": ("import lazy\n" + ARGS + "lazy.either()\nprint(lazy.run)", *PARSER),
+    "logs-crash": (
+        ARGS + "try:\n    import absent\n    absent.run()\nexcept Exception:\n    traceback.print_exc()",
+        *ABSENT,
+    ),
+    "exits-for-version": ("import sys\nif sys.version_info > (3,):\n    exit()\n" + ARGS, *REJECTS),
+    "returns-for-version": ("def main():\n    if not hasattr(1, 'new'):\n        return\nmain()", *REJECTS),
+    "looks-for-program": (
+        "import shutil\nif not shutil.which('absent'):\n    raise FileNotFoundError('absent')",
+        "failed",
+        "exited with status 1: FileNotFoundError",
+    ),
+    "no-images": ("import glob\nfiles = glob.glob('data/*.png')\nassert len(files) > 0", *DATA),
     "unused": (ARGS + "def export():\n    import absent\nif args.n:\n    import absent\n", *PARSER),
     "subcommand": (
         "def export():\n    import absent\n" + ARGS + "parser.set_defaults(run=export)",
@@ -56,6 +76,11 @@ RUNS = {
     "path": (
         ARGS + "import os, sys\nTOP = os.path.dirname(__file__)\nsys.path.append(TOP + '/lib')\nimport far",
         *PARSER,
+    ),
+    "changes-folder": (
+        PARSE + "import os, sys\ndef main():\n    os.chdir('lib')\n    sys.path.append('.')\n"
+        "    parser.parse_args()\nmain()\nimport far\nimport absent",
+        *ABSENT,
     ),
     "given-path": (
         ARGS + "import sys\nsys.path.append(args.n)\nimport far",
@@ -78,6 +103,7 @@ RUNS = {
     "variable": ("import os\nos.environ['RANK']", "passed", "stopped where it needs an environment variable"),
     "argv": ("import sys\nname = sys.argv[1]", "passed", "stopped where it needs its arguments"),
     "gpu": (
+        "import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '0'\n"
         "raise AssertionError('Torch not compiled with CUDA enabled')",
         "passed",
         "stopped where it needs a GPU",

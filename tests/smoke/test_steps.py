@@ -23,6 +23,8 @@ def alone(box):
     checks.append(check("runner", "", command=["python", "with_runner.py"], root="/frameworks"))
     checks.append(check("nan_loss", "/inside", steps=None) | {"name": "no-steps"})
     checks.append(check("plain", "/inside", steps=None, start=True, metrics=None) | {"name": "starts"})
+    fails = "import torch, absent"
+    checks.append({"name": "cannot-start", "start": True, "command": ["python", "-c", fails]})
     return run(box, "cpu", checks)
 
 
@@ -60,6 +62,10 @@ def test_a_loss_that_stays_nan_fails_a_check_without_steps(alone):
 def test_a_start_check_does_not_train(alone):
     status, detail = outcome(alone["starts"])
     assert status == "passed" and detail.startswith("reached its first forward pass (trainer.py:")
+
+
+def test_a_start_check_fails_with_the_error_of_its_script(alone):
+    assert outcome(alone["cannot-start"])[1].endswith("ModuleNotFoundError: No module named 'absent'")
 
 
 def test_every_rank_ends_although_one_is_slower(together):

@@ -5,8 +5,9 @@ import os
 import re
 import site
 import traceback
-from typing import Iterator, Optional
+from typing import Iterator, Optional, Tuple
 
+from knowngood_smoke import levels
 from knowngood_smoke.hooks import source
 
 GPU, NETWORK, FILES = "a GPU", "the network", "its data or weights"
@@ -17,7 +18,12 @@ _INSTALLED = tuple(
     for folder in (os.path.dirname(os.__file__), site.USER_SITE or os.devnull, os.path.dirname(__file__))
     for each in (folder, os.path.realpath(folder))
 )
-_CODE = re.compile(r"\.so\b|\.(py[cd]?|cu|cpp|h)['\"]?$|shared object|undefined symbol|(site|dist)-packages/")
+# Not by CUDA_VISIBLE_DEVICES, which many scripts set themselves.
+_HAS_GPU = os.environ.get("KNOWNGOOD_LEVEL") in levels.GPU
+_CODE = re.compile(
+    r"\.so\b|\.(py[cd]?|cu|cpp|h)['\"]?$|shared object|undefined symbol|(site|dist)-packages/"
+    r"|\b[io]n (the |your )?\$?PATH\b"
+)
 _NO_GPU = re.compile(
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|no CUDA-capable device|libcuda\.so|libnvidia-ml"
     r"|NVML Shared Library|nvidia-smi|torch\.cuda\.is_available\(\) is False|no GPUs found|0 active drivers"
@@ -38,7 +44,7 @@ _NO_FILES = re.compile(
     re.IGNORECASE,
 )
 _GUARDS = {
-    FILES: re.compile(r"'(exists|is_?dir|is_?file)'"),
+    FILES: re.compile(r"'(exists|is_?dir|is_?file)'|'len'.*(files|paths|images|imgs|data).*(n|value)=0\b"),
     GPU: re.compile(r"attr='cuda'.*attr='(is_available|device_count)'"),
     ARGUMENTS: re.compile(r"'argv'"),
     VARIABLE: re.compile(r"'(environ|getenv)'"),
@@ -60,8 +66,7 @@ def _chain(error: Optional[BaseException]) -> Iterator[BaseException]:
 def lack(error: BaseException) -> Optional[str]:
     """What the script lacks, if that explains the error."""
     said = "\n".join(f"{each}" for each in _chain(error))
-    has_gpu = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
-    if not has_gpu and _NO_GPU.search(said):
+    if not _HAS_GPU and _NO_GPU.search(said):
         return GPU
     if any(isinstance(each, ImportError) or _CODE.search(str(each)) for each in _chain(error)):
         return None
@@ -70,12 +75,19 @@ def lack(error: BaseException) -> Optional[str]:
     # An error that is raised for another, as an exit in a handler is, has that one's cause.
     cause = error.__cause__ or (error.__context__ if isinstance(error, (SystemExit, OSError)) else None)
     found = _own_lack(error) or (cause and lack(cause))
-    return None if found == GPU and has_gpu else found or None
+    return None if found == GPU and _HAS_GPU else found or None
+
+
+def raised_at(error: BaseException) -> Tuple[str, int]:
+    """The file and the line. For ``exit()``, those of the call."""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return ([("", 0)] + [each for each in places if "_sitebuiltins" not in each[0]])[-1]
 
 
 def _own_lack(error: BaseException) -> Optional[str]:
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    path, line = ([("", 0)] + [each for each in places if "_sitebuiltins" not in each[0]])[-1]
+    path, line = raised_at(error)
+    if source.rejects_environment(path, line):
+        return None
     if isinstance(error, (FileNotFoundError, NotADirectoryError)):
         return None if path.endswith("/subprocess.py") else FILES  # A program belongs to the environment.
     if isinstance(error, KeyError):

@@ -4,7 +4,7 @@ import ast
 import functools
 import linecache
 import re
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Iterator, List, Optional, Sequence, Set
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -13,6 +13,10 @@ _SETS_PATH = re.compile(r"id='sys'(, ctx=Load\(\))?\), attr='path'|'(chdir|addsi
 _PREPARES = re.compile(r"'(__file__|environ)'")
 _HARMLESS_CALL = re.compile(r"'(str|int|get|join|split|Path|resolve|absolute|dirname|(abs|real|norm)path)'")
 _EXITS = re.compile(r"Raise\(|'(_?exit|quit)'")
+_REPORTS_CRASH = re.compile(r"'(print_exc|format_exc|exception)'")
+_TESTS_ENVIRONMENT = re.compile(
+    r"'(__version__|version_info|hasattr|find_spec|which)'|id='sys'(, ctx=Load\(\))?\), attr='version'"
+)
 _CATCHES_ALL = re.compile(r"^None$|'(Base)?Exception'")
 _CATCHES_IMPORTS = re.compile(_CATCHES_ALL.pattern + "|'(Import|ModuleNotFound)Error'")
 
@@ -54,13 +58,22 @@ def _around(path: str, line: int) -> List[ast.stmt]:
 
 
 def guard(path: str, line: int) -> str:
-    """The condition under which the line asserts, raises or exits, as ``ast.dump`` writes it."""
+    """The condition under which the line asserts, raises, exits or returns, as ``ast.dump`` writes it."""
     *outer, last = [None, *_around(path, line)]
     if isinstance(last, ast.Assert):
         return _dump(last.test)
-    if outer and isinstance(outer[-1], ast.If) and _EXITS.search(_dump(last)):
+    if (
+        outer
+        and isinstance(outer[-1], ast.If)
+        and (isinstance(last, ast.Return) or _EXITS.search(_dump(last)))
+    ):
         return _dump(outer[-1].test)
     return ""
+
+
+def rejects_environment(path: str, line: int) -> bool:
+    """Whether the line gives up after a test of a version, or of what is installed."""
+    return bool(_TESTS_ENVIRONMENT.search(guard(path, line)))
 
 
 def _tries(path: str, line: int) -> List[ast.Try]:
@@ -88,6 +101,15 @@ def is_import(statement: ast.stmt) -> bool:
     return isinstance(statement, _IMPORTS)
 
 
+def called_name(statement: ast.stmt) -> List[str]:
+    """The parts of ``module.function``, if the statement is only that. A walk gives a call in this form."""
+    node, parts = statement.value if isinstance(statement, ast.Expr) else None, []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return [node.id, *reversed(parts)] if isinstance(node, ast.Name) else []
+
+
 def sets_path(statement: ast.stmt) -> bool:
     return bool(_SETS_PATH.search(_dump(statement)))
 
@@ -103,8 +125,8 @@ def _prepares(statement: ast.stmt) -> bool:
 def imports_ahead(frame: FrameType, line: int, has_begun: bool) -> Iterator[ast.stmt]:
     """The imports that a frame at this line will run whatever its arguments are, and what prepares them.
 
-    They include those in the file's functions that it goes on to call. An import under a condition, or one
-    that the script can do without, is not among them.
+    They include those in the file's functions that it goes on to call. Of any other call, the name is given.
+    An import under a condition, or one that the script can do without, is not among them.
     """
     path = frame.f_code.co_filename
     scope: Any = _tree(path)
@@ -118,11 +140,25 @@ def imports_ahead(frame: FrameType, line: int, has_begun: bool) -> Iterator[ast.
     )
 
 
+def imports_in(code: CodeType) -> Iterator[ast.stmt]:
+    """As ``imports_ahead``, for a function that has yet to be called."""
+    for each in _around(code.co_filename, code.co_firstlineno):
+        if isinstance(each, _FUNCTIONS) and each.name == code.co_name:
+            yield from _Walk(_tree(code.co_filename), False, False).block(each.body, None)
+
+
 class _Walk:
     def __init__(self, tree: ast.Module, is_main: bool, has_begun: bool) -> None:
+        self._constructors = {
+            each.name: method
+            for each in tree.body
+            if isinstance(each, ast.ClassDef)
+            for method in each.body
+            if isinstance(method, _FUNCTIONS) and method.name == "__init__"
+        }
         self._functions = {each.name: each for each in tree.body if isinstance(each, _FUNCTIONS)}
         self._is_main, self._has_begun = is_main, has_begun
-        self._visited: Set[str] = set()
+        self._visited: Set[ast.stmt] = set()
 
     def block(self, statements: Sequence[ast.stmt], line: Optional[int]) -> Iterator[ast.stmt]:
         """``line`` is where the frame stands, or None in a function that has yet to be called."""
@@ -138,13 +174,15 @@ class _Walk:
                     return
                 continue
             entered = [block for block in _blocks(each) if line and _holds(block, line)]
+            heads = [getattr(each, "test", None), getattr(each, "iter", None), *getattr(each, "items", [])]
+            for head in filter(None, [] if entered else heads):
+                yield from self._calls(head)
             for block in entered or self._certain(each, line):
                 yield from self.block(block, line)
-            if not entered and isinstance(each, ast.If):
-                if sets_path(each) and not self._certain(each, line):
-                    yield from (it for it in each.body if not _blocks(it) and sets_path(it))
-                if line is None and "Return(" in _dump(each):
-                    return  # A function that may return early may never need the rest.
+            if not entered and isinstance(each, ast.If) and sets_path(each) and not self._certain(each, line):
+                yield from (it for it in each.body if not _blocks(it) and sets_path(it))
+            if line is None and "Return(" in _dump(each):
+                return  # A function that may return early may never need the rest.
 
     def _simple(self, statement: ast.stmt, has_begun: bool) -> Iterator[ast.stmt]:
         if isinstance(statement, ast.Import):
@@ -153,11 +191,21 @@ class _Walk:
                 yield ast.copy_location(ast.Import(names=[alias]), statement)
         elif not has_begun and (is_import(statement) or sets_path(statement) or _prepares(statement)):
             yield statement
-        # A name is enough, as in fire.Fire(main).
-        for name in _names(statement):
-            if name in self._functions and name not in self._visited:
-                self._visited.add(name)
-                yield from self.block(self._functions[name].body, None)
+        yield from self._calls(statement)
+
+    def _calls(self, code: ast.AST) -> Iterator[ast.stmt]:
+        for node in _evaluated(code):
+            # A function's name is enough, as in fire.Fire(main).
+            function = self._functions.get(node.id) if isinstance(node, ast.Name) else None
+            if isinstance(node, ast.Call):
+                name = getattr(node.func, "id", "")
+                function = self._constructors.get(name)
+                call = ast.copy_location(ast.Expr(value=node.func), node)
+                if not function and name not in self._functions and called_name(call):
+                    yield call
+            if function and function not in self._visited:
+                self._visited.add(function)
+                yield from self.block(function.body, None)
 
     def _certain(self, statement: ast.stmt, line: Optional[int]) -> List[List[ast.stmt]]:
         """The blocks of a compound statement whose imports the script cannot do without."""
@@ -167,7 +215,8 @@ class _Walk:
         if isinstance(statement, ast.Try):
             handlers = _catches(statement, _CATCHES_IMPORTS)
             last = _dump(handlers[0].body[-1]) if handlers else ""
-            gives_up = _EXITS.search(last) or (line is not None and last.startswith("Return("))
+            returns = line is not None and last.startswith("Return(")
+            gives_up = _EXITS.search(last) or returns or (_REPORTS_CRASH.search(last) and statement.body[1:])
             is_optional = handlers and not gives_up and any(map(is_import, statement.body))
             return (
                 [statement.finalbody]
@@ -177,12 +226,11 @@ class _Walk:
         return [getattr(statement, "body", [])]
 
 
-def _names(node: ast.AST) -> Iterator[str]:
-    """The names that evaluating the node is sure to read."""
-    if isinstance(node, ast.Name):
-        yield node.id
-    elif isinstance(node, ast.keyword) and isinstance(node.value, ast.Name):
+def _evaluated(node: ast.AST) -> Iterator[ast.AST]:
+    """The node and those of its parts that are sure to be evaluated, without functions that are put aside."""
+    if isinstance(node, ast.keyword) and isinstance(node.value, ast.Name):
         return  # As in set_defaults(func=export), for a subcommand that may never be chosen.
-    elif not isinstance(node, (ast.IfExp, ast.BoolOp, ast.Lambda, ast.Dict)):
+    if not isinstance(node, (ast.IfExp, ast.BoolOp, ast.Lambda, ast.Dict, ast.List)):
         for child in ast.iter_child_nodes(node):
-            yield from _names(child)
+            yield from _evaluated(child)
+        yield node

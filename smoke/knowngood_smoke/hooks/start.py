@@ -8,6 +8,7 @@ import ast
 import contextlib
 import dis
 import functools
+import linecache
 import os
 import re
 import signal
@@ -15,8 +16,8 @@ import sys
 import threading
 import time
 import traceback
-from types import FrameType
-from typing import Any, List, NoReturn, Optional, Sequence, Set, Tuple
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, Dict, Iterable, List, NoReturn, Optional, Sequence, Set, Tuple
 
 from knowngood_smoke.hooks import after_import, lacks, source, wrap
 from knowngood_smoke.hooks.records import Writer
@@ -91,6 +92,19 @@ def _in_words(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0][:300]
 
 
+def _own_function(parts: List[str], names: Dict[str, Any]) -> Optional[FunctionType]:
+    """The project's function or constructor that a dotted name means. Finding it runs none of its code."""
+    found = names.get(parts[0])
+    for part in parts[1:]:
+        found = vars(found).get(part) if type(found) is ModuleType else None
+    if issubclass(type(found), type):
+        found = vars(found).get("__init__")
+    while type(found) is FunctionType and "__wrapped__" in vars(found):
+        found = vars(found)["__wrapped__"]
+    is_own = type(found) is FunctionType and not lacks.is_installed(found.__code__.co_filename)
+    return found if is_own else None
+
+
 class _Start:
     def __init__(self, records: str) -> None:
         self._writer, self._pid = Writer(records), os.getpid()
@@ -99,7 +113,10 @@ class _Start:
         self._parser_passed: Optional[str] = None
         self._errors: List[BaseException] = []
         self._main_error: Optional[BaseException] = None
+        self._gave_up_at = ("", 0)
         self._is_ending = self._path_is_unknown = False
+        self._behind: List[Tuple[str, range]] = []
+        """The lines that the functions on the stack have run. A chdir there must not be repeated."""
         self._tried: Set[Tuple[str, int, str]] = set()
 
     def begin(self, seconds: float) -> None:
@@ -163,6 +180,7 @@ class _Start:
         if self._main is None:
             if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
                 self._main = frame
+                linecache.getlines(frame.f_code.co_filename)  # Its path may be relative, and a chdir follow.
                 return self._on_event
         elif frame.f_back is self._main and frame.f_code.co_name == "main":
             self._entry_point = frame.f_code.co_filename  # That of a console script, although installed.
@@ -191,10 +209,13 @@ class _Start:
         elif frame is self._main and event == "return":
             has_returned = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
             self._at_end(has_returned)
+        elif event == "return" and frame.f_back is self._main and frame.f_code.co_name == "main":
+            self._gave_up_at = (frame.f_code.co_filename, frame.f_lineno)
         return self._on_event
 
     def _at_end(self, has_returned: bool) -> None:
         """Judges a script that ends by itself."""
+        sys.settrace(None)  # It would fail as Python shuts down, and print that after the script's error.
         last = self._errors[-1] if has_returned and self._errors else self._main_error
         if last is not None and (not has_returned or self._was_unexpected(last) or lacks.lack(last)):
             reason = self._excuse(last)
@@ -208,6 +229,10 @@ class _Start:
             swallowed.append(last.__context__)
         if swallowed:
             self._fail(swallowed[-1], "it caught an error and ended before any parser or work: ")
+        path, line = lacks.raised_at(last) if last and not has_returned else self._gave_up_at
+        if source.rejects_environment(path, line):
+            place = f"{os.path.basename(path)}:{line}"
+            self._exit("failed", f"it tested its environment and ended before any parser or work ({place})")
         self._pass("ran to its end", _trace_of(last) if last and not has_returned else [])
 
     def _was_unexpected(self, error: BaseException) -> bool:
@@ -238,12 +263,24 @@ class _Start:
 
     def _import_ahead(self, stack: Sequence[_Place], has_begun: bool = True) -> None:
         for frame, line in [each for each in stack if self._is_own(each[0])]:
-            path, names = frame.f_code.co_filename, {**frame.f_globals, **frame.f_locals}
-            for statement in source.imports_ahead(frame, line, has_begun):
-                place = (path, statement.lineno, ast.dump(statement))
-                if place not in self._tried:
-                    self._tried.add(place)
-                    self._run(statement, path, names)
+            if frame.f_code.co_name != "<module>":
+                self._behind.append((frame.f_code.co_filename, range(frame.f_code.co_firstlineno, line)))
+            names = {**frame.f_globals, **frame.f_locals}
+            self._follow(source.imports_ahead(frame, line, has_begun), frame.f_code.co_filename, names)
+
+    def _follow(self, statements: Iterable[ast.stmt], path: str, names: Dict[str, Any]) -> None:
+        for statement in statements:
+            place = (path, statement.lineno, ast.dump(statement))
+            if place in self._tried or any(path == it and place[1] in lines for it, lines in self._behind):
+                continue
+            self._tried.add(place)
+            parts = source.called_name(statement)
+            function = _own_function(parts, names) if parts else None
+            if function:
+                code = function.__code__
+                self._follow(source.imports_in(code), code.co_filename, dict(function.__globals__))
+            elif not parts:
+                self._run(statement, path, names)
 
     def _run(self, statement: ast.stmt, path: str, names: Any) -> None:
         module = ast.parse("")
