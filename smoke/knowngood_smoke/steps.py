@@ -28,6 +28,7 @@ class _Process:
         self.skips += "skipped" in record
         if "step" in record:
             self.steps[record["step"]] = record
+            self.latest.pop("status", None)
 
     def measures(self) -> Dict[str, Any]:
         steps = list(self.steps.values())
@@ -54,6 +55,9 @@ class Training:
         for record in self._reader.records[self._known :]:
             if "pid" in record:
                 self._processes.setdefault(record["pid"], _Process()).add(record)
+            elif "status" in record:  # Of a Python that a shell script started, and that failed.
+                for process in self._processes.values():
+                    process.add(record)
         self._known = len(self._reader.records)
         ranks: Dict[Optional[int], List[_Process]] = {}
         for process in self._processes.values():
@@ -133,7 +137,18 @@ class Training:
             return outcome._replace(
                 status="failed", detail=f"it ended before its first optimizer step{skipped}"
             )
-        return outcome._replace(detail=f"it ended by itself after {steps} of {_steps(self._limit)}{skipped}")
+        taken = f"{steps} of {_steps(self._limit)}{skipped}"
+        for rank in (it for it in ranks if "complete" not in it):
+            if "status" in rank:
+                detail = f"a Python that it started exited with status {rank['status']} after {taken}"
+                return outcome._replace(status="failed", detail=detail)
+            if "handler" in rank:
+                detail = (
+                    f"it ended after {taken}, in a `try` that hides any error ({rank['handler']}). "
+                    f"If its log shows none, set steps = {steps}"
+                )
+                return outcome._replace(status="failed", detail=detail)
+        return outcome._replace(detail=f"it ended by itself after {taken}")
 
 
 def _steps(count: int) -> str:

@@ -22,6 +22,16 @@ _START_SECONDS = 15
 _NOT_INHERITED = (hooks.START, f"{hooks.START}_WATCHED", hooks.STEPS, hooks.ONLY_TESTS, "PYTEST_CURRENT_TEST")
 _TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH")
 _OTHER_CACHES = ("TRANSFORMERS_CACHE", "PYTORCH_TRANSFORMERS_CACHE", "PYTORCH_PRETRAINED_BERT_CACHE")
+# The status of the check's first process, which leads its session, is seen in any case.
+_STAND_IN = """#!/bin/sh
+export PYTHONPATH={0}${{PYTHONPATH:+:$PYTHONPATH}}
+read -r _ _ _ _ _ session _ </proc/$$/stat
+[ "$session" = $$ ] && exec {1} "$@"
+{1} "$@" && exit
+status=$?
+echo "{{\\"status\\": $status}}" >>{2}
+exit $status
+"""
 
 
 class Workspace:
@@ -84,16 +94,14 @@ class Workspace:
         return env
 
     def _keep_hooks(self, path: str) -> str:
-        """A PATH on which ``PYTHONPATH=. python train.py`` still loads the hooks that stop it."""
+        """A PATH for a shell script, which may set PYTHONPATH anew and may drop Python's exit status."""
         folder = Path(self.folder, "bin")
         folder.mkdir()
         for name in ("python", "python3", "torchrun", "accelerate", "deepspeed"):
             program = shutil.which(name, path=path)
             if program:
-                (folder / name).write_text(
-                    f"#!/bin/sh\nexport PYTHONPATH={shlex.quote(_STARTUP)}${{PYTHONPATH:+:$PYTHONPATH}}\n"
-                    f'exec {shlex.quote(program)} "$@"\n'
-                )
+                words = map(shlex.quote, (_STARTUP, program, self.records))
+                (folder / name).write_text(_STAND_IN.format(*words))
                 (folder / name).chmod(0o755)
         return f"{folder}{os.pathsep}{path}"
 

@@ -23,6 +23,8 @@ def alone(box):
     checks.append(check("runner", "", command=["python", "with_runner.py"], root="/frameworks"))
     checks.append(check("nan_loss", "/inside", steps=None) | {"name": "no-steps"})
     checks.append(check("plain", "/inside", steps=None, start=True, metrics=None) | {"name": "starts"})
+    piped = ["sh", "-c", "python /inside/trainer.py crashes | tee /dev/null"]
+    checks.append(check("piped", "", command=piped))
     fails = "import torch, absent"
     checks.append({"name": "cannot-start", "start": True, "command": ["python", "-c", fails]})
     return run(box, "cpu", checks)
@@ -57,6 +59,10 @@ def test_a_loss_that_stays_nan_fails_a_check_without_steps(alone):
         "failed",
         "the loss is nan at step 3, and is not finite from there on",
     )
+
+
+def test_a_crash_fails_although_the_shell_drops_its_status(alone):
+    verify(alone["piped"], "failed", "a Python that it started exited with status 1 after 2 of 4 steps")
 
 
 def test_a_start_check_does_not_train(alone):

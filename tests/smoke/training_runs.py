@@ -18,6 +18,7 @@ ANY_TORCH = {
     "idle": ("failed", "it ended before its first optimizer step"),
     "nan_loss": ("failed", "the loss is nan at step 3"),
     "nan_weight": ("failed", "a weight is not finite after step 3"),
+    "hides_crash": ("failed", "it ended after 2 of 4 steps, in a `try` that hides any error (trainer.py:"),
     "crashes": ("failed", "exited with status 1: ValueError: a bad batch\nit had taken 2 of 4 steps"),
 }
 NEW_TORCH = {

@@ -13,9 +13,10 @@ import os
 import resource
 import sys
 import time
+import traceback
 from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
-from knowngood_smoke.hooks import launched_rank, records, wrap
+from knowngood_smoke.hooks import lacks, launched_rank, records, source, wrap
 
 _MOST_SKIPS = 200
 """A scaler halves its scale at each skip, and float32 has fewer powers of two above 1 than this."""
@@ -254,6 +255,8 @@ class _Training:
         self._note_loss(self._loss, self._step)
         if not self._limit:
             return
+        if not self._weights:
+            self._note_handler()
         self._record_step(optimizer)
         if not self._was_finite:
             self._fail(f"the loss is {self._loss} at step {self._step}", self._step)
@@ -288,6 +291,13 @@ class _Training:
         if loss is not None and cmath.isfinite(loss) != self._was_finite:
             self._was_finite = not self._was_finite
             self._add(diverged=None if self._was_finite else f"the loss is {loss} at step {step}")
+
+    def _note_handler(self) -> None:
+        """Records a ``try`` of the project's around the training, in which a crash would look like an end."""
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            path = frame.f_code.co_filename
+            if not lacks.is_installed(path) and source.hides_errors(path, line):
+                self._add(handler=f"{os.path.basename(path)}:{line}")
 
     def _record_step(self, optimizer: Any) -> None:
         cuda, device = self._torch.cuda, getattr(next(_parameters(optimizer), None), "device", None)

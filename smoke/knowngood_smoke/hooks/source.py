@@ -13,6 +13,7 @@ _SETS_PATH = re.compile(r"id='sys'(, ctx=Load\(\))?\), attr='path'|'(chdir|addsi
 _PREPARES = re.compile(r"'(__file__|environ)'")
 _HARMLESS_CALL = re.compile(r"'(str|int|get|join|split|Path|resolve|absolute|dirname|(abs|real|norm)path)'")
 _EXITS = re.compile(r"Raise\(|'(_?exit|quit)'")
+_FAILS = re.compile(r"Raise\(|Expr\(.*'(_?exit|quit)'.*args=\[(?!\]|\w+\((n|value)=0\b)")
 _REPORTS_CRASH = re.compile(r"'(print_exc|format_exc|exception)'")
 _TESTS_ENVIRONMENT = re.compile(
     r"'(__version__|version_info|hasattr|find_spec|which)'|id='sys'(, ctx=Load\(\))?\), attr='version'"
@@ -87,6 +88,12 @@ def _catches(statement: ast.Try, pattern: Any) -> List[ast.ExceptHandler]:
 def catches_all(path: str, line: int) -> bool:
     """Whether a handler around the line takes any exception, and so expected none in particular."""
     return any(_catches(each, _CATCHES_ALL) for each in _tries(path, line))
+
+
+def hides_errors(path: str, line: int) -> bool:
+    """Whether a handler around the line takes any exception, and may leave the exit status at 0."""
+    handlers = [handler for each in _tries(path, line) for handler in _catches(each, _CATCHES_ALL)]
+    return any(not _FAILS.match(_dump(each.body[-1])) for each in handlers)
 
 
 def has_fallback(path: str, line: int) -> bool:

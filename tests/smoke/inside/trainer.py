@@ -154,6 +154,13 @@ def crashes():
     raise ValueError("a bad batch")
 
 
+def hides_crash():
+    try:
+        crashes()
+    except Exception as error:
+        print(error)
+
+
 def ddp(rank=None, spoiled=None):
     place = {} if rank is None else {"rank": rank, "world_size": 2}
     dist.init_process_group("gloo", **place)
