@@ -89,7 +89,19 @@ class PassCriteria:
     @cached_property
     def may_run_tests(self) -> frozenset[str]:
         """The user's checks whose command or files mention pytest or unittest, or which run make or tox."""
-        return frozenset(check.name for check in self.smoke.checks if _may_run_tests(check, self.folder))
+        in_command = r"pytest|py\.test|unittest|nose2?\b|\b(make|tox|nox)\b|setup\.py test"
+        return self._mentioning(in_command, "pytest|unittest")
+
+    @cached_property
+    def may_train(self) -> frozenset[str]:
+        """The user's checks whose command or files have a word of training."""
+        words = r"(?i)train|backward|optim|\bfit\b|fine_?tune"
+        return self._mentioning(words, words)
+
+    def _mentioning(self, in_command: str, in_files: str) -> frozenset[str]:
+        return frozenset(
+            it.name for it in self.smoke.checks if _mentions(it, self.folder, in_command, in_files)
+        )
 
     def expected(self, level: str, versions: Mapping[str, str]) -> dict[str, ExpectedCheck]:
         """The checks that apply to these versions at this level, in running order."""
@@ -122,13 +134,12 @@ class PassCriteria:
         return {name: [level for level in levels if name in self.expected(level, versions)] for name in names}
 
 
-def _may_run_tests(check: UserCheck, folder: Path) -> bool:
-    words = " ".join((*check.command, *check.args))
-    if re.search(r"pytest|py\.test|unittest|nose2?\b|\b(make|tox|nox)\b|setup\.py test", words):
+def _mentions(check: UserCheck, folder: Path, in_command: str, in_files: str) -> bool:
+    if re.search(in_command, " ".join((*check.command, *check.args))):
         return True
     paths = (folder / name for listing in of_check(check, folder).values() for name in listing.files)
     small = (path for path in paths if path.is_file() and path.stat().st_size < 10**6)
-    return any(re.search(rb"pytest|unittest", path.read_bytes()) for path in small)
+    return any(re.search(in_files.encode(), path.read_bytes()) for path in small)
 
 
 def _revision(check: UserCheck, folder: Path) -> str:

@@ -39,7 +39,8 @@ def withdrawn_passes(result: Result, cell: Cell, criteria: PassCriteria) -> dict
     if numbers(release) >= (0, 3):
         return {}
     ran = {run.name for attempt in result.attempts for run in attempt.checks}
-    faults = dict.fromkeys(ran & criteria.may_run_tests, "passed pytest or unittest when no test ran")
+    faults = dict.fromkeys(ran & criteria.may_train, "passed a training whose loss was not finite")
+    faults |= dict.fromkeys(ran & criteria.may_run_tests, "passed pytest or unittest when no test ran")
     project = cell.project
     if project and (project.options or any(need.source for need in project.needs)):
         faults["imports"] = "passed a package whose wheel held no code"
