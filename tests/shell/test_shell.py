@@ -17,7 +17,7 @@ SMOKE = """
 env = { GREETING = "a, 'b'" }
 [[smoke.check]]
 name = "mine"
-command = ["python", "-c", "import mine._json"]
+command = ["python", "-c", "import mine._json; assert mine.value == 1"]
 data = { "data/tiny" = "../tiny set" }
 [package.mine]
 path = "lib"
@@ -99,6 +99,8 @@ def test_working_in_the_environment(name, place):  # noqa: F811
     assert typed(tiny, ("(py3.10-", sleep), ("42000", "\x03"), ("KeyboardInterrupt", "exit 5\n")) == 5
 
     if name == "folder":
+        here.run()  # The edit gets a folder of its own, and fails its check there.
+        assert here.row()["status"] == "failed"
         venv = tiny.run("shell", "printenv", "VIRTUAL_ENV").stdout.strip()
         assert "nonesuch: No such file" in tiny.run("shell", "nonesuch", status=127).stderr
         shutil.rmtree(venv)
