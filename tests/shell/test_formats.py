@@ -52,7 +52,9 @@ def test_uv_and_pip_install_the_proven_files(place, tmp_path):  # noqa: F811
     (tmp_path / "pylock.toml").write_text(done.stdout)
     assert tomli.loads(done.stdout)["requires-python"] == "==3.10.*"
 
-    proven = json.loads(tiny.run("shell", "python", "-c", LISTING).stdout)
+    opened = tiny.run("shell", "python", "-c", LISTING)
+    assert "last environment" not in opened.stderr
+    proven = json.loads(opened.stdout)
     assert proven["small"] == "1.0" and proven["torch"] == f"{here.version}+cu113"
     python = tiny.run("shell", "python", "-c", "import sys; print(sys._base_executable)").stdout.strip()
     pip = [

@@ -18,6 +18,11 @@ env = { GREETING = "a, 'b'" }
 [[smoke.check]]
 name = "mine"
 command = ["python", "-c", "import mine._json; assert mine.value == 1"]
+[[smoke.check]]
+name = "on-gpu"
+command = ["true"]
+levels = ["gpu"]
+required = false
 data = { "data/tiny" = "../tiny set" }
 [package.mine]
 path = "lib"
@@ -63,7 +68,8 @@ def test_working_in_the_environment(name, place):  # noqa: F811
     here = place(name)
     tiny, top = here.tiny, here.tiny.folder
     tiny.folder = top / "my, project"
-    tiny.env |= {"XDG_DATA_HOME": str(top / "share"), "OWN": "mine"}
+    # The rootless user has a home of the tests' own, and Podman keeps its images under XDG_DATA_HOME.
+    tiny.env |= {"OWN": "mine"} | ({} if tiny.as_user else {"XDG_DATA_HOME": str(top / "share")})
     write_package(
         tiny.folder / "lib", {"mine": "src/mine"}, {"src/mine/__init__.py": f"value = 1 # {here.version}"}
     )
@@ -107,5 +113,5 @@ def test_working_in_the_environment(name, place):  # noqa: F811
         assert "`knowngood run --backend folder --only py3.10-" in tiny.run("shell", "true", status=3).stderr
         (tiny.folder / "lib/src/mine/__init__.py").write_text(f"value = 1 # {here.version}")
         done = tiny.run("shell", "python", "-c", "import mine._json")
-        assert "installed again" in done.stderr and "last environment" not in done.stderr
+        assert "installed again" in done.stderr
         shutil.rmtree(venv)
