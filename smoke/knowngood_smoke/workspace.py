@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Dict
 
-from knowngood_smoke import hooks
+from knowngood_smoke import hooks, metadata
 from knowngood_smoke.hooks import records
 from knowngood_smoke.outcomes import Problem
 from knowngood_smoke.settings import UserCheck
@@ -51,6 +51,7 @@ class Workspace:
             os.mkdir(self.out)
             if self._check.root:
                 _copy(self._check.root, self._copy)
+                _complete_packages(self.cwd)
             for place, path in self._check.data.items():
                 self._link_data(place, path)
             for name, model in self._check.models.items():
@@ -129,6 +130,19 @@ def _copy(source: str, target: str) -> None:
         elif entry.is_file():
             shutil.copy2(entry.path, path)
             os.chmod(path, entry.stat().st_mode | stat.S_IWUSR)
+
+
+def _complete_packages(folder: str) -> None:
+    """Gives the source of a built package what the build made, as ``pip install -e`` does.
+
+    The source comes first on Python's path, and would hide the installed package's compiled modules.
+    """
+    for distribution in filter(None, map(metadata.find, metadata.built())):
+        for root in (Path(folder), Path(folder, "src")):
+            for name in distribution.files:
+                is_hidden = (root / name.partition("/")[0] / "__init__.py").is_file()
+                if is_hidden and not name.endswith(".pyc") and not os.path.lexists(root / name):
+                    _link(root / name, Path(distribution.folder, name))
 
 
 def _link(link: Path, target: Path) -> None:

@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from knowngood_smoke import transfer
+from knowngood_smoke import metadata, transfer
 from knowngood_smoke.metrics import MOST_VALUES, Metrics
+from smoke.distributions import install
 from smoke.own_checks import finish, make_project, outcome, start
 
 FILES = {
@@ -14,6 +15,7 @@ FILES = {
     "top/work/data/tiny/prepare.py": "",
     "top/shared.txt": "above",
     "top/work/rank.py": "import os\nprint('rank', os.environ['RANK'])",
+    "top/work/ops/__init__.py": "from ops._C import built\nprint(built, 'source')",
     "dataset/train.bin": "rows",
     "model/config.json": "{}",
     "secret/key": "not for sending",
@@ -30,6 +32,7 @@ COMMANDS = {
     "replaced": "rmdir $KNOWNGOOD_OUT; ln -s $SECRET $KNOWNGOOD_OUT",
     "large": OUT + f"truncate -s {transfer.LIMIT} big; echo 1 > small",
     "metrics": r"printf 'acc 0.5.\racc \033[1m0.75\033[0m acc nan\nacc 1'",
+    "compiled": "python -c 'import ops' > $KNOWNGOOD_OUT/seen",
     "diverges": "echo acc 1 acc inf",
 }
 
@@ -38,6 +41,8 @@ COMMANDS = {
 def project(tmp_path_factory):
     folder = make_project(tmp_path_factory.mktemp("project"), FILES)
     (folder / "top/work/notes.txt").chmod(0o444)
+    install(folder / "site", "ops", {"ops/__init__.py": "", "ops/_C.py": "built = 'wheel'"})
+    (folder / "site/ops-1.0.dist-info" / metadata.BUILT).touch()
     return folder
 
 
@@ -125,3 +130,8 @@ def test_a_report_of_50_000_tests_is_small_and_comes_back_whole():
     assert len(line) < 1 << 20 and json.loads(transfer.unpack(line)) == report
     with pytest.raises(ValueError):
         transfer.unpack(line[:100] + line[200:])
+
+
+def test_the_source_of_a_built_package_gets_its_compiled_modules(project, entries):
+    assert entries["compiled"]["files"] == {"seen": b"wheel source\n"}
+    assert os.listdir(project / "top/work/ops") == ["__init__.py"]
