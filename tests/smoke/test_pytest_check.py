@@ -29,7 +29,7 @@ FILES = {
     "crash/test_it.py": "import os\ndef test_first(): pass\ndef test_dies(): os._exit(0)\n"
     "def test_last(): pass",
     "mended/test_broken.py": "def test_new(): pass",
-    "mended/test_it.py": KINDS,
+    "mended/test_it.py": KINDS + "@pytest.mark.parametrize('path', [__file__])\ndef test_file(path): pass",
 }
 EACH = {
     "test_broken.py": "failed",
@@ -37,7 +37,7 @@ EACH = {
     **{f"test_it.py::test_{name}": "skipped" for name in ("skips", "xfails")},
     **{f"test_it.py::test_{name}": "passed" for name in ("odd[a b::c[0]]", "odd[-k]", "runs_pytest")},
 }
-RETRIED = ["test_broken.py", "test_it.py::test_odd[a b::c[0]]"]
+RETRIED = ["test_broken.py", "test_it.py::test_odd[a b::c[0]]", "test_it.py::test_file[./test_it.py]"]
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def entries(tmp_path_factory):
         {"name": "kinds", "cwd": str(project / "kinds"), "pytest": []},
         {"name": "crash", "cwd": str(project / "crash"), "pytest": []},
         {"name": "xdist", "cwd": str(project / "crash"), "pytest": ["-p", "xdist.plugin", "-n", "1"]},
-        {"name": "retry", "cwd": str(project / "mended"), "pytest": ["."], "only_tests": RETRIED},
+        {"name": "retry", "root": str(project / "mended"), "pytest": ["."], "only_tests": RETRIED},
     ]
     return finish(start(project, checks, "--level=cpu"))
 
@@ -72,5 +72,5 @@ def test_xdist_goes_on_after_a_crash(entries):
 
 
 def test_a_retry_runs_the_named_tests_and_all_of_a_named_file(entries):
-    assert entries["retry"]["tests"] == {"test_broken.py::test_new": "passed", RETRIED[1]: "passed"}
+    assert entries["retry"]["tests"] == dict.fromkeys(["test_broken.py::test_new", *RETRIED[1:]], "passed")
     assert outcome(entries["retry"]) == ("passed", "")

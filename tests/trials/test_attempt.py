@@ -8,7 +8,9 @@ from msgspec import structs
 from knowngood.core.model import SmokeSettings, UserCheck
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.levels import judge
-from knowngood.trials.job import Node
+from knowngood.evidence.record import Attempt, CheckRun, Rank
+from knowngood.trials.attempt import after_retry
+from knowngood.trials.job import Node, make_job
 from knowngood.trials.run import run_trial
 from trials.stand_ins import A100, SUBJECT, VERSIONS, ending, machine, report, trial_at
 
@@ -243,3 +245,19 @@ def test_the_interconnect_is_stored(verdict):
     measured = {"transport": "gloo/TCP", "bus_bandwidth": 0.5}
     verdict("multi-node-cpu", [node(0, interconnect=measured), node(1, interconnect=measured)])
     assert verdict.result.attempts[0].interconnect.bus_bandwidth == 0.5
+
+
+@pytest.mark.parametrize(
+    ("again", "status"),
+    [({"b.py::t": "passed"}, "passed"), ({"b.py::t": "skipped"}, "failed"), ({}, "failed")],
+)
+def test_a_retry_passes_only_if_each_failed_test_does(tmp_path, again, status):
+    def attempt(status, tests):
+        return Attempt(1, [CheckRun("unit", "1", False, [Rank(0, status)], tests=tests)])
+
+    smoke = SmokeSettings(checks=(UserCheck("unit", pytest=()),))
+    failed = dict.fromkeys(["a.py::t[0.5]", "b.py"], "failed")
+    job = make_job(SUBJECT, trial_at("cpu"), smoke, tmp_path, {"unit": "1"})
+    retry = attempt("passed", {"a.py::t[0.5]": "passed", **again})
+    whole = after_retry(attempt("failed", failed), retry, job.repeating(["unit"], {"unit": list(failed)}))
+    assert whole.checks[0].ranks[0].status == status

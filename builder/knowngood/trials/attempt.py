@@ -235,15 +235,20 @@ def _merge(job: Job, parts: Sequence[ReportedRun]) -> CheckRun:
 def after_retry(first: Attempt, retry: Attempt, job: Job) -> Attempt:
     """A retry of only some checks and tests, made whole with the rest of the first try."""
     names = job.only or ()
-    tests = {check["name"] for check in job.user_checks if "only_tests" in check}
+    tests = {check["name"]: check["only_tests"] for check in job.user_checks if "only_tests" in check}
     again = {run.name: run for run in retry.checks if run.name in names}
 
     def whole(run: CheckRun) -> CheckRun:
         new = again.get(run.name, run)
         if run.name not in tests:
             return new
+        passed = [test for test, found in (new.tests or {}).items() if found == "passed"]
+        # A file or a folder has an id too. A test that is skipped now, or has a random id, has not passed.
+        is_mended = all(
+            any(map(re.compile(rf"{re.escape(it)}($|::|/)").match, passed)) for it in tests[run.name]
+        )
         # The first try's detail counts the failures among all tests, and not among those repeated.
-        ranks = run.ranks if "failed" in (new.tests or {}).values() else new.ranks
+        ranks = new.ranks if is_mended and "failed" not in (new.tests or {}).values() else run.ranks
         return structs.replace(run, ranks=ranks, tests=(run.tests or {}) | (new.tests or {}))
 
     return structs.replace(

@@ -10,37 +10,41 @@ from knowngood_smoke.hooks.records import Writer, printable
 
 
 class _Plugin:
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+    def __init__(self, records: str) -> None:
+        self._writer, self._folder = Writer(records), os.path.dirname(records)
         self._only = None
         if ONLY_TESTS in os.environ:
             with open(os.environ[ONLY_TESTS]) as stream:
                 self._only = set(json.load(stream))
 
+    def _id(self, nodeid: str) -> str:
+        """The same in every run, although a parameter may hold a path in the check's private folder."""
+        return printable(nodeid).replace(f"{self._folder}/files", ".")
+
     def pytest_sessionstart(self) -> None:
         self._writer.add(runner="pytest")
 
     def pytest_itemcollected(self, item: Any) -> None:
-        self._writer.add(test=item.nodeid, outcome="collected")
+        self._writer.add(test=self._id(item.nodeid), outcome="collected")
 
     def pytest_collection_modifyitems(self, config: Any, items: List[Any]) -> None:
         """By id and not by argument, since pytest cannot parse every id that it prints."""
         if self._only is None:
             return
         # A file that could not be collected has an id too, which stands for all of its tests.
-        wanted = [any(printable(node.nodeid) in self._only for node in item.listchain()) for item in items]
+        wanted = [any(self._id(node.nodeid) in self._only for node in item.listchain()) for item in items]
         config.hook.pytest_deselected(items=[item for item, keep in zip(items, wanted) if not keep])
         items[:] = [item for item, keep in zip(items, wanted) if keep]
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._writer.add(test=nodeid, running=True)
+        self._writer.add(test=self._id(nodeid), running=True)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._writer.add(test=nodeid, running=False)
+        self._writer.add(test=self._id(nodeid), running=False)
 
     def pytest_deselected(self, items: Any) -> None:
         for item in items:
-            self._writer.add(test=item.nodeid, outcome="deselected")
+            self._writer.add(test=self._id(item.nodeid), outcome="deselected")
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
@@ -56,7 +60,7 @@ class _Plugin:
         reason = str(report.longrepr[-1]) if isinstance(report.longrepr, (tuple, list)) else ""
         reason = reason.replace("Skipped: ", "", 1)
         error = _error(report) if report.failed else ""
-        self._writer.add(test=report.nodeid, outcome=outcome, reason=reason, error=error)
+        self._writer.add(test=self._id(report.nodeid), outcome=outcome, reason=reason, error=error)
 
 
 def _error(report: Any) -> str:
@@ -73,6 +77,6 @@ def attach(config: Any, records: str) -> None:
     def initialize_and_register(manager: Any, *args: Any, **kwargs: Any) -> None:
         initialize(manager, *args, **kwargs)
         if "PYTEST_CURRENT_TEST" not in os.environ:  # A session that a test runs is that test's business.
-            manager.register(_Plugin(Writer(records)), "knowngood-records")
+            manager.register(_Plugin(records), "knowngood-records")
 
     config.PytestPluginManager.__init__ = initialize_and_register
