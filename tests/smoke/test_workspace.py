@@ -66,7 +66,7 @@ def entries(project):
 def test_a_check_writes_beside_itself_and_the_next_one_sees_none_of_it(project, entries):
     assert entries["writes"]["files"] == {"seen": b"edited\nabove"}
     assert entries["data"]["files"] == {"seen": b"minerows"} and outcome(entries["data"]) == ("passed", "")
-    assert sorted(os.listdir(project / "top/work")) == ["data", "notes.txt", "rank.py"]
+    assert sorted(os.listdir(project / "top/work")) == ["data", "notes.txt", "ops", "rank.py"]
     assert (project / "dataset/train.bin").exists() and (project / "top/work/data/tiny/prepare.py").exists()
 
 
