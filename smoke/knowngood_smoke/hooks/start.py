@@ -43,6 +43,7 @@ _STOPS = {
     "torch.cuda:_lazy_init": "its first use of a GPU",
     "torch.cuda:set_device": "its first use of a GPU",
     "torch.distributed.distributed_c10d:init_process_group": "its process group",
+    "torch.multiprocessing.spawn:spawn": "the start of its ranks",
     "torch.multiprocessing.spawn:start_processes": "the start of its ranks",
     "torch.utils.data.dataloader:DataLoader.__iter__": "its first batch",
     "torch.nn.modules.module:Module.__call__": "its first forward pass",
