@@ -223,6 +223,17 @@ def test_a_change_of_the_data_is_noticed_and_a_copy_or_its_absence_is_none(proje
     assert project.row().status == "stale"
 
 
+def test_a_pass_does_not_move_to_another_path_that_is_missing(project, tiny):
+    project.write(TRAIN + f'data = {{ a = "{tiny}" }}')
+    assert project.run().status == "cpu-only"
+    project.write(TRAIN + f'data = {{ a = "{tiny}-2" }}')
+    assert project.row().status == "stale"
+    row = project.run()
+    assert row.status == "not-run" and "the data a is missing" in row.reason
+    shutil.copytree(tiny, f"{tiny}-2")
+    assert project.run().status == "cpu-only"
+
+
 def test_the_fingerprint_looks_at_a_bounded_part_and_sees_a_file_added(tiny, monkeypatch):
     monkeypatch.setattr(data, "MOST_ENTRIES", 10)
     for number in range(100):

@@ -18,6 +18,8 @@ MOST_READ = 200
 """The files of which it reads some bytes."""
 WHOLE = 64 << 10
 """A file up to this size is read whole. Of a larger one, half as much is read from each end."""
+EXPORTED = "KNOWNGOOD_DATA_"
+"""Starts the name of the variable that stands for a path in an export."""
 
 
 class Fingerprint(Struct, frozen=True):
@@ -34,9 +36,18 @@ class Fingerprint(Struct, frozen=True):
         return f"{self.portable}.{self.location}.{self.times}"
 
 
+def revision(written: str, folder: Path) -> str:
+    """The fingerprint, if this host has the data, and after ``@`` a digest of the path as it is written."""
+    name = "" if written.startswith("${" + EXPORTED) else _digest(written)[:6]
+    return f"{fingerprint_of(written, folder) or ''}@{name}"
+
+
 def is_same(then: str, now: str) -> bool:
-    """Whether two fingerprints, as text, show no change."""
-    before, after = then.split("."), now.split(".")
+    """Whether two revisions show no change. Without the data, only an edit of its path shows one."""
+    (old, _, old_name), (new, _, new_name) = then.partition("@"), now.partition("@")
+    if not new:
+        return not old_name or new_name in ("", old_name)
+    before, after = old.split("."), new.split(".")
     return before == after or (before[0] == after[0] and before[1:2] != after[1:2])
 
 

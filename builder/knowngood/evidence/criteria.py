@@ -64,8 +64,8 @@ class PassCriteria:
     settings: RunSettings
     """As a result stores them, with a digest in place of each secret."""
     revisions: dict[str, str]
-    """For each of the user's checks, a hash of its keys and files, and after each ``/`` a fingerprint of
-    one of its data and models. That is empty if this host has no such data, or the model is not locked."""
+    """For each of the user's checks, a hash of its keys and files, and after each ``/`` the revision of
+    one of its data and models. That of a model is empty if it is not locked."""
     folder: Path
     """The one that holds the matrix file."""
     release: str | None = None
@@ -159,7 +159,7 @@ def _revision(check: UserCheck, folder: Path) -> str:
     # Only the keys that are set count, so that a check which has none keeps its stored passes.
     asked = [(key, value) for key, value in further.items() if value or (key, value) == ("pytest", ())]
     parts = [fingerprint([check.script, check.command, check.args, check.timeout, contents, *asked])[:16]]
-    parts += (str(data.fingerprint_of(written, folder) or "") for _, written in check.data)
+    parts += (data.revision(written, folder) for _, written in check.data)
     pins = hub.read_lock(folder) if check.models else {}
     parts += (fingerprint(pins[model])[:12] if model in pins else "" for model in check.models)
     return "/".join(parts)
@@ -169,7 +169,7 @@ def _is_unchanged(then: str, now: str) -> bool:
     """Whether two revisions of a user's check agree in all that this host can see of it."""
     before, after = then.split("/"), now.split("/")
     pairs = zip(before, after, strict=True)
-    return len(before) == len(after) and all(not new or data.is_same(old, new) for old, new in pairs)
+    return len(before) == len(after) and all(data.is_same(old, new) for old, new in pairs)
 
 
 def _hash(path: Path, originals: Mapping[str, str]) -> str:

@@ -14,6 +14,7 @@ import tomli
 from msgspec.structs import replace
 
 from knowngood.core import redact
+from knowngood.core.data import EXPORTED
 from knowngood.core.errors import InputError
 from knowngood.core.model import SmokeSettings, UserCheck
 from knowngood.core.redact import shapes, variables
@@ -164,7 +165,7 @@ def _data_paths(smoke: SmokeSettings) -> dict[str, str]:
     """Each path under ``data`` that may lead out of the project, with the variable that stands for it."""
     paths = (path for check in smoke.checks for _, path in check.data)
     outside = dict.fromkeys(path for path in paths if path.startswith(("/", "~", "$")) or ".." in path)
-    return {path: f"KNOWNGOOD_DATA_{number}" for number, path in enumerate(outside, 1)}
+    return {path: f"{EXPORTED}{number}" for number, path in enumerate(outside, 1)}
 
 
 def _argument_secrets(smoke: SmokeSettings) -> dict[str, str]:
