@@ -94,12 +94,14 @@ def fix(
         raise error or NegativeAnswer("nothing passes")
     say = note if as_json else click.echo
     made = counted(len(edits), "edit") if changes else "no edit"
-    say(f"{cell.id} passes at {asked(goal.want)} with {made}, after {counted(tested, 'build')}.")
+    is_on_gpu = is_gpu_level(goal.want.proof_level)
+    proof = asked(goal.want) if is_on_gpu else f"level {goal.want.proof_level}"
+    say(f"{cell.id} passes at {proof} with {made}, after {counted(tested, 'build')}.")
     if not any(check.required for check in space.plan.smoke.checks):
         say("The matrix has no [[smoke.check]], so none of your own code has run.")
     if optional:
         say(f"These fail, and are not required: {', '.join(optional)}. To mend one, set required = true.")
-    if place.gpu and not is_gpu_level(goal.want.proof_level):
+    if place.gpu and not is_on_gpu:
         say(
             f"Unproven: nothing has run on the {place.gpu}. torch has kernels for it"
             + (f", but {doubt}" if doubt else "")
