@@ -17,6 +17,7 @@ def answer(words):
     from knowngood_smoke import transfer
     from knowngood_smoke.catalogue import applicable
     from knowngood_smoke.peers import Peers
+    from knowngood_smoke.versions import installed
 
     parser = argparse.ArgumentParser()
     for name, default in (("nproc", 1), ("nnodes", 1), ("node-rank", 0), ("master-port", 0)):
@@ -25,7 +26,7 @@ def answer(words):
         parser.add_argument(f"--{name}")
     parser.add_argument("--only", action="append")
     given, _ = parser.parse_known_args(words)
-    versions = json.loads(given.expect)
+    versions = json.loads(given.expect) if given.expect else installed()
     peers = Peers(given.nnodes, given.node_rank, given.master_addr, given.master_port)
     peers.connect()
     print(f"met {peers.exchange(given.node_rank)} by {os.environ.get('GLOO_SOCKET_IFNAME')}", file=sys.stderr)

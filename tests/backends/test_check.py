@@ -26,6 +26,8 @@ def answers(versions=VERSIONS, **reports):
         f"*'--level {level} '*) printf '%s\\n' '{json.dumps(document | {'versions': versions})}' ;;"
         for level, document in (sound | reports).items()
     ]
+    inventory = {"versions": versions, "installed": {}, "mmcv_ops": None}
+    cases.insert(0, f"*mmcv_ops*) echo '{json.dumps(inventory)}' ;;")
     return f"""case "$*" in -c*) echo '{json.dumps(versions)}' ;; {" ".join(cases)} esac"""
 
 

@@ -112,7 +112,9 @@ def test_under_apptainers_nv_the_images_libraries_come_first_and_the_driver_is_f
     done = subprocess.run(argv, env=env, capture_output=True, text=True)
     assert "libz.so.1 => /usr/lib/x86_64-linux-gnu/libz.so.1" in done.stdout, done.stderr
     assert "libcuda.so.1 (libc6,x86-64) => /.singularity.d/libs/libcuda.so.1" in done.stdout
-    assert done.stdout.endswith("/mine:/usr/lib/x86_64-linux-gnu:/.singularity.d/libs /.singularity.d/libs\n")
+    assert done.stdout.endswith(
+        "/mine:/usr/lib/x86_64-linux-gnu:/usr/lib64:/.singularity.d/libs /.singularity.d/libs\n"
+    )
 
 
 def test_a_file_system_within_read_only_data_is_read_only_too():

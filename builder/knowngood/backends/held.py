@@ -1,13 +1,18 @@
 """A picked image on this host: whether it is held, and how to start it. Backends are imported on demand."""
 
+import contextlib
 import os
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from knowngood.backends.launch import RunOptions
 from knowngood.core.errors import HostError
-from knowngood.core.model import Indexes, is_gpu_level
+from knowngood.core.model import Cell, Indexes, Plan, is_gpu_level, is_sif
 from knowngood.core.redact.variables import WITHHELD
+from knowngood.evidence import store
 from knowngood.pick.choose import Choice, Want
 
 if TYPE_CHECKING:
@@ -29,6 +34,18 @@ class LocalImages:
 
         return DockerEngine(connect(), Indexes())
 
+    def content_of(self, name: str, folder: Path) -> str | None:
+        """What an ``image`` of the matrix file in ``folder`` names here, if this host can tell."""
+        from knowngood.backends.apptainer import sif
+        from knowngood.backends.oci import image_content
+
+        with contextlib.suppress(HostError, OSError):
+            if is_sif(name):
+                return sif.content_of(name, folder)
+            if attributes := self._engine.inspect(name):
+                return image_content(attributes)
+        return None
+
     def lack(self, choice: Choice) -> str | None:
         """Why an image that was never pushed cannot be handed out."""
         from knowngood.backends.oci import image_content
@@ -46,6 +63,21 @@ class LocalImages:
         if image_content(attributes) != choice.evidence[0].content:
             return f"{choice.image} is no longer the image that was tested"
         return None
+
+
+def as_named_here(plan: Plan, backend: str | None = None) -> Plan:
+    """The plan with what each existing image's name stands for on this host, so that a tag that has moved
+    loses its proof before the next run. By default the engine is the one that last read the image.
+    """
+    stores = cache(LocalImages)
+
+    def looked_up(cell: Cell) -> Cell:
+        reads = [it for it in store.load(plan.results_dir / cell.id) if it.stage == "build" and it.image]
+        if not (cell.image and reads):
+            return cell
+        return replace(cell, content=stores(backend or reads[-1].backend).content_of(cell.image, plan.folder))
+
+    return replace(plan, cells=tuple(looked_up(cell) if cell.image else cell for cell in plan.cells))
 
 
 def sif_of(choice: Choice) -> str | None:

@@ -16,11 +16,13 @@ from typing import IO, Any
 
 from filelock import FileLock
 
-from knowngood.core import threads
-from knowngood.core.errors import HostError
+from knowngood.core import redact, threads
+from knowngood.core.errors import HostError, NotRunnable
 from knowngood.core.files import write_atomically
 from knowngood.core.model import LABEL, fingerprint
 from knowngood.evidence.record import Image
+from knowngood.facts.gpus import NO_ARM
+from knowngood.trials.found import Existing
 
 _RUN_CONFIGURATION = ("Env", "Entrypoint", "Cmd", "User", "WorkingDir", "Volumes")
 _TYPE = "application/vnd.oci.image"
@@ -37,6 +39,30 @@ def image_content(attributes: Mapping[str, Any]) -> str:
     return fingerprint(
         [attributes["RootFS"].get("Layers", []), [config.get(key) or None for key in _RUN_CONFIGURATION]]
     )
+
+
+def as_existing(name: str, attributes: Mapping[str, Any]) -> Existing:
+    """The user's image of this name, from what ``docker image inspect`` says of it."""
+    if (processor := attributes.get("Architecture") or "amd64") != "amd64":
+        raise NotRunnable(f"{name} is an image for {processor}. {NO_ARM}")
+    config = attributes.get("Config") or {}
+    env = dict(each.partition("=")[::2] for each in config.get("Env") or ())
+    redact.learn(env=env.items())  # A check inherits them, and may print them.
+    digests = (it for it in attributes.get("RepoDigests") or () if _repository(it) == _repository(name))
+    pushed = name if "@" in name else min(digests, default=None)
+    id = attributes["Id"]
+    image = Image(id, id, image_content(attributes), attributes.get("Size", 0), pushed=pushed)
+    entrypoint = list(config.get("Entrypoint") or ())
+    for place, word in enumerate(entrypoint):  # The tests start in another folder.
+        if word.startswith("./") or (place and re.fullmatch(r"\w[\w./-]*\.sh", word)):
+            entrypoint[place] = posixpath.normpath(posixpath.join(config.get("WorkingDir") or "/", word))
+    return Existing(
+        image, tuple(entrypoint), (config.get("User") or "").partition(":")[0], env.get("PATH", "")
+    )
+
+
+def _repository(reference: str) -> str:
+    return re.sub(r"^docker\.io/(library/)?|(:[\w.-]+)?(@.*)?$", "", reference)
 
 
 class Layout:
@@ -94,7 +120,8 @@ class Layout:
         """The image in the format of ``docker load``, block by block."""
         manifest = self._manifest(image)
         config, *layers = (self._path(each) for each in (manifest["config"], *manifest["layers"]))
-        listed = {"Config": config.name, "RepoTags": [image.tag], "Layers": [each.name for each in layers]}
+        tags = [] if image.is_existing else [image.tag]
+        listed = {"Config": config.name, "RepoTags": tags, "Layers": [each.name for each in layers]}
         text = json.dumps([listed]).encode()
         yield _header("manifest.json", len(text)) + text + _padding(len(text))
         for path in dict.fromkeys((config, *layers)):

@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from knowngood.backends.building import claims, steps, tags
+from knowngood.backends.building.base import ensure_image
 from knowngood.backends.building.builder import Builder
 from knowngood.backends.building.engine import Engine
-from knowngood.backends.oci import image_content
-from knowngood.core.errors import HostError
-from knowngood.core.model import Cell, Indexes
+from knowngood.backends.oci import as_existing, image_content
+from knowngood.core.errors import HostError, NotRunnable
+from knowngood.core.model import Cell, Indexes, is_sif
 from knowngood.evidence.record import Image
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Backend, ImageGone, Progress, Say
+from knowngood.trials.found import Existing
 
 Layers = tuple[str, ...]
 
@@ -42,7 +45,8 @@ class ImageStore:
             pull(image.pushed)
             if (local := self.id_of(image, [image.pushed])) is None:
                 raise HostError(f"{image.pushed} does not hold the content that was recorded for {image.tag}")
-        self.engine.tag(local, image.tag)
+        if not image.is_existing:
+            self.engine.tag(local, image.tag)
         return replace(image, id=local)
 
     def move_plain_tag(self, cell_id: str, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
@@ -89,7 +93,7 @@ class ImageStore:
 
     def drop(self, image: Image) -> None:
         """Tag by tag, so that the image stays if the user has a tag on it. Its steps stay for now."""
-        if attributes := self.engine.inspect(image.tag):
+        if not image.is_existing and (attributes := self.engine.inspect(image.tag)):
             self._dropped.append(tuple(attributes["RootFS"]["Layers"]))
             self.untag(_own_tags(attributes, attributes["Config"].get("Labels")))
             if (left := self.engine.inspect(attributes["Id"])) and not left["RepoTags"]:
@@ -155,6 +159,19 @@ class EngineBackend(Backend):
             except HostError as error:
                 progress.log(f"{error.message}; building it instead\n")
         return self.builder.build(recipe, progress.show, progress.log), time.monotonic() - began
+
+    def existing(self, name: str, folder: Path, progress: Progress) -> Existing:
+        if is_sif(name):
+            raise NotRunnable("a SIF file is tested only under Apptainer", "Pass --backend apptainer.")
+        engine = self.store.engine
+        # As with `docker run`, a name that is here is not pulled again, which could move the user's tag.
+        if (attributes := engine.inspect(name)) is None:
+            progress.show("pulling")
+            ensure_image(engine, name)
+            attributes = engine.inspect(name)
+        if attributes is None:
+            raise HostError(f"the image {name} was removed during the run")
+        return as_existing(name, attributes)
 
     def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
         return self.store.move_plain_tag(cell.id, wanted, may_stay)

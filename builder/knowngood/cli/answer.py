@@ -101,5 +101,6 @@ def first_available(
                 gone.pop(choice.row.id, None)
                 return choice, name, list(gone.values())
         redo = run_again(file, backend or next(iter(usable), None), choice.row.id)
-        gone[choice.row.id] = Miss(choice.row, [str(lack), f"`{redo}` rebuilds and retests it"], 0)
+        does = "tests what its name stands for now" if choice.row.existing else "rebuilds and retests it"
+        gone[choice.row.id] = Miss(choice.row, [str(lack), f"`{redo}` {does}"], 0)
     return None, "docker", list(gone.values())

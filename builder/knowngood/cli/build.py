@@ -6,7 +6,14 @@ import click
 from knowngood.backends.building.tags import plain_tag
 from knowngood.cli.backends import opener
 from knowngood.cli.options import backend_option, host_option
-from knowngood.cli.stage_options import in_shard, rebuild_option, report_problems, shard_option, stage_options
+from knowngood.cli.stage_options import (
+    in_shard,
+    rebuild_option,
+    report_problems,
+    shard_option,
+    stage_options,
+    without_existing,
+)
 from knowngood.flow import images, tags, work_on_cells
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Options, Session
@@ -25,7 +32,7 @@ def command(
     file: Path, only: tuple[str, ...], shard: Shard | None, backend: str, host: str | None, **flags: Any
 ) -> int:
     """Build the images without testing them. Prints their tags."""
-    plan = in_shard(load_plan(file, only), shard)
+    plan = without_existing(in_shard(load_plan(file, only), shard), "there is nothing to build")
     built: list[str] = []
 
     def build(session: Session, engine: Backend, journal: Journal) -> None:

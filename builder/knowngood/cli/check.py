@@ -18,7 +18,7 @@ from knowngood.backends.local.found import FoundRunner, of_environment
 from knowngood.backends.local.runner import tidy_on_interrupt
 from knowngood.cli.options import host_option, note
 from knowngood.core import redact
-from knowngood.core.errors import CellFailure, InputError
+from knowngood.core.errors import CellFailure, InputError, NotRunnable
 from knowngood.core.files import write_atomically
 from knowngood.core.model import ALL_LEVELS, LEVELS, Indexes, Level, Plan
 from knowngood.core.text import headline
@@ -105,10 +105,10 @@ def command(
             note(f"testing {image or subject.python[0]}")
             results += _run_levels(runner, subject, criteria, plan.folder)
         summary = summarise(results, criteria, runner.machine)
-    except CellFailure as error:
-        note(f"{error.excerpt}\n{error.fix}")
+    except (CellFailure, NotRunnable) as error:
+        note("\n".join(filter(None, (error.excerpt, error.fix))))
         summary = Summary(
-            status="failed",
+            status=error.status,
             reason=error.message,
             levels=dict.fromkeys(LEVELS, "not-run"),
             level_reasons=dict.fromkeys(LEVELS, error.message),

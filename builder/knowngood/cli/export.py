@@ -12,6 +12,7 @@ from knowngood.cli.backends import opener
 from knowngood.cli.options import backend_option, note
 from knowngood.cli.stage_options import report_problems, stage_options
 from knowngood.core.errors import NegativeAnswer
+from knowngood.core.model import is_sif
 from knowngood.core.text import counted
 from knowngood.flow import exported, images, work_on_cells
 from knowngood.flow.journal import Journal
@@ -38,14 +39,16 @@ def command(file: Path, only: tuple[str, ...], backend: str, out: Path, **flags:
 
     def export(session: Session, engine: Backend, journal: Journal) -> None:
         assert isinstance(engine, DockerBackend | PodmanBackend)
-        recipe = session.recipe(journal)
-        made = images.provide(session, engine, journal, recipe)
+        if is_sif(journal.cell.image or ""):
+            note(f"{journal.cell.image} is not exported: copy the file, and test it without --images")
+            return
+        recipe, made = images.prepare(session, engine, journal)
         assert made and made.image
         if not Layout(exported.layout(out)).holds(made.image.content):
             journal.show("exporting")
             engine.save(made.image, exported.layout(out))
         exported.write_cell(plan, recipe, made, journal.results, out)
-        tags.append(made.image.tag)
+        tags.append(journal.cell.image or made.image.tag)
 
     # Cells that need a GPU are built too: they are meant for a host that has one.
     status = report_problems(work_on_cells(plan, Options(named=True, **flags), opener(backend), export))

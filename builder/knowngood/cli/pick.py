@@ -12,6 +12,7 @@ import click
 import msgspec
 from click.core import ParameterSource
 
+from knowngood.backends.held import as_named_here
 from knowngood.cli.answer import answer_for, first_available, safe_line
 from knowngood.cli.filters import check_names, filter_options, nothing_proven, want_of
 from knowngood.cli.options import backend_option, note
@@ -97,9 +98,15 @@ def command(
         )
 
     want = want_of(**filters)
-    plan = load_plan(file, only, visited) if source is None else None
+    plan = as_named_here(load_plan(file, only, visited), backend) if source is None else None
     table = load_table(plan) if plan else _published(str(source), only)
     check_names(want.needs, table, plan)
+    if form == "pylock" and any(row.existing for row in table.cells):
+        table = Table(cells=[row for row in table.cells if not row.existing])
+        if not table.cells:
+            raise InputError(
+                "an existing image has no lock to write as a pylock.toml", "Pick the image itself."
+            )
     of_folder = msgspec.structs.replace(want, subject="folder")
     # An image holds the same wheels as a folder, so either proves a pylock.toml.
     takes_either = form == "pylock" and backend is None and not choose(table, want)[0]
@@ -157,7 +164,11 @@ def _document(
 
 def _published(source: str, only: tuple[str, ...]) -> Table:
     table = read_table(source)
-    cells = [row for row in table.cells if not only or any(fnmatchcase(row.id, glob) for glob in only)]
+    cells = [
+        row
+        for row in table.cells
+        if not only or any(fnmatchcase(name, glob) for name in (row.id, row.existing or "") for glob in only)
+    ]
     if only and not cells:
         raise InputError(f"no cell of the table matches --only {' '.join(only)}")
     return Table(cells=[for_visitors(_safe_to_show(row)) for row in cells])

@@ -20,7 +20,7 @@ from knowngood.matrix.plan import load_plan
 _WIDEST_ALIGNED_ID = 64
 _FIELDS = (
     *("id", "python", "torch", "torchvision", "cuda", "mmcv", "packages"),
-    *("status", "reason", "nearest", "notes", "mmcv_ops", "needs_gpu"),
+    *("status", "reason", "nearest", "notes", "mmcv_ops", "needs_gpu", "image"),
 )
 
 
@@ -45,6 +45,8 @@ def command(file: Path, only: tuple[str, ...], show_all: bool, as_json: bool) ->
 
 def _as_json(cell: Cell) -> dict[str, object]:
     fields = {name: getattr(cell, name) for name in _FIELDS}
+    if cell.image:
+        fields |= {"python": None, "torch": None}
     torchvision = None if cell.torchvision == "auto" else cell.torchvision
     return fields | {"torchvision": torchvision, "packages": dict(cell.packages)}
 
@@ -71,6 +73,8 @@ def _lines(listed: Sequence[Cell], groups: list[list[Cell]]) -> Iterator[str]:
         status = statuses[cell.status] + (", needs a GPU" if cell.needs_gpu and possible else "")
         ops = cell.mmcv_ops if possible else None
         yield f"{cell.id:{id_width}}  {cell.torchvision or '-':11}  {ops or '-':8}  {status}"
+        if cell.image:
+            yield detail(f"the existing image {cell.image}, whose versions `run` reads")
         yield from map(detail, (*_why_impossible(cell), *cell.notes))
     if groups:
         yield from [""] if listed else []

@@ -5,8 +5,10 @@ from pathlib import Path
 import click
 
 from knowngood.backends.docker.registry import check_repository
+from knowngood.backends.held import as_named_here
 from knowngood.cli.backends import opener
 from knowngood.cli.options import backend_option, include_option, matrix_options, note, visited_option
+from knowngood.cli.stage_options import without_existing
 from knowngood.evidence.found import read_reports
 from knowngood.evidence.table import load_table
 from knowngood.explain.table import with_causes
@@ -43,7 +45,7 @@ def command(
     """Write the table as a static site, and push the verified images."""
     if registry is not None:
         check_repository(registry)
-    plan, included = load_plan_or_found(file, only, visited), list(read_reports(include))
+    plan, included = as_named_here(load_plan_or_found(file, only, visited)), list(read_reports(include))
     check_size(plan)
     table = with_causes(load_table(plan, included=included))
     files = site_files(plan, table)
@@ -51,6 +53,7 @@ def command(
         # Whatever would stop the site is found before gigabytes are sent.
         check_folder(out, files)
         pushed = []
+        without_existing(plan, "it is not pushed")
         if not any(proven_contents(row) for row in table.cells):
             note("no cell has passed, so there is nothing to push")
         else:

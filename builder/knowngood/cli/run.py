@@ -8,7 +8,13 @@ import click
 from knowngood.backends.docker.registry import check_repository
 from knowngood.cli.backends import opener
 from knowngood.cli.options import backend_option, host_option, note, slurm_option, visited_option
-from knowngood.cli.stage_options import in_shard, rebuild_option, shard_option, stage_options
+from knowngood.cli.stage_options import (
+    in_shard,
+    rebuild_option,
+    shard_option,
+    stage_options,
+    without_existing,
+)
 from knowngood.cli.table import print_table
 from knowngood.core.errors import HostError, InputError
 from knowngood.core.model import ALL_LEVELS, Level, Plan, SubjectKind
@@ -68,6 +74,8 @@ def command(
     plan, open_backend = in_shard(whole, shard), opener(backend, host, slurm, whole.folder, options.jobs)
     if options.images:
         exported.take_over(options.images, plan)
+    if options.registry and ray is None:
+        without_existing(plan, "it is tested, and not pushed")
     if ray is None:
         journals = work_on_cells(plan, options, open_backend, run_cell)
     else:

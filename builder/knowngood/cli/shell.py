@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from knowngood.backends.folder.backend import is_intact, open_folder, path_of
-from knowngood.backends.held import as_tested, reference
+from knowngood.backends.held import as_named_here, as_tested, reference
 from knowngood.cli.answer import first_available, run_again, safe_line
 from knowngood.cli.filters import check_names, filter_options, nothing_proven, want_of
 from knowngood.cli.options import backend_option, note
@@ -20,7 +20,7 @@ from knowngood.evidence.table import load_table
 from knowngood.matrix.plan import load_plan
 from knowngood.pick import report
 from knowngood.pick.choose import Choice, Miss, Want, choose
-from knowngood.pick.earlier import earlier_tables, proven_lock
+from knowngood.pick.earlier import earlier_tables, proven_interpreter, proven_lock
 from knowngood.recipe import carried
 from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.stored import Recipe
@@ -61,14 +61,16 @@ def command(
     knowngood shell --torch '>=2.0' -- python train.py
     """
     variables = dict(_variables(env))
-    want, plan = want_of(**filters), load_plan(file, only, visited)
+    want, plan = want_of(**filters), as_named_here(load_plan(file, only, visited), backend)
     choice, lock, backend = _pick(file, plan, want, backend, filters["gpu"])
     subject = _folder(file, plan, choice, lock) if backend == "folder" else reference(choice, backend)
     space = workspace(plan, choice, lock, backend != "folder", _remark)
     if not words:
         words, variables = ("bash", "--norc"), {"PS1": rf"({choice.row.id}) \w\$ "} | variables
     tested = replace(as_tested(choice, want), gpus=None if choice.row.cuda == "cpu" else "all")
-    click.get_current_context().exit(session.run(backend, subject, tested, space, words, variables, _remark))
+    python = proven_interpreter(choice, plan)
+    status = session.run(backend, subject, tested, space, words, variables, _remark, python)
+    click.get_current_context().exit(status)
 
 
 def _remark(text: object) -> None:
@@ -103,7 +105,7 @@ def _pick(file: Path, plan: Plan, want: Want, backend: str | None, gpu: str | No
                 gone += passed_over
             if choice:
                 _announce(choice, one, gone, is_earlier=locks is not None)
-                return _Picked(choice, locks[choice.row.id] if locks else proven_lock(choice, plan), name)
+                return _Picked(choice, locks.get(choice.row.id) if locks else proven_lock(choice, plan), name)
         if gone:  # An older environment is no stand-in for one that must only be built again.
             break
     raise nothing_proven(table, wants[0], [*gone, *choose(table, wants[0])[1]], gpu)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 import click
+from msgspec.structs import replace
 
 from knowngood.cli.options import F, matrix_options, note
 from knowngood.core.model import Plan
@@ -62,6 +63,13 @@ shard_option = click.option(
     callback=_parse_shard,
     help="Only the I-th of N parts of the matrix, counted from 1.",
 )
+
+
+def without_existing(plan: Plan, why: str) -> Plan:
+    """For a command that has nothing to do for an existing image, and says so."""
+    for cell in (cell for cell in plan.cells if cell.image):
+        note(f"{cell.image} is an existing image: {why}")
+    return replace(plan, cells=tuple(cell for cell in plan.cells if not cell.image))
 
 
 def in_shard(plan: Plan, shard: Shard | None) -> Plan:

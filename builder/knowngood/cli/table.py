@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from knowngood.backends.held import as_named_here
 from knowngood.cli.options import include_option, matrix_options, note, package_option, visited_option
 from knowngood.core.errors import HostError, InputError, NegativeAnswer
 from knowngood.core.model import Plan
@@ -56,7 +57,7 @@ def command(
     """Print the compatibility table."""
     if since is not None and format == "html":
         raise InputError("--since has no html format", "Use text, markdown, json or csv.")
-    plan = load_plan_or_found(file, only, visited)
+    plan = as_named_here(load_plan_or_found(file, only, visited))
     after = load_table(plan, included=read_reports(include))
     if ranges := [each for text in package for each in parse_package(text)]:
         after = replace(after, cells=[row for row in after.cells if all(it.admits(row) for it in ranges)])

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from knowngood.backends.docker.backend import DockerBackend, open_docker
 from knowngood.cli.options import note
-from knowngood.cli.stage_options import report_problems, stage_options
+from knowngood.cli.stage_options import report_problems, stage_options, without_existing
 from knowngood.core.errors import InputError, NegativeAnswer
 from knowngood.core.files import OUTPUT_MARK, scratch_dir, write_atomically
 from knowngood.facts import packages
@@ -27,7 +27,7 @@ from knowngood.project.tree import file_hash
 )
 def command(file: Path, only: tuple[str, ...], out: Path, **flags: Any) -> int:
     """Export the wheels that the cells compile, as OUT/<cell id>/*.whl. Prints their paths."""
-    plan = load_plan(file, only)
+    plan = without_existing(load_plan(file, only), "no wheel is compiled for it")
     plan = replace(
         plan, cells=tuple(cell for cell in plan.cells if cell.extensions or cell.project or cell.packages)
     )

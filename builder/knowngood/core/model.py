@@ -23,6 +23,8 @@ KernelsKind = Literal["built", "at-run-time", "none"]
 DEFAULT_BASE_IMAGE = "debian:bookworm-slim"
 FOUND = "found-"
 """Starts the id of a row for an environment that knowngood did not make."""
+UNKNOWN = "unknown"
+"""Stands for the Python or the torch of an environment that has not been read, or has none."""
 VISITED = "visited"
 """The folder in ``results/`` that lists the cells which searches have made."""
 LABEL = "dev.knowngood"
@@ -31,6 +33,11 @@ LABEL = "dev.knowngood"
 
 def is_gpu_level(level: str) -> bool:
     return level.endswith("gpu")
+
+
+def is_sif(image: str) -> bool:
+    """Whether an ``image`` of the matrix file is the path of a file in Apptainer's format."""
+    return image.lower().endswith((".sif", ".simg"))
 
 
 def suite_level(level: str) -> str:
@@ -215,6 +222,13 @@ class Cell(Struct, frozen=True):
     former_id: str | None = None
     """The id that it had while its torch was newer than the data."""
 
+    image: str | None = None
+    """An existing image or SIF file, as the matrix file names it. Nothing is locked or built for it."""
+    interpreter: str | None = None
+    """That image's Python, if the matrix file names it."""
+    content: str | None = None
+    """What ``image`` names on this host, if that has been looked up."""
+
     needs_gpu: bool = False
     status: Literal["possible", "impossible"] = "possible"
     reason: str | None = None
@@ -224,6 +238,8 @@ class Cell(Struct, frozen=True):
 
     def inputs(self) -> str:
         """A hash of all that a lock is made from. Stored locks and results hold it, so it must not change."""
+        if self.image:
+            return fingerprint([self.image, self.interpreter])
         further = [self.project_without_secrets or self.project, self.trees, self.ops]
         return fingerprint(
             [

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from knowngood.core.errors import InputError
 from knowngood.core.migration import backend_in_report
-from knowngood.core.model import FOUND, Cell, fingerprint
+from knowngood.core.model import FOUND, UNKNOWN, Cell, fingerprint
 from knowngood.core.text import decode, one_line
 from knowngood.evidence import store
 from knowngood.evidence.record import Result, Versioned
@@ -56,12 +56,29 @@ def cell_of(row_id: str, results: Sequence[Result]) -> Cell:
     versions = results[0].versions if results else {}
     return Cell(
         id=row_id,
-        python=".".join(versions.get("python", "unknown").split(".")[:2]),
-        torch=versions.get("torch", "unknown"),
+        python=".".join(versions.get("python", UNKNOWN).split(".")[:2]),
+        torch=versions.get("torch", UNKNOWN),
         torchvision=versions.get("torchvision"),
         cuda=versions.get("cuda"),
         mmcv=versions.get("mmcv"),
         packages=tuple(sorted(pin for pin in versions.items() if pin[0] not in _OWN_FIELDS)),
+    )
+
+
+def as_read(cell: Cell, results: Sequence[Result]) -> Cell:
+    """The cell of an existing image, with its content and versions. ``results`` come oldest first.
+
+    Unless the cell says what its name stands for on this host, the newest reading does.
+    """
+    inputs = cell.inputs()
+    readings = [it for it in reversed(results) if it.stage == "build" and it.image and it.inputs == inputs]
+    content = cell.content or next((it.content for it in readings), None)
+    found = cell_of(cell.id, [it for it in readings if it.content == content and it.versions])
+    return replace(
+        cell,
+        content=content,
+        packages=found.packages,
+        **{name: getattr(found, name) for name in _OWN_FIELDS},
     )
 
 

@@ -1,6 +1,7 @@
 """The order of a cell's results, which of them still count, and which tests the table shows.
 
 An image *stands* while it was built for the environment in the cell's lock and has not been withdrawn.
+An existing image stands while the name that the matrix file gives is still its name.
 """
 
 from collections import Counter, defaultdict
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from knowngood.core.model import FOUND, Cell, is_gpu_level
 from knowngood.evidence.criteria import PassCriteria
+from knowngood.evidence.found import as_read
 from knowngood.evidence.hardware import why_no_gpu
 from knowngood.evidence.levels import LevelTest, as_last_tested, join, judge
 from knowngood.evidence.outcomes import Conclusion
@@ -41,10 +43,11 @@ class History:
         why_no_recipe: str | None = None,
     ) -> None:
         self._why_no_recipe = why_no_recipe or "dockerfiles/ has no recipe for the cell as it now stands"
-        self.cell, self.recipe, self.criteria = cell, recipe, criteria
+        self.recipe, self.criteria = recipe, criteria
         self._damaged = records.damaged
         self._place = _ordering(records.results, self._is_pass)
         self._all = sorted(records.results, key=self._place)
+        self.cell = as_read(cell, self._all) if cell.image else cell
         self._inputs = cell.inputs()
         self.current = [result for result in reversed(self._all) if self._is_current(result)]
         """The results that are about the cell as it now is, newest first."""
@@ -59,6 +62,8 @@ class History:
         """The result that says how each standing image was made, by its content, newest first."""
 
     def reference(self, image: Image) -> str:
+        if image.is_existing and (read := self.images.get(image.content)) and read.image:
+            return read.image.pushed or read.image.tag  # A new label gives the same content another id.
         return self.pushed.get(image.content) or image.tag
 
     def _is_pass(self, result: Result) -> bool:
@@ -69,6 +74,8 @@ class History:
     def _is_current(self, result: Result) -> bool:
         if result.subject == "found" or self.cell.id.startswith(FOUND):
             return result.subject == "found" and self.cell.id.startswith(FOUND)
+        if self.cell.image and result.content not in (None, self.cell.content):
+            return False
         if result.recipe is None:
             return result.inputs == self._inputs
         if self.recipe is None:
@@ -85,6 +92,9 @@ class History:
         images: dict[str, Result] = {}
         builds = [result for result in self.current if result.stage == "build"]
         tests = [result for result in self.current if result.stage == "smoke"]
+        if self.cell.image:
+            read = next((result for result in builds if result.interpreter), None)
+            return {read.image.content: read} if read and read.image else {}
         for result in (*builds, *tests):
             if not result.image or not result.recipe or result.image.content in images:
                 continue
@@ -178,7 +188,7 @@ class History:
 
     def _objection(self, result: Result) -> Conclusion | None:
         """Why the passes in this result must be withheld, if they must."""
-        if result.subject != "found" and (result.image is None or result.recipe is None):
+        if result.subject != "found" and not (result.image and (result.recipe or self.cell.image)):
             return Conclusion("error", "the result does not say which image it tested")
         if _is_in_future(result):
             dated = result.time[:16]
@@ -213,7 +223,11 @@ class History:
         if self._stands(result) or (problem and problem.status != "failed"):
             return None
         reason = "tested with another recipe"
-        if self.recipe is None:
+        if self.cell.image and result.inputs != self._inputs:
+            reason = "tested with another `image` or `interpreter`"
+        elif self.cell.image:
+            reason = f"{self.cell.image} is no longer the image that was tested"
+        elif self.recipe is None:
             reason = self._why_no_recipe
         elif result.image:
             reason = self._withdrawn.get(result.image.content, reason)

@@ -112,8 +112,12 @@ class Row(Struct, frozen=True, kw_only=True):
     checks: list[CheckStatus]
     subject: SubjectKind = "image"
     """What the statuses are about. ``folder``: some pass is of the lock alone, so there is no ``image``."""
+    existing: str | None = None
+    """For an image that knowngood did not build, its name in the matrix file. ``image`` has its digest."""
+    interpreter: str | None = None
+    """The path of the Python that was tested in it."""
     installed: dict[str, str] = {}
-    """Every Python package of the lock but NVIDIA's or, for the subject ``found``, of the environment."""
+    """Every Python package of the lock but NVIDIA's or, where there is no lock, of the environment."""
     ops: dict[str, OpsKind] = {}
     """As ``mmcv_ops``, for the other packages that have compiled ops."""
     settings: dict[str, str] = {}

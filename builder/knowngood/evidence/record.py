@@ -29,7 +29,10 @@ class Image(Struct, frozen=True):
     """What was built: an image or, for the subject ``folder``, an installed lock."""
 
     tag: str
-    """``knowngood:<cell id>-<start of the content hash>``. It starts with ``folder:`` for a folder."""
+    """``knowngood:<cell id>-<start of the content hash>``. It starts with ``folder:`` for a folder.
+
+    For an existing image of the matrix it is the id, ``sha256:...``, since the user's tag may move.
+    """
     id: str
     content: str
     """A hash of the layer digests and the run configuration, or ``Lock.content()``. Proof belongs to this."""
@@ -40,6 +43,23 @@ class Image(Struct, frozen=True):
     """``repository@sha256:...``, once a registry holds it."""
     builder: str | None = None
     """The version of the knowngood that built it."""
+
+    @property
+    def is_existing(self) -> bool:
+        """It is the user's, and so is never tagged, pushed or removed."""
+        return self.tag.startswith("sha256:")
+
+
+class Interpreter(Struct, frozen=True):
+    """The Python that has torch, in an image that knowngood did not build."""
+
+    command: tuple[str, ...]
+    """What starts it, which may begin with the image's entry point."""
+    path: str
+    user_base: str = ""
+    """Where the image's own user has packages from ``pip install --user``, if anywhere."""
+    remark: str | None = None
+    """How it differs from what ``docker run IMAGE python`` starts, if it does."""
 
 
 class Host(Struct, frozen=True):
@@ -173,7 +193,9 @@ class Result(Struct, frozen=True, kw_only=True):
     versions: dict[str, str] = {}
     """What the lock promises: ``python``, ``cuda``, and the packages that decide which checks apply."""
     installed: dict[str, str] = {}
-    """For the subject ``found``, the version of every package that it holds."""
+    """For what knowngood did not make, the version of every package that it holds."""
+    interpreter: Interpreter | None = None
+    """In the record of reading an existing image, which takes the place of a build's."""
     settings: RunSettings = field(default_factory=RunSettings)
     suite: str | None = None
     """A hash of the suite's source."""

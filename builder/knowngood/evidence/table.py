@@ -102,11 +102,14 @@ def _bare_row(cell: Cell, status: Status) -> Row:
         settings=_settings(cell),
         nearest=cell.nearest,
         notes=list(cell.notes),
+        existing=cell.image,
     )
 
 
 def _settings(cell: Cell) -> dict[str, str]:
     """The keys of the cell's block that are not left to the planner."""
+    if cell.image:
+        return {"interpreter": cell.interpreter} if cell.interpreter else {}
     keys = {"torchvision": None if cell.torchvision else "none", "mmcv_ops": cell.mmcv_ops, "ops": cell.ops}
     keys["resolve_as_of"] = None if cell.resolve_as_of == "era" else cell.resolve_as_of
     return {key: value for key, value in keys.items() if value and key not in cell.derived}
@@ -184,11 +187,15 @@ def _without_evidence(history: History) -> Row:
         *(lock.notes if lock and lock.own != ProjectLock() else ()),
         *_failed_builds(history),
     ]
+    read = next((made for made in history.images.values() if made.interpreter), None)
+    if read and read.interpreter:
+        row = replace(row, interpreter=read.interpreter.path, installed=read.installed)
+        notes += filter(None, [read.interpreter.remark])
     if empty:
         notes.append(f"installed, with no module to import: {', '.join(empty)}")
     return replace(
         row,
-        installed=lock.packages() if lock else {},
+        installed=lock.packages() if lock else row.installed,
         ops=others,
         cuda=cuda,
         torchvision=cell.torchvision and versions.get("torchvision", row.torchvision),
@@ -203,11 +210,13 @@ def _without_evidence(history: History) -> Row:
 
 
 def _untested(plan: Plan, history: History, row: Row, level: Level) -> str:
-    if is_gpu_level(level) and (reason := why_no_gpu(row if row.ops else history.cell)):
+    if is_gpu_level(level) and (reason := why_no_gpu(row if row.ops or row.existing else history.cell)):
         return reason
     if level not in plan.smoke.levels:
         return "left out of [smoke] levels"
-    return "no image was built" if history.obstacle else NOT_YET
+    if history.obstacle:
+        return "the image was not tested" if history.cell.image else "no image was built"
+    return NOT_YET
 
 
 def best_content(row: Row) -> str | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from knowngood.backends.held import LocalImages
+from knowngood.backends.held import LocalImages, as_named_here
 from knowngood.core.errors import HostError, InputError
 from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import EXTENSIONS, Table
@@ -33,7 +33,7 @@ class Suggestion(Struct, frozen=True):
 def suggest(
     file: Path, only: tuple[str, ...], findings: Sequence[Finding], found_in: Environment
 ) -> Suggestion | None:
-    return nearest_image(load_table(load_plan(file, only)), findings, found_in, LocalImages())
+    return nearest_image(load_table(as_named_here(load_plan(file, only))), findings, found_in, LocalImages())
 
 
 def nearest_image(

@@ -20,10 +20,11 @@ B = TypeVar("B", bound=Backend)
 
 
 def run_cell(session: Session, backend: Backend, journal: Journal) -> None:
-    recipe = session.recipe(journal)
-    if made := images.provide(session, backend, journal, recipe):
+    recipe, made = images.prepare(session, backend, journal)
+    if made:
         testing.test(session, backend, journal, recipe, made)
-        pushes.push_if_proven(session, backend, journal, recipe, made)
+        if recipe:
+            pushes.push_if_proven(session, backend, journal, recipe, made)
         images.drop_if_asked(session, backend, journal, made)
 
 

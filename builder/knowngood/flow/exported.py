@@ -51,9 +51,10 @@ def write_project(plan: Plan, folder: Path) -> None:
         hub.add_to_lock(folder, {model: pin})
 
 
-def write_cell(plan: Plan, recipe: Recipe, made: Result, stored: list[Result], folder: Path) -> None:
+def write_cell(plan: Plan, recipe: Recipe | None, made: Result, stored: list[Result], folder: Path) -> None:
     """Writes the recipe, and the records that say which image was built from it and where that is pushed."""
-    write_recipe(folder / "dockerfiles" / recipe.cell.id, recipe.files)
+    if recipe:
+        write_recipe(folder / "dockerfiles" / recipe.cell.id, recipe.files)
     records = [each for each in stored if each.content == made.content and each.stage != "smoke"]
     merge.add(records or [each for each in stored if each.id == made.id], folder / "results")
     if files := kept_recipe(plan.results_dir, made.recipe):

@@ -10,7 +10,7 @@ from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Result
-from knowngood.flow import exported, tags
+from knowngood.flow import existing, exported, tags
 from knowngood.flow.journal import Journal
 from knowngood.flow.pushes import needs_push
 from knowngood.flow.session import NOT_EXPORTED, Options, Session
@@ -26,6 +26,14 @@ def must_build(options: Options, history: History, subject: SubjectKind) -> bool
     if failed is None or failed.subject != subject:
         return options.rebuild
     return options.rebuild or options.retest or failed.source != source_hash()
+
+
+def prepare(session: Session, backend: Backend, journal: Journal) -> tuple[Recipe | None, Result | None]:
+    """The cell's recipe, of which an existing image has none, and what ``provide`` gives."""
+    if journal.cell.image:
+        return None, existing.provide(session, backend, journal)
+    recipe = session.recipe(journal)
+    return recipe, provide(session, backend, journal, recipe)
 
 
 def provide(session: Session, backend: Backend, journal: Journal, recipe: Recipe) -> Result | None:

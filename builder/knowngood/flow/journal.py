@@ -119,7 +119,9 @@ class Journal:
             raise Halt
 
     @contextlib.contextmanager
-    def stage(self, stage: Stage, recipe: Recipe | None) -> Iterator[tuple[Progress, Path]]:
+    def stage(
+        self, stage: Stage, recipe: Recipe | None, image: Image | None = None
+    ) -> Iterator[tuple[Progress, Path]]:
         """Opens the stage's log. An error in the block is recorded as a result, and halts the cell."""
         began, path = time.monotonic(), self.new_log(stage)
         try:
@@ -131,7 +133,8 @@ class Journal:
             self.problem, self.log = as_problem(error), path
             with path.open("a", encoding="utf-8") as stream:
                 stream.write(f"{self.problem.reason}\n{self.problem.excerpt}\n")
-            self.add(self.result(stage, recipe, problem=self.problem, seconds=time.monotonic() - began), path)
+            seconds = time.monotonic() - began
+            self.add(self.result(stage, recipe, image=image, problem=self.problem, seconds=seconds), path)
             raise Halt from None
 
 

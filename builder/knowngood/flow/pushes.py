@@ -39,7 +39,9 @@ def push_if_proven(
 
 
 def proven_contents(row: Row) -> dict[str, bool]:
-    """Each content of the cell that passed, and whether it is the cell's best."""
+    """Each content of the cell that passed and is to be pushed, and whether it is the cell's best."""
+    if row.existing:
+        return {}  # A push would tag the user's image, and send it where they never put it.
     passed = (item.content for item in row.evidence if item.status == "passed" and item.subject == "image")
     return {
         content: content == best_content(row)

@@ -117,11 +117,15 @@ class Session:
     def lacks_gpu_for(self, cell: Cell) -> bool:
         return cell.needs_gpu and not self.machine.gpus and not self.options.named
 
+    def halt_if_gpu_is_lacking(self, journal: Journal) -> None:
+        if self.lacks_gpu_for(journal.cell):
+            journal.halt_at_every_level(self.plan.smoke.levels, _NEEDS_GPU)
+
     def recipe(self, journal: Journal) -> Recipe:
         """Locks the cell unless its lock still serves, and writes its recipe."""
         cell, recipes_dir = journal.cell, self.plan.recipes_dir
-        if self.lacks_gpu_for(cell):
-            journal.halt_at_every_level(self.plan.smoke.levels, _NEEDS_GPU)
+        assert not cell.image
+        self.halt_if_gpu_is_lacking(journal)
         lock = None if self.options.relock else read_lock(recipes_dir, cell)
         if lock is None and self.options.images:
             journal.halt_at_every_level(self.plan.smoke.levels, NOT_EXPORTED)

@@ -16,7 +16,7 @@ from knowngood.trials.backend import Backend
 
 def update(session: Session, backend: Backend, journal: Journal, made: Result) -> bool:
     """Puts the tag where it belongs. Gives whether that is on ``made``, the image that is being worked on."""
-    if made.image is None or made.subject != "image":
+    if made.image is None or made.subject != "image" or made.image.is_existing:
         return False
     row = row_of(session.plan, journal.history())
     passed = _passed(journal.results, session.criteria)

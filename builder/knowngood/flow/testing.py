@@ -14,7 +14,7 @@ from knowngood.flow.journal import Journal
 from knowngood.flow.session import Session
 from knowngood.matrix.withheld import refuse_missing
 from knowngood.recipe.stored import Recipe
-from knowngood.trials import inputs
+from knowngood.trials import found, inputs
 from knowngood.trials.backend import Backend, Runner
 from knowngood.trials.job import own_checks
 from knowngood.trials.plan import Subject, Trial
@@ -26,6 +26,11 @@ Narrow = Callable[[Trial], Trial | None]
 
 def whole(trial: Trial) -> Trial:
     return trial
+
+
+def subject_of(recipe: Recipe | None, made: Result, backend: str) -> Subject:
+    """For what ``images.prepare`` gave."""
+    return Subject.of(recipe, made, backend) if recipe else found.subject_of(made, backend)
 
 
 def open_trials(session: Session, runner: Runner, history: History, subject: Subject) -> list[Trial]:
@@ -94,9 +99,14 @@ def _says_nothing_new(result: Result, known: list[Result]) -> bool:
 
 
 def test(
-    session: Session, runner: Backend, journal: Journal, recipe: Recipe, made: Result, narrow: Narrow = whole
+    session: Session,
+    runner: Backend,
+    journal: Journal,
+    recipe: Recipe | None,
+    made: Result,
+    narrow: Narrow = whole,
 ) -> None:
-    plan, subject = session.plan, Subject.of(recipe, made, runner.name)
+    plan, subject = session.plan, subject_of(recipe, made, runner.name)
 
     def run(trial: Trial) -> None:
         if not trial.blocked and (needing := [it for it in own_checks(plan.smoke, trial) if it.models]):

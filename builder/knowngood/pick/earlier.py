@@ -11,8 +11,8 @@ from knowngood.evidence.archive import kept_recipe
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.history import History
 from knowngood.evidence.model import Table
-from knowngood.evidence.record import Result
-from knowngood.evidence.store import reader
+from knowngood.evidence.record import Interpreter, Result
+from knowngood.evidence.store import load, reader
 from knowngood.evidence.table import row_of
 from knowngood.pick.choose import Choice
 from knowngood.recipe.lock.model import FILE_NAME, Lock
@@ -26,6 +26,14 @@ State = dict[tuple[str, object], str]
 def proven_lock(choice: Choice, plan: Plan) -> Lock | None:
     """The lock of a row of today's table. ``None`` for an image that knowngood did not build."""
     return next((any_lock(plan.recipes_dir, cell) for cell in plan.cells if cell.id == choice.row.id), None)
+
+
+def proven_interpreter(choice: Choice, plan: Plan) -> Interpreter | None:
+    """How the tests started the Python of an existing image. ``None`` for any other."""
+    inputs = next((cell.inputs() for cell in plan.cells if cell.id == choice.row.id and cell.image), None)
+    results = reversed(load(plan.results_dir, [choice.row.id]) if inputs else [])
+    own = (it for it in results if (it.inputs, it.content) == (inputs, choice.evidence[0].content))
+    return next((it.interpreter for it in own if it.interpreter), None)
 
 
 def recipe_files(plan: Plan, cell: Cell, recipe: str | None) -> dict[str, bytes]:
@@ -55,6 +63,8 @@ def earlier_tables(plan: Plan) -> Iterator[tuple[Table, dict[str, Lock]]]:
     def tested(name: str, result: Result) -> State:
         runs = (run for attempt in result.attempts for run in attempt.checks)
         state: State = {("check", run.name): run.revision for run in runs if run.name in criteria.revisions}
+        if cells[name].image:
+            return state
         recipe = stored(name, result.recipe)
         if (
             not recipe
@@ -72,7 +82,9 @@ def earlier_tables(plan: Plan) -> Iterator[tuple[Table, dict[str, Lock]]]:
         then, rows, locks = dataclasses.replace(criteria, revisions=revisions), [], {}
         for name, cell in cells.items():
             recipe = recipes.get((name, state.get(("cell", name), "")))
-            if recipe and recipe.lock and _sources(recipe.lock).items() <= state.items():
+            if cell.image:
+                rows.append(row_of(plan, History(cell, None, records[name], then)))
+            elif recipe and recipe.lock and _sources(recipe.lock).items() <= state.items():
                 rows.append(row_of(plan, History(replace(cell, trees=()), recipe, records[name], then)))
                 locks[name] = recipe.lock
         yield Table(cells=rows), locks

@@ -39,6 +39,8 @@ def caveats(choice: Choice, want: Want) -> Iterator[str]:
     on_gpu = is_gpu_level(proof.level)
     if proof.subject == "folder":
         yield "the lock was proven in a folder, on that host's own system libraries"
+    if row.existing:
+        yield f"this is {row.existing} as it was tested. Its Python is {row.interpreter}"
     if not on_gpu and row.cuda != "cpu":
         static = "".join(f"; it {kernels_for(row, sm)[1]}" for sm in want.sms)
         yield f"picked on CPU evidence, which proves nothing about a GPU{static}"

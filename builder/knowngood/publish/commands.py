@@ -12,6 +12,8 @@ from knowngood.recipe.lock.torch import TORCH_INDEX
 
 def matrix_block(row: Row) -> str:
     """The ``[[matrix]]`` block that plans these versions."""
+    if row.existing:
+        return write.matrix_block({"image": row.existing, **row.settings})
     release = facts.torch_release(row.torch)
     is_usual = release and release.torchvision == (row.torchvision or "").partition("+")[0]
     keys = {"python": row.python, "torch": row.torch, "cuda": row.cuda}

@@ -21,7 +21,7 @@ class Neighbour(Struct, frozen=True):
 
 def find_neighbours(rows: Sequence[Row]) -> dict[str, list[Neighbour]]:
     """For each failed cell, the nearest working version on every axis that has one. The best is first."""
-    rows = [row for row in rows if row.subject != "found"]
+    rows = [row for row in rows if row.subject != "found" and not row.existing]
     failed = [row for row in rows if row.status == "failed"]
     if not failed:
         return {}

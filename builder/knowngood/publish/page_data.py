@@ -101,7 +101,7 @@ def details(table: Table, files: Mapping[str, Sequence[str]], pip: Mapping[str, 
     for row in table.cells:
         cells[row.id] = {
             **{name: value for name in _DETAILS if (value := getattr(row, name))},
-            **({"installed": row.installed} if row.subject == "found" else {}),  # Others link to a lock.
+            **({"installed": row.installed} if row.subject == "found" or row.existing else {}),  # No lock.
             "scope": subject_note(row),
             "checks": lists.number(tuple(checks.number(_without_results(check)) for check in row.checks)),
             "neighbours": neighbours.get(row.id, []),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
+from knowngood.core.errors import InputError
 from knowngood.core.files import write_atomically
 from knowngood.core.model import Cell, Project
 from knowngood.core.versions import parsed
@@ -46,6 +47,13 @@ class SearchSpace:
         for each in self._singles():
             found.setdefault(each.cell.id, each)
         cells = [each.cell for each in found.values()]
+        if existing := [cell for cell in self._planner.cells.values() if cell.image]:
+            chosen = select([*cells, *existing], only, self._file) if only else cells
+            if not chosen or any(cell.image for cell in chosen):
+                raise InputError(
+                    "a search changes versions, and those of an existing image are fixed",
+                    "Search a [[matrix]] that names torch. `knowngood compare` tells how two images differ.",
+                )
         return [found[cell.id] for cell in (select(cells, only, self._file) if only else cells)]
 
     def _singles(self) -> Iterator[Candidate]:

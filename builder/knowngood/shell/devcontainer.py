@@ -36,6 +36,7 @@ def devcontainer(choice: Choice, want: Want, plan: Plan | None, engine: str, say
     if inherited:
         say(f"start the editor with these variables set: {', '.join(inherited)}")
     env = {"HOME": launch.HOME, **shown, **space.env}
+    python = choice.row.interpreter or "/opt/python/bin/python"
     document: dict[str, object] = {
         "name": choice.row.id,
         "image": choice.image,
@@ -47,10 +48,10 @@ def devcontainer(choice: Choice, want: Want, plan: Plan | None, engine: str, say
         "containerUser": launch.USER if os.geteuid() else "root",
         "userEnvProbe": "none",  # A login shell would take the image's Python off PATH.
         "init": engine == "docker",
-        "customizations": {
-            "vscode": {"settings": {"python.defaultInterpreterPath": "/opt/python/bin/python"}}
-        },
+        "customizations": {"vscode": {"settings": {"python.defaultInterpreterPath": python}}},
     }
+    if choice.row.existing:
+        del document["containerUser"]  # It keeps its own, and has none of our name.
     # The engine would make a missing mount point as root.
     if places := {place: source for place, source in space.data.items() if space.holds(place)}:
         folders = [

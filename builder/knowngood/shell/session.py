@@ -15,9 +15,11 @@ from knowngood.backends import launch
 from knowngood.backends.launch import RunOptions
 from knowngood.core.files import cache_dir
 from knowngood.core.model import fingerprint
+from knowngood.evidence.record import Interpreter
 from knowngood.shell.inside import supervise
 from knowngood.shell.workspace import SCRIPTS, Workspace
 from knowngood.trials.backend import Say
+from knowngood.trials.found import activated
 from knowngood.trials.machine import detect, infiniband_devices
 
 _MOST_LINKS = 1000
@@ -31,8 +33,12 @@ def run(
     command: Sequence[str],
     env: Mapping[str, str],
     say: Say,
+    interpreter: Interpreter | None = None,
 ) -> int:
-    """The command's exit status. ``tested`` is how the tests ran, and ``env`` holds the user's variables."""
+    """The command's exit status. ``tested`` is how the tests ran, and ``env`` holds the user's variables.
+
+    ``interpreter`` is that of an existing image, which may need its entry point or not be on PATH.
+    """
     hidden = {**tested.env, **tested.hidden_env, **space.env, **space.hidden_env}
     if "TERM" in os.environ:
         hidden["TERM"] = os.environ["TERM"]
@@ -42,10 +48,11 @@ def run(
             options = replace(options, env={"PATH": f"{asked}:{os.environ.get('PATH', os.defpath)}"})
     else:
         gpus = detect().gpus if tested.gpus else ()
-        first = ["python", "-I", "-S", f"{launch.HOME}/{SCRIPTS}/supervise.py"]
+        python = activated(interpreter, first_on_path="") if interpreter else ("python",)
+        first = [*python, "-I", "-S", f"{launch.HOME}/{SCRIPTS}/supervise.py"]
         options = replace(
             options,
-            argv=command if backend == "apptainer" else [*first, *command],
+            argv=command if backend == "apptainer" and not interpreter else [*first, *command],
             gpus=gpus,
             devices=infiniband_devices() if gpus else (),
             mounts=space.mounts(),

@@ -12,12 +12,16 @@ from knowngood.core.errors import HostError, NotRunnable
 from knowngood.core.model import Cell, SmokeSettings, SubjectKind
 from knowngood.evidence.record import Image, Result
 from knowngood.recipe.stored import Recipe
+from knowngood.trials.found import Existing
+from knowngood.trials.job import Job
 from knowngood.trials.machine import Machine
+from knowngood.trials.output import NodeOutput
 from knowngood.trials.plan import Subject, Trial, plan_trials
 
 Say = Callable[[str], object]
 
 CORES_PER_TEST = 4
+_NO_EXISTING = "an existing image needs --backend docker, podman or apptainer, and no --ray"
 
 
 class ImageGone(HostError):
@@ -82,6 +86,14 @@ class Backend(Runner, Protocol):
     def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
         """Pulls ``pushed`` if it can, and builds if not. Gives the image, and the seconds of work."""
 
+    def existing(self, name: str, folder: Path, progress: Progress) -> Existing:
+        """The image that an ``image`` of the matrix file in ``folder`` names now, pulled if absent."""
+        raise NotRunnable(_NO_EXISTING)
+
+    def run_once(self, subject: Subject, job: Job, progress: Progress) -> NodeOutput:
+        """Runs a job of one node on this host, with no GPU, as a test would be run."""
+        raise NotRunnable(_NO_EXISTING)
+
     def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
         """Takes the image from a folder in the OCI layout. ``None`` if it is not in there."""
         return None
@@ -97,4 +109,4 @@ class Backend(Runner, Protocol):
         """The image with its digest. The cell's best image also gets the tag ``<cell id>``."""
 
     def discard(self, cell: Cell, image: Image) -> None:
-        """Frees the disk that the image takes. A registry keeps its copy."""
+        """Frees the disk that the image takes. A registry keeps its copy, and an engine an existing image."""

@@ -68,6 +68,8 @@ class Job(Struct, frozen=True):
     """The checks to run, if not all. With none, there is nothing to launch."""
     not_run: dict[str, Problem] = {}
     """The user's checks that it leaves out for want of their data or models."""
+    is_found: bool = False
+    """The image may have a PYTHONPATH of its own, so ``python`` adds the suite to it from inside."""
 
     @property
     def world_size(self) -> int:
@@ -168,6 +170,7 @@ def make_job(
         outermost(path for given in own.values() for path in given.mounts),
         tuple(name for name in trial.only if name not in not_run) if trial.only else None,
         not_run,
+        subject.is_found,
     )
 
 

@@ -36,7 +36,7 @@ class Subject(Struct, frozen=True):
     @property
     def is_found(self) -> bool:
         """knowngood did not build it, so no lock describes it, and our data on wheels may not either."""
-        return self.kind == "found"
+        return self.kind == "found" or bool(self.image and self.image.is_existing)
 
     @classmethod
     def of(cls, recipe: Recipe, made: Result, backend: str = "docker") -> "Subject":

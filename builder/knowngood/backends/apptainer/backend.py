@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from knowngood.backends import launch
-from knowngood.backends.apptainer import sif
+from knowngood.backends.apptainer import registry, sif
 from knowngood.backends.docker.backend import DockerBackend
 from knowngood.backends.docker.client import connect
 from knowngood.backends.launch import Command, Mount
@@ -18,10 +18,11 @@ from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox, Scratch, in_container
 from knowngood.backends.oci import Layout
 from knowngood.core.errors import HostError
-from knowngood.core.model import Cell, Indexes
+from knowngood.core.model import Cell, Indexes, is_sif
 from knowngood.evidence.record import Image
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Progress, Say
+from knowngood.trials.found import Existing
 from knowngood.trials.job import Job, Node
 from knowngood.trials.plan import Subject
 
@@ -100,6 +101,11 @@ class ApptainerBackend(LocalBackend):
                 progress.log(f"{error.message}; asking the engine instead\n")
         return self._builder().provide(recipe, pushed, progress)
 
+    def existing(self, name: str, folder: Path, progress: Progress) -> Existing:
+        if is_sif(name):
+            return sif.of_file(name, folder, progress)
+        return self._docker.existing(name, folder, progress) if self._docker else registry.look_up(name)
+
     def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
         if not Layout(layout).holds(image.content):
             return None
@@ -111,6 +117,8 @@ class ApptainerBackend(LocalBackend):
         assert image
 
         def from_engine(work: Path) -> str:
+            if image.is_existing and image.pushed and self._docker is None:
+                return f"docker://{image.pushed}"
             self._builder().save(image, work / "saved")
             return sif.from_layout(Layout(work / "saved"), image, work)
 

@@ -1,7 +1,8 @@
-"""Converting an image into Apptainer's format, SIF. The files are kept by the image's content."""
+"""Images in Apptainer's format, SIF: converted, or the user's own. The files are kept by their content."""
 
 import functools
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -14,9 +15,12 @@ from knowngood.backends.oci import Layout
 from knowngood.core import processes, redact
 from knowngood.core.errors import HostError
 from knowngood.core.faults import host_fault
-from knowngood.core.files import cache_dir, cache_path, scratch_dir
+from knowngood.core.files import cache_dir, cache_path, scratch_dir, write_atomically
+from knowngood.core.model import fingerprint
 from knowngood.evidence.record import Image
+from knowngood.project.tree import file_hash
 from knowngood.trials.backend import Progress
+from knowngood.trials.found import Existing
 
 # About as small as the default, gzip at its highest level, in a thirtieth of the time.
 _SQUASHFS = "-comp zstd -Xcompression-level 3"
@@ -72,3 +76,39 @@ def convert(image: Image, source: Source, progress: Progress) -> Path:
             (work / "draft.sif").chmod(0o444)
             (work / "draft.sif").rename(target)
     return target
+
+
+def content_of(name: str, folder: Path) -> str:
+    """The SHA-256 of the user's SIF file. Its gigabytes are read again only once it has been touched."""
+    path = (folder / os.path.expanduser(name)).resolve()
+    if not path.is_file():
+        raise HostError(f"there is no file {name}", "Its path is relative to the matrix file.")
+    status = path.stat()
+    state = [str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    known = cache_path("sif", f"{fingerprint(state)[:24]}.sha256")
+    if not known.exists():
+        write_atomically(known, file_hash(path).encode())
+    return known.read_text()
+
+
+def of_file(name: str, folder: Path, progress: Progress) -> Existing:
+    """A copy is tested, so that no pass goes to a file that was replaced while its job was queued."""
+    content = content_of(name, folder)
+    target = path_of(content)
+    with FileLock(cache_dir("locks") / f"sif-{target.stem}.lock"):
+        if not target.exists():
+            progress.show("copying")
+            with tempfile.TemporaryDirectory(dir=scratch_dir()) as work:
+                draft = Path(shutil.copyfile(folder / os.path.expanduser(name), Path(work, "draft.sif")))
+                if file_hash(draft) != content:
+                    raise HostError(f"{name} changed while it was being read")
+                draft.chmod(0o444)
+                draft.rename(target)
+    done = processes.output_of([program(), "inspect", "--runscript", str(target)])
+    if done.returncode:
+        raise HostError(f"apptainer cannot read {name}", None, done.stderr[-2000:])
+    # A file that was made from a Docker image keeps that image's entry point here.
+    entrypoint = re.search(r"^OCI_ENTRYPOINT=('.*')$", done.stdout, re.MULTILINE)
+    words = shlex.split(shlex.split(entrypoint[1])[0]) if entrypoint else []
+    id = f"sha256:{content}"
+    return Existing(Image(id, id, content, target.stat().st_size), tuple(words))

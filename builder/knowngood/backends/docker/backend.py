@@ -66,7 +66,7 @@ class DockerBackend(EngineBackend):
         leftovers.stop_own(self.client)
 
     def announce(self, cells: Sequence[Cell], drop: bool) -> None:
-        if forecast := space.forecast(self.client, cells, drop):
+        if forecast := space.forecast(self.client, [cell for cell in cells if not cell.image], drop):
             self._say(forecast)
 
     def find(self, recipe: Recipe, image: Image) -> Image | None:
@@ -84,12 +84,16 @@ class DockerBackend(EngineBackend):
     def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
         if not Layout(layout).holds(image.content):
             return None
+        if image.is_existing and (local := self.store.id_of(image)):
+            return replace(image, id=local)
         progress.show("loading")
         Layout(layout).verify(image)
         with engine_errors(f"load {image.tag}"):
             for event in self.client.api.load_image(Layout(layout).archive(image)):  # type: ignore[no-untyped-call]
                 if "error" in event:
                     raise HostError(f"the Docker engine refused to load {image.tag}: {event['error']}")
+                if loaded := event.get("stream", "").partition("Loaded image ID: ")[2].strip():
+                    image = replace(image, id=loaded)  # An existing image comes with no tag.
         return self.fetch(replace(image, pushed=None))
 
     def save(self, image: Image, layout: Path) -> None:
@@ -106,6 +110,10 @@ class DockerBackend(EngineBackend):
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         progress.show("pushing")
         return push_image(self.client, image, registry, cell_id, verified=is_best)
+
+    def run_once(self, subject: Subject, job: Job, progress: Progress) -> NodeOutput:
+        assert subject.image
+        return run_node(self.client, subject.image.id, job, Node(), None)
 
     def test(
         self, subject: Subject, trial: Trial, smoke: SmokeSettings, folder: Path, log: Path, show: Say

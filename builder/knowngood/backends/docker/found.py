@@ -1,18 +1,16 @@
-"""An image that knowngood did not build, as a subject to test."""
+"""The image of ``check --image``, as a subject to test."""
 
 import re
 
 import docker
+from msgspec.structs import replace
 
 from knowngood.backends.docker.client import inspect_image
-from knowngood.backends.docker.sandbox import run_sandboxed
-from knowngood.backends.oci import image_content
-from knowngood.core import redact
+from knowngood.backends.docker.sandbox import run_node
+from knowngood.backends.oci import as_existing
 from knowngood.core.errors import HostError, InputError
-from knowngood.evidence.record import Image
-from knowngood.trials.found import PROBE_SECONDS, first_with_torch
+from knowngood.trials.found import activated, read_image
 from knowngood.trials.job import Node
-from knowngood.trials.output import Capture
 from knowngood.trials.plan import Subject
 
 _REFERENCE = re.compile(r"[\w\[][\w./:@\[\]-]*", re.ASCII)
@@ -29,18 +27,9 @@ def of_image(client: docker.DockerClient, reference: str, python: str | None) ->
         raise InputError(
             f"the engine has no image {reference!r}", "`docker images` lists them; `docker pull` fetches one."
         )
-    image = Image(reference, attributes["Id"], image_content(attributes), attributes.get("Size", 0))
-    own = (attributes.get("Config") or {}).get("Env") or ()
-    redact.learn(env=[each.partition("=")[::2] for each in own])  # A check inherits them, and may print them.
-    candidates: list[tuple[str, ...]] = [(python,)] if python else [("python",), ("python3",)]
-    # Some images activate their environment in their entrypoint.
-    if entrypoint := (attributes.get("Config") or {}).get("Entrypoint"):
-        candidates.append((*entrypoint, python or "python"))
-    return first_with_torch(
-        candidates,
-        lambda command: run_sandboxed(
-            client, image.id, command, Node(), {}, {}, PROBE_SECONDS, Capture(None)
-        ),
-        image,
-        "Name the interpreter with --python. The tests do not run as root, so it cannot lie under /root.",
+    existing = as_existing(reference, attributes)
+    image = replace(existing.image, tag=reference, pushed=None)
+    interpreter, inventory = read_image(
+        existing, python, lambda job: run_node(client, image.id, job, Node(), None), "--python"
     )
+    return Subject("check", "", None, image, inventory.versions, kind="found", python=activated(interpreter))

@@ -75,6 +75,5 @@ def of_environment(python: str | None) -> Subject:
         # Not resolved: a virtual environment's interpreter is a link to one that lacks its packages.
         [(path,) for path in dict.fromkeys(os.path.abspath(path) for path in paths if path)],
         lambda command: run_process(command, _own_environment(), Path("/"), PROBE_SECONDS, Capture(None)),
-        None,
         "Activate the environment that has torch, or name its interpreter with --python.",
     )

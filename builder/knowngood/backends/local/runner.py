@@ -48,6 +48,9 @@ class LocalRunner(Runner):
 class LocalBackend(LocalRunner, Backend):
     """A backend whose subjects are files and processes, with no daemon."""
 
+    def run_once(self, subject: Subject, job: Job, progress: Progress) -> NodeOutput:
+        return run_node(self.sandbox(subject, progress), job, Node(), None)
+
 
 def jit_cache(subject: Subject) -> Path | None:
     return cache_path("jit", subject.image.content[:24]) if subject.image else None

@@ -54,7 +54,7 @@ def in_container(job: Job, node: Node, env: Mapping[str, str], scratch: Scratch)
     path = ":".join(filter(None, [f"{MOUNT}/{SUITE}", env.get("PYTHONPATH")]))
     return RunOptions(
         argv=job.command(node),
-        hidden_env={**own, **env, "PYTHONPATH": path},
+        hidden_env=own | dict(env) | ({} if job.is_found else {"PYTHONPATH": path}),
         gpus=node.gpus,
         devices=nodes.devices(node),
         mounts=mounts,

@@ -55,6 +55,7 @@ def _remove(*containers: str) -> None:
 @dataclass(frozen=True)
 class InPodman(Sandbox):
     image_id: str
+    user: str = USER
 
     @contextlib.contextmanager
     def command(self, job: Job, node: Node, env: dict[str, str], scratch: Scratch) -> Iterator[Command]:
@@ -65,7 +66,7 @@ class InPodman(Sandbox):
         flags += ["--cap-drop=all", "--security-opt=no-new-privileges", "--read-only", "--http-proxy=false"]
         flags += [f"--tmpfs=/tmp:{_SCRATCH}", f"--tmpfs={HOME}:{_SCRATCH}"]
         if not options.as_caller:
-            flags.append(f"--user={USER}")
+            flags.append(f"--user={self.user}")
         elif os.geteuid() == 0:
             flags.append(f"--cap-add={READ_ANY_FILE}")
         # For several nodes, a network of their own would need more than rootless Podman may have.
@@ -75,6 +76,8 @@ class InPodman(Sandbox):
         if scratch.jit_cache:
             scratch.jit_cache.parent.chmod(0o700)
             scratch.jit_cache.chmod(0o777)  # The container's user is not ours.
+        if job.is_found:
+            flags += ["--entrypoint=", "--no-healthcheck"]
         try:
             yield launch.command("podman", self.image_id, options, flags)
         finally:
@@ -126,7 +129,12 @@ class PodmanBackend(EngineBackend, LocalBackend):
 
     def sandbox(self, subject: Subject, progress: Progress) -> Sandbox:
         assert subject.image
-        return InPodman(self.fetch(subject.image).id)
+        id = self.fetch(subject.image).id
+        if not subject.image.is_existing:
+            return InPodman(id)
+        # The image's own user unless that is root. Podman gives a number that has no name one.
+        own = ((self.store.engine.inspect(id) or {}).get("Config") or {}).get("User") or ""
+        return InPodman(id, "1000:1000" if own.partition(":")[0] in ("", "root", "0") else own)
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
         progress.show("pushing")

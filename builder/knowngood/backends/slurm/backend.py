@@ -25,8 +25,10 @@ from knowngood.evidence.store import outputs_of
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Backend, Progress, Say
 from knowngood.trials.blame import as_problem
+from knowngood.trials.found import Existing
+from knowngood.trials.job import Job
 from knowngood.trials.machine import Machine, host_id
-from knowngood.trials.output import append
+from knowngood.trials.output import NodeOutput, append
 from knowngood.trials.plan import Subject, Trial, shape, wants_shared_gpu, without_gpu
 from knowngood.trials.run import run_trial
 
@@ -82,6 +84,15 @@ class SlurmBackend(Backend):
     def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
         with self._providing:
             return self._inner.provide(recipe, pushed, progress)
+
+    def existing(self, name: str, folder: Path, progress: Progress) -> Existing:
+        with self._providing:
+            return self._inner.existing(name, folder, progress)
+
+    def run_once(self, subject: Subject, job: Job, progress: Progress) -> NodeOutput:
+        """Here and not in the queue, since it only lists an image's packages."""
+        with self._providing:
+            return self._inner.run_once(subject, job, progress)
 
     def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
         with self._providing:

@@ -23,6 +23,10 @@ def read_block(
 ) -> Block:
     before = len(table.mistakes.found)
     table.expect(keys.BLOCK, keys.ADVICE)
+    if "image" in table:
+        return _image_block(table)
+    if "interpreter" in table:
+        table.fail("interpreter", "interpreter is for a block with `image`", 'Choose one as python = "3.10".')
     if "torch" not in table:
         table.fail(None, "this block names no torch", 'Add torch = "2.1.2" or a list of versions.')
     packages = table.table("packages").name_keys(versions.name_before_extras)
@@ -51,6 +55,24 @@ def read_block(
     if len(table.mistakes.found) == before:
         _check_labels(table, block)
     return block
+
+
+def _image_block(table: TomlTable) -> Block:
+    for key in (key for key in table.typed if key not in keys.IMAGE_BLOCK):
+        fix = "Move it to a [[matrix]] of its own. To build on an image, name it as base_image."
+        table.fail(
+            key,
+            f"{key} cannot be set beside image, whose versions are read and into which nothing is installed",
+            'To choose among its Pythons, set interpreter = "PATH".' if key == "python" else fix,
+        )
+    return Block(
+        *((), (), (), (), (), (), (), (), ()),
+        needs_gpu=table.one("needs_gpu", values.boolean, False),
+        settings=BuildSettings(),
+        project=ProjectSettings(),
+        images=table.many("image", values.existing_image, (NONE,)),
+        interpreter=table.one("interpreter", values.program, None),
+    )
 
 
 def _check_labels(table: TomlTable, block: Block) -> None:

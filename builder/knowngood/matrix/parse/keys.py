@@ -6,7 +6,8 @@ SETTINGS = ("base_image", "devel_image", "resolve_as_of")
 PROJECT = ("requirements", "apt", "wheel_indexes", "index_url", "extra_index_url")
 TOP = ("gpus", "matrix", "exclude", "smoke", "indexes", "package", *SETTINGS, *PROJECT)
 AXES = ("python", "torch", "torchvision", "cuda", "mmcv", "mmcv_ops", "ops", "packages")
-BLOCK = (*AXES, "needs_gpu", *SETTINGS, *PROJECT)
+IMAGE_BLOCK = ("image", "interpreter", "needs_gpu")
+BLOCK = (*AXES, *IMAGE_BLOCK, *SETTINGS, *PROJECT)
 PACKAGE = (
     *("path", "git", "rev", "url", "subdirectory", "exclude", "extras"),
     *("imports", "env", "build_requires", "kernels", "index_url"),

@@ -85,8 +85,13 @@ class Block(Struct, frozen=True):
     needs_gpu: bool
     settings: BuildSettings
     project: ProjectSettings
+    images: tuple[str, ...] = ()
+    """Existing images. A block that has any has no axes."""
+    interpreter: str | None = None
 
     def size(self) -> int:
+        if self.images:
+            return len(self.images)
         builds = sum(1 if torch.cuda else len(self.cuda) for torch in self.torch)
         axes = (self.python, self.torchvision, self.mmcv, self.mmcv_ops, self.ops)
         return builds * prod(map(len, (*axes, *dict(self.packages).values())))

@@ -7,6 +7,7 @@ from typing import TypeVar
 from unicodedata import normalize
 
 from knowngood.core.errors import InputError
+from knowngood.core.model import is_sif
 from knowngood.matrix.parse.reader import show, suggest
 
 S = TypeVar("S", bound=str)
@@ -73,6 +74,21 @@ def image(value: object) -> str:
     if len(cleaned) > 400 or not re.fullmatch(_IMAGE, cleaned, re.ASCII):
         raise InputError(f"{show(reference)} is not an image reference", 'Write it as "ubuntu:22.04".')
     return cleaned
+
+
+def existing_image(value: object) -> str:
+    """A reference as Docker or Apptainer takes it, or the path of a SIF file."""
+    named = text(value).strip()
+    if is_sif(named) and "://" not in named and named.isprintable():
+        return named
+    return image(re.sub(r"^(docker://|docker-daemon:)", "", named))
+
+
+def program(value: object) -> str:
+    path = text(value).strip()
+    if not re.fullmatch(r"/.+|\w[\w.+-]*", path) or not path.isprintable():
+        raise InputError(f"{show(path)} is not a program in the image", 'Write it as "/opt/venv/bin/python".')
+    return path
 
 
 def moment(value: object) -> str:

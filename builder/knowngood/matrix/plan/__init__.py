@@ -67,10 +67,12 @@ def plan_text(text: str, file: Path) -> Plan:
 
 
 def select(cells: Sequence[Cell], globs: Sequence[str], file: Path) -> tuple[Cell, ...]:
+    """The cells whose id, or whose existing image's name, matches any glob."""
     ids = [cell.id for cell in cells]
     chosen: set[str] = set()
     for glob in globs:
-        matched = list(filter(re.compile(translate(glob.strip().lower())).match, ids))
+        matches = re.compile(translate(glob.strip().lower())).match
+        matched = [it.id for it in cells if matches(it.id) or (it.image and matches(it.image.lower()))]
         if not matched:
             raise InputError(f"--only {show(glob)} matches no cell of {file}", _advice(glob.lower(), ids))
         chosen.update(matched)

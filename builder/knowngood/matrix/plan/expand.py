@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 from msgspec.structs import replace
 
 from knowngood import facts
-from knowngood.core.model import Cell, OpsKind, Pairs, Project
+from knowngood.core.model import UNKNOWN, Cell, OpsKind, Pairs, Project
 from knowngood.core.redact.sources import project_without_secrets
 from knowngood.facts import packages
 from knowngood.facts.gpus import GpuModel, compile_targets, find_gpu
@@ -57,6 +57,8 @@ class Planner:
             self.add(block)
 
     def add(self, block: Block) -> None:
+        for image in block.images:
+            _add(self.cells, _image_cell(self._spec, block, image), f"{image} {block.interpreter}")
         for cell, declared in self._expand(block):
             _add(self.cells, cell, declared)
 
@@ -80,7 +82,9 @@ def _add(cells: MutableMapping[str, Cell], cell: Cell, declared: str) -> Cell:
     first = cells.setdefault(cell.id, cell)
     if first is cell:
         return cell
-    if (first.project, first.mmcv) != (cell.project, cell.mmcv):
+    if (first.project, first.mmcv) != (cell.project, cell.mmcv) or (
+        cell.image and first.inputs() != cell.inputs()
+    ):
         name = ids.with_suffix(cell.id, f"{declared} {cell.mmcv}")
         return _add(cells, replace(cell, id=name, former_id=None), declared)
     # Any package but torch and mmcv may have to be compiled, and then by the nvcc of this image.
@@ -92,6 +96,21 @@ def _add(cells: MutableMapping[str, Cell], cell: Cell, declared: str) -> Cell:
     needs_gpu = first.needs_gpu and cell.needs_gpu
     cells[cell.id] = replace(first, needs_gpu=needs_gpu, derived=derived, notes=notes)
     return cells[cell.id]
+
+
+def _image_cell(spec: Spec, block: Block, image: str) -> Cell:
+    has_project = spec.packages or spec.project.requirements or spec.project.apt
+    notes = ("the matrix's requirements and packages are not installed into it",) if has_project else ()
+    return Cell(
+        id=ids.image_id(image),
+        python=UNKNOWN,
+        torch=UNKNOWN,
+        torch_source=None,
+        image=image,
+        interpreter=block.interpreter,
+        needs_gpu=block.needs_gpu,
+        notes=notes,
+    )
 
 
 def requests(block: Block) -> Iterator[RuntimeRequest]:

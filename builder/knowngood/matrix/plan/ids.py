@@ -5,9 +5,10 @@ of two that would share an id, the later one in the file gets it.
 """
 
 import hashlib
+import re
 
 from knowngood import facts
-from knowngood.core.model import DEFAULT_BASE_IMAGE
+from knowngood.core.model import DEFAULT_BASE_IMAGE, is_sif
 from knowngood.facts.packages.mmcv.ops import Ops
 from knowngood.matrix.parse.model import AUTO, BuildSettings
 from knowngood.matrix.plan.runtime import Runtime, Stack, default_cuda
@@ -32,6 +33,13 @@ def cell_id(runtime: Runtime, stack: Stack, settings: BuildSettings, ops: Ops, o
         end = f"-h.{_hash(name, 16)}{end}"
         name = name[: MAX_LENGTH - len(end)].rstrip("-._")
     return name + end
+
+
+def image_id(image: str) -> str:
+    """As ``image-team-train-2025``. It leaves out a file's folder and most of a digest."""
+    name = image.rpartition("/")[2] if is_sif(image) else re.sub(r"sha256:(\w{12})\w+", r"\1", image)
+    name = "image-" + re.sub(r"[^a-z0-9._]+", "-", name.lower())
+    return name if len(name) <= MAX_LENGTH else f"{name[: MAX_LENGTH - 19]}-h.{_hash(image, 16)}"
 
 
 def with_suffix(name: str, declared: str) -> str:

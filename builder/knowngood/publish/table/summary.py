@@ -1,9 +1,10 @@
 """What the text and Markdown tables both say: numbered notes, the checks worth a column, and measurements."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from knowngood.core.model import ALL_LEVELS, LEVELS, SHARED_GPU, Level, suite_level
+from knowngood.core.model import ALL_LEVELS, LEVELS, SHARED_GPU, UNKNOWN, Level, suite_level
 from knowngood.core.text import counted, one_line
 from knowngood.evidence.hardware import cpu_ops_reason
 from knowngood.evidence.model import EXTENSIONS, TROUBLE, CheckStatus, Row
@@ -49,9 +50,14 @@ def levels_of(rows: Iterable[Row]) -> tuple[Level, ...]:
 
 
 def subject_note(row: Row) -> str | None:
-    """What the row's statuses prove, if that is not an image."""
+    """What the row's statuses prove, if that is not an image that knowngood built."""
     if row.subject == "found":
         return "an environment as found: it proves that list of packages, and is never picked"
+    if row.existing:
+        versions = f", with Python {row.python} and torch {row.torch}" if row.torch != UNKNOWN else ""
+        cuda = f" for CUDA {row.cuda}" if row.cuda not in (None, "cpu") else ""
+        digest = re.search(r"sha256:\w{12}", row.image or "")
+        return f"the existing image {row.existing}{f' ({digest[0]})' if digest else ''}{versions}{cuda}"
     levels = [item.level for item in passes_of_lock_alone(row)]
     where = f"{_named(levels)}: " if levels and any(item.subject == "image" for item in row.evidence) else ""
     return (
