@@ -76,6 +76,7 @@ def images(client, base_image):
     # Its entry point chooses the venv, although the Python on PATH has a torch too.
     starts = ("WORKDIR /app", 'ENTRYPOINT ["./entry.sh"]', "ENV PYTHONPATH=")
     commit("entry", f"{repository}:conda", *starts, files=with_torch(VENV, "2.3.1"))
+    commit("absolute", f"{repository}:entry", 'ENTRYPOINT ["/app/entry.sh"]')  # A SIF file has no WORKDIR.
     commit("both", f"{repository}:venv", files=with_torch(CONDA, "2.1.2"))
     commit("no-torch", bare, on_path)
     commit("no-python", base_image)
@@ -111,7 +112,7 @@ def test_each_image_is_a_row_with_the_python_that_it_would_run(project, images):
     assert [row["status"] for row in rows[3:]] == ["not-run", "failed", "failed", "error"]
     assert CONDA in both["reason"] and VENV in both["reason"] and "cannot be pulled" in absent["reason"]
     assert "no Python with torch" in no_torch["reason"] and "no module named torch" in no_torch["excerpt"]
-    assert "found no Python," in no_python["reason"]
+    assert "no Python in the image" in no_python["reason"]
     assert project.run("pick").stdout.strip() == entry["image"]
     code = "import teamlib, torch.version as it; print(it.__version__)"
     assert project.run("shell", "--", "python", "-c", code).stdout == "Welcome\n2.3.1\n"
@@ -171,7 +172,7 @@ def test_under_apptainer_from_a_registry_and_from_a_file(
     tmp_path_factory,  # noqa: F811
 ):
     name = f"{start_registry(password=True).repository()}:1"
-    client.api.tag(images("entry"), *name.rsplit(":", 1))
+    client.api.tag(images("absolute"), *name.rsplit(":", 1))
     assert "errorDetail" not in client.api.push(name, auth_config={"username": USER, "password": PASSWORD})
     cache = tmp_path_factory.mktemp("cache")
     project.env |= on_path(apptainer) | NO_ENGINE | {"KNOWNGOOD_PULL": "", "KNOWNGOOD_CACHE_DIR": str(cache)}

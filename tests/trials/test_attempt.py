@@ -165,6 +165,27 @@ def test_other_multi_gpu_failures_stay_failures(verdict, detail, env, launches):
     assert (verdict("multi-gpu", two_gpus(detail), env=env).status, len(verdict.jobs)) == ("failed", launches)
 
 
+@pytest.mark.parametrize(
+    ("links", "env", "last", "status", "launches"),
+    [
+        (("infiniband",), (), None, "error", 3),
+        (("infiniband",), (), "NCCL error: remote process exited", "failed", 3),
+        (("infiniband",), (("NCCL_IB_DISABLE", "0"),), None, "failed", 2),
+        (("nvlink",), (), None, "failed", 2),
+    ],
+)
+def test_infiniband_is_blamed_only_if_the_level_passes_without_it(
+    verdict, links, env, last, status, launches
+):
+    broken = two_gpus("NCCL WARN Call to ibv_create_cq failed with error Cannot allocate memory")
+    found = verdict("multi-gpu", broken, broken, two_gpus(last), on=machine(2, interconnects=links), env=env)
+    assert (found.status, len(verdict.jobs)) == (status, launches)
+    assert [job.env for job in verdict.jobs[2:]] == [{"NCCL_IB_DISABLE": "1"}] * (launches - 2)
+    assert verdict.result.settings.env == dict(env)
+    if status == "error":
+        assert "passes with NCCL_IB_DISABLE=1" in found.reason and "ulimit -l" in found.excerpt
+
+
 NEW = VERSIONS | {"torch": "2.7.0", "cuda": "12.6"}
 CUMEM_HOST = {"on": machine(2, driver="570.86.10"), "subject": structs.replace(SUBJECT, versions=NEW)}
 NCCL_ERROR = "no process group: DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled cuda error"

@@ -26,6 +26,7 @@ PROBE_SECONDS = 120
 _PROBE = """
 import importlib.util, json, os, pwd, runpy, site, sys
 found = {"python": "%d.%d" % sys.version_info[:2], "path": sys.executable}
+found["prefix"] = os.path.realpath(sys.prefix)
 for user in pwd.getpwall():
     base = os.environ.get("PYTHONUSERBASE") or user.pw_dir + "/.local"
     packages = "%s/lib/python%s/site-packages" % (base, found["python"])
@@ -184,8 +185,11 @@ def _interpreter(
     chosen, remark = search.first([*(entry + each for each in plain if entry), *plain]), None
     if chosen is None and not named:
         listed = run(["sh", "-c", _LIST_PYTHONS, "sh"]).last_line.decode(errors="replace").split("\t")
-        others = [(path,) for path in listed if path.startswith("/")][:_MOST_PYTHONS]
-        having = [(python, found) for python in others if (found := search.probe(python))]
+        others = [(path,) for path in dict.fromkeys(listed) if path.startswith("/")][:_MOST_PYTHONS]
+        # One environment may have several paths.
+        having = [
+            *{it.get("prefix"): (python, it) for python in others if (it := search.probe(python))}.values()
+        ]
         if len(having) > 1:
             paths = ", ".join(python[0] for python, _ in having)
             raise NotRunnable(f"several of its Pythons have torch: {paths}", f"Choose one with {option}.")
@@ -208,8 +212,8 @@ def _no_torch(existing: Existing, named: str | None, search: _Search, option: st
         return NotRunnable("found no Python with torch that an ordinary user may start", fix, said)
     has_python = "no module named torch" in said
     return CellFailure(
-        "found no Python with torch" if has_python else "found no Python, and so no Python with torch",
-        f"If the image has one elsewhere, name it with {option}.",
+        "found no Python with torch" if has_python else "found no Python in the image",
+        f"If it has one elsewhere, name it with {option}. The tests cannot see into /root.",
         said,
     )
 

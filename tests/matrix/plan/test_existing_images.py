@@ -56,6 +56,8 @@ def test_a_search_takes_the_other_blocks(file):
         ('image = "a"\npython = "/opt/venv/bin/python"', "set interpreter"),
         ('image = "a"\ninterpreter = "-c"', "not a program"),
         ('image = "--privileged"', "not an image reference"),
+        ('images = ["a"]', "Did you mean 'image'"),
+        ('torch = "2.4.0"\nrocm = "6.1"', "ROCm are not supported"),
         ("image = []", "empty list"),
         ('torch = "2.1.2"\ninterpreter = "python"', "for a block with `image`"),
     ],

@@ -1,6 +1,7 @@
 """The keys of each table, and what to tell someone who put one in the wrong table."""
 
 from knowngood.facts import packages
+from knowngood.facts.gpus import NO_ARM, NO_ROCM
 
 SETTINGS = ("base_image", "devel_image", "resolve_as_of")
 PROJECT = ("requirements", "apt", "wheel_indexes", "index_url", "extra_index_url")
@@ -25,6 +26,9 @@ ADVICE = {
     **dict.fromkeys(("gpus", *SETTINGS, *PROJECT), f"It belongs {_AT_THE_TOP}"),
     "gpu": f"Did you mean 'gpus'? That goes {_AT_THE_TOP}",
     "package": "Did you mean 'packages'? A package from a path or from git gets a table, as [package.NAME].",
+    "images": "Did you mean 'image'? It goes under [[matrix]], and takes a list.",
+    **dict.fromkeys(("rocm", "hip"), f"{NO_ROCM}."),
+    **dict.fromkeys(("arch", "platform"), f"{NO_ARM}. A GPU's architecture goes in `gpus`."),
     "include": "To add cells, write another [[matrix]].",
     **{
         name: f'Write packages = {{ {name} = "VERSION" }} in the block.'
