@@ -37,6 +37,7 @@ def test_json(run, tmp_path):
         "python": "3.10",
         "torch": "2.1.2",
         "torchvision": "0.16.2",
+        "image": None,
         "cuda": "12.1",
         "mmcv": "2.1.0",
         "packages": {"mmdet": "3.3.0"},
