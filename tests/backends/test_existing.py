@@ -168,8 +168,8 @@ def test_under_apptainer_from_a_registry_and_from_a_file(
     images,
     apptainer,
     client,
-    start_registry,
-    tmp_path_factory,  # noqa: F811
+    start_registry,  # noqa: F811
+    tmp_path_factory,
 ):
     name = f"{start_registry(password=True).repository()}:1"
     client.api.tag(images("absolute"), *name.rsplit(":", 1))
