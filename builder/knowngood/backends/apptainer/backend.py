@@ -10,9 +10,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from knowngood.backends import launch
-from knowngood.backends.apptainer import registry, sif
+from knowngood.backends.apptainer import sif
 from knowngood.backends.docker.backend import DockerBackend
 from knowngood.backends.docker.client import connect
+from knowngood.backends.docker.lookup import look_up
 from knowngood.backends.launch import Command, Mount
 from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox, Scratch, in_container
@@ -104,7 +105,7 @@ class ApptainerBackend(LocalBackend):
     def existing(self, name: str, folder: Path, progress: Progress) -> Existing:
         if is_sif(name):
             return sif.of_file(name, folder, progress)
-        return self._docker.existing(name, folder, progress) if self._docker else registry.look_up(name)
+        return self._docker.existing(name, folder, progress) if self._docker else look_up(name)
 
     def load(self, layout: Path, image: Image, progress: Progress) -> Image | None:
         if not Layout(layout).holds(image.content):

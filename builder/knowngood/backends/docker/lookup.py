@@ -1,4 +1,4 @@
-"""What a name stands for in its registry, on a host that has no engine to ask. No layer is fetched."""
+"""What a name stands for in its registry, for Apptainer on a host with no engine. No layer is fetched."""
 
 import hashlib
 import os
