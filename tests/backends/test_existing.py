@@ -23,7 +23,7 @@ CHECK = """
 levels = ["cpu"]
 [[smoke.check]]
 name = "own"
-command = ["python", "-c", "import teamlib, torch"]
+command = ["python", "-c", "import os, teamlib, torch; print('it has', os.environ['TEAM_TOKEN'])"]
 """
 
 
@@ -69,7 +69,7 @@ def images(client, base_image):
         tar.addfile(link)
 
     files = {f"{VENV}/pyvenv.cfg": f"home = {CONDA}/bin\n", "/app/teamlib.py": "", "/app/entry.sh": ENTRY}
-    bare = commit("bare", base_image, "ENV PYTHONPATH=/app", files=files, fill=pythons)
+    bare = commit("bare", base_image, "ENV PYTHONPATH=/app TEAM_TOKEN=zebra-quilt", files=files, fill=pythons)
     on_path = f"ENV PATH={CONDA}/bin:/usr/bin:/bin"
     commit("conda", bare, on_path, files=with_torch(CONDA, "2.1.2"))
     commit("venv", bare, "USER 1234", files=with_torch(VENV, "2.2.2"))
@@ -95,6 +95,9 @@ def project(tmp_path):
 
 
 def outcomes(project):
+    """Also sees that no log holds the image's secret, which the check prints."""
+    logs = "".join(log.read_text() for log in project.folder.rglob("*.log"))
+    assert "it has" in logs and "zebra" not in logs
     return [(row["torch"], row["status"]) for row in project.rows()]
 
 
@@ -189,8 +192,11 @@ def test_under_apptainer_from_a_registry_and_from_a_file(
     (converted,) = cache.rglob("*.sif")
     own = converted.rename(project.folder / "train.sif")
     project.name("train.sif")
-    project.run("run", "--backend=apptainer", "--drop")
-    assert outcomes(project) == [("2.3.1", "passed")] and not list(cache.rglob("*.sif"))
+    project.run("run", "--backend=apptainer")
+    assert outcomes(project) == [("2.3.1", "passed")]
+    picked = json.loads(project.run("pick", "--json").stdout)
+    assert picked["run"][-3:] == [picked["image"], "/app/entry.sh", "python"]
+    assert picked["image"] == str(*cache.rglob("*.sif"))
     own.chmod(0o644)
     own.write_text("another image")
     assert outcomes(project) == [("unknown", "stale")]

@@ -90,6 +90,8 @@ def sif_of(choice: Choice) -> str | None:
 
 def reference(choice: Choice, backend: str) -> str:
     """What the backend's own command calls the image."""
+    if is_sif(choice.row.existing or ""):
+        return sif_of(choice) or str(choice.row.existing)
     if backend != "apptainer":
         return choice.image
     return sif_of(choice) or (

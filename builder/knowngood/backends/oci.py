@@ -46,8 +46,7 @@ def as_existing(name: str, attributes: Mapping[str, Any]) -> Existing:
     if (processor := attributes.get("Architecture") or "amd64") != "amd64":
         raise NotRunnable(f"{name} is an image for {processor}. {NO_ARM}")
     config = attributes.get("Config") or {}
-    env = dict(each.partition("=")[::2] for each in config.get("Env") or ())
-    redact.learn(env=env.items())  # A check inherits them, and may print them.
+    env = learn_variables(attributes)
     digests = (it for it in attributes.get("RepoDigests") or () if _repository(it) == _repository(name))
     pushed = name if "@" in name else min(digests, default=None)
     id = attributes["Id"]
@@ -59,6 +58,13 @@ def as_existing(name: str, attributes: Mapping[str, Any]) -> Existing:
     return Existing(
         image, tuple(entrypoint), (config.get("User") or "").partition(":")[0], env.get("PATH", "")
     )
+
+
+def learn_variables(attributes: Mapping[str, Any]) -> dict[str, str]:
+    """An image's own variables, which the redactor is told of: a check inherits them, and may print them."""
+    env = dict(each.partition("=")[::2] for each in (attributes.get("Config") or {}).get("Env") or ())
+    redact.learn(env=env.items())
+    return env
 
 
 def _repository(reference: str) -> str:

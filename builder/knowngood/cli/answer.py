@@ -18,6 +18,7 @@ from knowngood.core.text import one_line
 from knowngood.matrix.parse import indexes_from_env
 from knowngood.pick import report
 from knowngood.pick.choose import Choice, Miss, Want
+from knowngood.pick.earlier import proven_interpreter
 from knowngood.publish.table.files import site_of
 from knowngood.trials.machine import infiniband_devices
 
@@ -46,6 +47,9 @@ def answer_for(
         options = replace(
             options, terminal=True, devices=infiniband_devices() if plan and options.gpus else ()
         )
+        if backend_here == "apptainer" and choice.row.interpreter:  # It runs no entry point by itself.
+            python = proven_interpreter(choice, plan) if plan else None
+            options = replace(options, argv=python.command if python else [choice.row.interpreter])
         words = launch.command(backend_here, reference(choice, backend_here), options).argv
         # Without --backend it is always the name that `docker run` takes.
         text = image = reference(choice, backend or "docker")

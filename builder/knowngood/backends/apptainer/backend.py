@@ -18,8 +18,9 @@ from knowngood.backends.launch import Command, Mount
 from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox, Scratch, in_container
 from knowngood.backends.oci import Layout
+from knowngood.core import redact
 from knowngood.core.errors import HostError
-from knowngood.core.model import Cell, Indexes, is_sif
+from knowngood.core.model import Cell, Indexes, Pairs, is_sif
 from knowngood.evidence.record import Image
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Progress, Say
@@ -39,9 +40,12 @@ def open_apptainer(indexes: Indexes, say: Say, host: str | None = None) -> Itera
 class InApptainer(Sandbox):
     program: str
     image: Path
+    variables: Pairs = ()
+    """An existing image's own. A check may print them, and a node of a cluster must know to hide them."""
 
     @contextlib.contextmanager
     def command(self, job: Job, node: Node, env: dict[str, str], scratch: Scratch) -> Iterator[Command]:
+        redact.learn(env=self.variables)
         # --contain would hide as much, but leaves /dev/shm and /tmp too small for torch.
         flags = ["--pid", "--no-umask", "--no-mount=hostfs,cwd,tmp,bind-paths"]
         options = in_container(job, node, env, scratch)
@@ -123,7 +127,8 @@ class ApptainerBackend(LocalBackend):
             self._builder().save(image, work / "saved")
             return sif.from_layout(Layout(work / "saved"), image, work)
 
-        return InApptainer(sif.program(), sif.convert(image, from_engine, progress))
+        file = sif.convert(image, from_engine, progress)
+        return InApptainer(sif.program(), file, sif.variables_of(file) if image.is_existing else ())
 
     def tag(self, cell: Cell, wanted: Sequence[Image], may_stay: Collection[str]) -> str | None:
         return self._docker.tag(cell, wanted, may_stay) if self._docker else None

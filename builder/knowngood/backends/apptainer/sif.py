@@ -16,7 +16,7 @@ from knowngood.core import processes, redact
 from knowngood.core.errors import HostError
 from knowngood.core.faults import host_fault
 from knowngood.core.files import cache_dir, cache_path, scratch_dir, write_atomically
-from knowngood.core.model import fingerprint
+from knowngood.core.model import Pairs, fingerprint
 from knowngood.evidence.record import Image
 from knowngood.project.tree import file_hash
 from knowngood.trials.backend import Progress
@@ -89,6 +89,15 @@ def content_of(name: str, folder: Path) -> str:
     if not known.exists():
         write_atomically(known, file_hash(path).encode())
     return known.read_text()
+
+
+def variables_of(file: Path) -> Pairs:
+    """Those that the image sets, as far as its scripts can be read without running them."""
+    scripts = processes.output_of([program(), "inspect", "--environment", str(file)]).stdout
+    found = re.findall(
+        r"""^\s*(?:export\s+)?(\w+)=["']?(?:\$\{\1:-)?["']?(.*?)["'}]*$""", scripts, re.MULTILINE
+    )
+    return tuple(found)
 
 
 def of_file(name: str, folder: Path, progress: Progress) -> Existing:

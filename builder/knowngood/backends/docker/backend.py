@@ -16,7 +16,7 @@ from knowngood.backends.docker.images.engine import DockerEngine
 from knowngood.backends.docker.machine import engine_machine
 from knowngood.backends.docker.registry import pull_image, push_image
 from knowngood.backends.docker.sandbox import run_node
-from knowngood.backends.oci import Layout, image_content
+from knowngood.backends.oci import Layout, image_content, learn_variables
 from knowngood.backends.store import EngineBackend
 from knowngood.core import processes
 from knowngood.core.errors import HostError
@@ -125,6 +125,7 @@ class DockerBackend(EngineBackend):
             attributes = inspect_image(self.client, tested.id) if tested else None
             if tested is None or attributes is None:
                 raise HostError("its image is not on this engine")
+            learn_variables(attributes)
             # The result must name the content that really ran, whatever the subject claims.
             if (content := image_content(attributes)) != tested.content:
                 tested = replace(tested, content=content, pushed=None)

@@ -17,7 +17,7 @@ from knowngood.backends.building import tags
 from knowngood.backends.launch import HOME, READ_ANY_FILE, USER, Command
 from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox, Scratch, in_container
-from knowngood.backends.oci import Layout
+from knowngood.backends.oci import Layout, learn_variables
 from knowngood.backends.podman.engine import PodmanEngine, podman, transfer
 from knowngood.backends.store import EngineBackend
 from knowngood.core.errors import HostError
@@ -132,8 +132,9 @@ class PodmanBackend(EngineBackend, LocalBackend):
         id = self.fetch(subject.image).id
         if not subject.image.is_existing:
             return InPodman(id)
+        learn_variables(attributes := self.store.engine.inspect(id) or {})
         # The image's own user unless that is root. Podman gives a number that has no name one.
-        own = ((self.store.engine.inspect(id) or {}).get("Config") or {}).get("User") or ""
+        own = (attributes.get("Config") or {}).get("User") or ""
         return InPodman(id, "1000:1000" if own.partition(":")[0] in ("", "root", "0") else own)
 
     def push(self, image: Image, registry: str, cell_id: str, is_best: bool, progress: Progress) -> Image:
