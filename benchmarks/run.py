@@ -21,6 +21,7 @@ PARTS = {
     "page": "page_speed",
     "bisect": "bisect_speed",
     "steps": "steps_overhead",
+    "compare": "compare_releases",
 }
 
 

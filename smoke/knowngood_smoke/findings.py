@@ -59,6 +59,10 @@ class Findings:
             tests = tally.Tests(seen)
             self.entry.update(tests=tests.outcomes, all_tests_ran=tests.all_ran)
             outcomes = self._on_each_node(outcomes, tests.judge)
+        elif self._check.observe is not None:  # A comparison names each test, whatever has started them.
+            self.entry.update(
+                tests=tally.Tests([dict({"error": ""}, **it) for it in seen if "test" in it]).outcomes
+            )
         return tally.judge(outcomes, tallies)
 
     def _read_metrics(self, outcomes: List[Outcome], job: Job) -> List[Outcome]:

@@ -1,6 +1,6 @@
 """What one run of the suite at one level has been asked to do."""
 
-from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence
 
 from knowngood_smoke import levels
 
@@ -24,6 +24,14 @@ class UserCheck(NamedTuple):
     """Paths, by their place under ``cwd``."""
     models: Mapping[str, Mapping[str, str]] = {}
     """The ``commit`` and the ``path`` of each model's files, by its name on the Hugging Face hub."""
+    observe: Optional[Mapping[str, Any]] = None
+    """In a comparison, the fields of ``hooks.observe.trace.Request`` but for its folder."""
+    baseline: Optional[str] = None
+    """The folder for ``KNOWNGOOD_BASELINE``."""
+    out_limit: Optional[int] = None
+    """Bytes of ``KNOWNGOOD_OUT`` to keep, in place of the usual limit."""
+    replay: Optional[str] = None
+    """The file for ``Request.replay``."""
 
     @property
     def on_every_rank(self) -> bool:

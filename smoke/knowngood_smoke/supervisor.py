@@ -235,8 +235,16 @@ class _Supervisor:
                 self.job.kill()  # Nothing is to change the records or KNOWNGOOD_OUT while they are read.
                 outcomes = findings.judge(outcomes, self.job)
                 self.raise_if_compiling(check.name, outcomes, limit)
-            outputs, note = transfer.send(check.name, workspace.out, min(transfer.LIMIT, self.room))
+            outputs, note = transfer.send(
+                check.name, workspace.out, check.out_limit or min(transfer.LIMIT, self.room)
+            )
             self.room -= sum(outputs.values())
+            if check.observe is not None:
+                traces, lost = transfer.send(
+                    check.name + transfer.TRACE, workspace.trace, transfer.TRACE_LIMIT
+                )
+                findings.entry["traces"] = traces
+                note = "\n".join(filter(None, [lost and transfer.TRACE_LOST, note]))
         outcomes = [each.noting(note) for each in outcomes]
         if not check.on_every_rank:
             # It ran once on each node, and its outcome counts for all ranks there.

@@ -16,7 +16,13 @@ LIMIT = 16 << 20
 """Bytes of ``KNOWNGOOD_OUT`` that are kept for one check on one node."""
 TOTAL_LIMIT = 64 << 20
 """The same for all checks of a level."""
+BASELINE_LIMIT = 1 << 30
+"""The same for the run of a comparison whose files become ``KNOWNGOOD_BASELINE``."""
 MAX_FILES = 1000
+TRACE = "@trace"
+"""After a check's name, it names the files in which the hooks traced a run for a comparison."""
+TRACE_LIMIT = 32 << 20
+TRACE_LOST = "its trace is too large to be kept whole"
 
 _PIECE = 32 << 10
 _PACKED = b'{"packed": "'

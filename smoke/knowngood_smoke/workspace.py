@@ -19,7 +19,10 @@ from knowngood_smoke.settings import UserCheck
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(hooks.__file__)), "startup")
 _START_SECONDS = 15
 # These would come from a run around this one.
-_NOT_INHERITED = (hooks.START, f"{hooks.START}_WATCHED", hooks.STEPS, hooks.ONLY_TESTS, "PYTEST_CURRENT_TEST")
+_NOT_INHERITED = (
+    *(hooks.START, f"{hooks.START}_WATCHED", hooks.STEPS, hooks.ONLY_TESTS, hooks.OBSERVE),
+    *("PYTEST_CURRENT_TEST", "KNOWNGOOD_BASELINE"),
+)
 _TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH")
 _OTHER_CACHES = ("TRANSFORMERS_CACHE", "PYTORCH_TRANSFORMERS_CACHE", "PYTORCH_PRETRAINED_BERT_CACHE")
 # The status of the check's first process, which leads its session, is seen in any case.
@@ -42,6 +45,7 @@ class Workspace:
         self.folder = tempfile.mkdtemp(prefix="knowngood-")
         self.records = records.path_in(self.folder)
         self.out = os.path.join(self.folder, "out")
+        self.trace = os.path.join(self.folder, "trace")
         self._copy = os.path.join(self.folder, "files")
         self.cwd = self.moved(check.cwd or check.root or ".")
 
@@ -49,6 +53,7 @@ class Workspace:
         try:
             Path(self.records).touch()
             os.mkdir(self.out)
+            os.mkdir(self.trace)
             if self._check.root:
                 _copy(self._check.root, self._copy)
                 _complete_packages(self.cwd)
@@ -82,7 +87,14 @@ class Workspace:
             env[hooks.START] = str(min(_START_SECONDS, self._limit / 4))
         if check.steps:
             env[hooks.STEPS] = str(check.steps)
-        if check.command and (check.start or check.steps):
+        if check.observe is not None:
+            env[hooks.OBSERVE] = json.dumps(dict(check.observe, folder=self.trace, replay=check.replay))
+            env.setdefault("PYTHONHASHSEED", "0")
+        if check.baseline:
+            # A job has files and no folders, so an empty baseline does not arrive.
+            has_files = os.path.isdir(check.baseline)
+            env["KNOWNGOOD_BASELINE"] = check.baseline if has_files else tempfile.mkdtemp(dir=self.folder)
+        if check.command and (check.start or check.steps or check.observe is not None):
             env["PATH"] = self._keep_hooks(env.get("PATH", os.defpath))
         if check.only_tests is not None:
             env[hooks.ONLY_TESTS] = os.path.join(self.folder, "only-tests")

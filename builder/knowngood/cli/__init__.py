@@ -24,6 +24,7 @@ COMMANDS = (
         "shell",
         "publish",
         "fix",
+        "compare",
         "bisect",
     ),
     *("find", "explain", "import", "merge", "export", "install", "wheel", "doctor", "clean", "schema"),

@@ -10,7 +10,10 @@ import msgspec
 from click.core import ParameterSource
 from msgspec.structs import replace
 
+from knowngood.cli.compare import comparison_options, kinds_of, own_checks
 from knowngood.cli.search_options import Place, search_options, searched_name
+from knowngood.compare.cells import BUDGET, Question
+from knowngood.compare.report import check_text
 from knowngood.core.errors import InputError, NegativeAnswer
 from knowngood.core.model import LEVELS, SHARED_GPU, Cell, Level, SmokeSettings, is_gpu_level
 from knowngood.core.redact import hide
@@ -23,21 +26,31 @@ from knowngood.matrix.parse.model import is_range
 from knowngood.matrix.parse.reader import show, suggest
 from knowngood.search import choices
 from knowngood.search.bisect import Bisection, BisectTarget
+from knowngood.search.compared import ComparedBisection
 from knowngood.search.halving import BisectResult
 from knowngood.search.line import ReleaseRange
 from knowngood.search.space import SearchSpace
 from knowngood_smoke import catalogue
+
+_LIKENESS = {"passed": "same", "failed": "differs"}
 
 
 @click.command("bisect")
 @click.argument("package")
 @click.argument("ends", nargs=2, metavar="A B")
 @click.option("--check", required=True, metavar="NAME", help="A built-in check, or one of the matrix file's.")
+@click.option(
+    "--compare", is_flag=True, help="Find the first release whose results, time or memory differ from A's."
+)
+@comparison_options
 @search_options
 def command(
     package: str,
     ends: tuple[str, str],
     check: str,
+    compare: bool,
+    kind: tuple[str, ...],
+    budget: int,
     file: Path,
     only: tuple[str, ...],
     level: Level | None,
@@ -51,7 +64,14 @@ def command(
 
     \b
     knowngood bisect torch 1.12.0 2.1.2 --check index-reduce-int64
+    knowngood bisect transformers 4.30.2 4.36.0 --check train --compare
     """
+    if not compare and (kind or budget != BUDGET):
+        raise InputError("--kind and --budget go with --compare")
+    if compare and where["slurm"] is not None:
+        raise InputError(
+            "--compare cannot be used with --slurm", "Run it inside a job, so that one host runs both cells."
+        )
     if only or click.get_current_context().get_parameter_source("file") is ParameterSource.COMMANDLINE:
         read_text(file)  # A file that was named must exist.
     name, check, place, space = (
@@ -64,9 +84,12 @@ def command(
     if parsed(first) == parsed(last):
         raise InputError(f"both ends are {name} {first}", "Name two different releases.")
     smoke, line = space.plan.smoke, ReleaseRange(space, name, (first, last))
+    compared = own_checks([check], space.plan) if compare else []
     levels = _levels(check, level, smoke, place)
     base = line.base(only, partial(_may_have, check), is_gpu_level(levels[0]))
     points = line.points(base)
+    if compare and parsed(first) > parsed(last):
+        points.reverse()  # A is the baseline, also if it is the later release.
     cells = [point.candidate.cell for point in points if point.candidate]
     has_gpu_ops = any(not why_no_gpu(cell) and cell.ops != "cpu" for cell in cells)
     level = next((each for each in levels if has_gpu_ops or not is_gpu_level(each)), levels[0])
@@ -80,6 +103,9 @@ def command(
         source = f"{base.cell.id} (--only chooses another)" if space.spec.blocks else "defaults"
         prober.say(f"{check} at {level}, over {len(points)} releases of {name}; the rest is from {source}")
         bisection = Bisection(space, prober, question, points)
+        if compare:
+            asked = Question(compared, kinds_of(kind), level, question.sm, budget)
+            bisection = ComparedBisection(space, prober, question, points, asked)
         halved = bisection.run()
 
     if as_json:
@@ -139,9 +165,22 @@ def _document(bisection: Bisection, halved: BisectResult, tested: int) -> dict[s
     def side(position: int) -> dict[str, str]:
         status, reason, *_ = halved.outcomes[position]
         version = bisection.points[position].version
+        if isinstance(bisection, ComparedBisection):
+            return {
+                "version": version,
+                "id": bisection.ids[position],
+                "status": _LIKENESS[status],
+                "reason": reason,
+            }
         return {"version": version, "id": bisection.ids[position], "status": status, "reason": reason}
 
     ends = halved.ends if halved.is_boundary else None
+    found = bisection.found[ends[1]] if ends and isinstance(bisection, ComparedBisection) else None
+    more = (
+        {"differences": found.differences if found else []}
+        if isinstance(bisection, ComparedBisection)
+        else {}
+    )
     return {
         "package": bisection.question.name,
         "check": bisection.question.check,
@@ -151,6 +190,7 @@ def _document(bisection: Bisection, halved: BisectResult, tested: int) -> dict[s
         "changed": bisection.changed(*ends) if ends else {},
         "skipped": [bisection.points[position].version for position in halved.skipped],
         "tested": tested,
+        **more,
     }
 
 
@@ -162,6 +202,8 @@ def _text(bisection: Bisection, halved: BisectResult, tested: int) -> Iterator[s
     verb = verbs[halved.outcomes[high].status]
     if halved.outcomes[low].status == "skipped":
         verb = "began to run"
+    if isinstance(bisection, ComparedBisection):
+        verb = f"began to differ from {bisection.points[0].version}"
     if high - low == 1:
         yield f"{check} {verb} in {name} {after}, at {level}."
     else:
@@ -169,6 +211,9 @@ def _text(bisection: Bisection, halved: BisectResult, tested: int) -> Iterator[s
     for position in halved.ends:
         yield _outcome_line(bisection, halved, position)
         yield f"    {bisection.ids[position]}"
+    if isinstance(bisection, ComparedBisection):
+        yield from ("", f"A is {name} {bisection.points[0].version}, and B is {after}:")
+        yield from check_text(bisection.found[high], 110)
     changed = bisection.changed(low, high)
     others = changed.keys() - {name}
     yield ""
@@ -188,6 +233,8 @@ def _text(bisection: Bisection, halved: BisectResult, tested: int) -> Iterator[s
 
 def _outcome_line(bisection: Bisection, halved: BisectResult, position: int) -> str:
     status, reason, *_ = halved.outcomes[position]
+    if isinstance(bisection, ComparedBisection):
+        return f"  {bisection.points[position].version}  {bisection.said(halved.outcomes[position])}"
     said = "failed in another way" if status == "failed" and position in halved.skipped else status
     return f"  {bisection.points[position].version}  {said}{f': {reason}' if reason else ''}"
 
@@ -195,6 +242,15 @@ def _outcome_line(bisection: Bisection, halved: BisectResult, position: int) -> 
 def _no_answer(bisection: Bisection, halved: BisectResult) -> NegativeAnswer:
     name, check, level, _ = bisection.question
     lines = "\n".join(one_line(_outcome_line(bisection, halved, each)) for each in sorted(halved.outcomes))
+    if isinstance(bisection, ComparedBisection):
+        if halved.ends is None:
+            return NegativeAnswer(
+                f"{check} could not be compared between two releases of {name}", None, lines
+            )
+        first, last = (bisection.points[position].version for position in halved.ends)
+        return NegativeAnswer(
+            f"{check} does not differ between {name} {first} and {last}, at {level}", None, lines
+        )
     if halved.ends is None:
         fix = "Name other ends, or a cell that suits them in the matrix file."
         return NegativeAnswer(f"{check} has no outcome at {level} for two releases of {name}", fix, lines)

@@ -7,7 +7,7 @@ import click
 from knowngood.cli.options import matrix_options, note
 from knowngood.core.model import FOUND
 from knowngood.core.text import counted
-from knowngood.evidence import store
+from knowngood.evidence import comparison, store
 from knowngood.evidence.found import read_report
 from knowngood.evidence.merge import add, merge, results_folder
 from knowngood.matrix.plan import load_plan
@@ -39,6 +39,8 @@ def command(folders: tuple[Path, ...], file: Path, only: tuple[str, ...]) -> Non
             note(f"{source}: added {counted(merged.added, 'result')}; {merged.present:,} already here")
         else:
             note(f"warning: {source} holds no results{' for these cells' if only else ''}")
+        if compared := comparison.merge(source, plan.results_dir, ids if only else None):
+            note(f"{source}: added {counted(compared, 'comparison')}")
     if strangers := {name for name in cells - ids if not name.startswith(FOUND)}:
         note(f"{file} lacks {counted(len(strangers), 'cell')} of these results, such as {min(strangers)}")
     bare = [

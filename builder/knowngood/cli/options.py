@@ -10,19 +10,22 @@ BACKENDS = ("docker", "podman", "apptainer", "folder")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+file_option = click.option(
+    "-f",
+    "--file",
+    type=click.Path(path_type=Path),
+    default="matrix.toml",
+    show_default=True,
+    help="The matrix file.",
+)
+
+
 def matrix_options(function: F) -> F:
     """Adds ``file`` and ``only``, the arguments of ``knowngood.matrix.plan.load_plan``."""
     function = click.option(
         "--only", multiple=True, metavar="GLOB", help="Only the cells whose id matches. May be repeated."
     )(function)
-    return click.option(
-        "-f",
-        "--file",
-        type=click.Path(path_type=Path),
-        default="matrix.toml",
-        show_default=True,
-        help="The matrix file.",
-    )(function)
+    return file_option(function)
 
 
 def backend_option(

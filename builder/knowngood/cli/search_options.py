@@ -1,4 +1,4 @@
-"""What ``bisect``, ``find`` and ``fix`` have in common."""
+"""What ``bisect``, ``find``, ``fix`` and ``compare`` have in common."""
 
 import contextlib
 from collections.abc import Iterator
@@ -43,6 +43,14 @@ def _gpu(_context: click.Context, _parameter: click.Parameter, name: str | None)
     return name
 
 
+gpu_option = click.option(
+    "--gpu", metavar="NAME", callback=_gpu, help="As a100, 3090 or sm_86.  [default: this host's]"
+)
+level_option = click.option(
+    "--level", type=click.Choice(ALL_LEVELS, case_sensitive=False), help="Test at this level."
+)
+
+
 def place_options(function: F) -> F:
     """Adds ``level``, ``as_json``, and the fields of ``Place``."""
     options = (
@@ -51,12 +59,8 @@ def place_options(function: F) -> F:
         host_option,
         slurm_option,
         backend_option("Where cells are provided and tested."),
-        click.option(
-            "--gpu", metavar="NAME", callback=_gpu, help="As a100, 3090 or sm_86.  [default: this host's]"
-        ),
-        click.option(
-            "--level", type=click.Choice(ALL_LEVELS, case_sensitive=False), help="Test at this level."
-        ),
+        gpu_option,
+        level_option,
     )
     for option in options:
         function = option(function)

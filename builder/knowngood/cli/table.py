@@ -103,9 +103,10 @@ def print_table(table: Table, format: str, plan: Plan, *, fold: bool = True) -> 
     if format == "text":
         _print_text(table, bounds, plan.folder, fold)
     elif format == "html":
+        from knowngood.publish.comparisons import current
         from knowngood.publish.page import render_page  # Jinja is slow to import.
 
-        click.echo(render_page(table, bounds).encode(), nl=False)
+        click.echo(render_page(table, bounds, current(plan, table)).encode(), nl=False)
     else:
         click.echo(to_markdown(table, bounds, fold=fold).encode(), nl=False)
 

@@ -90,6 +90,8 @@ class UserCheck(Struct, frozen=True):
     """Places in the check's folder, each with the host's path as the matrix file writes it."""
     models: tuple[str, ...] = ()
     """Repositories on the Hugging Face hub."""
+    tolerance: tuple[tuple[str, float], ...] = ()
+    """For a comparison, the relative change that counts as none, by kind or by metric."""
 
 
 class SmokeSettings(Struct, frozen=True):

@@ -98,6 +98,10 @@ class PassCriteria:
         words = r"(?i)train|backward|optim|\bfit\b|fine_?tune"
         return self._mentioning(words, words)
 
+    @cached_property
+    def may_read_baseline(self) -> frozenset[str]:
+        return self._mentioning("KNOWNGOOD_BASELINE", "KNOWNGOOD_BASELINE")
+
     def _mentioning(self, in_command: str, in_files: str) -> frozenset[str]:
         return frozenset(
             it.name for it in self.smoke.checks if _mentions(it, self.folder, in_command, in_files)

@@ -55,8 +55,8 @@ def _test_id(name: str, text: Callable[[str], str]) -> str:
     return f"{test}[{text(parameters.removesuffix(']'))}]" if bracket else name
 
 
-def redact(table: Table, plan: Plan | None = None) -> Table:
-    """The table with its free text cleaned. Versions, verdicts and image references stay as they are."""
+def public_redactor(table: Table, plan: Plan | None) -> PublicRedactor:
+    """One that knows the secrets of the table's settings and of the matrix file."""
     settings = (item.settings for row in table.cells for item in row.evidence if item.settings)
     env = {pair for each in settings for pair in each.env.items()}
     public = PublicRedactor(env=env)
@@ -67,6 +67,12 @@ def redact(table: Table, plan: Plan | None = None) -> Table:
             *(secrets_in((*check.command, *check.args, *(check.pytest or ()))) for check in plan.smoke.checks)
         )
         public = PublicRedactor(plan.indexes, env.union(plan.smoke.env), plan.folder, words)
+    return public
+
+
+def redact(table: Table, plan: Plan | None = None) -> Table:
+    """The table with its free text cleaned. Versions, verdicts and image references stay as they are."""
+    public = public_redactor(table, plan)
     hidden = functools.cache(public.hide)  # Cells share most of their texts.
     rows = [replace(cleaned(row, hidden, public.variables), log=None, check_logs={}) for row in table.cells]
     return replace(table, cells=rows)

@@ -1,5 +1,5 @@
 """The results folder: ``<cell>/<time>-<stage or level>-<hash>.json`` for records, ``logs/<cell>/`` for logs,
-and ``recipes/`` for the recipes that built the images.
+``recipes/`` for the recipes that built the images, and ``comparisons/``.
 
 A record is named after its bytes and never rewritten, so writers need no lock and folders join by union.
 """
@@ -22,6 +22,8 @@ from knowngood.evidence.record import Result, Versioned, as_text, now
 
 LOGS = "logs"
 RECIPES = "recipes"
+COMPARISONS = "comparisons"
+_NO_CELLS = (LOGS, RECIPES, VISITED, COMPARISONS)
 
 _LARGEST = 64 << 20
 _CELL = re.compile(r"\w[\w.+-]{0,254}", re.ASCII)
@@ -104,7 +106,7 @@ def scan(results_dir: Path, cells: Collection[str] | None = None) -> Iterator[tu
     for entry in _entries(results_dir):
         if not entry.is_dir():
             yield from _read(entry)
-        elif entry.name not in (LOGS, RECIPES, VISITED) and (cells is None or entry.name in cells):
+        elif entry.name not in _NO_CELLS and (cells is None or entry.name in cells):
             for path in _entries(entry):
                 yield from _read(path)
 
@@ -121,7 +123,7 @@ def decode(data: bytes) -> Result:
         raise Unreadable(f"{_FOREIGN}: it lacks its format, id or time")
     if not _TIME.fullmatch(result.time):
         raise Unreadable(f"damaged: {result.time!r} is not a time")
-    if not _CELL.fullmatch(result.cell) or result.cell in (LOGS, RECIPES, VISITED):
+    if not _CELL.fullmatch(result.cell) or result.cell in _NO_CELLS:
         raise Unreadable(f"damaged: {result.cell!r} is not a cell id")
     if result.stage == "smoke" and result.level is None:
         raise Unreadable("damaged: a smoke result with no level")

@@ -59,6 +59,9 @@ class Display:
             self._said[cell] = now
             self.say(f"{cell}: {doing}")
 
+    def forget(self, cell: str) -> None:
+        self._active.pop(cell, None)
+
     def finish(self, journal: Journal, criteria: PassCriteria) -> None:
         """Tells what came of the work done in this run. The table tells the rest."""
         self._finished += 1

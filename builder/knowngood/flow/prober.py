@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from knowngood.core.errors import HostError
 from knowngood.core.model import Cell, Plan
 from knowngood.evidence.levels import judge
-from knowngood.evidence.record import Image
-from knowngood.flow import images, testing
+from knowngood.evidence.record import Image, Result
+from knowngood.flow import existing, images, testing
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Options, Session
@@ -23,11 +23,10 @@ class Prober:
     """What it builds is removed once the next cell is built, so the two share all that they can."""
 
     def __init__(self, plan: Plan, options: Options, backend: Backend, display: Display) -> None:
-        self.backend, self.say = backend, display.say
+        self.backend, self.say, self.display = backend, display.say, display
         self.session = Session(plan, options, backend.machine, backend)
         self.tested: set[str] = set()
         """The cells that it has built or tested, or tried to."""
-        self._display = display
         self._last_built: tuple[Cell, Image] | None = None
         self._kept: tuple[Cell, Image] | None = None
 
@@ -39,6 +38,10 @@ class Prober:
         """Spares what it has just built for this cell, in place of what it spared before."""
         if self._last_built and self._last_built[0].id == cell.id:
             self._kept, self._last_built = self._last_built, self._kept
+
+    def spare_all(self) -> None:
+        """Forgets what it has built so far, which is then never removed."""
+        self._last_built = self._kept = None
 
     def tidy(self) -> None:
         """Removes the last thing that it built, if another is spared."""
@@ -52,23 +55,42 @@ class Prober:
             recipe, made = self.session.recipe(journal), None
             for narrow in rounds(journal, recipe):
                 if made is None:
-                    was_there = self._has_folder(recipe)
-                    made = images.provide(self.session, self.backend, journal, recipe)
-                    assert made and made.image
+                    made = self._provide(journal, recipe)
                     self.tested.add(cell.id)
-                    if not was_there and any(result.stage == "build" for result in journal.added):
-                        self._replace_last_built(cell, made.image)
                 testing.test(self.session, self.backend, journal, recipe, made, narrow)
 
-        (journal,) = self.session.work_through([cell], self._display, work)
+        return self._work_on(cell, work)
+
+    def _work_on(self, cell: Cell, work: Callable[[Journal], None]) -> Journal:
+        (journal,) = self.session.work_through([cell], self.display, work)
         for result in journal.added:
             if result.stage == "build":
                 self.tested.add(cell.id)
             if (found := judge(result, self.session.criteria)).status == "error":
                 log = f" Its log is {self.session.plan.results_dir / result.log}" if result.log else ""
-                advice = f"This says nothing about the cell. Run the search again to go on from here.{log}"
+                advice = f"This says nothing about the cell. Run the command again to go on from here.{log}"
                 raise HostError(f"{cell.id}: {found.reason}", advice, found.excerpt)
         return journal
+
+    def provide(self, cell: Cell) -> tuple[Journal, Recipe | None, Result | None]:
+        """Builds the cell if need be, and tests nothing. Gives what ``images.prepare`` does, or no record."""
+        prepared: list[tuple[Recipe | None, Result | None]] = [(None, None)]
+
+        def work(journal: Journal) -> None:
+            recipe = None if cell.image else self.session.recipe(journal)
+            prepared.append((recipe, self._provide(journal, recipe)))
+
+        return self._work_on(cell, work), *prepared[-1]
+
+    def _provide(self, journal: Journal, recipe: Recipe | None) -> Result:
+        if recipe is None:
+            return existing.provide(self.session, self.backend, journal)
+        was_there = self._has_folder(recipe)
+        made = images.provide(self.session, self.backend, journal, recipe)
+        assert made and made.image
+        if not was_there and any(result.stage == "build" for result in journal.added):
+            self._replace_last_built(journal.cell, made.image)
+        return made
 
     def is_complete(self, journal: Journal, recipe: Recipe, narrow: Narrow) -> bool:
         """Whether something that could be handed out has had all of these tests."""

@@ -13,7 +13,8 @@ _CELL = r"(py\d[^/]*-torch|found-)[^/]*"
 # A project may keep files of its own in these two folders, so knowngood's are known by their paths.
 _BESIDE_MATRIX = re.compile(
     rf"dockerfiles/({_CELL}|_carried|_shared/[0-9a-f]{{12}})/.*|dockerfiles/models\.json"
-    rf"|results/((logs/)?{_CELL}/.*|\.locks/.*|visited/.*\.toml|recipes/\w+\.recipe|\d{{8}}T\d{{12}}Z-.*\.json)"
+    rf"|results/((logs/)?{_CELL}/.*|\.locks/.*|visited/.*\.toml|recipes/\w+\.recipe"
+    r"|(comparisons/)?\d{8}T\d{12}Z-.*\.json)"
 )
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import jinja2
 import msgspec
 
+from knowngood.evidence.comparison import Comparison
 from knowngood.evidence.model import Table
 from knowngood.evidence.redaction import redact
 from knowngood.publish.bounds import Bound
+from knowngood.publish.comparisons import page_data
 from knowngood.publish.page_data import details, overview, project
 from knowngood.publish.wording import for_visitors
 
@@ -32,18 +34,23 @@ _SCRIPTS = (
     "commands.js",
     "chart.js",
     "project.js",
+    "compare.js",
     "cell.js",
     "app.js",
 )
 
 
-def render_page(table: Table, bounds: Sequence[Bound] = ()) -> str:
+def render_page(table: Table, bounds: Sequence[Bound] = (), comparisons: Sequence[Comparison] = ()) -> str:
     """The page by itself, with no link to another file."""
-    return render_index(redact(table), None, {}, bounds)
+    return render_index(redact(table), None, {}, bounds, comparisons)
 
 
 def render_index(
-    table: Table, files: Mapping[str, Sequence[str]] | None, pip: Mapping[str, str], bounds: Sequence[Bound]
+    table: Table,
+    files: Mapping[str, Sequence[str]] | None,
+    pip: Mapping[str, str],
+    bounds: Sequence[Bound],
+    comparisons: Sequence[Comparison] = (),
 ) -> str:
     """The page of a site, from a redacted table.
 
@@ -63,7 +70,7 @@ def render_index(
         style_hash=_hash(style),
         script_hash=_hash(script),
         overview=_embed(overview(table)),
-        project=_embed(project(table, bounds)),
+        project=_embed(project(table, bounds) | {"comparisons": list(page_data(comparisons))}),
         details=_embed(details(table, files or {}, pip)),
     )
 

@@ -7,7 +7,7 @@ from knowngood.core.model import Cell, Plan
 from knowngood.evidence.archive import kept_recipe
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.redaction import redact
-from knowngood.publish import sbom
+from knowngood.publish import comparisons, sbom
 from knowngood.publish.badge import render_badge, render_range_badge
 from knowngood.publish.bounds import find_bounds
 from knowngood.publish.commands import pip_command
@@ -34,7 +34,7 @@ def check_size(plan: Plan) -> None:
 
 def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
     """Every file by its path in the site. The same table and recipes give the same bytes."""
-    table = redact(table, plan)
+    compared, table = comparisons.current(plan, table), redact(table, plan)
     rows = {row.id: row for row in table.cells}
     cells, pip = {}, {}
     for cell in plan.cells:
@@ -43,7 +43,9 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
             pip[cell.id] = pip_command(cell, lock)
     bounds = find_bounds(plan, table.cells)
     texts = {
-        "index.html": render_index(table, {cell: list(files) for cell, files in cells.items()}, pip, bounds),
+        "index.html": render_index(
+            table, {cell: list(files) for cell, files in cells.items()}, pip, bounds, compared
+        ),
         "table.json": to_json(table),
         "table.md": to_markdown(table, bounds),
         "table.csv": to_csv(table),
@@ -54,6 +56,7 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
     }
     return {
         **{name: text.encode() for name, text in texts.items()},
+        **({"comparisons.json": _json(compared)} if compared else {}),
         "table.schema.json": _json({"$schema": _SCHEMA_DIALECT, **msgspec.json.schema(Table)}),
         **{f"cells/{path}": data for files in cells.values() for path, data in files.items()},
     }

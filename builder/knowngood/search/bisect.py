@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from knowngood.compare.packages import changed, versions_of
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.core.text import headline
 from knowngood.evidence.levels import LevelTest
@@ -49,14 +50,16 @@ class Bisection:
 
     def changed(self, before: int, after: int) -> dict[str, tuple[str | None, str | None]]:
         """Everything that differs between the locks of two tested cells."""
-        old, new = (_versions(self._locks[position]) for position in (before, after))
-        names = sorted(old.keys() | new.keys(), key=lambda name: (name != self.question.name, name))
-        return {name: (old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)}
+        old, new = (versions_of(self._locks[position]) for position in (before, after))
+        return changed(old, new, first=(self.question.name,))
+
+    def said(self, outcome: ReleaseOutcome) -> str:
+        return ": ".join(filter(None, (outcome.status, outcome.reason)))
 
     def _outcome_at(self, position: int) -> ReleaseOutcome:
         point = self.points[position]
         found = ReleaseOutcome("impossible", point.objection) if point.objection else self._test(position)
-        said = ": ".join(filter(None, (found.status, found.reason)))
+        said = self.said(found)
         self._prober.say(
             f"{self.question.name} {point.version} ({position + 1} of {len(self.points)}): {said}"
         )
@@ -139,8 +142,3 @@ def _failure(detail: str) -> ReleaseOutcome:
     return ReleaseOutcome(
         "failed", headline(detail), manner, next((each.id for each in diagnose(detail)), None)
     )
-
-
-def _versions(lock: Lock) -> dict[str, str]:
-    below = {pin.name: pin.version for pin in lock.installed() if pin.layer in ("python", "nvidia", "cudart")}
-    return below | lock.packages() | ({"cuda": lock.cuda} if lock.cuda else {})

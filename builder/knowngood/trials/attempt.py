@@ -36,6 +36,8 @@ class ReportedRun(CheckRun, frozen=True):
     all_tests_ran: bool = False
     outputs: dict[str, int] = msgspec.field(default_factory=dict)
     """The size of each file of ``KNOWNGOOD_OUT`` that was sent."""
+    traces: dict[str, int] = msgspec.field(default_factory=dict)
+    """The same for the traces of a comparison's run."""
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -157,7 +159,9 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
             reports.append(read)
             own = {check["name"] for check in job.user_checks}  # A name becomes a folder's.
             for run in (run for run in read.checks if run.name in own):
-                kept[run.name] = kept.get(run.name, {}) | _whole_files(run, node, output)
+                for name, sizes in ((run.name, run.outputs), (run.name + transfer.TRACE, run.traces)):
+                    if sizes or name == run.name:
+                        kept[name] = kept.get(name, {}) | _whole_files(name, sizes, node, output)
         if problem := (read.problem if isinstance(read, Report) else read):
             # The host's fault comes first, and a node that was only a victim last.
             order = (["error", "not-run", "failed"].index(problem.status), problem.reason == PEER_ENDED)
@@ -198,9 +202,9 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
     return Joined(attempt, first.versions, first.static, sm, first.installed, failed_tests, kept)
 
 
-def _whole_files(run: ReportedRun, node: Node, output: NodeOutput) -> dict[str, bytes]:
-    files, folder = output.kept.get(run.name, {}), f"node{node.rank}/" if node.rank else ""
-    return {folder + path: data for path, data in files.items() if run.outputs.get(path) == len(data)}
+def _whole_files(name: str, sizes: dict[str, int], node: Node, output: NodeOutput) -> dict[str, bytes]:
+    files, folder = output.kept.get(name, {}), f"node{node.rank}/" if node.rank else ""
+    return {folder + path: data for path, data in files.items() if sizes.get(path) == len(data)}
 
 
 def _disagreement(reports: Sequence[Report]) -> Problem | None:

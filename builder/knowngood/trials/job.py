@@ -20,8 +20,8 @@ from knowngood.evidence.record import Problem
 from knowngood.project.files import of_check
 from knowngood.trials.inputs import Inputs, outermost
 from knowngood.trials.nvidia import Gpu
-from knowngood.trials.plan import Subject, Trial, compiles_ptx
-from knowngood_smoke import catalogue
+from knowngood.trials.plan import Observe, Subject, Trial, compiles_ptx
+from knowngood_smoke import catalogue, transfer
 from knowngood_smoke.jit import ALLOWANCE
 
 _warn_once = cache(warn)
@@ -29,6 +29,7 @@ _warn_once = cache(warn)
 MOUNT = "/run/knowngood"
 SUITE = "suite"
 _USERS = "checks"
+_PATHS = ("root", "script", "cwd", "baseline", "replay")
 
 _START_SECONDS = 600
 _GPU_START_SECONDS = 3600  # The driver may have to compile PTX.
@@ -61,7 +62,7 @@ class Job(Struct, frozen=True):
     compiles_ptx: bool = False
     """The driver must first compile the image's PTX, which is slow and worth a cache."""
     user_checks: tuple[dict[str, Any], ...] = ()
-    """As the suite takes them, but with ``root``, ``script`` and ``cwd`` relative to ``files``."""
+    """As the suite takes them, but with their paths relative to ``files``."""
     mounts: tuple[str, ...] = ()
     """The host's folders and files that a container must have read-only, each at the same path."""
     only: tuple[str, ...] | None = None
@@ -74,6 +75,11 @@ class Job(Struct, frozen=True):
     @property
     def world_size(self) -> int:
         return self.nodes * self.nproc
+
+    @property
+    def output_limit(self) -> int:
+        """The most bytes of files that a node may send."""
+        return transfer.TOTAL_LIMIT + sum(check.get("out_limit", 0) for check in self.user_checks)
 
     def learn_secrets(self) -> None:
         """For a node, which reads no matrix file and yet writes the log of checks that may print them."""
@@ -106,7 +112,7 @@ class Job(Struct, frozen=True):
         words += ["--nproc", str(self.nproc)]
         if self.user_checks:
             placed = [
-                check | {key: f"{root}/{check[key]}" for key in ("root", "script", "cwd") if key in check}
+                check | {key: f"{root}/{check[key]}" for key in _PATHS if key in check}
                 for check in self.user_checks
             ]
             words += ["--user-checks", json.dumps(placed)]
@@ -145,6 +151,9 @@ def make_job(
     own = {check: given for check, given in wanted.items() if isinstance(given, Inputs)}
     not_run = {check.name: given for check, given in wanted.items() if isinstance(given, Problem)}
     files, described = _user_checks(own, folder, revisions)
+    if trial.observe:
+        further, keys = _observed(trial.observe)
+        files, described = files | further, [each | keys for each in described]
     options = []
     if not subject.is_found:
         options += ["--expect", json.dumps(subject.versions)]
@@ -172,6 +181,23 @@ def make_job(
         not_run,
         subject.is_found,
     )
+
+
+def _observed(observe: Observe) -> tuple[dict[str, bytes | Path], dict[str, object]]:
+    """The further files of a comparison's run, and the further keys of its check."""
+    files: dict[str, bytes | Path] = {}
+    keys: dict[str, object] = {
+        "observe": {name: getattr(observe, name) for name in ("tensors", "detail_from", "jitter", "pinned")}
+    }
+    if observe.keeps_all:
+        keys["out_limit"] = transfer.BASELINE_LIMIT
+    if observe.replay:
+        files["replay.json"], keys["replay"] = observe.replay, "replay.json"
+    if observe.baseline:
+        paths = (path for path in observe.baseline.rglob("*") if path.is_file())
+        files |= {f"baseline/{path.relative_to(observe.baseline)}": path for path in paths}
+        keys["baseline"] = "baseline"
+    return files, keys
 
 
 def _user_checks(

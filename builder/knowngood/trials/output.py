@@ -50,9 +50,9 @@ def append(log: Path, data: bytes) -> None:
 class _FileLines:
     """Takes the lines that carry the files of ``KNOWNGOOD_OUT`` out of a node's stdout."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
         self._pieces: dict[str, dict[str, list[bytes]]] = {}
-        self._room = 2 * transfer.TOTAL_LIMIT  # As they are framed. Any more are output, and so a flood.
+        self._room = 2 * limit  # As they are framed. Any more are output, and so a flood.
         self._held = b""
         self._is_mid_line = False
 
@@ -83,7 +83,7 @@ class _FileLines:
 class Capture:
     """Logs the start of a node's output as it comes, and its end on ``finish``, without secrets."""
 
-    def __init__(self, log: Path | None, prefix: str = "") -> None:
+    def __init__(self, log: Path | None, prefix: str = "", file_limit: int = transfer.TOTAL_LIMIT) -> None:
         self._log = log
         self._prefix = prefix.encode()
         self._stdout = bytearray()
@@ -91,7 +91,7 @@ class Capture:
         self._total = 0
         self._logged = 0
         self._log_error: OSError | None = None
-        self._files = _FileLines()
+        self._files = _FileLines(file_limit)
 
     def feed(self, out: bytes, err: bytes) -> None:
         out = self._files.take(out)

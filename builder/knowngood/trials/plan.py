@@ -1,5 +1,7 @@
 """Which levels a machine offers for an image, and why it cannot run the others."""
 
+from pathlib import Path
+
 from msgspec import Struct, structs
 
 from knowngood import facts
@@ -57,6 +59,20 @@ class Subject(Struct, frozen=True):
         )
 
 
+class Observe(Struct, frozen=True):
+    """What a run of a comparison is to trace. ``Request`` of the suite's hooks explains the first fields."""
+
+    tensors: bool = False
+    detail_from: int = 1
+    jitter: tuple[int, int, int] | None = None
+    pinned: tuple[str, ...] = ()
+    replay: bytes | None = None
+    baseline: Path | None = None
+    """The host's folder that the check finds a copy of in ``KNOWNGOOD_BASELINE``."""
+    keeps_all: bool = False
+    """Its ``KNOWNGOOD_OUT`` is to become that folder, and so may be as large as a checkpoint."""
+
+
 class Trial(Struct, frozen=True):
     """One level on one kind of GPU."""
 
@@ -71,6 +87,8 @@ class Trial(Struct, frozen=True):
     """The checks to run, if not all."""
     other_drivers: tuple[str | None, ...] = ()
     """On a cluster, those of the other machines that it may be placed on."""
+    observe: Observe | None = None
+    """Set for a run of a comparison, which is never retried and is no test of the cell."""
 
     @property
     def key(self) -> tuple[Level, str | None, str | None]:

@@ -103,11 +103,10 @@ def run_trial(
             job, joined, status = first_try()
             tries.append(joined)
             _keep(joined, outputs_of(log))
-            if status == "failed":
+            if status == "failed" and not trial.observe:
                 joined, status = retry(job, joined)
                 tries.append(joined)
-            if status == "failed":
-                problem = diagnose(job, joined)
+                problem = diagnose(job, joined) if status == "failed" else None
             revisions = PassCriteria.of(smoke, folder).revisions if job.user_checks else {}
             if any(revisions[check["name"]] != check["revision"] for check in job.user_checks):
                 problem = Problem("error", _CHANGED)

@@ -24,6 +24,8 @@ STEPS = "KNOWNGOOD_STEPS"
 """Set to the number of optimizer steps after which the script is ended."""
 ONLY_TESTS = "KNOWNGOOD_ONLY_TESTS"
 """Names a file with a JSON list of the only tests that pytest is to run."""
+OBSERVE = "KNOWNGOOD_OBSERVE"
+"""Set under ``knowngood compare``, to an ``observe.trace.Request`` as JSON."""
 
 _waiting: "dict[str, list[Callable[[ModuleType], None]]]" = {}
 
@@ -93,9 +95,10 @@ def install(records: str) -> None:
         load("start").watch(records, float(os.environ[START]))
         return
     steps = int(os.environ.get(STEPS, 0))
+    observer = load("observe").install(os.environ[OBSERVE]) if OBSERVE in os.environ else None
     after_import("unittest.result", lambda module: load("of_unittest").attach(module, records))
     after_import("_pytest.config", lambda module: load("of_pytest").attach(module, records))
-    after_import("torch", lambda module: load("of_torch").attach(module, records, steps))
+    after_import("torch", lambda module: load("of_torch").attach(module, records, steps, observer))
     after_import(
         "torch.distributed.distributed_c10d", lambda module: load("of_torch").attach_groups(module, records)
     )

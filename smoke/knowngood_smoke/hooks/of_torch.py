@@ -45,11 +45,14 @@ def attach_groups(c10d: Any, path: str) -> None:
     wrap(c10d, "init_process_group", join)
 
 
-def attach(torch: Any, path: str, limit: int) -> None:
-    """With a ``limit`` of 0 the script is only watched, for a loss that is not finite."""
+def attach(torch: Any, path: str, limit: int, observer: Any = None) -> None:
+    """With a ``limit`` of 0 the script is only watched, for a loss that is not finite.
+
+    The ``observer`` of a comparison is told of each step.
+    """
     if "torch.optim.optimizer" not in sys.modules:
         return
-    training = _Training(torch, path, limit)
+    training = _Training(torch, path, limit, observer)
     # torch.compile is to run the bookkeeping as it is, and not to trace it.
     eager = getattr(torch, "_disable_dynamo", lambda function: function)
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
@@ -95,6 +98,7 @@ def attach(torch: Any, path: str, limit: int) -> None:
 
         def construct(original: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
             original(instance, *args, **kwargs)
+            training.has_optimizer = True
             for name, around in methods.items():
                 if not hasattr(getattr(type(instance), name), "knowngood_wraps"):
                     wrap(type(instance), name, around)
@@ -105,7 +109,7 @@ def attach(torch: Any, path: str, limit: int) -> None:
     def nothing(*_: Any) -> None:
         pass
 
-    wrap(torch.autograd, "backward", between(training.before_backward, nothing))
+    wrap(torch.autograd, "backward", between(training.before_backward, training.after_backward))
     watch_subclasses(torch.optim.Optimizer, step=between(training.before_step, training.after_step))
     scalers = sys.modules.get("torch.amp.grad_scaler") or sys.modules.get("torch.cuda.amp.grad_scaler")
     if scalers:
@@ -160,8 +164,10 @@ def _key(optimizer: Any) -> int:
 
 
 class _Training:
-    def __init__(self, torch: Any, path: str, limit: int) -> None:
-        self._torch, self._limit = torch, limit
+    def __init__(self, torch: Any, path: str, limit: int, observer: Any) -> None:
+        self._torch, self._limit, self._observer = torch, limit, observer
+        self.has_optimizer = False
+        self._backward_passes = 0
         self._writer, self._stop_file = records.Writer(path), records.stop_file(path)
         self._step = 0
         self._stepped: Set[int] = set()
@@ -204,6 +210,12 @@ class _Training:
         if len(self._pending) > _MOST_PENDING:
             self._pending = [self._torch.tensor(self._take_loss() or 0.0, dtype=self._torch.float64)]
 
+    def after_backward(self, args: List[Any], result: Any) -> None:
+        """In a comparison of a script that has no optimizer, each backward pass is a step."""
+        if self._observer and not self.has_optimizer:
+            self._backward_passes += 1
+            self._observer.after_update(None, self._backward_passes, self._take_loss(), True)
+
     def _take_loss(self) -> Optional[float]:
         pending, self._pending = self._pending, []
         try:
@@ -219,15 +231,19 @@ class _Training:
         self._has_entered_step = self._is_in_step = True
         self._was_skipped = self._is_reevaluating = False
         if callable(kwargs.get("closure")):
-            kwargs["closure"] = self._counted_once(kwargs["closure"])
+            kwargs["closure"] = self._counted_once(kwargs["closure"], args[0])
         elif len(args) > 1 and type(args[1]).__name__ in ("function", "method", "partial"):
-            args[1] = self._counted_once(args[1])
+            args[1] = self._counted_once(args[1], args[0])
+        elif self._observer:
+            self._observer.before_update(args[0])
 
-    def _counted_once(self, closure: Callable[..., Any]) -> Callable[..., Any]:
+    def _counted_once(self, closure: Callable[..., Any], optimizer: Any) -> Callable[..., Any]:
         """L-BFGS calls its closure many times in a step. The first gives the step's loss."""
 
         def evaluate(*args: Any, **kwargs: Any) -> Any:
             result = closure(*args, **kwargs)
+            if self._observer and not self._is_reevaluating:
+                self._observer.before_update(optimizer)
             self._is_reevaluating = True
             return result
 
@@ -260,6 +276,9 @@ class _Training:
         if loss is not None:
             self._loss = loss + (self._loss or 0.0)
         self._note_loss(self._loss, self._step)
+        if self._observer:
+            is_whole = self._stepped >= self._stepped_before
+            self._observer.after_update(optimizer, self._step, self._loss, is_whole)
         if not self._limit:
             return
         if not self._weights:
@@ -339,6 +358,8 @@ class _Training:
         self.at_exit()
         if not self._is_over:
             self._is_over = True
+            if self._observer:
+                self._observer.finish()
             _flush_files()
             self._add(complete=True)
 

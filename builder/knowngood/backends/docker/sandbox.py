@@ -117,7 +117,7 @@ def run_node(
     has_peer_ended: Callable[[], bool] | None = None,
 ) -> NodeOutput:
     """Runs one node of a job on this engine. ``attempt.join`` takes what it returns."""
-    capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "")
+    capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "", job.output_limit)
     env = (jit_cache.ENV if job.compiles_ptx else {}) | job.environment(node)
     nodes.require_mounts(job, node.rank)
     mounts = nodes.mounts(job)

@@ -101,7 +101,7 @@ def run_node(
         for folder in filter(None, (scratch.home, scratch.tmp, scratch.jit_cache)):
             folder.mkdir(parents=True, exist_ok=True)
         write_files(job.files, scratch.files)
-        capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "")
+        capture = Capture(log, f"[node {node.rank}] " if job.nodes > 1 else "", job.output_limit)
         capture.feed(b"", "".join(f"{line}\n" for line in sandbox.remarks(job)).encode())
         with sandbox.command(job, node, env, scratch) as made:
             output = run_process(made.argv, made.env, scratch.tmp, job.limit, capture, has_peer_ended)

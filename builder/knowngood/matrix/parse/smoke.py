@@ -1,5 +1,6 @@
 """``[smoke]`` and ``[[smoke.check]]``."""
 
+import math
 import os
 import posixpath
 import re
@@ -7,14 +8,17 @@ import shlex
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+
 from knowngood.core.errors import InputError
 from knowngood.core.model import ALL_LEVELS, LEVELS, Level, Pairs, SmokeSettings, UserCheck, is_gpu_level
 from knowngood.matrix.parse import keys, values
-from knowngood.matrix.parse.reader import TomlTable, show
+from knowngood.matrix.parse.reader import TomlTable, show, suggest
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 _ADVICE = {
     **keys.ADVICE,
+    **dict.fromkeys(("rtol", "atol", "tol"), "Write tolerance = { value = 0.01 }."),
     "require": "Did you mean 'required'?",
     **dict.fromkeys(("dataset", "datasets", "mounts", "volumes"), "Did you mean 'data'?"),
 }
@@ -83,7 +87,31 @@ def _read_check(table: TomlTable, folder: Path, tested: tuple[Level, ...]) -> Us
         models=table.many("models", _model),
     )
     _refuse_contradictions(table, check)
-    return check
+    return replace(check, tolerance=_tolerance(table.table("tolerance"), check))
+
+
+def _tolerance(table: TomlTable, check: UserCheck) -> tuple[tuple[str, float], ...]:
+    known = ["value", "time", "memory", "loss", *(name for name, _ in check.metrics)]
+
+    def measure(name: str) -> str:
+        if name not in known:
+            raise InputError(
+                f"tolerance: {show(name)} is not value, time, memory, loss or a metric", suggest(name, known)
+            )
+        return name
+
+    return tuple((name, table.one(name, _share, 0.0)) for name in sorted(table.name_keys(measure).typed))
+
+
+def _share(value: object) -> float:
+    text = values.text(value).strip() if not isinstance(value, float) else repr(value)
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1.0
+    if not 0 <= share < math.inf:
+        raise InputError(f"{show(value)} is not a share of 0 or more", 'Write 5% as 0.05, or as "5%".')
+    return share
 
 
 def _refuse_contradictions(table: TomlTable, check: UserCheck) -> None:

@@ -108,6 +108,7 @@ function fillSection(id, children) {
 function drawFindings(state) {
   found = search(state.query, data);
   fillSection("own", projectFindings(project, found.cells, state));
+  fillSection("compared", comparisonFindings(project, found.cells, state, (a, b) => go({ ...typed(), a, b })));
   fillSection("checks", checkFindings(found, data, state));
   fillSection("packages", packageFindings(found, data, state));
   // Someone who asks for a package or a version wants that first.

@@ -6,6 +6,11 @@ const figure = (value) => (value === null || value === undefined ? "unknown" : S
 const seriesKey = (index) =>
   svg("svg", { "aria-hidden": "true" }, svg("line", { x1: 1, x2: "95%", y1: "50%", y2: "50%", "data-series": index }));
 
+const rule = (top, text) => [
+  svg("line", { x2: "100%", y1: top, y2: top }),
+  svg("text", { x: -8, y: top, dy: "0.35em", "text-anchor": "end" }, text),
+];
+
 /** Round numbers at equal distances, from at or below `low` to at or above `high`. */
 function ticks(low, high, leastStep = 0) {
   const rough = (high - low) / 4;
@@ -28,9 +33,9 @@ function tickLabels(values) {
 
 /**
  * `series` are [{ label, values }], at most MOST_SERIES. A null among the values leaves a gap in the line.
- * `unit` names what a position counts, from 1.
+ * `unit` names what a position counts, from 1. `partsAt` is the position, if any, at which the series part.
  */
-function chart(name, unit, series) {
+function chart(name, unit, series, partsAt) {
   const known = series.flatMap(({ values }) => values.filter((value) => value !== null));
   const [low, high] = [Math.min, Math.max].map((pick) => known.reduce((a, b) => pick(a, b)));
   const margin = high - low > Math.abs(high) * 1e-4 ? 0 : Math.abs(high) / 100 || 1;
@@ -51,17 +56,20 @@ function chart(name, unit, series) {
     ];
   };
   const labels = tickLabels(heights);
-  const rule = (value, at) => [
-    svg("line", { x2: "100%", y1: `${y(value)}%`, y2: `${y(value)}%` }),
-    svg("text", { x: -8, y: `${y(value)}%`, dy: "0.35em", "text-anchor": "end" }, labels[at]),
+  const left = partsAt && `${x(Math.min(partsAt, count))}%`;
+  const parting = partsAt && `They part at ${unit} ${partsAt.toLocaleString("en")}`;
+  const mark = partsAt && [
+    svg("line", { x1: left, x2: left, y1: 0, y2: "100%", class: "parts" }),
+    svg("text", { x: left, y: -4, "text-anchor": x(partsAt) > 50 ? "end" : "start", class: "parts" }, parting),
   ];
   const below = (left, dy, text) => svg("text", { x: `${left}%`, y: "100%", dy, "text-anchor": "middle" }, text);
   const words = series.map(({ label: run, values }) =>
     `${run}: from ${figure(values[0])} to ${figure(values.at(-1))} in ${plural(values.length, unit)}.`);
   const plot = svg(
     "svg",
-    { role: "img", "aria-label": `${name} by ${unit}. ${words.join(" ")}` },
-    heights.map(rule),
+    { role: "img", "aria-label": `${name} by ${unit}. ${words.join(" ")}${parting ? ` ${parting}.` : ""}` },
+    heights.map((value, at) => rule(`${y(value)}%`, labels[at])),
+    mark,
     positions.map((position) => below(x(position), 18, position.toLocaleString("en"))),
     below(50, 34, unit),
     svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, series.map(curve)),
@@ -84,4 +92,38 @@ function valuesTable(name, unit, series, count) {
   };
   const details = h("details", { toggle: fill }, h("summary", {}, "Values", spoken(` of ${name}`)));
   return details;
+}
+
+/** `points` are [{ version, ratio, interval, amount, verdict }], in the order of the versions. */
+function trendChart(name, unit, points) {
+  // The interval of a few noisy runs can be so wide that it would flatten all else.
+  const ratios = points.map(({ ratio }) => ratio);
+  const [least, most] = [Math.min(...ratios) / 1.5, Math.max(...ratios) * 1.5];
+  const ends = ({ ratio, interval }) => (interval ?? [ratio, ratio]).map((end) => Math.min(most, Math.max(least, end)));
+  const heights = ticks(Math.min(0.9, ...points.flatMap(ends)), Math.max(1.1, ...points.flatMap(ends)));
+  const x = (at) => `${((at + 0.5) / points.length) * 100}%`;
+  const y = (value) => `${100 - ((value - heights[0]) / (heights.at(-1) - heights[0])) * 100}%`;
+  const every = Math.ceil(points.length / 5);
+  const words = ({ ratio, interval, amount, verdict }) =>
+    verdict === "baseline"
+      ? `${amount}, the baseline`
+      : `${amount}, ×${ratio.toFixed(2)}${interval ? ` (${interval.map((end) => end.toFixed(2)).join(" to ")})` : ""}, ` +
+        { same: "the same", differs: "differs", noisy: "too noisy to say" }[verdict];
+  const point = (each, at) => [
+    svg("line", { x1: x(at), x2: x(at), y1: y(ends(each)[0]), y2: y(ends(each)[1]), "data-verdict": each.verdict }),
+    svg("circle", { cx: x(at), cy: y(each.ratio), r: 4.5, "data-verdict": each.verdict },
+      svg("title", {}, `${each.version}: ${words(each)}`)),
+    at % every === 0 && svg("text", { x: x(at), y: "100%", dy: 18, "text-anchor": "middle" }, each.version),
+  ];
+  const labels = tickLabels(heights).map((text) => `×${text}`);
+  const plot = svg(
+    "svg",
+    { role: "img", "aria-label": `${name} by ${unit}. ${points.map((each) => `${each.version}: ${words(each)}.`).join(" ")}` },
+    heights.map((value, at) => rule(y(value), labels[at])),
+    points.map(point),
+    svg("text", { x: "50%", y: "100%", dy: 34, "text-anchor": "middle" }, unit),
+  );
+  const list = h("ul", {}, points.map((each) => h("li", {}, h("b", {}, each.version), `: ${words(each)}`)));
+  const values = h("details", {}, h("summary", {}, "Values", spoken(` of ${name}`)), list);
+  return h("figure", { class: "chart" }, h("figcaption", {}, name), h("div", { class: "plot" }, plot), values);
 }

@@ -1,7 +1,7 @@
 // Pieces that all parts of the page share. Data is never parsed as HTML: it becomes text nodes and attributes.
 
 const PAGE_SIZE = 50;
-const PAGE_KEYS = ["q", "gpu", "python", "mmcv", "level", "rows", "columns"];
+const PAGE_KEYS = ["q", "gpu", "python", "mmcv", "level", "rows", "columns", "a", "b"];
 const PANEL_KEYS = ["where", "check", "on", "cell"];
 
 const h = (tag, ...rest) => filled(document.createElement(tag), ...rest);

@@ -1,0 +1,130 @@
+"""Bisection by comparison: the first release at which a check differs from the first end."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from knowngood.compare.cells import Comparer, Question, provided
+from knowngood.core.errors import NegativeAnswer
+from knowngood.core.model import Cell
+from knowngood.evidence import comparison
+from knowngood.evidence.comparison import CheckComparison, Kind
+from knowngood.flow.journal import Journal
+from knowngood.flow.prober import Prober
+from knowngood.flow.testing import Narrow
+from knowngood.recipe.stored import Recipe
+from knowngood.search.bisect import Bisection, BisectTarget
+from knowngood.search.halving import ReleaseOutcome
+from knowngood.search.line import ReleaseCell
+from knowngood.search.space import SearchSpace
+
+_RESULTS: set[Kind] = {"value", "random"}
+
+
+class ComparedBisection(Bisection):
+    """``points`` starts with the baseline. A release that agrees with it has ``passed``."""
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        prober: Prober,
+        target: BisectTarget,
+        points: list[ReleaseCell],
+        asked: Question,
+    ) -> None:
+        super().__init__(space, prober, target, points)
+        self.found: dict[int, CheckComparison] = {}
+        self._asked = asked
+        self._wanted: set[Kind] | None = None
+        """The kinds in which the far end differs. Only those are looked for in between."""
+        self._recipes: dict[int, Recipe] = {}
+        self._comparer: Comparer | None = None
+
+    def said(self, outcome: ReleaseOutcome) -> str:
+        return outcome.reason if outcome.is_answer else super().said(outcome)
+
+    def _test(self, position: int) -> ReleaseOutcome:
+        if position and 0 not in self._recipes:
+            raise NegativeAnswer(f"{self.question.name} {self.points[0].version} cannot be the baseline")
+        candidate = self.points[position].candidate
+        assert candidate
+        cell = self._space.enter(candidate)
+        self.ids[position] = cell.id
+        if why_not := self._lock(position, cell):
+            return why_not
+        if not position:
+            return ReleaseOutcome("passed", "the baseline")
+        found = self._stored(position) or self._compare(cell)
+        if isinstance(found, ReleaseOutcome):
+            return found
+        self.found[position] = found
+        return self._outcome(found)
+
+    def _lock(self, position: int, cell: Cell) -> ReleaseOutcome | None:
+        recipes = []
+
+        def keep(journal: Journal, recipe: Recipe) -> Iterator[Narrow]:
+            recipes.append(recipe)
+            yield from ()
+
+        if problem := self._prober.visit(cell, keep).problem:
+            return ReleaseOutcome("broken", problem.reason)
+        if obstacle := self._obstacle(recipes[0]):
+            return ReleaseOutcome("impossible", obstacle)
+        self._recipes[position], self._locks[position] = recipes[0], recipes[0].lock
+        return None
+
+    def _stored(self, position: int) -> CheckComparison | None:
+        """One that this host made of the same two locks, and that decided all that is asked now."""
+        session, backend = self._prober.session, self._prober.backend
+        here = (session.criteria.suite, session.criteria.settings, backend.name)
+        locks = (self._recipes[0].environment, self._recipes[position].environment)
+        for each in () if session.options.retest else reversed(comparison.load(session.plan.results_dir)):
+            if (each.suite, each.settings, each.backend) == here and locks == (
+                each.baseline.environment,
+                each.candidate.environment,
+            ):
+                for check in each.checks:
+                    place = (check.name, check.level, check.host.id)
+                    is_here = place == (self.question.check, self.question.level, backend.machine.id)
+                    is_whole = set(check.kinds) >= set(self._asked.kinds) and (
+                        check.differences or not check.undecided
+                    )
+                    has_gpu = self.question.sm in (None, check.host.sm)
+                    if is_here and has_gpu and is_whole and check.is_current(session.criteria):
+                        return check
+        return None
+
+    def _compare(self, cell: Cell) -> CheckComparison | ReleaseOutcome:
+        if self._comparer is None:
+            baseline = provided(self._prober, self._recipes[0].cell)
+            if isinstance(baseline, str):
+                raise NegativeAnswer(
+                    f"{self.question.name} {self.points[0].version} cannot be the baseline: {baseline}"
+                )
+            self._prober.keep(self._recipes[0].cell)
+            self._comparer = Comparer(self._prober, baseline)
+        candidate = provided(self._prober, cell)
+        if isinstance(candidate, str):
+            return ReleaseOutcome("broken", candidate)
+        self._prober.tested.add(cell.id)
+        return self._comparer.compare(candidate, self._asked).checks[0]
+
+    def _outcome(self, found: CheckComparison) -> ReleaseOutcome:
+        differences = [each for each in found.differences if each.kind in self._asked.kinds]
+        kinds = {each.kind for each in differences}
+        if self._wanted is None and kinds:
+            # A check that fails at the far end has no values there, which may well have differed.
+            self._wanted = kinds | (_RESULTS if kinds & {"outcome", *_RESULTS} else set())
+            asked = [kind for kind in self._asked.kinds if kind in {"outcome", *self._wanted}]
+            self._asked = replace(self._asked, kinds=asked)
+        wanted = self._wanted or set(self._asked.kinds) - {"time", "memory"}
+        if names := [f"{each.kind} ({each.name})" for each in differences if each.kind in wanted]:
+            return ReleaseOutcome("failed", f"differs in {', '.join(names[:3])}")
+        if "outcome" in kinds:
+            return ReleaseOutcome(
+                "broken", f"its outcome differs: {differences[0].detail or differences[0].name}"
+            )
+        doubts = [each.reason for each in found.undecided if each.kind in wanted or not found.measurements]
+        if doubts:
+            return ReleaseOutcome("flaky", doubts[0])
+        return ReleaseOutcome("passed", "; ".join(["the same", *(each.reason for each in found.undecided)]))
