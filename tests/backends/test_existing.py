@@ -79,6 +79,7 @@ def images(client, base_image):
     commit("absolute", f"{repository}:entry", 'ENTRYPOINT ["/app/entry.sh"]')  # A SIF file has no WORKDIR.
     commit("both", f"{repository}:venv", files=with_torch(CONDA, "2.1.2"))
     commit("no-torch", bare, on_path)
+    commit("root", f"{repository}:conda", f"ENV PATH=/root/miniconda3/bin:{CONDA}/bin")
     commit("no-python", base_image)
     yield lambda kind: f"{repository}:{kind}"
     for image in reversed(made):
@@ -102,17 +103,18 @@ def outcomes(project):
 
 
 def test_each_image_is_a_row_with_the_python_that_it_would_run(project, images):
-    kinds = ("conda", "venv", "entry", "both", "no-torch", "no-python", "absent")
+    kinds = ("conda", "venv", "entry", "both", "no-torch", "no-python", "absent", "root")
     project.name(*map(images, kinds))
     project.run("run", status=3)
-    conda, venv, entry, both, no_torch, no_python, absent = rows = project.rows()
+    conda, venv, entry, both, no_torch, no_python, absent, root = rows = project.rows()
     assert [(row["torch"], row["status"], row["interpreter"]) for row in rows[:3]] == [
         ("2.1.2", "passed", f"{CONDA}/bin/python"),
         ("2.2.2", "passed", f"{VENV}/bin/python"),
         ("2.3.1", "passed", f"{VENV}/bin/python"),
     ]
     assert conda["notes"] == entry["notes"] == [] and "does not put on PATH" in venv["notes"][0]
-    assert [row["status"] for row in rows[3:]] == ["not-run", "failed", "failed", "error"]
+    assert [row["status"] for row in rows[3:]] == ["not-run", "failed", "failed", "error", "not-run"]
+    assert "/root/miniconda3" in root["reason"]
     assert CONDA in both["reason"] and VENV in both["reason"] and "cannot be pulled" in absent["reason"]
     assert "no Python with torch" in no_torch["reason"] and "no module named torch" in no_torch["excerpt"]
     assert "no Python in the image" in no_python["reason"]

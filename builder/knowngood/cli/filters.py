@@ -123,6 +123,8 @@ def _hint(table: Table, want: Want, source: str | None) -> str | None:
             return f"No cell {which} can run on {gpu_name(None, sm)} as it is built."
     if want.subject == "image" and choose(table, msgspec.structs.replace(want, subject="folder"))[0]:
         return "A lock is proven for this, in a folder: --install prints the command that installs it."
+    if want.subject == "folder" and wanted and all(row.existing for row in wanted):
+        return "An existing image has no lock to install."
     if source is None and want.subject == "folder":
         return "`knowngood run --backend folder` installs and tests the locks."
     if source is None and not any(row.evidence for row in table.cells):

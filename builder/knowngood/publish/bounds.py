@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from knowngood import facts
 from knowngood.core.errors import InputError
-from knowngood.core.model import UNKNOWN, Dependency, Plan
+from knowngood.core.model import Dependency, Plan
 from knowngood.core.text import counted
 from knowngood.core.versions import numbers, parsed
 from knowngood.evidence.model import EXTENSIONS, WORKING, Row
@@ -63,9 +63,7 @@ def find_bounds(plan: Plan, rows: Sequence[Row]) -> list[Bound]:
 
     There are none unless the project has a pytest check, or has other checks and declares torch.
     """
-    rows = [
-        row for row in rows if row.status != "impossible" and row.subject != "found" and row.torch != UNKNOWN
-    ]
+    rows = [row for row in rows if row.status != "impossible" and row.subject != "found" and not row.existing]
     if not rows or not plan.smoke.checks:
         return []
     declared = _declared(plan)

@@ -75,6 +75,8 @@ _MOST_PYTHONS = 20
 _NO_SUCH_PROGRAM = re.compile(
     r"(?i)executable file.* not found|\b(exec|stat) .*(no such file|permission denied)"
 )
+# Another Python must not pass in place of one on PATH that only root can see.
+_UNDER_ROOT = re.compile(r"(?:^|:)(/root/[^:]*(?:conda|mamba|forge|env|python)[^:]*)")
 _PYTHON = re.compile(r"python[\d.]*")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _APPLICATIONS = ("torchrun", "jupyter", "sleep", "tail", "uvicorn", "gunicorn", "vllm", "tritonserver")
@@ -198,6 +200,12 @@ def _interpreter(
     if chosen is None:
         raise _no_torch(existing, named, search, option)
     python, found = chosen
+    hidden = _UNDER_ROOT.search(existing.path)
+    if hidden and not named and not found.get("path", "").startswith("/root/"):
+        raise NotRunnable(
+            f"its own Python seems to be in {hidden[1]}, and the tests do not run as root",
+            f"Make that readable by all, as with `chmod a+rx /root`, or choose another with {option}.",
+        )
     if entry and len(python) == 1 and not remark:
         said = search.answers[entry + plain[0]]
         remark = f"tested without its entry point, which started no Python with torch: {said}"
