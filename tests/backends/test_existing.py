@@ -1,16 +1,20 @@
 """Images that knowngood did not build, as rows. Their Python is real, and their torch and suite stand in."""
 
+import hashlib
 import io
 import json
 import subprocess
 import tarfile
+import threading
 import uuid
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from backends.places import SUITE
+from knowngood.backends.docker.lookup import look_up
 from knowngood.backends.oci import as_existing
-from knowngood.core.errors import NotRunnable
+from knowngood.core.errors import HostError, NotRunnable
 from knowngood.recipe.lock import conda
 from registry import PASSWORD, USER, forget, start_registry  # noqa: F401
 from runtimes import on_path
@@ -24,6 +28,11 @@ levels = ["cpu"]
 [[smoke.check]]
 name = "own"
 command = ["python", "-c", "import os, teamlib, torch; print('it has', os.environ['TEAM_TOKEN'])"]
+[[smoke.check]]
+name = "unit"
+pytest = "."
+files = ["."]
+required = false
 """
 
 
@@ -112,6 +121,7 @@ def test_each_image_is_a_row_with_the_python_that_it_would_run(project, images):
         ("2.2.2", "passed", f"{VENV}/bin/python"),
         ("2.3.1", "passed", f"{VENV}/bin/python"),
     ]
+    assert "has no pytest" in next(it["detail"] for it in conda["checks"] if it["name"] == "unit")
     assert conda["notes"] == entry["notes"] == [] and "does not put on PATH" in venv["notes"][0]
     assert [row["status"] for row in rows[3:]] == ["not-run", "failed", "failed", "error", "not-run"]
     assert "/root/miniconda3" in root["reason"]
@@ -202,6 +212,44 @@ def test_under_apptainer_from_a_registry_and_from_a_file(
     own.chmod(0o644)
     own.write_text("another image")
     assert outcomes(project) == [("unknown", "stale")]
+
+
+def test_a_registry_that_wants_a_token_gives_the_image_for_x86_64(monkeypatch, tmp_path):
+    pages = {"/token?service=here&scope=repository%3Atrain%3Apull": b'{"token": "let-in"}'}
+
+    def add(kind, document):
+        data = json.dumps(document).encode()
+        digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
+        pages[f"/v2/train/{kind}/{digest}"] = pages["/v2/train/manifests/latest"] = data
+        return {"digest": digest}
+
+    def built_for(processor):
+        config = {"architecture": processor, "config": {"User": processor}, "rootfs": {"diff_ids": []}}
+        return add("manifests", {"config": add("blobs", config)}) | {"platform": {"architecture": processor}}
+
+    class Registry(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_let_in = self.path.startswith("/token") or self.headers["Authorization"] == "Bearer let-in"
+            self.send_response(401 if not is_let_in else 200 if self.path in pages else 404)
+            realm = f'realm="http://{address}/token",service="here",scope="repository:train:pull"'
+            self.send_header("WWW-Authenticate", f"Bearer {realm}")
+            self.end_headers()
+            self.wfile.write(pages.get(self.path, b"") if is_let_in else b"")
+
+    index = add("manifests", {"manifests": [built_for("arm64"), built_for("amd64")]})
+    monkeypatch.delenv("KNOWNGOOD_PULL")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with HTTPServer(("127.0.0.1", 0), Registry) as server:
+        address = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            found = look_up(f"{address}/train")
+            assert (found.user, found.image.pushed) == ("amd64", f"{address}/train@{index['digest']}")
+            assert look_up(f"{address}/train:old@{index['digest']}") == found
+            with pytest.raises(HostError, match="cannot be read from its registry"):
+                look_up(f"{address}/train:absent")
+        finally:
+            server.shutdown()
 
 
 def test_an_image_for_arm_is_not_blamed():

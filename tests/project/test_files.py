@@ -61,12 +61,17 @@ def test_of_untracked_files_only_code_counts(tmp_path, chosen):
 @every_use
 def test_knowngoods_files_and_environments_never_count_even_if_tracked(tmp_path, chosen):
     fill(tmp_path, [*PACKAGE, "docs/conf.py", "results/paper.csv", "matrix.toml"])
+    fill(
+        tmp_path, ["results/image-net/top1.csv", "results/image-team-train/20260101T000000000000Z-cpu-a.json"]
+    )
     replace_site(tmp_path / "docs", {"index.html": b"", f"cells/{CELL}/install.py": b""})
     own = [f"results/{CELL}/a.json", "results/recipes/ab.recipe", f"results/logs/{CELL}/a.txt"]
     own += [f"dockerfiles/{CELL}/lock.json", "dockerfiles/_shared/0123456789ab/a.py"]
     own += ["env/pyvenv.cfg", "env/bin/a.py", "conda/conda-meta/a", "conda/a.py"]
     commit(tmp_path, [*own, f"carry/{OUTPUT_MARK}", "carry/setup.py"])
-    assert chosen(tmp_path) == sorted([*PACKAGE, "docs/conf.py", "results/paper.csv"])
+    assert chosen(tmp_path) == sorted(
+        [*PACKAGE, "docs/conf.py", "results/paper.csv", "results/image-net/top1.csv"]
+    )
 
 
 def test_a_matrix_file_of_any_name_stays_out(tmp_path):

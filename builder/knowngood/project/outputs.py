@@ -14,7 +14,7 @@ _CELL = r"(py\d[^/]*-torch|found-)[^/]*"
 _BESIDE_MATRIX = re.compile(
     rf"dockerfiles/({_CELL}|_carried|_shared/[0-9a-f]{{12}})/.*|dockerfiles/models\.json"
     rf"|results/((logs/)?{_CELL}/.*|\.locks/.*|visited/.*\.toml|recipes/\w+\.recipe"
-    r"|(comparisons/)?\d{8}T\d{12}Z-.*\.json)"
+    r"|(comparisons/)?\d{8}T\d{12}Z-.*\.json|(logs/)?image-[^/]*/\d{8}T\d{12}Z-.*)"
 )
 
 

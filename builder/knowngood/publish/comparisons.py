@@ -11,6 +11,7 @@ from knowngood.core.text import counted
 from knowngood.evidence import comparison, store
 from knowngood.evidence.comparison import CheckComparison, Compared, Comparison, Difference, Measurement
 from knowngood.evidence.criteria import PassCriteria
+from knowngood.evidence.found import as_read
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.record import RunSettings
 from knowngood.evidence.redaction import public_redactor
@@ -153,8 +154,8 @@ def _is_still(side: Compared, row: Row | None, plan: Plan) -> bool:
     """Whether the cell has the same lock or, if it is an existing image, its name the same content."""
     if row is None or side.environment:
         return row is not None and row.environment == side.environment
-    read = [each.content for each in store.load(plan.results_dir, [side.cell]) if each.content]
-    return read[-1:] == [side.content]
+    cell = next((cell for cell in plan.cells if cell.id == side.cell and cell.image), None)
+    return cell is not None and as_read(cell, store.load(plan.results_dir, cell.ids)).content == side.content
 
 
 def page_data(comparisons: Sequence[Comparison]) -> Iterator[dict[str, Any]]:

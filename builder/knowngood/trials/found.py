@@ -221,7 +221,7 @@ def _no_torch(existing: Existing, named: str | None, search: _Search, option: st
     has_python = "no module named torch" in said
     return CellFailure(
         "found no Python with torch" if has_python else "found no Python in the image",
-        f"If it has one elsewhere, name it with {option}. The tests cannot see into /root.",
+        f"If it has one elsewhere, name it with {option}. The tests cannot see into /root",
         said,
     )
 
@@ -256,7 +256,9 @@ def subject_of(read: Result, backend: str) -> Subject:
     extensions: dict[str, tuple[str, ...]] = (
         {"mmcv": ()} if read.static and read.static.mmcv_ops == "cpu" else {}
     )
-    python = activated(read.interpreter)
     return Subject(
-        read.cell, read.inputs, None, read.image, read.versions, extensions, backend=backend, python=python
+        *(read.cell, read.inputs, None, read.image, read.versions, extensions),
+        backend=backend,
+        python=activated(read.interpreter),
+        lacks_pytest="pytest" not in read.installed,
     )

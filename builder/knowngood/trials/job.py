@@ -30,6 +30,7 @@ MOUNT = "/run/knowngood"
 SUITE = "suite"
 _USERS = "checks"
 _PATHS = ("root", "script", "cwd", "baseline", "replay")
+_NO_PYTEST = Problem("not-run", "the image has no pytest, and nothing is installed into it")
 
 _START_SECONDS = 600
 _GPU_START_SECONDS = 3600  # The driver may have to compile PTX.
@@ -148,6 +149,8 @@ def make_job(
     """``inputs`` holds each check's data and models. A check that has a problem there is left out."""
     redact.learn(env=smoke.env)  # A check may print them.
     wanted = {check: (inputs or {}).get(check.name, Inputs()) for check in own_checks(smoke, trial)}
+    if subject.lacks_pytest:
+        wanted |= {check: _NO_PYTEST for check in wanted if check.pytest is not None}
     own = {check: given for check, given in wanted.items() if isinstance(given, Inputs)}
     not_run = {check.name: given for check, given in wanted.items() if isinstance(given, Problem)}
     files, described = _user_checks(own, folder, revisions)

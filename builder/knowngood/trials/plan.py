@@ -34,6 +34,8 @@ class Subject(Struct, frozen=True):
     """The system packages that the matrix file names."""
     left_out: tuple[str, ...] = ()
     """Those of ``extensions`` that it does not hold, since they have only CUDA ops."""
+    lacks_pytest: bool = False
+    """Only an existing image can, since a lock gets pytest if a check needs it."""
 
     @property
     def is_found(self) -> bool:
