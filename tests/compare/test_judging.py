@@ -32,7 +32,7 @@ def differs(before, after, tolerance=None, about=(), place="a.py:1"):
     ("before", "after"),
     [
         ("drew 3", "drew 4"),
-        ("tokens 1000000", "tokens 1000001"),
+        ("checksum 123456789", "checksum 123456790"),
         ("accuracy 0.9", "accuracy 0.8"),
         ("weight 0.290", "weight 0.292"),
         ("result 1.0", "result 2.0"),
@@ -75,6 +75,14 @@ def test_rounding_times_paths_and_versions_do_not(before, after):
 def test_the_source_says_when_a_bare_number_is_a_version_or_a_time():
     assert not differs("1.0", "2.0", about=("version",)) and not differs("0.3", "15.0", about=("time",))
     assert differs("1.0 0.29", "2.0 0.51", about=("version",))
+
+
+def test_a_branch_for_each_release_is_compared_with_the_other():
+    def run(place, value):
+        return keyed({"main": [Event("output", "Net", 1, place=place, values=(value,), norm=value)]})
+
+    assert gaps(run("a.py:3", 1.0), run("a.py:5", 1.0)) == []
+    assert [each.size for each in gaps(run("a.py:3", 1.0), run("a.py:5", 2.0))] == [0.5]
 
 
 def test_a_library_may_print_other_lines_but_not_other_numbers():

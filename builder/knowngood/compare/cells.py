@@ -144,7 +144,9 @@ class Comparer:
             name=check.name,
             revision=self._session.criteria.revisions[check.name],
             tolerance=dict(check.tolerance),
-            kinds=[kind for kind in KINDS if kind in question.kinds],
+            kinds=[
+                kind for kind in KINDS if kind in question.kinds and (kind == "outcome" or not check.start)
+            ],
         )
         try:
             of_a, of_b = self._trials(check, candidate, question)

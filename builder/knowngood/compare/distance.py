@@ -48,8 +48,10 @@ def gaps(before: Events, after: Events) -> list[Gap]:
     """In the order of the baseline's events, and then those that only the candidate has."""
     found = []
     known = [{key.series for key in side} for side in (before, after)]
-    for key in itertools.chain(before, (key for key in after if key not in before)):
-        a, b = before.get(key), after.get(key)
+    moved = _moved(before, after)
+    taken = set(moved.values())
+    for key in itertools.chain(before, (key for key in after if key not in before and key not in taken)):
+        a, b = before.get(key), after.get(moved.get(key, key))
         if a and b:
             size = _distance(a, b)
         else:
@@ -57,6 +59,18 @@ def gaps(before: Events, after: Events) -> list[Gap]:
         if size > IDENTICAL:
             found.append(Gap(key, a, b, size))
     return found
+
+
+def _moved(before: Events, after: Events) -> dict[Key, Key]:
+    """Pairs the results that the two runs got from other lines, as in a branch for each release."""
+    groups: dict[object, tuple[list[Key], list[Key]]] = {}
+    for index, (side, other) in enumerate(((before, after), (after, before))):
+        for key, event in side.items():
+            if key not in other and not event.detail and (event.place or event.kind in ("saved", "output")):
+                groups.setdefault((key.series._replace(name=""), key.step), ([], []))[index].append(key)
+    return {
+        a: b for old, new in groups.values() if len(old) == len(new) for a, b in zip(old, new, strict=True)
+    }
 
 
 def _is_missed(event: Event, has_series: bool) -> bool:
@@ -128,13 +142,7 @@ class Limits:
             return own or 0.0
         if a.kind in LIGHT:
             unit = min(filter(None, (a.unit, b.unit)), default=0.0)
-            if (
-                a.kind != "loss"
-                and a.values
-                and a.mean.is_integer()
-                and b.mean.is_integer()
-                and scale < 2**24
-            ):
+            if a.dtype == b.dtype == "int":
                 return 0.0  # A count, or an index.
             return (TENSORS if a.kind == "loss" else PRINTED) + max(_NEAR_ZERO, 1.001 * unit) / scale
         if not any("float" in each.dtype or "complex" in each.dtype for each in (a, b)):

@@ -43,7 +43,13 @@ def find_origin(
     order = {key: index for index, key in enumerate(before)}
     own = [gap for gap in found if gap.event.kind != "draw" or gap.event.place]
     # A metric is read from the output, and so has no place among the events.
-    first = min(own, key=lambda it: (it.event.kind == "metric", it.key not in order, it.event.step))
+    by_time = sorted(own, key=lambda it: (it.event.kind == "metric", it.key not in order, it.event.step))
+    of_each = {gap.key.series.process: gap for gap in reversed(by_time)}
+    # One rank's batch changes the gradients of all.
+    first = min(
+        (gap for gap in by_time if gap is of_each[gap.key.series.process]),
+        key=lambda it: (it.event.kind == "metric", it.event.step, it.event.kind in ("gradient", "update")),
+    )
     earlier = [
         gap for gap in found[: found.index(first)] if gap.key.series.process == first.key.series.process
     ]
@@ -60,6 +66,8 @@ def find_origin(
         words += f", {'by' if first.event.folded else 'at'} step {first.event.step}"
     elif first.key.occurrence > 1:
         words += f", at call {first.key.occurrence}"
+    if (rank := first.key.series.process.partition(",")[0]).startswith("rank ") and rank != "rank 0":
+        words += f", on {rank}"
     if remark := _remark(cause, before, after):
         words += f" ({remark})"
 

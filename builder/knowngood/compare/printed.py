@@ -102,8 +102,11 @@ def _tokens(text: str) -> tuple[str, list[str]]:
 
 def _numbers(base: Event, numbers: Sequence[str]) -> Iterator[Event]:
     for position, text in enumerate(numbers):
+        dtype = "int" if text.lstrip("+-").isdecimal() else ""
         yield number(
-            replace(base, kind="printed", part=str(position), text=None), float(text), last_place(text)
+            replace(base, kind="printed", part=str(position), text=None, dtype=dtype),
+            float(text),
+            last_place(text),
         )
 
 

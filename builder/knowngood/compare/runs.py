@@ -42,15 +42,10 @@ class Run:
     is_whole: bool = True
     """No part of its trace was lost."""
 
-    @property
-    def light(self) -> dict[Key, Event]:
-        return {key: event for key, event in self.events.items() if event.kind in LIGHT}
-
-    @property
-    def curves(self) -> dict[str, list[float | None]]:
-        """The loss of the first process that has one, and each metric."""
+    def curves(self, process: str | None = None) -> dict[str, list[float | None]]:
+        """The loss of this process, or else of the first that has one, and each metric."""
         losses = [(key, each) for key, each in self.events.items() if each.kind == "loss" and not each.folded]
-        first = min((key.series.process for key, _ in losses), default=None)
+        first = process or min((key.series.process for key, _ in losses), default=None)
         steps = {
             it.step: None if it.not_finite else it.mean for key, it in losses if key.series.process == first
         }
@@ -180,5 +175,6 @@ def _of_metrics(metrics: dict[str, list[float | None]]) -> Iterator[Event]:
         if not printed.topic_of(name):
             # Zeros at the end of a number are lost, so the longest says how they were printed.
             unit = min((it for value in values if (it := printed.last_place(repr(value or 0)))), default=0.0)
+            dtype = "int" if all(float(value or 0).is_integer() for value in values) else ""
             for position, value in enumerate(values, 1):
-                yield printed.number(Event("metric", name, position), value, unit)
+                yield printed.number(Event("metric", name, position, dtype=dtype), value, unit)

@@ -145,7 +145,17 @@ def _judge(
     elif len(logs) >= FEWEST_PAIRS and abs(centre) > limit and abs(centre) - margin > limit / 3:
         verdict = "differs" if abs(new - old) >= least else "same"
     interval = (math.exp(centre - margin), math.exp(centre + margin)) if margin < 20 else None
-    return Measurement(name, kind, old, new, math.exp(centre), interval, len(logs), verdict)
+    return Measurement(
+        name,
+        kind,
+        old,
+        new,
+        math.exp(centre),
+        interval,
+        len(logs),
+        verdict,
+        verdict == "same" and abs(centre) + margin > limit,
+    )
 
 
 def _is_small(changes: Sequence[float], least: float) -> bool:

@@ -111,7 +111,7 @@ class ValueComparison:
             return of_trace or [gap for gap in limits.unexplained(plain) if limits.is_result(gap.event)]
 
         limits, verdict, found = assess()
-        if not results(limits, found):
+        if not results(limits, found) and (before is not self._first or _took_one_path(before, after)):
             return verdict
 
         # The first run had no KNOWNGOOD_BASELINE, and a check that reads it then does something else.
@@ -119,7 +119,9 @@ class ValueComparison:
         limits, verdict, found = assess()
         if not results(limits, found):
             return verdict
-        if again is self._first and results(limits, gaps(again.events, before.events)):
+        if again is self._first and not (
+            _took_one_path(again, before) and not results(limits, gaps(again.events, before.events))
+        ):
             again = a.traced(of_a, 1)
         repeats.append((a.subject.cell, gaps(before.events, again.events)))
         repeats.append((b.subject.cell, gaps(after.events, b.traced(of_b, 1).events)))
@@ -180,7 +182,7 @@ class ValueComparison:
         assert verdict.origin
         found = []
         for name, gap in (_partings(verdict) or {_name(verdict.results[0]): verdict.results[0]}).items():
-            has_steps = gap.event.kind == "metric" or "loss" in verdict.before.curves
+            has_steps = gap.event.kind == "metric" or "loss" in verdict.before.curves()
             began = None if verdict.origin.gap.event.kind == "metric" else verdict.origin.words
             step = gap.event.step if has_steps else None
             found.append(Difference(self._check.name, kind, name, *sides(gap), step, began, detail=detail))
@@ -217,6 +219,14 @@ class ValueComparison:
             )
 
 
+def _took_one_path(one: Run, other: Run) -> bool:
+    """Whether both have the same results, whatever their values."""
+    first, second = (
+        {key for key, it in run.events.items() if not (it.detail or it.late)} for run in (one, other)
+    )
+    return first == second
+
+
 def _name(gap: Gap) -> str:
     return describe(gap).removeprefix("the ")
 
@@ -231,7 +241,9 @@ def _partings(verdict: _Verdict) -> dict[str, Gap]:
 
 
 def _curves(verdict: _Verdict) -> list[Curve]:
-    partings, before, after = _partings(verdict), verdict.before.curves, verdict.after.curves
+    partings = _partings(verdict)
+    process = partings["loss"].key.series.process if "loss" in partings else None
+    before, after = verdict.before.curves(process), verdict.after.curves(process)
     return [
         Curve(
             name,

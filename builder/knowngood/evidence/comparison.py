@@ -58,6 +58,8 @@ class Measurement(Struct, frozen=True):
     interval: tuple[float, float] | None
     pairs: int
     verdict: Literal["same", "differs", "noisy"]
+    is_negligible: bool = False
+    """It is the same because the change is too small to count, whatever its ratio."""
 
 
 class Curve(Struct, frozen=True):

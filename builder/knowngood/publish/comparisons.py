@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from knowngood.core.model import Plan
@@ -24,6 +23,7 @@ _NAMES = {
     "peak_gpu_memory": "peak on the GPU",
 }
 _MOST_TESTS = 20
+_WORTH_A_PLOT = {"step_seconds": 0.001, "seconds": 0.2, "peak_memory": 64e6}
 
 
 class Line(NamedTuple):
@@ -94,7 +94,7 @@ def _of_measurement(found: Measurement) -> Line:
     status = "undecided" if found.verdict == "noisy" else found.verdict
     interval = " ({:.2f} to {:.2f})".format(*found.interval) if found.interval else ""
     remark = f"x{found.ratio:.2f}{interval}"
-    if status == "same" and not (found.interval and 0.8 < found.interval[0] <= found.interval[1] < 1.25):
+    if found.is_negligible:
         remark = "by too little to count"
     elif status == "undecided":
         remark = f"too noisy to say: {remark}"
@@ -183,12 +183,16 @@ def page_data(comparisons: Sequence[Comparison]) -> Iterator[dict[str, Any]]:
                     for it in check.curves
                     if any(value is not None for value in (*it.before, *it.after))
                 ],
-                "measurements": [
-                    msgspec.structs.asdict(it)
-                    | {
-                        "label": f"{it.kind}, {_NAMES.get(it.name, it.name)}",
-                        "amounts": [amount(it.name, it.before), amount(it.name, it.after)],
-                    }
-                    for it in check.measurements
-                ],
+                "measurements": [*map(_point, check.measurements)],
             }
+
+
+def _point(found: Measurement) -> dict[str, Any]:
+    return {
+        "label": f"{found.kind}, {_NAMES.get(found.name, found.name)}",
+        "amounts": [amount(found.name, found.before), amount(found.name, found.after)],
+        "ratio": found.ratio,
+        "interval": found.interval,
+        "verdict": found.verdict,
+        "is_plotted": found.verdict != "same" or found.after > _WORTH_A_PLOT.get(found.name, 0),
+    }

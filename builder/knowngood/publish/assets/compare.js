@@ -42,7 +42,8 @@ function pairCard(pair, offered, stored, runs, choose) {
 }
 
 function changedPackages(changed) {
-  const entries = Object.entries(changed).sort(([a], [b]) => a.startsWith("nvidia-") - b.startsWith("nvidia-"));
+  const rank = ([name, versions]) => 2 * name.startsWith("nvidia-") + versions.includes(null);
+  const entries = Object.entries(changed).sort((a, b) => rank(a) - rank(b));
   if (!entries.length) return h("small", {}, "They hold the same packages.");
   const list = h("ul", { class: "changes", "aria-label": "Packages that differ" });
   const line = ([name, [before, after]]) => h("li", {}, h("b", {}, name), ` ${before ?? "none"} → ${after ?? "none"}`);
@@ -99,17 +100,19 @@ function trendCard(name, group, state) {
   const [{ title, baseline, changed }] = group;
   const order = data.axes[name];
   const measures = groupBy(group.flatMap((each) => each.measurements.map((it) => ({ ...it, of: each }))), (it) => it.label);
+  // The ratio of a few milliseconds or megabytes would look alarming, and mean nothing.
+  const shown = [...measures].filter(([, members]) => members.some((each) => each.is_plotted));
   const draw = ([text, members]) => {
     const points = members.map(({ of, ratio, interval, amounts, verdict }) =>
       ({ version: of.changed[name][1], ratio, interval, amount: amounts[1], verdict }));
     points.push({ version: changed[name][0], ratio: 1, amount: members[0].amounts[0], verdict: "baseline" });
     return trendChart(capital(text), axisName(name), points.sort((a, b) => order.indexOf(a.version) - order.indexOf(b.version)));
   };
-  return h(
+  return shown.length > 0 && h(
     "article",
     { class: "card finding", "data-trend": title },
     h("h3", {}, `${title}, by version of ${axisName(name)}`),
     h("small", {}, "As a multiple of ", cellLink(baseline, state), ", with the 99.9% interval. Other packages may differ too."),
-    h("div", { class: "charts" }, [...measures].map(draw)),
+    h("div", { class: "charts" }, shown.map(draw)),
   );
 }

@@ -7,6 +7,7 @@ import atexit
 import importlib
 import json
 import os
+import re
 import sys
 from typing import Any, Optional
 
@@ -15,7 +16,10 @@ from knowngood_smoke.hooks.observe import output, seeds
 from knowngood_smoke.hooks.observe.trace import Request, Trace
 from knowngood_smoke.hooks.observe.usage import Usage
 
-_LAUNCHERS = ("knowngood_smoke.watchdog", "torch.distributed.run", "torch.distributed.launch", "torchrun")
+_NOT_THE_CHECK = re.compile(
+    r"\0(knowngood_smoke\.watchdog|torch\.distributed\.(run|launch)|[^\0]*/torchrun)\0"
+    r"|\0from multiprocessing\.\w+_tracker |/_inductor/compile_worker/"
+)
 
 
 class Observer:
@@ -33,7 +37,7 @@ class Observer:
 
     def after_update(self, optimizer: Any, step: int, loss: Optional[float], is_whole: bool) -> None:
         """``is_whole``: no other optimizer is still to take part in this step."""
-        self.trace.step = step
+        self.trace.step, self._pid = step, os.getpid()
         if self.model:
             self.model.after_update(optimizer)
         if loss is not None:
@@ -48,17 +52,17 @@ class Observer:
         """At the last of a check's ``steps``, or as the process ends."""
         if self.trace.is_finished:
             return
-        usage = self.usage.summary()
-        if self.model:
+        # A forked process that takes no step only serves another, and is part of that one's work.
+        usage = self.usage.summary() if self._pid == os.getpid() else None
+        if self.model and usage:
             self.model.finish()
-        # A forked process that only serves another is part of that one's work.
-        self.trace.finish(usage if self._pid == os.getpid() or self.usage.has_steps else None)
+        self.trace.finish(usage)
 
 
 def install(text: str) -> Optional[Observer]:
-    """None in a launcher, whose time and output are not the check's."""
+    """None in a launcher or a helper of Python or torch, whose time and output are not the check's."""
     with open("/proc/self/cmdline", errors="replace") as stream:
-        if any(os.path.basename(word) in _LAUNCHERS for word in stream.read().split("\0")[1:3]):
+        if _NOT_THE_CHECK.search(stream.read()):
             return None
     request = Request(**json.loads(text))
     observer = Observer(request)

@@ -30,10 +30,6 @@ class Usage:
         self._is_importing = False
         self._steps: List[Moment] = []
 
-    @property
-    def has_steps(self) -> bool:
-        return bool(self._steps)
-
     def has_gpu(self) -> bool:
         return bool(getattr(sys.modules.get("torch.cuda"), "_initialized", False))
 
