@@ -72,6 +72,8 @@ class _Supervisor:
             log(f"{settings.level}: {problem.status}: {problem.reason}")
         facts = {rank: self.facts.get(rank, {}) for rank in settings.ranks}
         gpus = {rank: it for rank, it in facts.items() if "sm" in it}
+        arch_flags = facts[settings.ranks[0]].get("arch_flags")
+        is_compared = any(check.observe is not None for check in settings.user_checks)  # Then in many runs.
         return {
             "format": FORMAT,
             "level": settings.level,
@@ -79,7 +81,7 @@ class _Supervisor:
             "versions": self.installed,
             "installed": metadata.versions(),
             "devices": [{"rank": rank, "name": gpu["name"], "sm": gpu["sm"]} for rank, gpu in gpus.items()],
-            "static": static.facts(facts[settings.ranks[0]].get("arch_flags"), settings.versions),
+            "static": None if is_compared else static.facts(arch_flags, settings.versions),
             "checks": self.runs,
             **({"interconnect": self.interconnect} if self.interconnect else {}),
             "problem": problem.as_json() if problem else None,
