@@ -28,10 +28,10 @@ CASES = [
     ("*torch2.1.2*", "*torch2.13.0*", "multinomial", "random", "torch.multinomial"),
     ("*torch2.1.2*", "*torch2.13.0*", "resize", "value", "the output of Resize"),
     ("*torch2.1.2*", "*torch2.13.0*", "namespace", "outcome", "UnpicklingError"),
-    (OLD, NEW, "bert", "outcome", "Error(s) in loading state_dict"),
+    (OLD, NEW, "bert", "outcome", "embeddings.position_ids"),
     ("*transformers4.57.1*", "*transformers5.0.0*", "tokenizer", "time", "seconds"),
 ]
-AGREEING = [("*torch1.12.0*", "*torch1.12.1-cu102"), (OLD, NEW), ("*torch1.13.1*", "*torch2.1.2*")]
+AGREEING = [(OLD, NEW), (OLD, "*torch1.13.1*"), ("*torch1.13.1*", "*torch2.1.2*")]
 REPEATS, PLANTED = 20, 10
 
 
