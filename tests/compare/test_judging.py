@@ -150,3 +150,11 @@ def test_looking_after_each_pair_raises_few_false_alarms_and_clears_few_slowdown
 def test_a_slowdown_of_15_percent_is_found_on_a_quiet_host():
     draw = random.Random(0)
     assert [sequential(1.15, 0.02, draw) for _ in range(100)].count("differs") >= 95
+
+
+def test_a_change_near_the_smallest_that_counts_is_not_cleared_without_an_interval():
+    def verdict(*after):
+        before = [timing.Reading("time", 0.013, 0.0012)] * len(after)
+        return timing.judge("step_seconds", before, [timing.Reading("time", it) for it in after], {}).verdict
+
+    assert (verdict(0.0139, 0.0141, 0.0137, 0.0152), verdict(0.0131, 0.0128)) == ("noisy", "same")

@@ -140,7 +140,10 @@ def _judge(
     old, new, limit = statistics.median(before), statistics.median(after), math.log1p(allowed)
     changes = [abs(b - a) for a, b in zip(before, after, strict=True)]
     verdict: Literal["same", "differs", "noisy"] = "noisy"
-    if len(logs) > 1 and (abs(centre) + margin <= limit or _is_small(changes, least)):
+    most = abs(centre) + margin
+    if len(logs) > 1 and (
+        most <= max(limit, math.log1p(least / max(old, smallest))) or _is_small(changes, least)
+    ):
         verdict = "same"
     elif len(logs) >= FEWEST_PAIRS and abs(centre) > limit and abs(centre) - margin > limit / 3:
         verdict = "differs" if abs(new - old) >= least else "same"
@@ -159,8 +162,8 @@ def _judge(
 
 
 def _is_small(changes: Sequence[float], least: float) -> bool:
-    """Whether all changes are too small to count, but for one in four."""
-    return sum(each >= least for each in changes) <= len(changes) // 4
+    """Whether all changes but one in four are so far below what counts that no interval is needed."""
+    return sum(each >= least / 3 for each in changes) <= len(changes) // 4
 
 
 def _interval(values: Sequence[float]) -> tuple[float, float]:
