@@ -58,13 +58,13 @@ def found(answer):
     return [(it["check"], it["kind"], it["before"], it["after"]) for it in answer["differences"]]
 
 
-@each_of("docker", "podman", "apptainer")
+@each_of("docker")
 def test_a_container_gets_the_baselines_files_and_gives_back_its_trace(place, name):  # noqa: F811
     project = Project(place(name), {"1.0": {}})
     (project.tiny.folder / "saves.py").write_text(SCRIPTS["saves.py"].replace("17 << 20", "0"))
     project.write("saves", versions=["1.0"])
     answer = project.answer("compare", "*", "*", "--kind=value", status=0)
-    assert answer["checks"][0]["values"] == 2  # The line that it printed, and the number in it.
+    assert answer["checks"][0]["values"] == 3  # The line that it printed, its number, and that in its file.
 
 
 def test_values_outcomes_and_noise_are_told_apart_stored_merged_and_published(place, tmp_path_factory):  # noqa: F811

@@ -157,7 +157,7 @@ def _judge(
         interval,
         len(logs),
         verdict,
-        verdict == "same" and abs(centre) + margin > limit,
+        verdict == "same" and most > limit,
     )
 
 
