@@ -35,8 +35,8 @@ AGREEING = [(OLD, NEW), (OLD, "*torch1.13.1*"), ("*torch1.13.1*", "*torch2.1.2*"
 REPEATS, PLANTED = 20, 10
 
 
-def compare(folder: Path, baseline: str, candidate: str, check: str) -> dict[str, Any]:
-    command = [sys.executable, "-m", "knowngood", "compare", baseline, candidate, f"--check={check}"]
+def compare(folder: Path, baseline: str, candidate: str, check: str, *more: str) -> dict[str, Any]:
+    command = [sys.executable, "-m", "knowngood", "compare", baseline, candidate, f"--check={check}", *more]
     began = time.monotonic()
     done = subprocess.run(
         [*command, "--backend=folder", "--json"], cwd=folder, capture_output=True, text=True
@@ -59,9 +59,8 @@ def cases(folder: Path) -> dict[str, float]:
 
 def agreeing(folder: Path) -> dict[str, float]:
     """Their time and memory may really differ, so only outcomes and values count."""
-    answers = [compare(folder, *pair, "train") for pair in AGREEING]
-    said = [[it["kind"] for it in (*each["differences"], *each["undecided"])] for each in answers]
-    return {"compare_agreeing_alarms": sum(bool(set(kinds) - {"time", "memory"}) for kinds in said)}
+    answers = [compare(folder, *pair, "train", "--kind=value") for pair in AGREEING]
+    return {"compare_agreeing_alarms": sum(each["status"] != 0 for each in answers)}
 
 
 def itself(folder: Path) -> dict[str, float]:

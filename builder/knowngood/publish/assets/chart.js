@@ -96,11 +96,14 @@ function valuesTable(name, unit, series, count) {
 
 /** `points` are [{ version, ratio, interval, amount, verdict }], in the order of the versions. */
 function trendChart(name, unit, points) {
-  // The interval of a few noisy runs can be so wide that it would flatten all else.
+  // The interval of a few noisy runs can be so wide that it would flatten all else. It then ends at the edge.
   const ratios = points.map(({ ratio }) => ratio);
   const [least, most] = [Math.min(...ratios) / 1.5, Math.max(...ratios) * 1.5];
-  const ends = ({ ratio, interval }) => (interval ?? [ratio, ratio]).map((end) => Math.min(most, Math.max(least, end)));
-  const heights = ticks(Math.min(0.9, ...points.flatMap(ends)), Math.max(1.1, ...points.flatMap(ends)));
+  const within = (low, high) => ({ ratio, interval }) =>
+    (interval ?? [ratio, ratio]).map((end) => Math.min(high, Math.max(low, end)));
+  const spread = points.flatMap(within(least, most));
+  const heights = ticks(Math.min(0.9, ...spread), Math.max(1.1, ...spread));
+  const ends = within(heights[0], heights.at(-1));
   const x = (at) => `${((at + 0.5) / points.length) * 100}%`;
   const y = (value) => `${100 - ((value - heights[0]) / (heights.at(-1) - heights[0])) * 100}%`;
   const every = Math.ceil(points.length / 5);
