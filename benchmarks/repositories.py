@@ -38,6 +38,8 @@ APART = {
     "needs a download": r"URLError|ConnectionError|Max retries exceeded|LocalEntryNotFoundError"
     r"|couldn't connect to|Could not resolve host|is unreachable|tried to download|without the network",
 }
+ASKS_FOR_APT = re.compile(r"apt-get install ([\w.+ -]+)`")
+APT_INSTALL = ["apt-get", "install", "-qq", "--no-install-recommends"]
 # An error in an import statement. One after the imports, such as a missing data set, is a start.
 AT_IMPORT = re.compile(r"^(ImportError|ModuleNotFoundError|SyntaxError)\b|^ +(from \S+ )?import \S", re.M)
 
@@ -104,17 +106,26 @@ def measure(checkout: Path, options: argparse.Namespace) -> dict[str, Any]:
     copy, answer, log = work / "copies" / name, work / f"{name}.json", work / f"{name}.init.log"
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(checkout, copy, symlinks=True)
-    for earlier in (answer, log):
-        earlier.write_bytes(b"")
+    log.write_bytes(b"")
     arguments = ["init", "--backend", "folder", "--level", "cpu", "--json"]
     arguments += [] if options.own_builds else ["--pypi-builds"]
     arguments += ["--gpu", options.gpu] if options.gpu else []
     began = time.monotonic()
-    status = call(arguments, copy, answer, log, options.limit)
+    installed: list[str] = []
+    while True:
+        answer.write_bytes(b"")
+        status = call(arguments, copy, answer, log, options.limit)
+        asked = ASKS_FOR_APT.findall(log.read_text(errors="replace").rpartition("\nerror: ")[2])
+        names = [each for each in " ".join(asked).split() if each not in installed]
+        if not (status and names and options.apt):
+            break
+        subprocess.run([*APT_INSTALL, *names], check=True, stdout=subprocess.DEVNULL)
+        installed += names
     minutes, text = round((time.monotonic() - began) / 60, 1), log.read_text(errors="replace")
     found = json.loads(answer.read_text() or "{}")
     result = {"minutes": minutes, "rounds": len(re.findall(r"^\[[\d:]+\] round \d", text, re.M))}
     result |= {"id": found.get("id"), "edits": [edit["key"] for edit in found.get("edits", ())]}
+    result |= {"apt": installed}
     if status != 0:
         reason = "no end in time" if status is None else text.rpartition("\nerror: ")[2][-800:]
         return result | {"outcome": apart(reason) or "red", "reason": reason}
@@ -152,6 +163,7 @@ def main() -> None:
     parser.add_argument("--only", action="append", metavar="NAME", help="only this checkout, and again")
     parser.add_argument("--script", action="append", default=[], metavar="NAME=PATH", help="its main script")
     parser.add_argument("--gpu", metavar="NAME", help="pass it to init")
+    parser.add_argument("--apt", action="store_true", help="install the Debian packages that init asks for")
     parser.add_argument("--own-builds", action="store_true", help="init without --pypi-builds")
     parser.add_argument("--limit", type=int, default=3600, metavar="SECONDS", help="for each init")
     options = parser.parse_args()

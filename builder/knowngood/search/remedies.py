@@ -42,6 +42,8 @@ _ASSERTED = re.compile(r"assert\W+(\w+)\.__version__ *(==|>=|<=|<|>) *['\"](\d+(
 _VARIABLE = re.compile(
     r"(?:\b[Ss]et(?:ting)?\b|\bexport\b|\badd\b)[^=]{0,80}?(?:\b|-D)([A-Z]{2,}_[A-Z\d_]+)=([\w.]*\w)"
 )
+_EXIT_STATUS = re.compile(r"^.*?\bexited with status \d+: ")
+"""What the suite puts before the last line of a check that has failed."""
 _TOO_EARLY = re.compile(r"exclude.newer|published after|only [^,]* (is|are) available|no versions? of")
 _OF_AN_INTERFACE = re.compile(r"\b(Import|Attribute|Type|Runtime)Error\b")
 _TOOLS_ON_PYPI = ("cmake", "ninja", "swig", "meson", "patchelf")
@@ -99,7 +101,8 @@ class Remedies:
         self._frames = frames(failure.text)
         lines = [each.line for each in (*self._missing, *self.findings, diagnosis.first_error) if each]
         lines = [frame.source for frame in self._frames[-1:] if frame.source.startswith("assert ")] + lines
-        self.line = headline(lines[0] if lines and failure.stage != "lock" else failure.reason, 400)
+        line = lines[0] if lines and failure.stage != "lock" else failure.reason
+        self.line = headline(_EXIT_STATUS.sub("", line), 400)
 
     def __iter__(self) -> Iterator[Remedy]:
         if self.is_hosts_fault:
