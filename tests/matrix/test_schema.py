@@ -137,6 +137,7 @@ def test_it_accepts_every_matrix_of_the_repository():
     for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
             if re.search(r"^\[+(matrix|exclude|smoke|indexes|package\.)", text, re.MULTILINE):
-                texts.append(text if "[matrix]" in text else text + BLOCK)
+                completed = BLOCK + text if "[matrix." in text else text + BLOCK
+                texts.append(text if "[matrix]" in text else completed)
     assert len(texts) > len(files) > 5
     assert {text: found for text in texts if (found := complaints(text))} == {}
