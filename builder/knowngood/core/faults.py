@@ -58,6 +58,11 @@ _FAULTS = (
         "the suite ran out of disk space or shared memory",
         sources=("check",),
     ),
+    _Fault(
+        "HookError: (knowngood cannot watch .*)",
+        r"\1; that is a bug in knowngood, and no fault of the cell",
+        sources=("check",),
+    ),
     # "Out of memory" is left out: a broken operator can ask for too much, and only the suite can tell.
     _Fault(
         "busy or unavailable|uncorrectable ECC error|fallen off the bus",

@@ -61,8 +61,13 @@ class _Finder:
 
         def execute_and_attach(module: "ModuleType") -> None:
             execute(module)
-            for attach in _waiting[name]:
-                attach(module)
+            try:
+                for attach in _waiting[name]:
+                    attach(module)
+            except Exception as error:
+                # Not raised, since a script that caught it would go on unwatched. The host knows these words.
+                print(f"HookError: knowngood cannot watch {name}: {error!r}", file=sys.stderr, flush=True)
+                os._exit(1)
 
         spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
         return spec

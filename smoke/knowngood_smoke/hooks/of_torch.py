@@ -104,7 +104,8 @@ def attach(torch: Any, path: str, limit: int, observer: Any = None) -> None:
                     wrap(type(instance), name, around)
 
         wrap(base, "__init__", construct)
-        wrap(base, "__setstate__", construct)
+        if hasattr(base, "__setstate__"):  # The scaler of torch 1.5 has none.
+            wrap(base, "__setstate__", construct)
 
     def nothing(*_: Any) -> None:
         pass
