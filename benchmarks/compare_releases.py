@@ -25,9 +25,9 @@ OLD, NEW = "*transformers4.30.2*", "*transformers4.31.0*"
 CASES = [
     ("*torch1.13.1*", "*torch2.1.2*", "adam", "value", "the optimizer's update of parameter 2, at step 2"),
     ("*torch1.13.1*", "*torch2.1.2*", "multinomial", "random", "torch.multinomial"),
-    ("*torch2.1.2*", "*torch2.13.0*", "multinomial", "random", "torch.multinomial"),
-    ("*torch2.1.2*", "*torch2.13.0*", "resize", "value", "the output of Resize"),
-    ("*torch2.1.2*", "*torch2.13.0*", "namespace", "outcome", "UnpicklingError"),
+    ("*torch2.1.2*", "*torch2.13.0-cu130", "multinomial", "random", "torch.multinomial"),
+    ("*torch2.1.2*", "*torch2.13.0-cu130", "resize", "value", "the output of Resize"),
+    ("*torch2.1.2*", "*torch2.13.0-cu130", "namespace", "outcome", "UnpicklingError"),
     (OLD, NEW, "bert", "outcome", "embeddings.position_ids"),
     ("*transformers4.57.1*", "*transformers5.0.0*", "tokenizer", "time", "seconds"),
 ]
