@@ -28,10 +28,11 @@ CASES = [
     ("*torch2.1.2*", "*torch2.13.0-cu130", "multinomial", "random", "torch.multinomial"),
     ("*torch2.1.2*", "*torch2.13.0-cu130", "resize", "value", "the output of Resize"),
     ("*torch2.1.2*", "*torch2.13.0-cu130", "namespace", "outcome", "UnpicklingError"),
+    ("*torch1.13.1*", "*torch2.1.2*", "train", "random", "the output of Sequential.7"),  # Its dropout.
     (OLD, NEW, "bert", "outcome", "embeddings.position_ids"),
     ("*transformers4.57.1*", "*transformers5.0.0*", "tokenizer", "time", "seconds"),
 ]
-AGREEING = [(OLD, NEW), (OLD, "*torch1.13.1*"), ("*torch1.13.1*", "*torch2.1.2*")]
+AGREEING = [(OLD, NEW), (OLD, "*torch1.13.1*")]
 REPEATS, PLANTED = 20, 10
 
 

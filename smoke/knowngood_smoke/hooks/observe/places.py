@@ -40,7 +40,8 @@ def own_place(frame: Optional[FrameType]) -> Optional[str]:
     if frame is None or lacks.is_installed(frame.f_code.co_filename):
         return None
     path, line = frame.f_code.co_filename, frame.f_lineno
-    return f"{printable(os.path.basename(path))}:{_statements(path).get(line, (line, ''))[0]}"
+    name = "python -c" if path == "<string>" else printable(os.path.basename(path))
+    return f"{name}:{_statements(path).get(line, (line, ''))[0]}"
 
 
 @functools.lru_cache(maxsize=None)
