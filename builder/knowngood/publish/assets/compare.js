@@ -15,7 +15,9 @@ function comparisonFindings({ comparisons, training }, cells, state, choose) {
   const differs = (each) => each.lines.some(([status]) => status === "differs");
   const first = listed.find(differs) ?? listed[0] ?? { baseline: offered.at(-1), candidate: offered[0] };
   const pair = [known.has(state.a) ? state.a : first.baseline, known.has(state.b) ? state.b : first.candidate];
-  return [pairCard(pair, [...new Set([...offered, ...pair])], stored, runs, choose), ...trendCards(listed, state)];
+  // Until someone chooses, the curves of cells that were never compared would repeat those of the training cards.
+  const card = pairCard(pair, [...new Set([...offered, ...pair])], stored, state.a ? runs : [], choose);
+  return [card, ...trendCards(listed, state)];
 }
 
 function pairCard(pair, offered, stored, runs, choose) {
@@ -33,11 +35,13 @@ function pairCard(pair, offered, stored, runs, choose) {
   const [a, b] = pair;
   const reverse = !found.length && between(b, a).length > 0 &&
     h("button", { type: "button", class: "more", click: () => choose(b, a) }, "Show the comparison of B with A");
+  const overlay = !stored.length && !runs.length &&
+    h("button", { type: "button", class: "more", click: () => choose(a, b) }, "Overlay the curves of their own tests");
   return h(
     "article",
     { class: "card finding", "data-pair": pair.join(" ") },
     h("div", { class: "pair" }, menu("A, the baseline", 0), menu("B, the candidate", 1)),
-    found.length ? [changedPackages(found[0].changed), found.map(comparedCheck)] : [reverse, notCompared(pair, runs)],
+    found.length ? [changedPackages(found[0].changed), found.map(comparedCheck)] : [notCompared(pair, runs), reverse || overlay],
   );
 }
 
