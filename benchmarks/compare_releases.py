@@ -82,7 +82,7 @@ def planted(folder: Path) -> dict[str, float]:
 
 def overhead(folder: Path) -> dict[str, float]:
     """A whole comparison, over as many bare runs of the script, timed before and after it."""
-    compare(folder, OLD, OLD, "train")
+    compare(folder, OLD, OLD, "train", "--kind=outcome")
     python = path_of(comparison.load(folder / "results")[-1].baseline.content or "") / "bin/python"
 
     def bare() -> float:
@@ -92,7 +92,7 @@ def overhead(folder: Path) -> dict[str, float]:
 
     shares = []
     for _ in range(3):
-        before, answer = [bare() for _ in range(3)], compare(folder, OLD, OLD, "train")
+        before, answer = [bare() for _ in range(3)], compare(folder, OLD, OLD, "train", "--budget=0")
         seconds = statistics.fmean([*before, *(bare() for _ in range(3))])
         print(f"a bare run takes {seconds:.2f} s", file=sys.stderr)
         shares.append(100 * (answer["seconds"] / (answer["checks"][0]["runs"] * seconds) - 1))
