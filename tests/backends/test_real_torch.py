@@ -44,7 +44,9 @@ def test_two_nodes_pass_and_the_example_shows_its_bug(host_client, image, owned,
     assert verdict.status == "passed", verdict
     assert (result.versions["torch"], result.host.nodes, result.host.machines) == ("1.12.1", 2, 1)
     outcomes = {run.name: outcome(run, 2) for run in result.attempts[0].checks}
-    assert [outcomes[check.name].status for check in checks] == ["failed", "passed", "skipped"]
+    assert [outcomes[check.name].status for check in checks] == ["failed", "passed", "passed"]
+    proves_two_nodes = {run.name: run.several_ranks for run in result.attempts[0].checks}
+    assert (proves_two_nodes["fixed"], proves_two_nodes["command"]) == (True, False)
     assert "Expected to have finished reduction" in outcomes["late-unused"].detail
     assert outcomes["late-unused"].where == " on rank 1"
     assert owned(engine=host_client) == []
