@@ -161,3 +161,15 @@ def test_a_checks_traceback_is_read_from_the_log_without_the_report_that_repeats
     output = output_of("train", log)
     assert frames(output) == [("train.py", 3, "import gears")]
     assert "earlier" not in output and "format" not in output
+
+
+@pytest.mark.parametrize("line", ["winonly==1.0", "winonly", "conda-part==2.1"])
+def test_a_listed_package_that_linux_lacks_is_left_out_unless_it_is_imported(read, index, tmp_path, line):
+    index.add("pypi/winonly/", *wheel("winonly", "1.0", tag="cp310-cp310-win_amd64"))
+    (tmp_path / "requirements.txt").write_text(f"gears==2.0\n{line}\n")
+    name, keys = line.partition("=")[0], 'requirements = ["requirements.txt"]'
+    failure = Failure(f"no resolution: Because {name} was not found and you require gears", (), "lock")
+    edit = {f"packages.{name}": "none"}
+
+    assert tried(read(failure, keys))[0] == edit
+    assert edit not in tried(read(failure, keys, code=f"def late():\n    import {name.replace('-', '_')}"))

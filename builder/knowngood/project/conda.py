@@ -25,6 +25,7 @@ _ON_PYPI = {
     "opencv": "opencv-python",
     "py-opencv": "opencv-python",
     "matplotlib-base": "matplotlib",
+    "dask-core": "dask",
     "pyg": "torch-geometric",
     "pytables": "tables",
     "msgpack-python": "msgpack",

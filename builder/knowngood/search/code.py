@@ -57,6 +57,12 @@ class Code:
         foreign = {top for top in tops if not self.places_of(top)}
         return sorted(name for name in found if name.partition(".")[0] in foreign)
 
+    def imports(self, module: str) -> bool:
+        """Whether any line of the project does, even one that no check reaches."""
+        modules = Modules(self.folder, [], [])
+        names = (name for file in self._files for name in modules.imports(file, is_certain=False))
+        return any(name.partition(".")[0].lower() == module for name in names)
+
     def file_of(self, frame: Frame) -> str | None:
         """The project's file of a frame. A check runs in a copy, so only the path's end is the same."""
         path = posixpath.normpath(frame.path)

@@ -48,6 +48,8 @@ class Moves:
         needs += [need for local in space.spec.locals.values() for need in local.needs if not need.marker]
         self.sourced = {need.name for need in needs if need.source}
         """The packages that come from a path or from git, and so have no other release."""
+        self.listed = {need.name for need in needs} - {*blocks.OWN_KEYS, *self.sourced}
+        """The packages that the author's files ask of an index."""
         self.asked: dict[str, str] = {}
         """The author's range or pin of each package that has one."""
         for need in needs:

@@ -19,6 +19,7 @@ from knowngood.explain.missing import Frame, Missing, frames, missing_in
 from knowngood.facts import packages
 from knowngood.facts.modules import distribution_of, distributions_of
 from knowngood.facts.packages import is_in_range
+from knowngood.matrix.parse.model import NONE
 from knowngood.matrix.plan.nearest import nearest_cell
 from knowngood.matrix.plan.runtime import Runtime, Stack, released_torches
 from knowngood.recipe.lock.dating import ERA
@@ -159,6 +160,8 @@ class Remedies:
         if unfit:
             yield from self._python_with_wheels({name: pinned[name] for name in unfit})
             yield [each._replace(line=self.line) for each in moves.wheels_for(python)]
+        yield [change for name in words if name in moves.listed for change in self._left_out(name)]
+        if unfit:
             return
         # The one that uv names last is usually the dependency, whose move changes least for the user's code.
         for name in reversed(named):
@@ -182,6 +185,16 @@ class Remedies:
                 if (day := _after(str(start), days)) < datetime.date.today().isoformat():
                     yield self._change([Edit(("resolve_as_of",), asked, day)], "no releases of that time fit")
             yield self._change([Edit(("resolve_as_of",), asked, "latest")], "no releases of that time fit")
+
+    def _left_out(self, name: str) -> Remedy:
+        """A frozen list names what only Windows, conda or Ubuntu has. The code may not need it."""
+        module = name.replace("-", "_")
+        if any(it.suits(self._cell.python) for it in self._index.releases(name)) or (
+            distribution_of(module) in (None, name) and self._code.imports(module)
+        ):
+            return []
+        reason = f"the index has no {name} for Python {self._cell.python} on Linux, and no file imports it"
+        return self._change([self._moves.edit(name, NONE)], reason, None)
 
     def _other_sides(self, name: str, pin: str, reason: str) -> Iterator[Remedy]:
         """The nearest release within a range that the resolver names, or else any on either side."""

@@ -343,3 +343,18 @@ def test_a_pin_that_is_no_version_is_a_conflict(imported):
     matrix, notes = imported({"install.sh": "pip install timm===unknown\n"})
     assert matrix["packages"] == {"timm": "*"}
     assert "Conflict: install.sh:1 has timm===unknown" in notes
+
+
+@pytest.mark.parametrize(
+    ("setup", "pypi_builds", "is_installed"),
+    [
+        (EXTENSION, True, False),
+        (EXTENSION, False, True),
+        (f"kind = CUDAExtension if torch.cuda.is_available() else CppExtension\n{EXTENSION}", True, True),
+    ],
+)
+def test_cpu_ops_leave_out_an_extension_that_needs_cuda(imported, setup, pypi_builds, is_installed):
+    files = {"requirements.txt": "torch", "kernels/setup.py": setup}
+    matrix, notes = imported(files, pypi_builds=pypi_builds)
+    assert ("my-ops" in matrix.get("package", {})) == is_installed
+    assert ("my-ops is commented out" in notes) != is_installed

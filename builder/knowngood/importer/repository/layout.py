@@ -40,6 +40,12 @@ class PackageFolder:
         return bool(_COMPILES.search(self.setup))
 
     @property
+    def needs_cuda(self) -> bool:
+        """Whether its setup.py has no way to build without a CUDA toolkit."""
+        has_choice = re.search(r"CppExtension\b(?!,| *\n)|is_available|CUDA_HOME|environ|getenv", self.setup)
+        return "CUDAExtension(" in self.setup and not has_choice
+
+    @property
     def is_buildable(self) -> bool:
         """False for an application whose pyproject.toml only lists what it needs."""
         tool = self.pyproject.get("tool", {})

@@ -51,7 +51,7 @@ def import_repository(folder: Path, *, pypi_builds: bool, gpu: str | None = None
     """With ``gpu``, the cell is the author's with the least change that serves that GPU."""
     if gpu:
         check_gpu(gpu)
-    repository = read_repository(folder)
+    repository = read_repository(folder, pypi_builds)
     survey = repository.survey
     if not (survey.claims or survey.packages or survey.requirements or repository.checks.tables):
         raise InputError(

@@ -45,7 +45,7 @@ class Repository:
     """The day as of which to resolve, and why."""
 
 
-def read_repository(folder: Path) -> Repository:
+def read_repository(folder: Path, cpu_ops: bool = False) -> Repository:
     survey = Survey(folder.resolve())
     files = list_files(survey)
     folders = list(package_folders(survey, files))
@@ -96,6 +96,8 @@ def read_repository(folder: Path) -> Repository:
     lists.add_settings(survey)
     sources.add_empty_submodules(survey, told, lambda name: _is_imported(survey, files, name))
     _drop_duplicate_sources(survey)
+    if cpu_ops:
+        sources.leave_out_cuda(survey, chosen)
     lists.name_unread(survey, files)
 
     checks = make_checks(survey, files, chosen, guides, entries)

@@ -59,6 +59,16 @@ def add_folders(survey: Survey, folders: list[PackageFolder], told: Instructions
     return chosen
 
 
+def leave_out_cuda(survey: Survey, folders: list[PackageFolder]) -> None:
+    """For a cell that compiles only CPU ops. Code often has a slower way that does without such kernels."""
+    paths = {folder.path for folder in folders if folder.needs_cuda and folder.path != "."}
+    for package in (each for each in survey.packages if each.source.path in paths):
+        package.is_used = False
+        survey.note(
+            f"{package.name} is commented out below, as it has only CUDA kernels and --pypi-builds has none."
+        )
+
+
 def _add_claims(survey: Survey, folder: PackageFolder) -> None:
     metadata = folder.metadata
     prefix = "" if folder.path == "." else f"{folder.path}/"
