@@ -41,6 +41,8 @@ def server(tmp_path, monkeypatch):
             ("keyword", "k", "Block"),
         ),
         ("OSError: sndfile library not found", ("library", "sndfile", "")),
+        ("ImportError: Failed to initialize: Bad git executable.", ("program", "git", "")),
+        ("RuntimeError: No ffmpeg executable could be found", ("program", "ffmpeg", "")),
         ("a.c:1:10: fatal error: portaudio.h: No such file or directory", ("header", "portaudio.h", "")),
         ("No module named 'caught'\nModuleNotFoundError: No module named 'last'", ("module", "last", "")),
     ],

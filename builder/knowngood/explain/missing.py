@@ -51,6 +51,7 @@ _FORMS: list[tuple[Kind, re.Pattern[str]]] = [
     ("header", re.compile(r"fatal error: (?P<name>[\w./+-]+\.h(pp)?): No such file")),
     ("program", re.compile(r"No such file or directory: '(?P<name>[a-z][\w+-]*)'")),
     ("program", re.compile(r"\b(?P<name>[a-z][\w+-]*)(: (command )?| executable )not found")),
+    ("program", re.compile(r"\b(Bad|[Nn]o|find( the)?) (?P<name>[a-z][\w+-]*) (executable|binary)\b")),
     ("program", re.compile(r"command '(?P<name>[a-z][\w+-]*)' failed: No such file")),
     ("program", re.compile(r"\b(?P<name>[\w+-]+) must be installed to build")),
 ]

@@ -297,7 +297,8 @@ class Remedies:
         yield from self._known_causes()
         yield from self._missing_packages(absent)
         # A missing file of data is reported in the same words as a missing program.
-        kinds = ("library", "header", *(["program"] if "subprocess" in self._failure.text else []))
+        is_program = re.search("subprocess|executable|binary", self._failure.text)
+        kinds = ("library", "header", *(["program"] if is_program else []))
         yield from self._system_packages(kinds, caller and caller[0])
         yield from self._release_with_name()
         yield from self._newer_syntax()
