@@ -11,7 +11,7 @@ from knowngood.core.errors import InputError
 from knowngood.core.files import write_new
 from knowngood.explain import LogFile
 from knowngood.explain.text import label
-from knowngood.importer.choose import check_gpu
+from knowngood.facts.gpus import check_gpu
 from knowngood.importer.reports.environment import read_environment
 from knowngood.importer.reports.matrix import write_matrix
 from knowngood.importer.reports.reported import NO_VERSIONS_FIX

@@ -10,10 +10,10 @@ import click
 from knowngood.backends.slurm.options import SbatchOptions
 from knowngood.cli.backends import opener
 from knowngood.cli.options import F, backend_option, host_option, matrix_options, slurm_option
-from knowngood.core.errors import HostError, InputError
+from knowngood.core.errors import HostError
 from knowngood.core.model import ALL_LEVELS, SHARED_GPU, Level, Plan, SmokeSettings, is_gpu_level
 from knowngood.facts import packages
-from knowngood.facts.gpus import find_gpu, gpu_name, why_unsupported
+from knowngood.facts.gpus import check_gpu, find_gpu, gpu_name
 from knowngood.flow.display import Display
 from knowngood.flow.prober import Prober
 from knowngood.flow.session import Options
@@ -38,8 +38,8 @@ def search_options(function: F) -> F:
 
 
 def _gpu(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
-    if name is not None and (reason := why_unsupported(find_gpu(name))):
-        raise InputError(reason)
+    if name is not None:
+        check_gpu(name)
     return name
 
 

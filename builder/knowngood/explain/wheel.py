@@ -3,7 +3,6 @@
 import ast
 import io
 import re
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -15,6 +14,7 @@ from knowngood.core import net, redact
 from knowngood.core.errors import HostError
 from knowngood.core.files import cache_dir, write_atomically
 from knowngood.core.model import fingerprint
+from knowngood.core.syntax import parse_python
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -197,9 +197,7 @@ class Wheel:
 
 def _parse(source: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Old files are full of invalid escapes.
-            return ast.parse(source)
+        return parse_python(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
 

@@ -81,6 +81,12 @@ def has_arm_host(gpu: GpuModel) -> bool:
     return {row["host"] for row in cards if gpu.sm in items(row["compute_capability"])} == {"arm"}
 
 
+def check_gpu(gpu: str) -> None:
+    """Raises ``InputError`` if no cell can run on it."""
+    if reason := why_unsupported(find_gpu(gpu)):
+        raise InputError(reason)
+
+
 def why_unsupported(gpu: GpuModel) -> str | None:
     """Why no cell can run on this GPU, whatever its versions."""
     return f"{gpu_name(gpu.name, gpu.sm)} comes only with an Arm CPU. {NO_ARM}" if has_arm_host(gpu) else None

@@ -7,7 +7,16 @@ from typing import Literal, NamedTuple
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
 from knowngood.facts.cuda import is_driver_too_old, oldest_target, required_driver, toolkit
-from knowngood.facts.gpu_names import NO_ARM, NO_ROCM, GpuModel, find_gpu, gpu_name, is_amd, why_unsupported
+from knowngood.facts.gpu_names import (
+    NO_ARM,
+    NO_ROCM,
+    GpuModel,
+    check_gpu,
+    find_gpu,
+    gpu_name,
+    is_amd,
+    why_unsupported,
+)
 from knowngood.facts.pytorch import Kernels, torch_kernels
 from knowngood.facts.tables import rows
 
@@ -16,6 +25,7 @@ __all__ = [
     "NO_ROCM",
     "GpuMismatch",
     "GpuModel",
+    "check_gpu",
     "compile_targets",
     "cuda_can_target",
     "driver_predates",

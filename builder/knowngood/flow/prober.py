@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from knowngood.core.errors import HostError
 from knowngood.core.model import Cell, Plan
 from knowngood.evidence.levels import judge
-from knowngood.evidence.record import Image, Result
+from knowngood.evidence.record import Image, Problem, Result
 from knowngood.flow import existing, images, testing
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Journal
@@ -47,6 +47,12 @@ class Prober:
         """Removes the last thing that it built, if another is spared."""
         if self._kept and self._last_built:
             self._replace_last_built(*self._kept)
+
+    def lock(self, cell: Cell) -> Recipe | Problem:
+        """Locks the cell, and builds nothing. Raises if the host is at fault."""
+        recipes: list[Recipe] = []
+        journal = self._work_on(cell, lambda journal: recipes.append(self.session.recipe(journal)))
+        return journal.problem or recipes[0]
 
     def visit(self, cell: Cell, rounds: Rounds) -> Journal:
         """Locks the cell, and builds it only if it needs a test. Raises if the host is at fault."""

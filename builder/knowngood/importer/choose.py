@@ -17,11 +17,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import VERSION_PATTERN, Version
 
 from knowngood import facts
-from knowngood.core.errors import InputError
 from knowngood.core.model import Cell, Dependency
 from knowngood.core.versions import nearest_first, numbers
 from knowngood.facts import TorchRelease, packages
-from knowngood.facts.gpus import NO_ROCM, find_gpu, serves, why_unsupported
+from knowngood.facts.gpus import NO_ROCM, find_gpu, serves
 from knowngood.facts.tables import minor
 from knowngood.importer.claims import RUNTIME, Claim, Trust, exact_claim, is_plausible
 from knowngood.importer.write import CellBlock
@@ -125,12 +124,6 @@ def moves_for_gpu(cell: Cell, claims: list[Claim], gpu: str, pypi_builds: bool) 
             if name in needed and (is_tied or any(packages.unmet(runtime.versions() | {name: version}))):
                 found.append(Claim(Dependency(name), where, Trust.REQUIRED))
         yield found if moved else []
-
-
-def check_gpu(gpu: str) -> None:
-    """Raises ``InputError`` if no cell can run on it."""
-    if reason := why_unsupported(find_gpu(gpu)):
-        raise InputError(reason)
 
 
 def cuda_builds(torch: str) -> list[str]:

@@ -4,10 +4,10 @@ import ast
 import contextlib
 import posixpath
 import re
-import warnings
 from collections.abc import Iterator
 
 from knowngood.core.errors import InputError
+from knowngood.core.syntax import parse_python
 from knowngood.project.requirements import Read, Requirements, parse_need, read_requirements
 
 _ON_LINUX = {"sys.platform": "linux", "platform.system": "linux", "os.name": "posix", "__name__": "__main__"}
@@ -18,9 +18,7 @@ class SetupPy:
     """Raises ``SyntaxError`` for a file that this Python cannot parse."""
 
     def __init__(self, text: str, read: Read) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Old files are full of invalid escapes.
-            self._tree = ast.parse(text)
+        self._tree = parse_python(text)
         self._read = read
         self._values: dict[str, list[ast.AST]] = {}
         """All that is assigned or added to each name, and the function of that name."""

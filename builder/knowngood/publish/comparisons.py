@@ -14,6 +14,7 @@ from knowngood.evidence.found import as_read
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.record import RunSettings
 from knowngood.evidence.redaction import public_redactor
+from knowngood.publish.training import rounded
 from knowngood.publish.wording import place_name
 
 _NAMES = {
@@ -172,14 +173,7 @@ def page_data(comparisons: Sequence[Comparison]) -> Iterator[dict[str, Any]]:
                 "lines": lines(check),
                 "explanations": explanations(check),
                 "curves": [
-                    (
-                        it.name,
-                        *(
-                            [value and float(f"{value:.6g}") for value in side]
-                            for side in (it.before, it.after)
-                        ),
-                        it.parts_at,
-                    )
+                    (it.name, rounded(it.before), rounded(it.after), it.parts_at)
                     for it in check.curves
                     if any(value is not None for value in (*it.before, *it.after))
                 ],

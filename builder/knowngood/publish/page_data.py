@@ -28,7 +28,7 @@ from knowngood.publish.bounds import Bound
 from knowngood.publish.commands import matrix_block
 from knowngood.publish.neighbours import find_neighbours
 from knowngood.publish.table.summary import levels_of, shown_status, subject_note, where_it_applies
-from knowngood.publish.training import curves, describe_measures, measured_checks
+from knowngood.publish.training import curves, describe_measures, measured_checks, rounded
 from knowngood.publish.user_tests import find_grids
 from knowngood.publish.wording import natural, place_name
 from knowngood_smoke import catalogue
@@ -130,10 +130,7 @@ def project(table: Table, bounds: Sequence[Bound]) -> dict[str, Any]:
             "summary": describe_measures(check.measures).replace(
                 " -> ", "\N{NO-BREAK SPACE}→\N{NO-BREAK SPACE}"
             ),
-            "curves": [
-                (name, [value and float(f"{value:.6g}") for value in values])
-                for name, values in curves(check.measures).items()
-            ],
+            "curves": [(name, rounded(values)) for name, values in curves(check.measures).items()],
         }
         for row, check in measured_checks(table.cells)
     ]

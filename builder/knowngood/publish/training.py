@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from knowngood.core.text import counted
 from knowngood.evidence.model import CheckStatus, Row
 from knowngood.evidence.record import Measures
 
@@ -26,12 +27,17 @@ def curves(measures: Measures) -> dict[str, Series]:
     return dict(sorted(found.items(), key=lambda item: item[0] != "loss"))
 
 
+def rounded(values: Series) -> Series:
+    """With no more digits than a chart needs, to keep the page small."""
+    return [value and float(f"{value:.6g}") for value in values]
+
+
 def describe_measures(measures: Measures) -> str:
     """As ``20 steps, loss 4.17 -> 2.93, 35 ms a step, peak memory 412 MB``."""
     loss, seconds = measures.get("loss"), measures.get("step_seconds")
     parts = []
     if isinstance(loss, list):
-        parts.append(f"{len(loss):,} step{'' if len(loss) == 1 else 's'}")
+        parts.append(counted(len(loss), "step"))
         if not any(value is not None for value in loss):
             parts.append("no loss recorded")
     for name, values in curves(measures).items():

@@ -1,6 +1,5 @@
 """Bisection by comparison: the first release at which a check differs from the first end."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from knowngood.compare.cells import Comparer, Question, provided
@@ -8,9 +7,8 @@ from knowngood.core.errors import NegativeAnswer
 from knowngood.core.model import Cell
 from knowngood.evidence import comparison
 from knowngood.evidence.comparison import CheckComparison, Kind
-from knowngood.flow.journal import Journal
+from knowngood.evidence.record import Problem
 from knowngood.flow.prober import Prober
-from knowngood.flow.testing import Narrow
 from knowngood.recipe.stored import Recipe
 from knowngood.search.bisect import Bisection, BisectTarget
 from knowngood.search.halving import ReleaseOutcome
@@ -60,17 +58,12 @@ class ComparedBisection(Bisection):
         return self._outcome(found)
 
     def _lock(self, position: int, cell: Cell) -> ReleaseOutcome | None:
-        recipes = []
-
-        def keep(journal: Journal, recipe: Recipe) -> Iterator[Narrow]:
-            recipes.append(recipe)
-            yield from ()
-
-        if problem := self._prober.visit(cell, keep).problem:
-            return ReleaseOutcome("broken", problem.reason)
-        if obstacle := self._obstacle(recipes[0]):
+        locked = self._prober.lock(cell)
+        if isinstance(locked, Problem):
+            return ReleaseOutcome("broken", locked.reason)
+        if obstacle := self._obstacle(locked):
             return ReleaseOutcome("impossible", obstacle)
-        self._recipes[position], self._locks[position] = recipes[0], recipes[0].lock
+        self._recipes[position], self._locks[position] = locked, locked.lock
         return None
 
     def _stored(self, position: int) -> CheckComparison | None:

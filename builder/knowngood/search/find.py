@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.evidence.hardware import why_no_gpu
 from knowngood.evidence.model import Row, Table
+from knowngood.evidence.record import Problem
 from knowngood.evidence.table import load_table
 from knowngood.evidence.verdict import Query, cannot_run, verdict
 from knowngood.facts.gpus import gpu_mismatches, gpu_name
@@ -73,17 +74,12 @@ class CellTester:
         return None
 
     def lock(self, candidate: Candidate) -> Versions | Failure:
-        recipes: list[Recipe] = []
-
-        def no_rounds(_: Journal, recipe: Recipe) -> list[Narrow]:
-            recipes.append(recipe)
-            return []
-
-        if problem := self._prober.visit(self._space.enter(candidate), no_rounds).problem:
-            return Failure(problem.reason, stage="lock", text=problem.excerpt or problem.reason)
-        self.locks[candidate.cell.id] = recipes[0].lock
-        obstacle = None if self._goal.cannot_test else self._obstacle(recipes[0])
-        return Failure(obstacle) if obstacle else {**self.pins(candidate), **recipes[0].lock.packages()}
+        locked = self._prober.lock(self._space.enter(candidate))
+        if isinstance(locked, Problem):
+            return Failure(locked.reason, stage="lock", text=locked.excerpt or locked.reason)
+        self.locks[candidate.cell.id] = locked.lock
+        obstacle = None if self._goal.cannot_test else self._obstacle(locked)
+        return Failure(obstacle) if obstacle else {**self.pins(candidate), **locked.lock.packages()}
 
     def _obstacle(self, recipe: Recipe) -> str | None:
         """Why this lock cannot earn the proof here, so that building it would be wasted."""

@@ -10,9 +10,10 @@ from knowngood.core.errors import InputError
 from knowngood.core.model import Cell
 from knowngood.core.text import one_line
 from knowngood.facts import packages
+from knowngood.facts.gpus import check_gpu
 from knowngood.facts.indexes import PYPI
 from knowngood.facts.packages.mmcv import pairing
-from knowngood.importer.choose import check_gpu, choose_cells, moves_for_gpu
+from knowngood.importer.choose import choose_cells, moves_for_gpu
 from knowngood.importer.claims import RUNTIME, Claim
 from knowngood.importer.indexes import IndexKeys, index_keys
 from knowngood.importer.repository.read import Repository, read_repository

@@ -5,12 +5,12 @@ import copy
 import posixpath
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
 from knowngood.core.errors import InputError
+from knowngood.core.syntax import parse_python
 from knowngood.core.text import decode
 from knowngood.project.requirements import reader
 
@@ -66,9 +66,7 @@ class Modules:
     def statements(self, file: str) -> list[ast.stmt]:
         """None if the file cannot be parsed."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Old files are full of invalid escapes.
-                return ast.parse(decode(self._read(file) or b"")).body
+            return parse_python(decode(self._read(file) or b"")).body
         except (SyntaxError, ValueError, RecursionError, InputError):
             return []
 
