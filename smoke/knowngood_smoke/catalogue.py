@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from pathlib import Path
-from typing import FrozenSet, List, Mapping, Tuple
+from typing import List, Mapping
 
 from knowngood_smoke import checks  # noqa: F401 (importing them registers them)
 from knowngood_smoke.levels import ALL, GPU
@@ -19,28 +19,31 @@ CHECKS = tuple(sorted(REGISTERED.values(), key=lambda check: (not check.core, ch
 
 
 def applicable(level: str, versions: Mapping[str, str]) -> List[Check]:
-    needs = frozenset(need for check in CHECKS for need in check.needs + check.cpu_needs)
-    met = _met(needs, tuple(versions.items()))
-    return [
-        check
-        for check in CHECKS
-        if level in check.levels
-        and met.issuperset(check.needs + (() if level in GPU else check.cpu_needs))
-        and (check.when is None or check.when(versions))
-    ]
+    return [check for check in CHECKS if level in check.levels and _applies(check, level, versions)]
 
 
-@functools.lru_cache(maxsize=16)
-def _met(needs: FrozenSet[str], versions: Tuple[Tuple[str, str], ...]) -> FrozenSet[str]:
-    """The needs that the versions satisfy. Cached, since the host asks about each level of a cell in turn."""
-    return frozenset(need for need in needs if satisfies(dict(versions), need))
+def _applies(check: Check, level: str, versions: Mapping[str, str]) -> bool:
+    """Whether the versions have what the check needs at this level, which is one of its own."""
+    for need in check.needs if level in GPU else check.needs + check.cpu_needs:
+        name = need.partition(">=")[0]
+        if name not in versions or not _meets(name, versions[name], need):
+            return False
+    return check.when is None or bool(check.when(versions))
+
+
+@functools.lru_cache(maxsize=1024)
+def _meets(name: str, version: str, need: str) -> bool:
+    """Cached, since the host asks about each level of each cell."""
+    return satisfies({name: version}, need)
 
 
 def only_imported(versions: Mapping[str, str]) -> List[str]:
     """The named packages that no check tests beyond importing them."""
     levels = [level for level in ALL if level not in GPU or versions.get("cuda") != "cpu"]
-    needs = [need for level in levels for check in applicable(level, versions) for need in check.needs]
-    tested = {"python", "cuda", "torch", *(need.partition(">=")[0] for need in needs)}
+    tested = {"python", "cuda", "torch"}
+    for check in CHECKS:
+        if check.needs and any(_applies(check, level, versions) for level in levels if level in check.levels):
+            tested.update(need.partition(">=")[0] for need in check.needs)
     for name, package in PACKAGES.items():
         if package.tested_with and satisfies(versions, package.tested_with):
             tested.add(name)

@@ -1,5 +1,6 @@
 """The command line. Each command is the ``command`` of the module that bears its name."""
 
+import gc
 import importlib
 import os
 import signal
@@ -52,6 +53,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    # By default Python looks for cycles after every 700 new objects, which imports and results soon make.
+    gc.set_threshold(20_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = cli.main(prog_name="knowngood", standalone_mode=False)

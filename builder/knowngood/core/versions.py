@@ -7,6 +7,7 @@ from functools import lru_cache
 from packaging.version import InvalidVersion, Version
 
 
+@lru_cache(maxsize=4096)
 def numbers(version: str) -> tuple[int, ...]:
     """The leading numbers, which order Pythons, CUDAs and drivers: ``535.104.05`` is ``(535, 104, 5)``."""
     found = re.match(r"\d{1,9}(\.\d{1,9})*", version, re.ASCII)

@@ -40,12 +40,9 @@ class ExpectedCheck(Struct, frozen=True, gc=False):
     """It is core or required."""
     built_in: catalogue.Check | None
     """The suite's check, or ``None`` for one of the user's."""
+    user: bool = False
     may_be_one_process: bool = False
     """The level has several ranks, and the check gets no launcher that starts them."""
-
-    @property
-    def user(self) -> bool:
-        return self.built_in is None
 
     def counts(self, revision: str, passed: bool) -> bool:
         """Whether an outcome that was recorded at this revision still says something."""
@@ -110,21 +107,30 @@ class PassCriteria:
     def expected(self, level: str, versions: Mapping[str, str]) -> dict[str, ExpectedCheck]:
         """The checks that apply to these versions at this level, in running order."""
         key = (level, *versions.items())
-        if key not in self._expected:
-            checks = {}
-            for check in catalogue.applicable(suite_level(level), versions):
-                if self.release and numbers(check.added_in) > numbers(self.release):
-                    continue
-                core, required = check.core, check.name in self.smoke.require
-                checks[check.name] = ExpectedCheck(check.revision, core, required, core or required, check)
-            for own in self.smoke.checks:
-                if level in own.levels:
-                    required = own.required or own.name in self.smoke.require
-                    alone = suite_level(level).startswith("multi") and (own.start or not own.script)
-                    revision = self.revisions[own.name]
-                    checks[own.name] = ExpectedCheck(revision, False, required, required, None, alone)
-            self._expected[key] = checks
-        return self._expected[key]
+        if (found := self._expected.get(key)) is None:
+            built_in = catalogue.applicable(suite_level(level), versions)
+            # Most cells have the same checks, and so share one answer.
+            by_names = (level, *[check.name for check in built_in])
+            found = self._expected.get(by_names) or self._with_own(level, built_in)
+            self._expected[key] = self._expected[by_names] = found
+        return found
+
+    def _with_own(self, level: str, built_in: list[catalogue.Check]) -> dict[str, ExpectedCheck]:
+        checks = {}
+        for check in built_in:
+            if self.release and numbers(check.added_in) > numbers(self.release):
+                continue
+            core, required = check.core, check.name in self.smoke.require
+            checks[check.name] = ExpectedCheck(check.revision, core, required, core or required, check)
+        for own in self.smoke.checks:
+            if level in own.levels:
+                required = own.required or own.name in self.smoke.require
+                alone = suite_level(level).startswith("multi") and (own.start or not own.script)
+                revision = self.revisions[own.name]
+                checks[own.name] = ExpectedCheck(
+                    revision, False, required, required, None, user=True, may_be_one_process=alone
+                )
+        return checks
 
     def required(self, versions: Mapping[str, str], can_use_gpu: bool) -> dict[str, list[Level]]:
         """Each check that the user requires, with the levels, if any, at which this cell runs it."""

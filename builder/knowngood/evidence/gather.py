@@ -1,5 +1,6 @@
 """Turns a cell's tests into its evidence, and into the status of each of its checks."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
@@ -69,7 +70,7 @@ def _evidence(test: LevelTest, criteria: PassCriteria, reference: Callable[[Imag
     level = result.level or "cpu"
     gpu = is_gpu_level(level)
     expected = criteria.expected(level, result.versions)
-    passed = (name for name, outcome in test.outcomes.items() if outcome.status == "passed")
+    optional = [name for name in test.outcomes if name in expected and not expected[name].core]
     return Evidence(
         subject=result.subject,
         backend=result.backend,
@@ -87,7 +88,7 @@ def _evidence(test: LevelTest, criteria: PassCriteria, reference: Callable[[Imag
         recipe=result.recipe,
         time=result.time,
         settings=None if result.settings == _NO_SETTINGS else result.settings,
-        capabilities=[name for name in passed if name in expected and not expected[name].core],
+        capabilities=[name for name in optional if test.outcomes[name].status == "passed"],
         interconnect=test.interconnect,
         slow_path=slow_path(level, host, test.interconnect),
         in_doubt=test.in_doubt,
@@ -106,8 +107,12 @@ def check_statuses(tests: Iterable[LevelTest], criteria: PassCriteria) -> list[C
     checks = []
     for (level, sm), group in groups.items():
         versions = max((test.result.versions for test in group), key=len)
+        outcomes = _worst_outcomes(group)
         for name, check in criteria.expected(level, versions).items():
-            if (worst := _worst(name, group)) is None:
+            if (worst := outcomes.get(name)) is None:
+                continue
+            if worst is PASSED and not check.user:
+                checks.append(_built_in_pass(name, level, sm, check.core, check.required))
                 continue
             runs = [test.runs[name] for test in group if name in test.runs]
             # The newest of the runs that have the outcome shown.
@@ -131,6 +136,14 @@ def check_statuses(tests: Iterable[LevelTest], criteria: PassCriteria) -> list[C
     return checks
 
 
+@functools.lru_cache(maxsize=8192)
+def _built_in_pass(name: str, level: Level, sm: str | None, core: bool, required: bool) -> CheckStatus:
+    """Nearly all statuses of a table are these. They hold nothing of their cell, so rows share them."""
+    return CheckStatus(
+        name=name, level=level, sm=sm, core=core, required=required, status="passed", detail=None
+    )
+
+
 def logs_of_failures(tests: Iterable[LevelTest]) -> dict[str, str]:
     logs: dict[str, str] = {}
     for test in _with_checks(tests):
@@ -140,11 +153,16 @@ def logs_of_failures(tests: Iterable[LevelTest]) -> dict[str, str]:
     return logs
 
 
-def _worst(name: str, tests: list[LevelTest]) -> CheckOutcome | None:
-    """The worst outcome of the check in these tests, or ``None`` if none of them ran it."""
+def _worst_outcomes(tests: list[LevelTest]) -> Mapping[str, CheckOutcome]:
+    """The worst outcome of each check that any of these tests ran."""
+    first = tests[0].outcomes
+    if all(test.outcomes == first for test in tests[1:]):
+        return first
+    return {name: _worst(name, tests) for name in {name for test in tests for name in test.outcomes}}
+
+
+def _worst(name: str, tests: list[LevelTest]) -> CheckOutcome:
     outcomes = [test.outcomes[name] for test in tests if name in test.outcomes]
     if not_passed := [found for found in outcomes if found is not PASSED]:
         return next((found for found in not_passed if found.status == "failed"), not_passed[0])
-    if not outcomes:
-        return None
     return PASSED if len(outcomes) == len(tests) else _NOT_EVERYWHERE

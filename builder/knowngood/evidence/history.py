@@ -45,7 +45,8 @@ class History:
         self._why_no_recipe = why_no_recipe or "dockerfiles/ has no recipe for the cell as it now stands"
         self.recipe, self.criteria = recipe, criteria
         self._damaged = records.damaged
-        self._place = _ordering(records.results, self._is_pass)
+        self._future = as_text(datetime.now(timezone.utc) + CLOCK_SKEW)
+        self._place = _ordering(records.results, criteria)
         self._all = sorted(records.results, key=self._place)
         self.cell = as_read(cell, self._all) if cell.image else cell
         self._inputs = cell.inputs()
@@ -65,11 +66,6 @@ class History:
         if image.is_existing and (read := self.images.get(image.content)) and read.image:
             return read.image.pushed or read.image.tag  # A new label gives the same content another id.
         return self.pushed.get(image.content) or image.tag
-
-    def _is_pass(self, result: Result) -> bool:
-        if result.stage != "smoke" or result.problem:
-            return result.problem is None
-        return judge(result, self.criteria).status in ("passed", "stale")
 
     def _is_current(self, result: Result) -> bool:
         if result.subject == "found" or self.cell.id.startswith(FOUND):
@@ -190,7 +186,7 @@ class History:
         """Why the passes in this result must be withheld, if they must."""
         if result.subject != "found" and not (result.image and (result.recipe or self.cell.image)):
             return Conclusion("error", "the result does not say which image it tested")
-        if _is_in_future(result):
+        if result.time > self._future:
             dated = result.time[:16]
             return Conclusion("stale", f"its result is dated {dated}, in the future: check the clocks")
         for damaged in self._damaged:
@@ -346,11 +342,13 @@ class SortKey(NamedTuple):
     tie_break: str
 
 
-def _is_in_future(result: Result) -> bool:
-    return result.time > as_text(datetime.now(timezone.utc) + CLOCK_SKEW)
+def _is_pass(result: Result, criteria: PassCriteria) -> bool:
+    if result.stage != "smoke" or result.problem:
+        return result.problem is None
+    return judge(result, criteria).status in ("passed", "stale")
 
 
-def _ordering(results: Sequence[Result], is_pass: Callable[[Result], bool]) -> Callable[[Result], SortKey]:
+def _ordering(results: Sequence[Result], criteria: PassCriteria) -> Callable[[Result], SortKey]:
     """A sort key that puts these results oldest first. Where the order is unsure, a pass comes first."""
     present = as_text(datetime.now(timezone.utc))
     # A result that another one names in ``after`` came just before it, whatever its own date says.
@@ -364,7 +362,7 @@ def _ordering(results: Sequence[Result], is_pass: Callable[[Result], bool]) -> C
     def place(result: Result) -> SortKey:
         if result.id in known_at:
             return SortKey(known_at[result.id], -1, result.time)
-        if result.time > present and is_pass(result):
+        if result.time > present and _is_pass(result, criteria):
             return SortKey("", 0, result.time)  # Its true date is unknown, so it must clear no failure.
         return SortKey(result.time, _troubles(result) if results_at[result.time] > 1 else 0, result.id)
 

@@ -1,6 +1,7 @@
 """Joins the results of one image at one level, on one host, GPU and driver, check by check."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -201,7 +202,7 @@ class _LevelState:
             return
 
         for attempt in result.attempts[-1:]:
-            for run in attempt.checks:
+            for run in attempt.checks if self.not_run else ():
                 self.not_run.pop(run.name, None)
             for name in attempt.not_run.keys() & self.expected.keys():
                 why = attempt.not_run[name]
@@ -266,15 +267,16 @@ class _LevelState:
                     self.outcomes[name] = found, result
 
     def conclude(self) -> LevelTest:
-        conclusion, result = self._conclusion()
+        not_passed = self._not_passed()
+        conclusion, result = self._conclusion(not_passed)
         outcomes = {name: self.outcomes[name][0] for name in self.expected if name in self.outcomes}
-        sources = {name: source for name, (_, source) in self._not_passed().items()}
+        sources = {name: source for name, (_, source) in not_passed.items()}
         for name, (flake, source) in self.flakes.items():
             if name != _WHOLE_LEVEL:
                 outcomes[name], sources[name] = CheckOutcome("failed", flake.excerpt), source
         to_run = self._to_run(outcomes)
         runs = {}
-        for name in (name for name in outcomes if self.expected[name].user):
+        for name in [name for name in outcomes if self.expected[name].user]:
             if run := _deciding_run(name, sources.get(name) or self.outcomes[name][1]):
                 runs[name] = run
                 if outcomes[name] is PASSED and _ran_alone(self.expected[name], run):
@@ -298,7 +300,7 @@ class _LevelState:
             to_run=to_run,
             runs=runs,
             interconnect=measured[-1] if measured else None,
-            passed_since=min(passes, key=lambda each: each.time, default=result),
+            passed_since=min(passes, key=attrgetter("time"), default=result),
             logs={name: source.log for name, source in sources.items() if source.log},
         )
 
@@ -322,13 +324,12 @@ class _LevelState:
                 return Conclusion("flaky", f"passed only on the retry: {flake.reason}", flake.excerpt), result
         return None
 
-    def _conclusion(self) -> tuple[Conclusion, Result]:
+    def _conclusion(self, not_passed: Mapping[str, tuple[CheckOutcome, Result]]) -> tuple[Conclusion, Result]:
         """The status and the result behind it. A pass needs an outcome for every check that must pass."""
         if self.crash:
             return self.crash
         needed = [name for name, check in self.expected.items() if check.must_pass]
-        not_passed = self._not_passed()
-        if failed := [name for name in needed if name in not_passed]:
+        if not_passed and (failed := [name for name in needed if name in not_passed]):
             _, result = not_passed[failed[0]]
             return describe_failures({name: not_passed[name][0] for name in failed}), result
         if flaky := self._flaky():

@@ -60,9 +60,13 @@ def of_problem(problem: Problem) -> Conclusion:
 
 def outcome(run: CheckRun, world_size: int) -> CheckOutcome:
     """The outcome over all ranks. It is a pass only if each rank reported one, exactly once."""
-    passed = [rank.rank for rank in run.ranks if rank.status == "passed"]
-    if 0 < world_size == len(run.ranks) and passed == [*range(world_size)]:
-        return PASSED  # A shortcut for the usual case, since a large table has millions of ranks.
+    # A shortcut for the usual case, since a large table has millions of ranks.
+    if 0 < world_size == len(run.ranks):
+        for number, rank in enumerate(run.ranks):
+            if rank.rank != number or rank.status != "passed":
+                break
+        else:
+            return PASSED
     for status in ("failed", "victim"):
         for rank in run.ranks:
             if rank.status == status:
@@ -104,7 +108,7 @@ def read_attempt(
     for name, check in expected.items():
         if (run := runs.pop(name, None)) is not None:
             found = outcome(run, attempt.world_size)
-            if not check.counts(run.revision, found is PASSED):
+            if run.revision != check.revision and not check.counts(run.revision, found is PASSED):
                 outdated[name] = found
                 continue
         elif name in promised and check.must_pass and not crash and name not in attempt.not_run:

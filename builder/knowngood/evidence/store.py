@@ -104,7 +104,7 @@ def reader(results_dir: Path) -> Callable[[Collection[str]], Records]:
 def scan(results_dir: Path, cells: Collection[str] | None = None) -> Iterator[tuple[Result | Damaged, bytes]]:
     """Each record with its bytes."""
     for entry in _entries(results_dir):
-        if not entry.is_dir():
+        if not os.path.isdir(entry):
             yield from _read(entry)
         elif entry.name not in _NO_CELLS and (cells is None or entry.name in cells):
             for path in _entries(entry):
@@ -130,28 +130,36 @@ def decode(data: bytes) -> Result:
     return result
 
 
-def _entries(folder: Path) -> list[Path]:
+def _entries(folder: Path | os.DirEntry[str]) -> list[os.DirEntry[str]]:
     """Hidden files, such as another writer's drafts, are left out."""
     try:
-        return [folder / name for name in sorted(os.listdir(folder)) if name[0] != "."]
+        with os.scandir(folder) as entries:
+            return sorted((entry for entry in entries if entry.name[0] != "."), key=lambda entry: entry.name)
     except FileNotFoundError:
         return []
 
 
-def _read(path: Path) -> Iterator[tuple[Result | Damaged, bytes]]:
+def _read(entry: os.DirEntry[str]) -> Iterator[tuple[Result | Damaged, bytes]]:
     data = b""
     try:
-        if not path.is_file() or path.stat().st_size > _LARGEST:
-            raise Unreadable(_FOREIGN)
-        data = path.read_bytes()
+        data = _content(entry)
         result = decode(data)
     except (Unreadable, OSError) as error:
         why = str(error.strerror if isinstance(error, OSError) else error)
-        warn(f"skipped {path}: {why}")
-        if damaged := _as_damaged(path, is_foreign=why.startswith(_FOREIGN)):
+        warn(f"skipped {Path(entry)}: {why}")
+        if damaged := _as_damaged(Path(entry), is_foreign=why.startswith(_FOREIGN)):
             yield damaged, data
     else:
         yield result, data
+
+
+def _content(entry: os.DirEntry[str]) -> bytes:
+    """The folder's listing tells a plain file from a pipe or a link, which saves a system call for each."""
+    if entry.is_file(follow_symlinks=False) or Path(entry).is_file():
+        with open(entry, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size <= _LARGEST:
+                return file.readall()
+    raise Unreadable(_FOREIGN)
 
 
 def _as_damaged(path: Path, is_foreign: bool) -> Damaged | None:

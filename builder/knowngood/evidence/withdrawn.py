@@ -38,7 +38,8 @@ def withdrawn_passes(result: Result, cell: Cell, criteria: PassCriteria) -> dict
     release = result.knowngood or FIRST_VERSION
     if numbers(release) >= (0, 3):
         return {}
-    ran = {run.name for attempt in result.attempts for run in attempt.checks}
+    runs = (run for attempt in result.attempts for run in attempt.checks)
+    ran = {run.name for run in runs} if criteria.smoke.checks or result.subject == "folder" else set()
     faults = dict.fromkeys(ran & criteria.may_train, "passed a training whose loss was not finite")
     faults |= dict.fromkeys(ran & criteria.may_run_tests, "passed pytest or unittest when no test ran")
     project = cell.project
