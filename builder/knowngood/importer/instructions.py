@@ -119,7 +119,8 @@ class Instructions:
         self.survey.index_uses.append(use)
 
     def _is_itself(self, name: str) -> bool:
-        return squeezed(name) in self.own_names and self._is_package(".")
+        """A nightly build has the same modules, and would replace those of the checkout."""
+        return squeezed(name).removesuffix("nightly") in self.own_names and self._is_package(".")
 
     def link(self, url: str, command: ShellCommand) -> None:
         """An index or a page of wheels. Its URL often names a torch and a CUDA."""

@@ -293,3 +293,15 @@ def test_a_gpu_moves_only_what_must_move(found, gpu, pypi_builds, expected):
 def test_hardware_that_is_not_supported(found, gpu, said):
     with pytest.raises(InputError, match=said):
         found(OLD, day=None, gpu=gpu)
+
+
+def test_a_torch_that_only_an_extra_pins_is_the_authors(imported):
+    extras = '[project.optional-dependencies]\ncpu = ["torch==1.12.1"]\ngpu = ["torch==1.12.1+cu116"]\n'
+    matrix, _ = imported({"pyproject.toml": PYPROJECT + extras})
+    assert (matrix["torch"], matrix["cuda"]) == ("1.12.1", "11.6")
+
+
+def test_the_projects_own_nightly_build_is_not_installed_over_it(imported):
+    matrix, notes = imported({"setup.py": SETUP.format("net", ""), "README.md": readme("pip install net-nightly einops")})
+    assert [*matrix["packages"]] == ["einops"]
+    assert "the repository itself is installed in its place: net-nightly" in notes

@@ -1,15 +1,19 @@
 """Chooses the repository's own packages, its extensions and its submodules."""
 
 import posixpath
+import re
 from collections.abc import Callable
 
 from knowngood.core.model import Dependency, Source
-from knowngood.importer.claims import Claim, SourcePackage, Trust
+from knowngood.importer.claims import RUNTIME, Claim, SourcePackage, Trust
 from knowngood.importer.instructions import Instructions, squeezed
 from knowngood.importer.repository import history
 from knowngood.importer.repository.layout import NOT_ITS_OWN, PackageFolder, read_folder
 from knowngood.importer.survey import Survey
 from knowngood.project.requirements import guess_name
+
+# A project that leaves the build of torch to its user often pins it only in extras with these names.
+_OF_A_DEVICE = re.compile(r"gpu|cuda[\w.-]*|cu\d+|cpu|(py)?torch")
 
 
 def add_folders(survey: Survey, folders: list[PackageFolder], told: Instructions) -> list[PackageFolder]:
@@ -78,6 +82,12 @@ def _add_claims(survey: Survey, folder: PackageFolder) -> None:
     for where, need in metadata.requires.needs:
         if folder.is_buildable or not need.marker or "extra" not in need.marker:
             survey.claims.append(Claim(need, prefix + where, Trust.DECLARED, True))
+    offered = folder.pyproject.get("project", {}).get("optional-dependencies", {})
+    for extra in sorted(filter(_OF_A_DEVICE.fullmatch, offered), key=lambda it: it == "cpu")[:1]:
+        with_extra = read_folder(survey, folder.path, (extra,)) or folder
+        for where, need in with_extra.metadata.requires.needs:
+            if need.name in RUNTIME and (where, need) not in metadata.requires.needs:
+                survey.claims.append(Claim(need, f"the extra {extra} of {prefix}{where}", Trust.EXAMPLE))
     for note in metadata.requires.notes:
         survey.note(f"{prefix}{note}.")
     if not metadata.is_complete:
