@@ -71,6 +71,49 @@ def test_cells_share_the_nvidia_layer_across_pythons_and_eras(tmp_path):
     assert early.layer("nvidia") == late.layer("nvidia")
 
 
+def test_locks_of_one_torch_share_the_nvidia_layer_whatever_their_dates(lock):
+    dates = ("era", "2024-01-01", "2025-06-01", "latest")
+    locks = [lock('torch = "2.1.2"', f'resolve_as_of = "{date}"', pypi=False) for date in dates]
+    assert len({each.layer("nvidia") for each in locks}) == 1
+    # cuSPARSE needs an nvJitLink at least as new as its own CUDA, which is 12.1.
+    assert pins(locks[2])["nvidia-nvjitlink-cu12"].version == "12.3.101"
+    assert (locks[2].date, pins(locks[2])["pillow"].version) == ("2025-06-01", "11.2.1")
+
+
+@pytest.mark.parametrize(
+    ("date", "more", "version"),
+    [
+        ("2025-01-01", "", "2"),
+        ("2024-01-01", "", "1"),
+        ("2025-01-01", 'packages = { nvidia-link = "3" }', "3"),
+        ("2025-01-01", 'packages = { nvidia-link = "1" }', "1"),
+        ("2025-01-01", 'packages = { needs-new = "1" }', "4"),
+        ("2025-01-01", 'packages = { needs-any = "1" }', "4"),
+        ("2025-01-01", 'packages = { needs-torch = "1" }', "2"),
+        ("2025-01-01", 'requirements = ["needs.txt"]', "4"),
+        ("2025-01-01", 'requirements = ["plain.txt"]', "2"),
+        ("2025-01-01", 'requirements = ["limited.txt"]', "4"),
+    ],
+)
+def test_a_library_is_dated_by_torch_only_if_nothing_else_asks(index, lock, tmp_path, date, more, version):
+    index.add("torch/cu118/torch/", *wheel("torch", "2.1.2+cu118", requires=["nvidia-link"]))
+    for release, day in enumerate(("2023-06-01", "2024-02-01", "2024-06-01", "2024-09-01"), 1):
+        file = wheel("nvidia-link", str(release), tag="py3-none-manylinux1_x86_64")
+        index.add("pypi/nvidia-link/", *file, uploaded=day)
+    for name, need in (("new", "nvidia-link>=3"), ("any", "nvidia-link"), ("torch", "torch")):
+        index.add(f"pypi/needs-{name}/", *wheel(f"needs-{name}", "1", requires=[need]))
+    lists = {
+        "needs": "needs-new",
+        "plain": "needs-torch",
+        "limited": "-c limit.txt",
+        "limit": "nvidia-link>2",
+    }
+    for name, text in lists.items():
+        (tmp_path / f"{name}.txt").write_text(text)
+    made = lock(f"{CU118}\n{more}", f'resolve_as_of = "{date}"')
+    assert [(pin.name, pin.version) for pin in made.layer("nvidia")] == [("nvidia-link", version)]
+
+
 def test_unpinned_packages_end_sixty_days_after_the_newest_pin(index, lock):
     add_torch(index)
     index.add("pypi/numpy/", *wheel("numpy", "1.1"), uploaded="2024-02-12")

@@ -32,6 +32,8 @@ class Dating:
         self._has_undated = bool(cell.project and (cell.project.indexes or cell.project.find_links))
         self._today = datetime.datetime.now(datetime.timezone.utc).date()
         self._days: dict[str, datetime.date] = {}
+        self._own, release = own, facts.torch_release(cell.torch)
+        self._torch_released = release.released if release and release.released else self._today
         if self._is_fixed:
             return
         on_pypi = {
@@ -46,10 +48,7 @@ class Dating:
             if uploaded := found[distribution].uploaded:
                 self._days[name] = datetime.date.fromisoformat(uploaded)
         self._exempt_late(found[distribution] for distribution in on_pypi)
-        release = facts.torch_release(cell.torch)
-        self._days |= dict.fromkeys(
-            own.files, release.released if release and release.released else self._today
-        )
+        self._days |= dict.fromkeys(own.files, self._torch_released)
 
     def _exempt_late(self, files: Iterable[PackageFile]) -> None:
         for file in files:
@@ -68,6 +67,12 @@ class Dating:
             self._exempt_late(oldest)
         if self._asked != "era" and max(days).isoformat() <= self._asked:
             return self._asked
+        return min(max(days) + ERA, self._today).isoformat()
+
+    def of_torch(self, files: Mapping[str, PackageFile]) -> str:
+        """The day that torch gets in a cell which names none. ``files`` has its own packages."""
+        uploads = (None if name in self._own.files else files[name].uploaded for name in self._own.versions)
+        days = (datetime.date.fromisoformat(day) if day else self._torch_released for day in uploads)
         return min(max(days) + ERA, self._today).isoformat()
 
     def resolve(

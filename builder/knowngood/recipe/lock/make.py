@@ -1,5 +1,6 @@
 """Making a cell's lock."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -38,6 +39,7 @@ def make_lock(
             # Some package depends on it, and it must come from where torch does.
             locking.choose_torch(torch.torchaudio_for(cell.torch))
             files = locking.resolve()
+        files = locking.date_libraries_by_torch(files)
     return locking.lock(files)
 
 
@@ -84,12 +86,39 @@ class _Locking:
         ]
         if self.project.indexes:
             overrides = [each for each in overrides if private.name_in(each) not in self.resolver.asked]
-        roots, day = [*own.requirements.values(), *overrides], self.dating.of(own.versions)
-        first = self.dating.resolve(self.plain, roots, constraints.limits(own.versions), day)
-        self.heavy = {name: file for name, file in first.items() if _layer(file) != "packages"}
-        self.fixed = [f"{name}=={it.version}" for name, it in self.heavy.items() if name not in own.versions]
+        self.roots, day = [*own.requirements.values(), *overrides], self.dating.of(own.versions)
+        first = self.dating.resolve(self.plain, self.roots, constraints.limits(own.versions), day)
+        self.heavy = _heavy(first)
         self.resolver = dataclasses.replace(self.resolver, asked=self.resolver.asked.difference(self.heavy))
         self.cuda = cell.cuda or torch.cuda_of(first)
+
+    @property
+    def fixed(self) -> list[str]:
+        return [f"{name}=={it.version}" for name, it in self.heavy.items() if name not in self.own.versions]
+
+    def date_libraries_by_torch(self, files: dict[str, PackageFile]) -> dict[str, PackageFile]:
+        """The cell's files, with NVIDIA's libraries no later than torch's own day if only torch needs them.
+
+        torch leaves one of them unpinned, and each release of that would cost gigabytes for a new layer.
+        """
+        day, as_dated = self.dating.of_torch(self.heavy), self.heavy
+        if all((file.uploaded or "") <= day for file in as_dated.values() if _layer(file) == "nvidia"):
+            return files
+        with contextlib.suppress(CellFailure):
+            earlier = _heavy(self.plain.resolve(self.roots, constraints.limits(self.own.versions), day))
+            changed = {name for name, file in as_dated.items() if earlier.get(name) != file}
+            if changed.isdisjoint([*self.own.versions, *self._without_torch(files)]):
+                self.heavy = earlier
+                return self.resolve()
+        self.heavy = as_dated
+        return files
+
+    def _without_torch(self, files: Mapping[str, PackageFile]) -> dict[str, PackageFile]:
+        """What the cell's other packages need."""
+        base = dataclasses.replace(self.resolver.base, excluded=(*self.excluded, *self.own.versions))
+        wanted = [line for line in self.wanted if line not in self.own.requirements.values()]
+        limits = [f"{name}=={file.version}" for name, file in files.items()]
+        return self.dating.resolve(dataclasses.replace(self.resolver, base=base), wanted, limits, self.date)
 
     def resolve(self) -> dict[str, PackageFile]:
         """The whole cell. Rules also apply to the versions that a project or a source brings."""
@@ -128,6 +157,7 @@ class _Locking:
                 [*limits, *sorted(further - set(limits))],
             )
         self._check(files)
+        self.wanted = wanted
         return files
 
     def _check(self, files: Mapping[str, PackageFile]) -> None:
@@ -323,6 +353,10 @@ def _layer(file: PackageFile) -> Layer:
         return "torch"
     for_every_python = "py3-none-" in file.filename and not file.filename.endswith("-any.whl")
     return "nvidia" if file.name.startswith("nvidia-") and for_every_python else "packages"
+
+
+def _heavy(files: Mapping[str, PackageFile]) -> dict[str, PackageFile]:
+    return {name: file for name, file in files.items() if _layer(file) != "packages"}
 
 
 def _pin(layer: Layer, file: PackageFile, source: str) -> Pin:
