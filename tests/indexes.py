@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
 
-def wheel(name, version, files=None, requires=(), tag="py3-none-any"):
-    """The file name and bytes of a small, valid wheel."""
+def wheel(name, version, files=None, requires=(), tag="py3-none-any", with_hashes=False):
+    """The file name and bytes of a small, valid wheel. ``with_hashes`` is about its RECORD."""
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     members = {
@@ -19,12 +19,19 @@ def wheel(name, version, files=None, requires=(), tag="py3-none-any"):
         f"{stem}.dist-info/METADATA": metadata + "".join(f"Requires-Dist: {need}\n" for need in requires),
         f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
     }
-    members[f"{stem}.dist-info/RECORD"] = "".join(f"{path},,\n" for path in members)
+    members[f"{stem}.dist-info/RECORD"] = "".join(
+        f"{path},{_hash_and_size(text) if with_hashes else ','}\n" for path, text in members.items()
+    )
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for path, text in members.items():
             archive.writestr(zipfile.ZipInfo(path), text)
     return f"{stem}-{tag}.whl", data.getvalue()
+
+
+def _hash_and_size(text):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
+    return f"sha256={digest},{len(text.encode())}"
 
 
 class Index:

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -14,6 +15,7 @@ from backends.images.test_mmcv import offer_mmcv, with_build_tools
 from backends.places import SUITE, place  # noqa: F401 (a fixture)
 from backends.test_projects import CHECK, with_extension, write
 from indexes import wheel
+from knowngood.backends.folder import uv_cache
 from knowngood.backends.folder.install import check_host
 from knowngood.core.errors import NotRunnable
 from knowngood.core.files import cache_dir
@@ -68,6 +70,61 @@ def test_an_edit_in_the_cache_is_undone(tiny_without_docker, tmp_path):
     assert not cached.exists()
     tiny.run("run", "--backend=folder")
     assert shared.read_text() == originals[1]
+
+
+LIBRARY = "x" * 2**20
+
+
+def torch_with_library(tiny, version="1.0"):
+    files = {"nvidia/libbig.so.1": LIBRARY, "nvidia/big.py": f"# {LIBRARY}"}
+    made = wheel("nvidia-big", version, files, tag="py3-none-manylinux1_x86_64", with_hashes=True)
+    tiny.index.add("pypi/nvidia-big/", *made)
+    return tiny.release(files=SUITE, requires=[f"nvidia-big=={version}"])
+
+
+def test_folders_share_large_libraries_and_an_edit_of_one_is_undone(tiny_without_docker):
+    tiny = tiny_without_docker
+    torches = [torch_with_library(tiny, version := f"1.{time.time_ns()}"), torch_with_library(tiny, version)]
+    tiny.matrix(*torches)
+    tiny.run("run", "--backend=folder")
+    one, two = (torch_file(each).parents[1] / "nvidia/libbig.so.1" for each in tiny.results("build"))
+    assert one.samefile(two)
+    assert one.with_name("big.py").stat().st_nlink == 1
+    assert (installed_torch(tiny, "own").parents[1] / "nvidia/libbig.so.1").stat().st_nlink == 1
+
+    with one.open("r+") as stream:
+        stream.write("edited")
+    tiny.run("run", "--backend=folder")
+    assert one.read_text() == two.read_text() == LIBRARY
+
+
+def test_the_wheels_of_a_folder_are_downloaded_at_once(tiny_without_docker):
+    tiny, version = tiny_without_docker, f"1.{time.time_ns()}"
+    tiny.index.add("pypi/small/", *wheel("small", version))
+    tiny.matrix(torch_with_library(tiny, version), more=f'packages = {{ small = "{version}" }}')
+    tiny.run("render")
+    all_asked, waiting = threading.Barrier(3, timeout=60), {"torch", "nvidia_big", "small"}
+
+    def wait_for_the_others(path):
+        if (name := path.removeprefix("/files/").partition("-")[0]) in waiting:
+            waiting.remove(name)
+            all_asked.wait()
+
+    tiny.index.mishap = wait_for_the_others
+    tiny.run("run", "--backend=folder")
+    assert not waiting and not all_asked.broken
+
+
+def test_dropping_a_folder_frees_its_wheels_and_spares_other_releases(tiny_without_docker):
+    tiny, kept, dropped = tiny_without_docker, f"1.{time.time_ns()}", f"2.{time.time_ns()}"
+    tiny.matrix(torch_with_library(tiny, kept))
+    tiny.run("run", "--backend=folder")
+    tiny.matrix(torch_with_library(tiny, dropped))
+    tiny.run("run", "--backend=folder", "--drop")
+    cached = {info.stem for info in uv_cache.unpacked()}
+    assert f"nvidia_big-{kept}" in cached and f"nvidia_big-{dropped}" not in cached
+    tiny.run("run", "--backend=folder", "--retest")
+    assert (torch_file(tiny.results("build")[-1]).parents[1] / "nvidia/libbig.so.1").read_text() == LIBRARY
 
 
 def test_a_folder_of_the_last_release_is_made_again(tiny_without_docker):

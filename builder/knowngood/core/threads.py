@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 S = TypeVar("S")
@@ -32,6 +32,13 @@ def start(function: Callable[..., T], *arguments: object) -> Future[T]:
 
     threading.Thread(target=work, daemon=True).start()
     return outcome
+
+
+def finish(outcomes: Sequence[Future[T]]) -> None:
+    """Raises the first error, but only when all have ended, since they may write to the caller's log."""
+    wait(outcomes)
+    for outcome in outcomes:
+        outcome.result()
 
 
 def each(function: Callable[[S], T], items: Sequence[S], workers: int) -> Iterator[T]:

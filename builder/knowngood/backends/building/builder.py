@@ -5,7 +5,7 @@ import re
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -83,7 +83,7 @@ class Builder:
         started: dict[StepImage, Future[object]] = {}
 
         def work(step: StepImage, needs: list[Future[object]]) -> None:
-            _finish(needs)
+            threads.finish(needs)
             place = f"step {next(numbers)} of {len(missing)}"
             self._make_one(step, lambda doing: show(f"{doing}, {place}"), log)
 
@@ -91,7 +91,7 @@ class Builder:
             started[step] = threads.start(
                 work, step, [started[each] for each in step.needs if each in started]
             )
-        _finish([*started.values()])
+        threads.finish([*started.values()])
 
     def _missing(self, wanted: Sequence[StepImage], log: Say) -> list[StepImage]:
         """The steps to make, each after those that it needs."""
@@ -162,13 +162,6 @@ class Builder:
         tag = tags.exact_tag(cell_id, content)
         self._engine.tag(built, tag)
         return Image(tag, attributes["Id"], content, attributes["Size"], base_digest, builder=VERSION)
-
-
-def _finish(outcomes: Sequence[Future[object]]) -> None:
-    """Raises the first error, but only when all have ended: they write to the cell's log."""
-    wait(outcomes)
-    for outcome in outcomes:
-        outcome.result()
 
 
 def _write_context(folder: Path, files: Mapping[str, bytes]) -> Path:

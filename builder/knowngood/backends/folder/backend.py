@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from knowngood.backends.folder import uv_cache
 from knowngood.backends.folder.install import check_host, install
 from knowngood.backends.folder.sandbox import InFolder
 from knowngood.backends.folder.tools import Tools
@@ -84,9 +85,7 @@ class FolderBackend(LocalBackend):
         held = _distributions(venv)
         shutil.rmtree(venv, ignore_errors=True)
         if unused := held.difference(*map(_distributions, cache_dir("folders").glob("[0-9a-f]" * 24))):
-            # uv removes every release of a name. The folders that hold another release keep their files.
-            names = sorted(each.partition("-")[0] for each in unused)
-            Tools(self._indexes, Progress()).uv("cache", "clean", *names)
+            uv_cache.remove(unused)
 
 
 def path_of(content: str) -> Path:
@@ -118,7 +117,7 @@ def _state(venv: Path) -> str:
         for path, status in _files(venv)
         if not path.endswith(".pyi") and (status.st_mtime_ns <= sealed or _CODE.search(path))
     ]
-    # No seal of knowngood 0.2 starts so. Its folders share their files, which may have been edited.
+    # No seal of knowngood 0.2 starts so. Its folders share all their files, which may have been edited.
     return f"copied {hashlib.sha256(repr(listing).encode()).hexdigest()}"
 
 

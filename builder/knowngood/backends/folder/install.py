@@ -9,14 +9,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
+from packaging.utils import canonicalize_name
 
+from knowngood.backends.folder import uv_cache
 from knowngood.backends.folder.build import built_wheel, hosts_toolkit, toolkit_folders
 from knowngood.backends.folder.tools import Tools, plain_environment
+from knowngood.core import threads
 from knowngood.core.errors import HostError, NotRunnable
 from knowngood.core.files import cache_dir, scratch_dir
 from knowngood.core.versions import numbers
 from knowngood.recipe.lock import conda
-from knowngood.recipe.lock.model import Layer, Lock
+from knowngood.recipe.lock.model import Layer, Lock, Pin
 from knowngood.recipe.lock.torch import TORCH_INDEX
 from knowngood.recipe.render import actions
 from knowngood.recipe.render.installers import script
@@ -43,7 +46,7 @@ def check_host(lock: Lock | None = None) -> None:
 def install(
     tools: Tools, lock: Lock, carried: Mapping[str, bytes], venv: Path, is_alone: bool = False
 ) -> None:
-    """``is_alone``: it gets its own Python and compilers, where other folders share those in the cache."""
+    """``is_alone``: it gets its own Python, compilers and libraries. Other folders share the cache's."""
     check_host(lock)
     tools.progress.show("installing Python")
     folder = VenvInstaller(tools, lock, carried, venv, is_alone)
@@ -68,16 +71,42 @@ class VenvInstaller:
         self.tools.progress.show("installing torch")
         # Two uv's that fetch one wheel at once each keep a copy of it, and these are gigabytes.
         with FileLock(cache_dir("locks") / "torch.lock"):
-            self.tools.install(self.venv, self.lock.layer("nvidia"))
-            self.do(actions.torch_actions(self.lock))
+            tools = self.tools if self.is_alone else replace(self.tools, links_since=uv_cache.now())
+            nvidia = actions.InstallWheels("nvidia", self.lock.layer("nvidia"))
+            wanted = [nvidia, *actions.torch_actions(self.lock)]
+            self._download([*wanted, *actions.package_actions(self.lock)])
+            replace(self, tools=tools).do(wanted)
+
+    def _download(self, wanted: Iterable[actions.Action]) -> None:
+        """Fetches at once what several actions would fetch in turn, each waiting for its largest wheel."""
+        cached = {canonicalize_name(info.stem) for info in uv_cache.unpacked()}
+        by_index: dict[str | None, list[Pin]] = {}
+        calls = 0
+        for action in wanted:
+            if isinstance(action, actions.InstallWheels):
+                pins = [
+                    it for it in action.pins if canonicalize_name(f"{it.name}-{it.version}") not in cached
+                ]
+                if pins:
+                    by_index.setdefault(action.torch_path, []).extend(pins)
+                    calls += 1
+
+        def fetch(torch_path: str | None) -> None:
+            self.tools.download(self.venv, by_index[torch_path], self._index(torch_path))
+
+        if calls > 1:
+            threads.finish([threads.start(fetch, torch_path) for torch_path in by_index])
+
+    def _index(self, torch_path: str | None) -> dict[str, str]:
+        url = f"{(self.tools.indexes.torch or TORCH_INDEX).rstrip('/')}/{torch_path}"
+        return {"UV_DEFAULT_INDEX": url} if torch_path else {}
 
     def do(self, wanted: Iterable[actions.Action]) -> None:
         tools, lock = self.tools, self.lock
         for action in wanted:
             match action:
                 case actions.InstallWheels(_, pins, torch_path):
-                    url = f"{(tools.indexes.torch or TORCH_INDEX).rstrip('/')}/{torch_path}"
-                    tools.install(self.venv, pins, env={"UV_DEFAULT_INDEX": url} if torch_path else None)
+                    tools.install(self.venv, pins, env=self._index(torch_path))
                 case actions.InstallSdists():
                     self._install_sdists(action)
                 case actions.InstallPackage():

@@ -1,20 +1,21 @@
 """Calling uv and compilers for a folder, with none of the host's own Python or compiler settings."""
 
 import atexit
+import contextlib
 import functools
 import shlex
 import shutil
 import tempfile
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from knowngood.backends.folder import verify
+from knowngood.backends.folder import uv_cache, verify
 from knowngood.backends.folder.programs import link_programs
 from knowngood.core import net, processes, redact
 from knowngood.core.faults import blame_step
-from knowngood.core.files import cache_dir, scratch_dir
+from knowngood.core.files import scratch_dir
 from knowngood.core.model import Indexes, fingerprint
 from knowngood.recipe.lock import conda, resolver
 from knowngood.recipe.lock.model import Pin
@@ -48,6 +49,8 @@ def plain_environment(venv: Path, apt: Sequence[str] = (), programs: Path | None
 class Tools:
     indexes: Indexes
     progress: Progress
+    links_since: int | None = None
+    """If set, large libraries are linked to uv's cache. It is ``uv_cache.now()`` before their download."""
 
     def run(self, command: Sequence[object], env: Mapping[str, str], failure: str | None = None) -> None:
         """``failure`` is what to say of the cell if the command fails. With none, the host is at fault."""
@@ -72,8 +75,7 @@ class Tools:
         inherited = resolver.environment(self.indexes.pypi)
         unwanted = {name for name in inherited if name.endswith("FLAGS")} | CODE_PATHS - {"PATH"}
         own = {name: value for name, value in inherited.items() if name not in unwanted}
-        # With hard links, an edit in one folder would change uv's cache and every other folder. A copy
-        # shares its blocks with the original where the file system has reflinks, as XFS and Btrfs do.
+        # With hard links, an edit in one folder would change uv's cache and every other folder.
         own |= {"UV_NO_CONFIG": "1", "UV_HTTP_TIMEOUT": "120", "UV_LINK_MODE": "copy"}
         self.run([resolver.UV, *arguments], own | dict(env or {}), failure)
 
@@ -86,26 +88,35 @@ class Tools:
         failure: str | None = None,
     ) -> None:
         """Installs exactly these files. Index URLs go in ``env``, since any user can read a command line."""
-        if not pins:
-            return
-        with tempfile.NamedTemporaryFile(dir=scratch_dir(), suffix=".txt") as listing:
-            listing.write(requirements("pins", pins).data)
-            listing.flush()
-            self.pip_install(venv, "--require-hashes", "-r", listing.name, *options, env=env, failure=failure)
+        if pins:
+            with _exactly(pins) as listed:
+                self.pip_install(venv, *listed, *options, env=env, failure=failure)
+
+    def download(self, venv: Path, pins: Sequence[Pin], env: Mapping[str, str] | None = None) -> None:
+        """Puts the wheels in uv's cache. uv has no command for that, so they are linked to a spare folder."""
+        with _exactly(pins) as listed, tempfile.TemporaryDirectory(dir=scratch_dir()) as spare:
+            options = (f"--python={venv}", f"--target={spare}", "--link-mode=hardlink", "--no-deps")
+            self.uv("pip", "install", *options, *listed, env=env)
 
     def pip_install(
         self, venv: Path, *arguments: object, env: Mapping[str, str] | None = None, failure: str | None = None
     ) -> None:
         """Installs wheels, and fetches again each one whose files have been edited in uv's cache.
 
-        The folders of knowngood 0.2 are hard links into that cache, so an edit there is an edit of the cache.
+        An edit of a hard link is an edit of that cache, and the folders of knowngood 0.2 are all hard links.
         """
         command = ["pip", "install", f"--python={venv}", "--no-deps", *arguments]
         before = verify.records(venv)
-        self.uv(*command, env=env, failure=failure)
+        if self.links_since is None:
+            self.uv(*command, env=env, failure=failure)
+        else:
+            self.uv(*command, "--link-mode=hardlink", env=env, failure=failure)
+            uv_cache.unshare(venv)
         added = verify.records(venv) - before
-        for release, files in verify.differences(venv, added).items():
-            if (as_published := _note_of(release, files)).exists():
+        fresh = range(self.links_since + 1, uv_cache.now() + 1) if self.links_since else range(0)
+        for release, files in verify.differences(venv, added, fresh).items():
+            # The wheel itself may differ so from its RECORD, and need not be fetched each time.
+            if (as_published := uv_cache.note(release, files)).exists():
                 continue
             name = release.partition("-")[0]
             self.progress.log(f"fetching {release} again, as its RECORD does not confirm {files[0][0]}\n")
@@ -125,6 +136,15 @@ class Tools:
         return conda.install_on_host(pins, self.indexes.conda, prefix or unquoted(conda.host_prefix(pins)))
 
 
+@contextlib.contextmanager
+def _exactly(pins: Sequence[Pin]) -> Iterator[tuple[str, ...]]:
+    """The arguments with which uv takes these files and no others."""
+    with tempfile.NamedTemporaryFile(dir=scratch_dir(), suffix=".txt") as listing:
+        listing.write(requirements("pins", pins).data)
+        listing.flush()
+        yield "--require-hashes", "-r", listing.name
+
+
 def unquoted(path: Path) -> Path:
     """This path of the cache or, if it has a space or a quote, a temporary one to use in its place.
 
@@ -139,8 +159,3 @@ def _temporary_folder() -> Path:
     folder = tempfile.mkdtemp(prefix="knowngood-", dir=usual if shlex.quote(usual) == usual else "/tmp")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
-
-
-def _note_of(release: str, files: object) -> Path:
-    """A file which says that the wheel itself differs so from its RECORD, and need not be fetched again."""
-    return cache_dir("uv", "knowngood-records") / fingerprint([release, files])[:24]
