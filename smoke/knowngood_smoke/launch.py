@@ -21,7 +21,8 @@ class Launcher:
         self._has_torchrun = versions.satisfies(installed, "torch>=1.10")
         self._has_module_option = versions.satisfies(installed, "torch>=1.4")
 
-    def workers(self) -> Job:
+    def workers(self, alone: bool = False) -> Job:
+        """``alone``: only the node's first rank, without torch's launcher."""
         settings, folder = self._settings, tempfile.mkdtemp(prefix="knowngood-")
         env = self._environment()
         env.update(
@@ -38,8 +39,14 @@ class Launcher:
             env.setdefault("OMP_NUM_THREADS", "1")
         if settings.world_size > 1 and settings.on_gpu:
             env.update(interconnect.nccl_logging(env, folder))
+        if settings.fail_fast and settings.user_checks:
+            env["PYTHONNOUSERSITE"] = "1"  # Those run first, and may install packages in the home.
         arguments = [folder, settings.level, str(settings.nproc), json.dumps(settings.versions)]
         worker = [sys.executable, "-m", "knowngood_smoke.worker", *arguments]
+        if alone:
+            env.update(RANK=str(settings.ranks[0]), LOCAL_RANK="0", WORLD_SIZE=str(settings.world_size))
+            command = [sys.executable, "-m", _WATCHDOG, folder, ".", *worker]
+            return Job(command, env, folder, settings.ranks[:1], self._peers)
         command = [*self._torchrun(folder), _WATCHDOG, folder, ".", *worker]
         return Job(command, env, folder, settings.ranks, self._peers)
 

@@ -32,6 +32,8 @@ def parse() -> Tuple[List[Settings], bool]:
     add(
         "--user-checks", type=_user_checks, default=[], metavar="JSON", help="scripts and commands to run too"
     )
+    add("--fail-fast", action="store_true", help="start with imports and your checks; stop after a failure")
+    add("--require", action="append", default=[], metavar="NAME", help="--fail-fast stops for this check too")
     add("--json", action="store_true", help="print one line of JSON for each level")
     given = parser.parse_args()
 

@@ -50,6 +50,9 @@ class Settings(NamedTuple):
     timeout: Optional[float]
     only: Sequence[str]
     user_checks: Sequence[UserCheck]
+    fail_fast: bool = False
+    require: Sequence[str] = ()
+    """The checks besides the core ones whose failure ends a level under ``fail_fast``."""
 
     @property
     def on_gpu(self) -> bool:

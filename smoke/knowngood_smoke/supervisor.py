@@ -5,7 +5,7 @@ It never imports torch, so no check can crash it. Every node runs this same code
 
 import contextlib
 import os
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Sequence, Union
 
 from knowngood_smoke import jit, metadata, static, transfer, versions
 from knowngood_smoke.catalogue import Check, applicable, suite_hash
@@ -20,6 +20,7 @@ from knowngood_smoke.workspace import Workspace
 
 FORMAT = 1
 Report = Dict[str, Any]
+AnyCheck = Union[Check, UserCheck]
 
 _START_LIMIT = 300
 _JOIN_LIMIT = 90
@@ -54,6 +55,9 @@ class _Supervisor:
         self.facts: Dict[int, Dict[str, Any]] = {}
         self.runs: List[Dict[str, Any]] = []
         self.core_failed = False
+        self.decided_by: Optional[AnyCheck] = None
+        """Under ``fail_fast``, the first check that had to pass and failed."""
+        self.unreached: List[str] = []
         self.interconnect: Optional[Dict[str, Any]] = None
         self.room = transfer.TOTAL_LIMIT
 
@@ -84,6 +88,7 @@ class _Supervisor:
             "static": None if is_compared else static.facts(arch_flags, settings.versions),
             "checks": self.runs,
             **({"interconnect": self.interconnect} if self.interconnect else {}),
+            **({"unreached": self.unreached} if self.unreached else {}),
             "problem": problem.as_json() if problem else None,
             "complete": True,
         }
@@ -95,7 +100,8 @@ class _Supervisor:
         ]
         users = [check for check in settings.user_checks if settings.wants(check.name)]
         self.peers.connect()
-        names = [check.name for check in checks] + [check.name for check in users]
+        in_order = _in_order(checks, users, settings.fail_fast)
+        names = [check.name for check in in_order]
         plans = self.peers.exchange([suite_hash(), settings.level, settings.nnodes, settings.nproc, names])
         if any(plan != plans[0] for plan in plans):
             raise Problem("error", "the nodes differ in their suite, options or packages")
@@ -106,19 +112,38 @@ class _Supervisor:
         if not names:
             raise Problem("not-run", f"none of the chosen checks applies at {settings.level}")
 
-        if checks or settings.on_gpu:
+        if settings.on_gpu or (checks and not settings.fail_fast):
             self.workers()  # Even for a user's check alone, since the workers test whether the GPU is usable.
 
-        def announce(name: str) -> None:
-            log(f"{settings.level}: starting {name}, {names.index(name) + 1} of {len(names)}")
-
-        for check in checks:
-            announce(check.name)
-            self.record(check.name, check.revision, check.core, self.run_check(check))
+        for number, check in enumerate(in_order, 1):
+            if not self.is_still_wanted(check):
+                self.unreached.append(check.name)
+                continue
+            log(f"{settings.level}: starting {check.name}, {number} of {len(names)}")
+            if isinstance(check, UserCheck):
+                self.shut_down()
+                self.run_user_check(check)
+            else:
+                self.record(check.name, check.revision, check.core, self.run_check(check))
+            if settings.fail_fast and self.decided_by is None and self.has_decided(self.runs[-1]):
+                self.decided_by = check
         self.shut_down()
-        for user in users:
-            announce(user.name)
-            self.run_user_check(user)
+        if self.unreached:
+            log(f"{settings.level}: not run after that failure: {', '.join(self.unreached)}")
+
+    def has_decided(self, run: Dict[str, Any]) -> bool:
+        """Whether the check had to pass, and failed on any node."""
+        has_failed = any(rank["status"] in ("failed", "victim") for rank in run["ranks"])
+        return any(self.peers.exchange(has_failed and (run["core"] or run["name"] in self.settings.require)))
+
+    def is_still_wanted(self, check: AnyCheck) -> bool:
+        """After a failure, ``versions`` still runs, to tell whether torch itself is the cause.
+
+        The user's checks run together or not at all, since each is a column of their table.
+        """
+        if self.decided_by is None or check.name == "versions":
+            return True
+        return isinstance(check, UserCheck) and isinstance(self.decided_by, UserCheck)
 
     def workers(self) -> Job:
         """The running ranks, launched anew if the last ones were lost."""
@@ -165,7 +190,8 @@ class _Supervisor:
         failed = [each for each in outcomes if each.status == "failed"]
         only_timeouts = failed and all(each.detail.startswith(TIMED_OUT) for each in failed)
         # An error would hide an earlier failure, and a probe runs only after a failure.
-        if not only_timeouts or self.time_factor == 1 or self.core_failed or step == ":probe":
+        has_failed = self.core_failed or self.decided_by is not None
+        if not only_timeouts or self.time_factor == 1 or has_failed or step == ":probe":
             return
         if step in (":initialize", ":warm_up") or any(self.peers.exchange(jit.compiled_within(limit / 2))):
             name = "the start" if step.startswith(":") else step
@@ -178,6 +204,8 @@ class _Supervisor:
     def run_check(self, check: Check) -> List[Outcome]:
         if check.distributed and not self.join():
             return self.failed_join
+        if check.name == "imports" and self.job is None and not self.settings.on_gpu:
+            return self.run_imports(self.settings.timeout or check.timeout)
         self.workers()
         limit = self.settings.timeout or check.timeout * self.time_factor
         outcomes = self.run_step(check.name, limit, check.distributed, check.core)
@@ -186,6 +214,18 @@ class _Supervisor:
         if not alive or (unsuccessful and not _all_passed(self.run_step(":probe", _PROBE_LIMIT))):
             self.stop()
         return outcomes
+
+    def run_imports(self, limit: float) -> List[Outcome]:
+        """Without the ranks, which would each load torch only to wait for this check's own processes."""
+        self.job = self.launcher.workers(alone=True)
+        outcomes = self.job.run_step(":imports", limit, coupled=False)
+        self.stop()
+        return self.for_all_ranks(outcomes)
+
+    def for_all_ranks(self, outcomes: List[Outcome]) -> List[Outcome]:
+        """What ran once on each node counts for all ranks there."""
+        offsets = range(self.settings.nproc)
+        return [each._replace(rank=each.rank + offset) for each in outcomes for offset in offsets]
 
     def join(self) -> bool:
         """Form the process group. If that fails, so does every check that needs it, without another wait."""
@@ -249,9 +289,7 @@ class _Supervisor:
                 note = "\n".join(filter(None, [lost and transfer.TRACE_LOST, note]))
         outcomes = [each.noting(note) for each in outcomes]
         if not check.on_every_rank:
-            # It ran once on each node, and its outcome counts for all ranks there.
-            offsets = range(settings.nproc)
-            outcomes = [each._replace(rank=each.rank + offset) for each in outcomes for offset in offsets]
+            outcomes = self.for_all_ranks(outcomes)
         more = dict(findings.entry, outputs=outputs) if outputs else findings.entry
         self.record(check.name, check.revision, False, outcomes, **more)
 
@@ -269,6 +307,14 @@ class _Supervisor:
         job, self.job, self.joined = self.job, None, False
         if job:
             job.close()
+
+
+def _in_order(checks: Sequence[Check], users: Sequence[UserCheck], fail_fast: bool) -> List[AnyCheck]:
+    """To fail fast, it starts with what an edit or a new version is most likely to break."""
+    if not fail_fast:
+        return [*checks, *users]
+    imports = [check for check in checks if check.name == "imports"]
+    return [*imports, *users, *(check for check in checks if check not in imports)]
 
 
 def _all_passed(outcomes: List[Outcome]) -> bool:

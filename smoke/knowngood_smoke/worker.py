@@ -9,6 +9,7 @@ import os
 import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Dict, Optional
 
 from knowngood_smoke import gpu, interconnect, levels
@@ -102,6 +103,11 @@ class Worker:
         torch.manual_seed(0)
         next(check for check in CHECKS if check.name == name).body(run)
         run.synchronize()  # CUDA errors are asynchronous, and would otherwise fail the next check.
+
+    def imports(self) -> None:
+        """That check, on the CPU, in a worker that has not loaded torch. It starts processes of its own."""
+        run = Run(SimpleNamespace(type="cpu"), self.rank, self.world_size, self.versions, Path(self.folder))
+        next(check for check in CHECKS if check.name == "imports").body(run)
 
     def shut_down(self) -> None:
         if self.joined:

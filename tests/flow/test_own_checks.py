@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import runpy
 import shutil
 import socket
 from pathlib import Path
@@ -385,3 +386,11 @@ def test_data_in_the_project_is_not_among_its_files(project):
     assert [name for name in project.jobs[0].files if name.startswith("checks") and ".py" in name] == [
         "checks/0/train.py"
     ]
+
+
+def test_the_token_is_looked_for_where_the_hubs_library_keeps_it(monkeypatch):
+    for name in ("XDG_CACHE_HOME", "HF_HOME", "HF_TOKEN_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("UNRELATED", "XDG_CACHE_HOME", "HF_HOME", "HF_TOKEN_PATH"):
+        monkeypatch.setenv(name, "other" if name == "UNRELATED" else f"~/$UNRELATED/{name}")
+        assert hub.token_file() == Path(runpy.run_path(constants.__file__)["HF_TOKEN_PATH"]).resolve()

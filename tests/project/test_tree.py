@@ -1,5 +1,9 @@
+import hashlib
+import os
 import tarfile
+import time
 
+from knowngood.project import tree
 from knowngood.project.tree import read_tree
 from project.checkouts import fill, git
 
@@ -26,3 +30,13 @@ def test_the_archive_is_the_same_whenever_it_is_made(tmp_path):
     assert (tmp_path / "one.tar").read_bytes() == (tmp_path / "two.tar").read_bytes()
     with tarfile.open(tmp_path / "one.tar") as archive:
         assert archive.getnames() == ["source/a.py"]
+
+
+def test_a_files_hash_is_kept_only_while_nothing_has_touched_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "_CLOCK_STEP", 0.02)
+    file = tmp_path / "a.py"
+    for text in "123":
+        file.write_text(text)
+        os.utime(file, (1, 1))  # As `cp -p` and rsync do.
+        time.sleep(0.05)
+        assert tree.file_hash(file) == tree.file_hash(file) == hashlib.sha256(text.encode()).hexdigest()

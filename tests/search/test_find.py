@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import subprocess
 
 from backends.places import each_of
@@ -97,3 +98,22 @@ def test_a_gpu_that_the_host_lacks_is_never_answered_from_the_cpu(project):
     assert project.answer(*FIND)["id"]
     answer = project.answer(*FIND, "--gpu", "A100", status=1)
     assert (answer["id"], answer["tested"]) == (None, 0)
+
+
+def test_only_the_levels_that_the_answer_needs_are_tested(project):
+    project = project()
+
+    def levels_tested(checks, *options, status):
+        shutil.rmtree(project.tiny.folder / "results", ignore_errors=True)
+        project.place.write(["cpu", "multi-cpu", "multi-node-cpu"], f"[[smoke.check]]\n{checks}")
+        project.run("fix", *options, status=status)
+        return {result.level for result in project.tiny.results("smoke")}
+
+    full_disk = (
+        'name = "a"\ncommand = ["sh", "-c", "echo OSError: [Errno 28] No space left on device; false"]'
+    )
+    assert levels_tested(full_disk, status=3) == {"cpu"}
+    no_data = 'name = "a"\ncommand = "true"\ndata = { tiny = "absent" }'
+    assert levels_tested(no_data, "--level=cpu", status=1) == {"cpu"}
+    elsewhere = 'name = "a"\ncommand = "true"\nlevels = ["multi-cpu"]'
+    assert levels_tested(elsewhere, "--level=cpu", status=0) == {"cpu", "multi-cpu"}

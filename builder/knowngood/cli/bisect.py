@@ -99,7 +99,7 @@ def command(
 
     # A check that is required gets a second try, which tells a flaky failure from a real one.
     plan = replace(space.plan, smoke=replace(smoke, require=(check,)))
-    with place.prober(plan, named=True) as prober:
+    with place.prober(plan, named=True, all_checks=True) as prober:
         source = f"{base.cell.id} (--only chooses another)" if space.spec.blocks else "defaults"
         prober.say(f"{check} at {level}, over {len(points)} releases of {name}; the rest is from {source}")
         bisection = Bisection(space, prober, question, points)

@@ -43,6 +43,11 @@ from knowngood.matrix.plan import load_plan
 @host_option
 @rebuild_option
 @click.option(
+    "--all-checks",
+    is_flag=True,
+    help="Run every check and level, also after a failure has decided the cell.",
+)
+@click.option(
     "--require-level",
     type=click.Choice(ALL_LEVELS, case_sensitive=False),
     multiple=True,

@@ -118,9 +118,9 @@ class Place(NamedTuple):
         return Goal(want, level, max_builds, lack and f"no stored result proves it, and {lack}")
 
     @contextlib.contextmanager
-    def prober(self, plan: Plan, named: bool) -> Iterator[Prober]:
-        """``named``: as ``Options.named``."""
-        options = Options(retest=self.retest, named=named or self.slurm is not None)
+    def prober(self, plan: Plan, named: bool, all_checks: bool = False) -> Iterator[Prober]:
+        """``named`` and ``all_checks`` are as in ``Options``."""
+        options = Options(retest=self.retest, named=named or self.slurm is not None, all_checks=all_checks)
         open_backend = opener(self.backend, self.host, self.slurm, plan.folder)
         with Display(None) as display, open_backend(plan.indexes, display.say) as backend:
             yield Prober(plan, options, backend, display)

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -135,9 +136,11 @@ def holders(top: Path, pin: Pin) -> list[Path]:
 
 
 def token_file() -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_TOKEN_PATH).resolve()
+    """Where ``huggingface_hub`` keeps the token. A check with no model is not worth importing that."""
+    cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    home = os.environ.get("HF_HOME", os.path.join(cache, "huggingface"))
+    path = os.environ.get("HF_TOKEN_PATH", os.path.join(home, "token"))
+    return Path(os.path.expandvars(os.path.expanduser(path))).resolve()
 
 
 def _folder_name(model: str) -> str:

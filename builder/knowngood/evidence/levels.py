@@ -57,6 +57,8 @@ class LevelTest(Struct, frozen=True):
     """As ``Evidence.in_doubt``."""
     to_run: list[str] | None = None
     """The checks that have no outcome yet. ``None``: all must be run."""
+    unreached: list[str] = []
+    """Those of them that were left out because of a failure, while a failure still decides the level."""
     passed_since: Result | None = None
     """For a pass, the oldest result that it rests on."""
     flaky: tuple[Conclusion, Result] | None = None
@@ -123,7 +125,8 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
         has_crashed = bool(problem) or (has_crashed and result.only is not None)
         expected = criteria.expected(result.level or "", result.versions)
         for attempt in result.attempts[-1:]:
-            waiting |= {name for name in attempt.not_run if name in expected and expected[name].must_pass}
+            left = (*attempt.not_run, *attempt.unreached)
+            waiting |= {name for name in left if name in expected and expected[name].must_pass}
             for run in attempt.checks:
                 status = outcome(run, attempt.world_size).status
                 if run.tests:
@@ -138,6 +141,10 @@ def as_last_tested(results: Sequence[Result], criteria: PassCriteria) -> LastTes
     has_run_all = any(result.attempts and result.only is None for result in results)
     has_passed = needed and has_run_all and waiting <= needed.keys()
     return LastTest("passed", optional, failed_tests) if has_passed else None
+
+
+def _unreached(result: Result) -> list[str]:
+    return result.attempts[-1].unreached if result.attempts else []
 
 
 def _ran_alone(check: ExpectedCheck, run: CheckRun) -> bool:
@@ -184,6 +191,8 @@ class _LevelState:
         """The checks whose newest pass no longer counts, each with the reason."""
         self.not_run: dict[str, tuple[Conclusion, Result]] = {}
         """The checks that lacked their data or models when they were last to run."""
+        self.unreached: set[str] = set()
+        """The checks that a run has left out after a failure."""
 
     def add(self, result: Result, objection: Conclusion | None, withheld: Mapping[str, str]) -> None:
         self.newest = result
@@ -234,7 +243,7 @@ class _LevelState:
     def _note_failures(self, result: Result, tries: list[AttemptOutcomes]) -> None:
         """Updates ``last_failed`` and ``changed``, which also follow results that no longer count."""
         if result.only is None:
-            self.last_failed.intersection_update(self.not_run)
+            self.last_failed.intersection_update([*self.not_run, *_unreached(result)])
         for found in tries:
             self.last_failed.difference_update(found.outcomes, found.outdated)
         for found in tries:
@@ -248,9 +257,14 @@ class _LevelState:
         """Takes the outcomes of the last attempt, and notes what passed only on the retry."""
         self.counted.append(result)
         *earlier, last = tries
+        self.unreached.update(_unreached(result))
         if last.crash:
             self.crash = last.crash, result
         elif result.only is None and passes_count:
+            # What it did not reach may be what crashed, so the earlier passes of that must be earned again.
+            for name in _unreached(result) if self.crash else ():
+                if name in self.outcomes and self.outcomes[name][0] is PASSED:
+                    del self.outcomes[name]
             self.crash = None
         for name, found in last.outcomes.items():
             if passes_count or found is not PASSED:
@@ -287,6 +301,7 @@ class _LevelState:
             outcomes.setdefault(name, CheckOutcome("skipped", why.reason or ""))
         measured = [it.interconnect for each in self.counted for it in each.attempts if it.interconnect]
         passes = [source for name, (_, source) in self.outcomes.items() if self.expected[name].must_pass]
+        is_decided = conclusion.status in ("failed", "flaky")
         in_doubt = conclusion.status in ("stale", "error") and bool(self.last_failed)
         if in_doubt and conclusion.status == "stale":
             conclusion = replace(conclusion, reason=f"{conclusion.reason}; it failed when it was last tested")
@@ -298,6 +313,7 @@ class _LevelState:
             in_doubt=in_doubt,
             flaky=self._flaky(),
             to_run=to_run,
+            unreached=[it for it in to_run or () if it in self.unreached] if is_decided else [],
             runs=runs,
             interconnect=measured[-1] if measured else None,
             passed_since=min(passes, key=attrgetter("time"), default=result),
@@ -355,7 +371,7 @@ class _LevelState:
             return Conclusion("stale", self.withheld[withheld]), result
         if not self.changed and all(each.only is not None for each in self.counted):  # As in a bisection.
             return Conclusion("not-run", f"only {', '.join(self.outcomes)} has been run"), result
-        name = missing[0]
+        name = next((name for name in missing if name in self.changed), missing[0])
         change = "changed" if self.expected[name].user else "revised"
         reason = f"the check {name} has {f'since been {change}' if name in self.changed else 'not been run'}"
         more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""

@@ -124,6 +124,8 @@ class Row(Struct, frozen=True, kw_only=True):
     """The keys that its block needs beside the versions, such as ``ops`` and ``resolve_as_of``."""
     level_reasons: dict[Level, str] = {}
     """Why each level that has not passed has its status."""
+    unreached: dict[Level, list[str]] = {}
+    """The checks that were not run, because a failure had decided their level."""
     required: dict[str, list[Level]] = {}
     """The checks that the user requires, and the levels at which this cell runs each."""
     unproven_gpus: list[str] = []

@@ -111,7 +111,7 @@ def read_attempt(
             if run.revision != check.revision and not check.counts(run.revision, found is PASSED):
                 outdated[name] = found
                 continue
-        elif name in promised and check.must_pass and not crash and name not in attempt.not_run:
+        elif name in promised and check.must_pass and not crash and not attempt.excuses(name):
             found = CheckOutcome("failed", "it is missing from the report")
         else:
             continue

@@ -142,6 +142,12 @@ class Attempt(Struct, frozen=True):
     interconnect: Interconnect | None = None
     repeated: list[str] | None = None
     """For a retry of only some checks, their names. The other runs are those of the first try."""
+    unreached: list[str] = []
+    """The checks that were not run, because a failure had decided the level."""
+
+    def excuses(self, name: str) -> bool:
+        """Whether it says why this check has no run."""
+        return name in self.not_run or name in self.unreached
 
 
 class BinaryKernels(Struct, frozen=True):

@@ -11,6 +11,7 @@ from knowngood.core.model import FOUND, LEVELS, Cell, Level, Plan, Status, Subje
 from knowngood.core.redact import redactor
 from knowngood.core.text import printable
 from knowngood.core.versions import numbers
+from knowngood.evidence import early_stop
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.found import cell_of
 from knowngood.evidence.gather import check_statuses, gather_evidence, logs_of_failures
@@ -118,9 +119,12 @@ def _settings(cell: Cell) -> dict[str, str]:
 def row_of(plan: Plan, history: History) -> Row:
     """The row of one possible cell. A lock or build that left no image decides its status."""
     row = _without_evidence(history)
-    untested = {level: _untested(plan, history, row, level) for level in LEVELS}
+    held = early_stop.not_started(history.shown, plan.smoke.levels)
+    untested = {level: held.get(level) or _untested(plan, history, row, level) for level in LEVELS}
+    if unreached := early_stop.unreached(history.shown):
+        row = replace(row, unreached=unreached, notes=[*row.notes, *early_stop.notes(unreached)])
     cell, tests = gather_evidence(
-        history.shown,
+        [early_stop.saying_why(test, held) for test in history.shown] if held else history.shown,
         history.criteria,
         required=row.required,
         is_cpu_build=row.cuda == "cpu",

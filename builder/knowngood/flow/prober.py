@@ -32,7 +32,10 @@ class Prober:
 
     def use(self, plan: Plan) -> None:
         """Goes on with the checks of an edited matrix."""
-        self.session = Session(plan, self.session.options, self.backend.machine, self.backend)
+        if (plan.smoke, plan.folder) == (self.session.plan.smoke, self.session.plan.folder):
+            self.session.plan = plan  # A new session would hash the checks' files again.
+        else:
+            self.session = Session(plan, self.session.options, self.backend.machine, self.backend)
 
     def keep(self, cell: Cell) -> None:
         """Spares what it has just built for this cell, in place of what it spared before."""
@@ -64,6 +67,8 @@ class Prober:
                     made = self._provide(journal, recipe)
                     self.tested.add(cell.id)
                 testing.test(self.session, self.backend, journal, recipe, made, narrow)
+                if any(judge(result, self.session.criteria).status == "error" for result in journal.added):
+                    return
 
         return self._work_on(cell, work)
 

@@ -42,6 +42,8 @@ class Options:
     relock: bool = False
     retest: bool = False
     rebuild: bool = False
+    all_checks: bool = False
+    """No failure ends a level early, or holds back another."""
     named: bool = False
     """needs_gpu is overridden: the user chose the cells with --only, or they are meant for other hosts."""
     registry: str | None = None

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from knowngood.core import threads
 from knowngood.core.model import is_gpu_level
+from knowngood.evidence.early_stop import SINGLE_RANK, failed_on_import
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import LevelTest
 from knowngood.evidence.record import Problem, Result
 from knowngood.flow import tags
 from knowngood.flow.journal import Journal
-from knowngood.flow.session import Session
+from knowngood.flow.session import Options, Session
 from knowngood.matrix.withheld import refuse_missing
 from knowngood.recipe.stored import Recipe
 from knowngood.trials import found, inputs
@@ -35,11 +36,22 @@ def subject_of(recipe: Recipe | None, made: Result, backend: str) -> Subject:
 
 def open_trials(session: Session, runner: Runner, history: History, subject: Subject) -> list[Trial]:
     """The runner's trials, each with only the checks whose answer is not on record for this image."""
-    trials = runner.plan(subject, session.plan.smoke)
-    left = (
-        _what_is_left(each, _last_test(history, subject, each), session.options.retest) for each in trials
-    )
-    return [trial for trial in left if trial]
+    options, trials = session.options, runner.plan(subject, session.plan.smoke)
+    if not options.retest:  # A retest repeats the failure first, and may clear it.
+        trials = [each for each in trials if not _is_held_back(options, history, subject, each)]
+    left = (_what_is_left(each, _last_test(history, subject, each), options) for each in trials)
+    # In an existing image, a check that ran before the suite's could change what those test.
+    fail_fast = not (options.all_checks or subject.is_found)
+    return [replace(trial, fail_fast=fail_fast) for trial in left if trial]
+
+
+def _is_held_back(options: Options, history: History, subject: Subject, trial: Trial) -> bool:
+    """Whether the trial has several ranks, and one rank has failed on an import on the same hardware."""
+    if options.all_checks or trial.blocked or trial.level not in SINGLE_RANK:
+        return False
+    single = replace(trial, level=SINGLE_RANK[trial.level], host=replace(trial.host, machines=1))
+    known = _last_test(history, subject, single)
+    return known is not None and failed_on_import(known)
 
 
 def _last_test(history: History, subject: Subject, trial: Trial) -> LevelTest | None:
@@ -65,20 +77,21 @@ def _last_job(history: History, subject: Subject, trial: Trial) -> LevelTest | N
     return max(tests, key=lambda test: test.newest.time, default=None)
 
 
-def _what_is_left(trial: Trial, known: LevelTest | None, retest: bool) -> Trial | None:
+def _what_is_left(trial: Trial, known: LevelTest | None, options: Options) -> Trial | None:
     if known is None:
         return trial
     if trial.blocked:
         return None if known.newest.problem == trial.blocked else trial
-    if trial.host.request and not retest:
+    if trial.host.request and not options.retest:
         problem = known.newest.last_problem
         if problem and problem.status == "not-run" and known.newest.host.request == trial.host.request:
             return None  # Hours in a queue would only give the same reason again.
         # The job runs only the missing checks if it gets the same GPU and driver again.
         trial = replace(trial, host=replace(known.newest.host, request=trial.host.request))
-    if retest or known.to_run is None:
+    if options.retest or known.to_run is None:
         return trial
-    return replace(trial, only=tuple(known.to_run)) if known.to_run else None
+    left = tuple(name for name in known.to_run if options.all_checks or name not in known.unreached)
+    return replace(trial, only=left) if left else None
 
 
 def _says_nothing_new(result: Result, known: list[Result]) -> bool:
@@ -121,8 +134,12 @@ def test(
             journal.add(result, log)
 
     def in_turn(trials: list[Trial]) -> None:
+        started: set[str] = set()
         for trial in trials:
-            run(trial)
+            follows_single = SINGLE_RANK.get(trial.level) in started
+            if not (follows_single and _is_held_back(session.options, journal.history(), subject, trial)):
+                started.add(trial.level)
+                run(trial)
 
     # A scheduler gets each kind of GPU at once, so that waiting for one kind leaves no other idle.
     # Jobs that wait in its queue all wait at the same time.

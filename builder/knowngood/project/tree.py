@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tarfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,10 @@ from knowngood.core.errors import InputError
 from knowngood.core.model import fingerprint
 from knowngood.project import manifest, old_rule
 from knowngood.project.files import of_source
+
+_HASHES: dict[object, str] = {}
+_CLOCK_STEP = 3.0
+"""Seconds within which two edits may get the same time, on the coarsest file systems."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,17 @@ def _hash(folder: Path, files: Sequence[str], originals: Mapping[str, str]) -> s
 
 
 def file_hash(path: Path) -> str:
-    digest = hashlib.sha256()
+    """One command asks many times, so a file is read again only if the system says that it was touched."""
+    digest, now = hashlib.sha256(), time.time()
     with path.open("rb") as stream:
+        status = os.fstat(stream.fileno())
+        state = (str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if state in _HASHES:
+            return _HASHES[state]
         while block := stream.read(1 << 20):
             digest.update(block)
+    if max(status.st_ctime, status.st_mtime) < now - _CLOCK_STEP:
+        _HASHES[state] = digest.hexdigest()
     return digest.hexdigest()
 
 

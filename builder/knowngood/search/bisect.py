@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from knowngood.compare.packages import changed, versions_of
 from knowngood.core.model import Level, is_gpu_level
 from knowngood.core.text import headline
+from knowngood.evidence.early_stop import WHILE_IMPORTING
 from knowngood.evidence.levels import LevelTest
 from knowngood.explain import diagnose
 from knowngood.flow.journal import Journal
@@ -22,9 +23,6 @@ from knowngood.search.space import SearchSpace
 from knowngood.trials.plan import Trial
 
 _EXCEPTION = re.compile(r"\b(?!ChildFailed|CalledProcess)([A-Z]\w*(?:Error|Exception))(?=:|$)", re.MULTILINE)
-_WHILE_IMPORTING = re.compile(
-    r'-packages/[^"\n]*(?<!__main__)(?<!/run)(?<!/launch)\.py", line \d+, in <module>'
-)
 _STOPPED = re.compile(r"timed out|\bSIG[A-Z]{3,4}\b")
 
 
@@ -138,7 +136,7 @@ class Bisection:
 def _failure(detail: str) -> ReleaseOutcome:
     """Messages differ from release to release, so failures are compared by their kind alone."""
     raised = _EXCEPTION.findall(detail)[-1:]
-    manner = (*raised, bool(_WHILE_IMPORTING.search(detail)), bool(_STOPPED.search(detail)))
+    manner = (*raised, bool(WHILE_IMPORTING.search(detail)), bool(_STOPPED.search(detail)))
     return ReleaseOutcome(
         "failed", headline(detail), manner, next((each.id for each in diagnose(detail)), None)
     )

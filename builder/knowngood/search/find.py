@@ -95,7 +95,7 @@ class CellTester:
         def rounds(journal: Journal, recipe: Recipe) -> Iterator[Narrow]:
             """First the one level that counts most, since a cell that fails usually fails there."""
             nonlocal is_out
-            first, rest = self._at(goal.want.proof_level), self._at(None)
+            first, rest = self._at(goal.want.proof_level), self._further(recipe)
             early = [] if prober.session.options.retest else self._only(checks_first, recipe)
             for narrow in (*early, first, rest):
                 row, is_fresh = self._row(candidate), prober.session.options.retest and narrow is first
@@ -151,6 +151,15 @@ class CellTester:
             return replace(trial, only=left) if left and self._at(level)(trial) else None
 
         return [narrow] if checks else []
+
+    def _further(self, recipe: Recipe) -> Narrow:
+        """All levels or, if the user named one, only those of the required checks that do not run at it."""
+        named, anywhere = self._goal.level, self._at(None)
+        if named is None:
+            return anywhere
+        required = self._prober.session.criteria.required(recipe.lock.versions(recipe.cell), True)
+        levels = {level for own in required.values() if named not in own for level in own}
+        return lambda trial: anywhere(trial) if trial.level in levels else None
 
     def _at(self, level: Level | None) -> Narrow:
         sms = self._goal.want.sms

@@ -50,6 +50,7 @@ class Report(Struct, frozen=True, kw_only=True):
     static: Static | None = None
     interconnect: Interconnect | None = None
     checks: list[ReportedRun]
+    unreached: list[str] = []
     problem: Problem | None
     complete: bool
 
@@ -193,6 +194,8 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
     if not reports:
         return Joined(attempt)
     first = reports[0]
+    if has_failure:  # Without one, nothing excuses a check that is missing.
+        attempt = structs.replace(attempt, unreached=[name for name in first.unreached if name not in runs])
     sm = first.devices[0].sm if first.devices else None
     failed_tests = {
         name: [test for test, found in joined_tests(it.tests for it in each).items() if found == "failed"]
@@ -255,6 +258,12 @@ def after_retry(first: Attempt, retry: Attempt, job: Job) -> Attempt:
         ranks = new.ranks if is_mended and "failed" not in (new.tests or {}).values() else run.ranks
         return structs.replace(run, ranks=ranks, tests=(run.tests or {}) | (new.tests or {}))
 
+    ran = {run.name for run in first.checks}
     return structs.replace(
-        retry, checks=list(map(whole, first.checks)), not_run=first.not_run, repeated=list(names)
+        retry,
+        checks=[*map(whole, first.checks), *(run for name, run in again.items() if name not in ran)],
+        not_run=first.not_run | retry.not_run,
+        interconnect=retry.interconnect or first.interconnect,
+        repeated=[name for name in names if name not in retry.unreached],
+        unreached=[name for name in retry.unreached if name not in ran],
     )

@@ -72,6 +72,8 @@ class Job(Struct, frozen=True):
     """The user's checks that it leaves out for want of their data or models."""
     is_found: bool = False
     """The image may have a PYTHONPATH of its own, so ``python`` adds the suite to it from inside."""
+    fail_fast: bool = False
+    """As ``Trial.fail_fast``."""
 
     @property
     def world_size(self) -> int:
@@ -90,7 +92,7 @@ class Job(Struct, frozen=True):
         redact.learn_paths({path: place for place, path in places})
 
     def repeating(self, names: Sequence[str], tests: Mapping[str, Sequence[str]]) -> "Job":
-        """The job for only these of the user's checks and, in those that ``tests`` has, only those tests."""
+        """The job for only these checks and, in those that ``tests`` has, only those tests."""
         checks = [check for check in self.user_checks if check["name"] in names]
         narrowed = [it | {"only_tests": tests[it["name"]]} if it["name"] in tests else it for it in checks]
         return structs.replace(self, only=tuple(names), user_checks=tuple(narrowed))
@@ -120,6 +122,8 @@ class Job(Struct, frozen=True):
         if self.nodes > 1:
             words += ["--nnodes", str(self.nodes), "--node-rank", str(node.rank)]
             words += ["--master-addr", node.master_addr, "--master-port", str(node.master_port)]
+        if self.fail_fast:
+            words.append("--fail-fast")
         return [*words, *self.options, *(f"--only={name}" for name in self.only or ()), "--json"]
 
 
@@ -162,6 +166,9 @@ def make_job(
         options += ["--expect", json.dumps(subject.versions)]
     if smoke.timeout:
         options += ["--timeout", str(smoke.timeout)]
+    if trial.fail_fast:
+        required = (*smoke.require, *(check.name for check in own if check.required))
+        options += [f"--require={name}" for name in required]
     level = suite_level(trial.level)
     limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if level in check.levels]
     limits += [check.timeout or smoke.timeout or _USERS_CHECK_SECONDS for check in own]
@@ -183,6 +190,7 @@ def make_job(
         tuple(name for name in trial.only if name not in not_run) if trial.only else None,
         not_run,
         subject.is_found,
+        trial.fail_fast,
     )
 
 

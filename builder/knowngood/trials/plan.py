@@ -91,6 +91,8 @@ class Trial(Struct, frozen=True):
     """On a cluster, those of the other machines that it may be placed on."""
     observe: Observe | None = None
     """Set for a run of a comparison, which is never retried and is no test of the cell."""
+    fail_fast: bool = False
+    """The imports and the user's checks come first, and a failure that decides the level ends it."""
 
     @property
     def key(self) -> tuple[Level, str | None, str | None]:

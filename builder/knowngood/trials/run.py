@@ -75,17 +75,16 @@ def run_trial(
                 given.update(lacking)
 
     def retry(job: Job, failed: Joined) -> tuple[Joined, str]:
-        """If only the user's checks failed, only they run again, since each has processes of its own."""
+        """Repeats what failed and, if that now passes, goes on to what the first try did not reach."""
         expected = criteria.expected(job.level, failed.versions if subject.is_found else subject.versions)
         found = read_attempt(failed.attempt, expected, expected if trial.only is None else trial.only)
-        ran = {run.name for run in failed.attempt.checks if run.name in expected and expected[run.name].user}
+        ran = {run.name for run in failed.attempt.checks}
         if found.crash or found.outdated or not ran.issuperset(found.failed):
             return attempt(job, "retry")
         tests = {name: ids for name, ids in failed.failed_tests.items() if ids and name in found.failed}
         tests = tests if len(json.dumps(tests)) < _LONGEST_TEST_LIST else {}
-        return attempt(
-            job.repeating(found.failed, tests), f"retry of {', '.join(found.failed)}", failed.attempt
-        )
+        again = job.repeating([*found.failed, *failed.attempt.unreached], tests)
+        return attempt(again, f"retry of {', '.join(found.failed)}", failed.attempt)
 
     def diagnose(job: Job, failed: Joined) -> Problem | None:
         """Remedies add up, since curing one fault can bring out the other."""
@@ -107,14 +106,16 @@ def run_trial(
                 joined, status = retry(job, joined)
                 tries.append(joined)
                 problem = diagnose(job, joined) if status == "failed" else None
-            revisions = PassCriteria.of(smoke, folder).revisions if job.user_checks else {}
+            # A pass is of the files that were hashed only if they are still the same.
+            ran = structs.replace(smoke, checks=tuple(own_checks(smoke, trial)))
+            revisions = PassCriteria.of(ran, folder).revisions
             if any(revisions[check["name"]] != check["revision"] for check in job.user_checks):
                 problem = Problem("error", _CHANGED)
     except (HostError, InputError, NotRunnable, OSError) as error:
         problem = blame.as_problem(error)
     threads.pause()  # A test that was interrupted must not be recorded.
 
-    seen = next((each for each in reversed(tries) if each.versions), Joined(Attempt(0)))
+    seen = next((each for each in tries if each.versions), Joined(Attempt(0)))
     return Result(
         cell=subject.cell,
         inputs=subject.inputs,

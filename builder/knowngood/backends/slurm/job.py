@@ -86,7 +86,7 @@ def _planned(order: Order, machine: Machine) -> Trial:
     )
     is_same = (trial.host.gpu, trial.host.driver) == (asked.host.gpu, asked.host.driver)
     host = replace(trial.host, id=asked.host.id, request=asked.host.request)
-    return replace(trial, host=host, only=asked.only if is_same else None)
+    return replace(trial, host=host, only=asked.only if is_same else None, fail_fast=asked.fail_fast)
 
 
 def lead(folder: Path) -> None:
