@@ -1,15 +1,15 @@
-"""How long ``table`` and ``pick`` take over 10,000 results, and the memory that ``publish`` needs for them.
+"""Time and memory of ``table`` and ``pick`` over 10,000 and 100,000 results, and of ``publish`` over 10,000.
 
-The results are made up: 500 cells, each built, pushed, and tested at every level on two hosts with four
-GPUs. Almost none is superseded, which is the costly case, and one cell in twenty has failed.
-An argument gives another number of results, as a multiple of 400.
+The results are made up: 20 for each cell, which is built, pushed, and tested at every level on two hosts
+with four GPUs. Almost none is superseded, which is the costly case, and one cell in twenty has failed.
+An argument takes the place of the 10,000, as a multiple of 400. The 100,000 take 1.3 GB of disk, and the
+JSON table half as much again.
 """
 
 import itertools
 import json
 import os
 import random
-import resource
 import statistics
 import subprocess
 import sys
@@ -29,7 +29,7 @@ from knowngood.recipe.lock.model import Lock, Pin
 from knowngood.recipe.stored import recipe_hash, stored_files
 
 RESULTS = 10_000
-RUNS = 5
+RUNS, LARGE_RUNS = 5, 3
 MATRIX = """
 [[matrix]]
 python = ["3.8", "3.9", "3.10", "3.11"]
@@ -51,16 +51,21 @@ TRACEBACK = "Traceback (most recent call last):\n{}RuntimeError: CUDA error: an 
 
 
 def measure(results: int = RESULTS) -> dict[str, float]:
-    """Median seconds of wall time for each command, and of CPU time under ``NAME_cpu``; and sizes in MB."""
-    figures = {}
+    """For each command, the medians of wall seconds, of CPU seconds as ``_cpu`` and of MB as ``_peak_mb``.
+
+    The names for ten times as many results have that number in them, as ``pick_100000_cpu``.
+    """
+    figures: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         fill(Path(folder), results)
         for name, arguments in COMMANDS.items():
-            walls, cpus = zip(*(_time(arguments, folder) for _ in range(RUNS)), strict=True)
-            figures[name] = round(statistics.median(walls), 3)
-            figures[f"{name}_cpu"] = round(statistics.median(cpus), 3)
-        figures["publish_peak_mb"] = _peak_mb(["publish", "--out", "site"], folder)
+            figures |= _medians(name, arguments, folder, RUNS)
+        figures |= _medians("publish", ["publish", "--out", "site"], folder, 1)
         figures["table_json_mb"] = round(Path(folder, "site", "table.json").stat().st_size / 1e6)
+    with tempfile.TemporaryDirectory() as folder:
+        fill(Path(folder), 10 * results)
+        for name, arguments in COMMANDS.items():
+            figures |= _medians(f"{name}_{10 * results}", arguments, folder, LARGE_RUNS)
     return figures
 
 
@@ -145,27 +150,28 @@ def _passed(rank: int, dice: random.Random) -> Rank:
     return Rank(rank, "passed", "", round(dice.random(), 3))
 
 
-def _time(arguments: list[str], folder: str) -> tuple[float, float]:
-    def cpu() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
+def _medians(name: str, arguments: list[str], folder: str, runs: int) -> dict[str, float]:
+    columns = zip(*(_run(arguments, folder) for _ in range(runs)), strict=True)
+    names = (name, f"{name}_cpu", f"{name}_peak_mb")
+    return {each: round(statistics.median(column), 3) for each, column in zip(names, columns, strict=True)}
 
-    began, used = time.perf_counter(), cpu()
+
+def _run(arguments: list[str], folder: str) -> tuple[float, float, int]:
+    """Wall seconds, CPU seconds and peak MB."""
     command = [sys.executable, "-m", "knowngood", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
-    figures = time.perf_counter() - began, cpu() - used
-    if b"py3.11-torch2.2.2" not in done.stdout + done.stderr or b"warning" in done.stderr:
-        raise RuntimeError(f"{' '.join(arguments)} did not answer from the results: {done.stderr[:500]!r}")
-    return figures
-
-
-def _peak_mb(arguments: list[str], folder: str) -> int:
-    command = [sys.executable, "-m", "knowngood", *arguments]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{' '.join(arguments)} failed")
-    return round(usage.ru_maxrss * 1024 / 1e6)
+    answer = b"index.html" if arguments[0] == "publish" else b"py3.11-torch2.2.2"
+    with tempfile.TemporaryFile() as output:
+        began = time.perf_counter()
+        with subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        # Read line by line: a child's peak memory includes what this process holds at the fork.
+        output.seek(0)
+        said = {word for line in output for word in (answer, b"warning") if word in line}
+        if status or said != {answer}:
+            output.seek(0)
+            raise RuntimeError(f"{' '.join(arguments)} did not answer from the results: {output.read(500)!r}")
+    return seconds, usage.ru_utime + usage.ru_stime, round(usage.ru_maxrss * 1024 / 1e6)
 
 
 if __name__ == "__main__":
