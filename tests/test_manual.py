@@ -90,3 +90,10 @@ def test_help_shows_the_whole_first_sentence_of_every_command():
     for name in COMMANDS:
         words = " ".join(cli.get_command(click.Context(cli), name).help.split())
         assert f" {name} {re.match(r'.*?[.](?= |$)', words)[0]}" in printed
+
+
+def test_help_imports_no_command():
+    code = "import sys\nfrom knowngood.cli import main\ntry: main()\nfinally: print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
+    assert "knowngood.cli" in done.stdout.split()
+    assert not [word for word in done.stdout.split() if word.startswith("knowngood.cli.")]

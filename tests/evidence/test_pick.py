@@ -292,7 +292,7 @@ def site(tmp_path, monkeypatch):
     older, newer = lab.find("py3.10", "2.0.1", "cpuops"), lab.find("py3.10", "2.1.2")
     lab.add(lab.smoke(cell=older), pushed(lab, older), lab.smoke(cell=newer))
     (tmp_path / "site").mkdir()
-    (tmp_path / "site" / "table.json").write_text(to_json(lab.table()))
+    (tmp_path / "site" / "table.json").write_bytes(to_json(lab.table()))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no.sock")
     return tmp_path / "site"
 

@@ -1,10 +1,12 @@
 """The command line. Each command is the ``command`` of the module that bears its name."""
 
+import ast
 import gc
 import importlib
 import os
 import signal
 import sys
+from pathlib import Path
 
 import click
 
@@ -39,11 +41,24 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = "import_" if cmd_name == "import" else cmd_name
-        command: click.Command = importlib.import_module(f"{__name__}.{module}").command
-        # click cuts a summary to one line unless it is given as `short_help`, which it wraps.
-        command.short_help = command.get_short_help_str(limit=sys.maxsize)
+        command: click.Command = importlib.import_module(f"{__name__}.{_module_of(cmd_name)}").command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """click's own would import every command, and cut each summary to one line."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, _summary(name)) for name in COMMANDS])
+
+
+def _module_of(name: str) -> str:
+    return "import_" if name == "import" else name
+
+
+def _summary(name: str) -> str:
+    """The first sentence of the command's docstring, read from its source."""
+    module = ast.parse(Path(__file__).with_name(f"{_module_of(name)}.py").read_bytes())
+    (function,) = (it for it in module.body if isinstance(it, ast.FunctionDef) and it.name == "command")
+    return click.Command(name, help=ast.get_docstring(function)).get_short_help_str(limit=sys.maxsize)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

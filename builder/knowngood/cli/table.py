@@ -22,7 +22,7 @@ from knowngood.pick.versions import parse_package
 from knowngood.publish.bounds import Bound, find_bounds
 from knowngood.publish.table.changes import compare, format_changes
 from knowngood.publish.table.files import read_table
-from knowngood.publish.table.formats import to_csv, to_json
+from knowngood.publish.table.formats import json_parts, to_csv
 from knowngood.publish.table.markdown import to_markdown
 from knowngood.publish.table.terminal import to_text
 
@@ -94,10 +94,13 @@ def command(
 
 
 def print_table(table: Table, format: str, plan: Plan, *, fold: bool = True) -> None:
-    if format != "csv":
-        table = with_causes(table)
-    if format in ("json", "csv"):
-        click.echo((to_json if format == "json" else to_csv)(table).encode(), nl=False)
+    if format == "csv":
+        click.echo(to_csv(table).encode(), nl=False)
+        return
+    table = with_causes(table)
+    if format == "json":
+        for part in json_parts(table):
+            click.echo(part, nl=False)
         return
     bounds = find_bounds(plan, table.cells)
     if format == "text":

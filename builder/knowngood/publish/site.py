@@ -46,7 +46,6 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
         "index.html": render_index(
             table, {cell: list(files) for cell, files in cells.items()}, pip, bounds, compared
         ),
-        "table.json": to_json(table),
         "table.md": to_markdown(table, bounds),
         "table.csv": to_csv(table),
         "badge.svg": render_badge(table),
@@ -56,6 +55,7 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
     }
     return {
         **{name: text.encode() for name, text in texts.items()},
+        "table.json": to_json(table),
         **({"comparisons.json": _json(compared)} if compared else {}),
         "table.schema.json": _json({"$schema": _SCHEMA_DIALECT, **msgspec.json.schema(Table)}),
         **{f"cells/{path}": data for files in cells.values() for path, data in files.items()},

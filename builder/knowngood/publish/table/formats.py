@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -12,10 +12,18 @@ from knowngood.evidence.model import Table
 from knowngood.publish.table.summary import gpus_passed, is_simulated
 
 
-def to_json(table: Table) -> str:
-    """A line for each cell: valid JSON that also suits grep and diff."""
-    cells = b",\n".join(map(msgspec.json.encode, table.cells)).decode()
-    return f'{{"format":{table.format},"cells":[\n{cells}\n]}}\n'
+def to_json(table: Table) -> bytes:
+    stream = io.BytesIO()
+    stream.writelines(json_parts(table))
+    return stream.getvalue()
+
+
+def json_parts(table: Table) -> Iterator[bytes]:
+    """A line for each cell: valid JSON that also suits grep and diff. A large table is hundreds of MB."""
+    yield b'{"format":%d,"cells":[\n' % table.format
+    for number, row in enumerate(table.cells):
+        yield (b",\n" if number else b"") + msgspec.json.encode(row)
+    yield b"\n]}\n"
 
 
 def to_csv(table: Table) -> str:

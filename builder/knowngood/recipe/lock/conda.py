@@ -1,7 +1,6 @@
 """Python and compilers from conda-forge."""
 
 import ast
-import asyncio
 import functools
 import os
 import re
@@ -51,6 +50,8 @@ def solve(specs: tuple[str, ...], layer: Layer, index: str | None) -> tuple[Pin,
 
 @functools.cache
 def _solve(specs: tuple[str, ...], layer: Layer, index: str | None) -> tuple[Pin, ...]:
+    import asyncio
+
     import rattler
     from rattler.exceptions import GatewayError, SolverError
 
