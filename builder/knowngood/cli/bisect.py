@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from knowngood.cli.compare import comparison_options, kinds_of, own_checks
 from knowngood.cli.search_options import Place, search_options, searched_name
 from knowngood.compare.cells import BUDGET, Question
-from knowngood.compare.report import check_text
 from knowngood.core.errors import InputError, NegativeAnswer
 from knowngood.core.model import LEVELS, SHARED_GPU, Cell, Level, SmokeSettings, is_gpu_level
 from knowngood.core.redact import hide
@@ -31,8 +30,6 @@ from knowngood.search.halving import BisectResult
 from knowngood.search.line import ReleaseRange
 from knowngood.search.space import SearchSpace
 from knowngood_smoke import catalogue
-
-_LIKENESS = {"passed": "same", "failed": "differs"}
 
 
 @click.command("bisect")
@@ -163,24 +160,15 @@ def _may_have(check: str, cell: Cell) -> bool:
 
 def _document(bisection: Bisection, halved: BisectResult, tested: int) -> dict[str, object]:
     def side(position: int) -> dict[str, str]:
-        status, reason, *_ = halved.outcomes[position]
-        version = bisection.points[position].version
-        if isinstance(bisection, ComparedBisection):
-            return {
-                "version": version,
-                "id": bisection.ids[position],
-                "status": _LIKENESS[status],
-                "reason": reason,
-            }
-        return {"version": version, "id": bisection.ids[position], "status": status, "reason": reason}
+        outcome = halved.outcomes[position]
+        return {
+            "version": bisection.points[position].version,
+            "id": bisection.ids[position],
+            "status": bisection.json_status(outcome),
+            "reason": outcome.reason,
+        }
 
     ends = halved.ends if halved.is_boundary else None
-    found = bisection.found[ends[1]] if ends and isinstance(bisection, ComparedBisection) else None
-    more = (
-        {"differences": found.differences if found else []}
-        if isinstance(bisection, ComparedBisection)
-        else {}
-    )
     return {
         "package": bisection.question.name,
         "check": bisection.question.check,
@@ -190,7 +178,7 @@ def _document(bisection: Bisection, halved: BisectResult, tested: int) -> dict[s
         "changed": bisection.changed(*ends) if ends else {},
         "skipped": [bisection.points[position].version for position in halved.skipped],
         "tested": tested,
-        **more,
+        **bisection.json_details(ends[1] if ends else None),
     }
 
 
@@ -198,12 +186,7 @@ def _text(bisection: Bisection, halved: BisectResult, tested: int) -> Iterator[s
     assert halved.ends
     (name, check, level, _), (low, high) = bisection.question, halved.ends
     before, after = (bisection.points[position].version for position in halved.ends)
-    verbs = {"passed": "was mended", "failed": "broke", "skipped": "stopped running"}
-    verb = verbs[halved.outcomes[high].status]
-    if halved.outcomes[low].status == "skipped":
-        verb = "began to run"
-    if isinstance(bisection, ComparedBisection):
-        verb = f"began to differ from {bisection.points[0].version}"
+    verb = bisection.what_happened(halved.outcomes[low], halved.outcomes[high])
     if high - low == 1:
         yield f"{check} {verb} in {name} {after}, at {level}."
     else:
@@ -211,9 +194,7 @@ def _text(bisection: Bisection, halved: BisectResult, tested: int) -> Iterator[s
     for position in halved.ends:
         yield _outcome_line(bisection, halved, position)
         yield f"    {bisection.ids[position]}"
-    if isinstance(bisection, ComparedBisection):
-        yield from ("", f"A is {name} {bisection.points[0].version}, and B is {after}:")
-        yield from check_text(bisection.found[high], 110)
+    yield from bisection.details(high)
     changed = bisection.changed(low, high)
     others = changed.keys() - {name}
     yield ""
@@ -232,29 +213,9 @@ def _text(bisection: Bisection, halved: BisectResult, tested: int) -> Iterator[s
 
 
 def _outcome_line(bisection: Bisection, halved: BisectResult, position: int) -> str:
-    status, reason, *_ = halved.outcomes[position]
-    if isinstance(bisection, ComparedBisection):
-        return f"  {bisection.points[position].version}  {bisection.said(halved.outcomes[position])}"
-    said = "failed in another way" if status == "failed" and position in halved.skipped else status
-    return f"  {bisection.points[position].version}  {said}{f': {reason}' if reason else ''}"
+    return f"  {bisection.points[position].version}  {bisection.said_in_report(halved, position)}"
 
 
 def _no_answer(bisection: Bisection, halved: BisectResult) -> NegativeAnswer:
-    name, check, level, _ = bisection.question
     lines = "\n".join(one_line(_outcome_line(bisection, halved, each)) for each in sorted(halved.outcomes))
-    if isinstance(bisection, ComparedBisection):
-        if halved.ends is None:
-            return NegativeAnswer(
-                f"{check} could not be compared between two releases of {name}", None, lines
-            )
-        first, last = (bisection.points[position].version for position in halved.ends)
-        return NegativeAnswer(
-            f"{check} does not differ between {name} {first} and {last}, at {level}", None, lines
-        )
-    if halved.ends is None:
-        fix = "Name other ends, or a cell that suits them in the matrix file."
-        return NegativeAnswer(f"{check} has no outcome at {level} for two releases of {name}", fix, lines)
-    status = halved.outcomes[halved.ends[0]].status
-    return NegativeAnswer(
-        f"{check} is {status} at both ends, at {level}", "Name two releases that differ.", lines
-    )
+    return NegativeAnswer(*bisection.why_no_boundary(halved), lines)

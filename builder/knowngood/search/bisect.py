@@ -54,6 +54,39 @@ class Bisection:
     def said(self, outcome: ReleaseOutcome) -> str:
         return ": ".join(filter(None, (outcome.status, outcome.reason)))
 
+    def said_in_report(self, halved: BisectResult, position: int) -> str:
+        """As ``said``, once it is known which releases were skipped."""
+        outcome = halved.outcomes[position]
+        if outcome.status == "failed" and position in halved.skipped:
+            return ": ".join(filter(None, ("failed in another way", outcome.reason)))
+        return self.said(outcome)
+
+    def json_status(self, outcome: ReleaseOutcome) -> str:
+        return outcome.status
+
+    def json_details(self, after: int | None) -> dict[str, object]:
+        """Further fields about the release after the boundary, if one was found."""
+        return {}
+
+    def details(self, after: int) -> Iterator[str]:
+        """Further lines about the release after the boundary."""
+        yield from ()
+
+    def what_happened(self, before: ReleaseOutcome, after: ReleaseOutcome) -> str:
+        """The words that follow the check's name, as ``broke``."""
+        if before.status == "skipped":
+            return "began to run"
+        return {"passed": "was mended", "failed": "broke", "skipped": "stopped running"}[after.status]
+
+    def why_no_boundary(self, halved: BisectResult) -> tuple[str, str | None]:
+        """The reason, and what to try."""
+        name, check, level, _ = self.question
+        if halved.ends is None:
+            fix = "Name other ends, or a cell that suits them in the matrix file."
+            return f"{check} has no outcome at {level} for two releases of {name}", fix
+        status = halved.outcomes[halved.ends[0]].status
+        return f"{check} is {status} at both ends, at {level}", "Name two releases that differ."
+
     def _outcome_at(self, position: int) -> ReleaseOutcome:
         point = self.points[position]
         found = ReleaseOutcome("impossible", point.objection) if point.objection else self._test(position)

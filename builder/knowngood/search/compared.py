@@ -1,8 +1,10 @@
 """Bisection by comparison: the first release at which a check differs from the first end."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from knowngood.compare.cells import Comparer, Question, provided
+from knowngood.compare.report import check_text
 from knowngood.core.errors import NegativeAnswer
 from knowngood.core.model import Cell
 from knowngood.evidence import comparison
@@ -11,7 +13,7 @@ from knowngood.evidence.record import Problem
 from knowngood.flow.prober import Prober
 from knowngood.recipe.stored import Recipe
 from knowngood.search.bisect import Bisection, BisectTarget
-from knowngood.search.halving import ReleaseOutcome
+from knowngood.search.halving import BisectResult, ReleaseOutcome
 from knowngood.search.line import ReleaseCell
 from knowngood.search.space import SearchSpace
 
@@ -30,7 +32,7 @@ class ComparedBisection(Bisection):
         asked: Question,
     ) -> None:
         super().__init__(space, prober, target, points)
-        self.found: dict[int, CheckComparison] = {}
+        self._found: dict[int, CheckComparison] = {}
         self._asked = asked
         self._wanted: set[Kind] | None = None
         """The kinds in which the far end differs. Only those are looked for in between."""
@@ -39,6 +41,30 @@ class ComparedBisection(Bisection):
 
     def said(self, outcome: ReleaseOutcome) -> str:
         return outcome.reason if outcome.is_answer else super().said(outcome)
+
+    def said_in_report(self, halved: BisectResult, position: int) -> str:
+        return self.said(halved.outcomes[position])
+
+    def json_status(self, outcome: ReleaseOutcome) -> str:
+        return {"passed": "same", "failed": "differs"}[outcome.status]
+
+    def json_details(self, after: int | None) -> dict[str, object]:
+        return {"differences": [] if after is None else self._found[after].differences}
+
+    def details(self, after: int) -> Iterator[str]:
+        yield ""
+        yield f"A is {self.question.name} {self.points[0].version}, and B is {self.points[after].version}:"
+        yield from check_text(self._found[after], 110)
+
+    def what_happened(self, before: ReleaseOutcome, after: ReleaseOutcome) -> str:
+        return f"began to differ from {self.points[0].version}"
+
+    def why_no_boundary(self, halved: BisectResult) -> tuple[str, str | None]:
+        name, check, level, _ = self.question
+        if halved.ends is None:
+            return f"{check} could not be compared between two releases of {name}", None
+        first, last = (self.points[position].version for position in halved.ends)
+        return f"{check} does not differ between {name} {first} and {last}, at {level}", None
 
     def _test(self, position: int) -> ReleaseOutcome:
         if position and 0 not in self._recipes:
@@ -54,7 +80,7 @@ class ComparedBisection(Bisection):
         found = self._stored(position) or self._compare(cell)
         if isinstance(found, ReleaseOutcome):
             return found
-        self.found[position] = found
+        self._found[position] = found
         return self._outcome(found)
 
     def _lock(self, position: int, cell: Cell) -> ReleaseOutcome | None:
