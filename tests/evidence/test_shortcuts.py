@@ -2,6 +2,8 @@
 
 import gc
 import itertools
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -76,3 +78,14 @@ def test_a_cells_results_are_freed_without_a_search_for_cycles(lab):
         assert sum(isinstance(each, History) for each in gc.get_objects()) == before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("command", [["table"], ["pick", "--gpu", "A100"]], ids=lambda words: words[0])
+def test_reading_results_imports_nothing_that_builds(tmp_path, command):
+    lab = Lab(tmp_path)
+    lab.add(lab.smoke("gpu"), lab.push())
+    words = [sys.executable, "-X", "importtime", "-m", "knowngood", *command]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "knowngood.evidence.table" in imported
+    assert not imported & {"docker", "requests", "rich", "jinja2", "rattler", "filelock", "asyncio"}

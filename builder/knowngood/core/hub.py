@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from filelock import FileLock
 from msgspec import Meta, Struct
 
 from knowngood.core.errors import HostError, InputError, NotRunnable
@@ -46,6 +45,8 @@ def read_lock(folder: Path) -> dict[str, Pin]:
 
 def add_to_lock(folder: Path, pins: dict[str, Pin]) -> None:
     """Other models stay, since the matrix files of a folder share the lock."""
+    from filelock import FileLock  # Slow to import, and most commands only read the lock.
+
     if pins:
         with FileLock(cache_dir("locks") / "models.lock"):
             text = msgspec.json.encode(read_lock(folder) | pins, order="sorted")
