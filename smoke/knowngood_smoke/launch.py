@@ -4,11 +4,12 @@ import json
 import os
 import sys
 import tempfile
-from typing import Dict, List
+from typing import Dict, List, Optional
 
 from knowngood_smoke import interconnect, versions
 from knowngood_smoke.job import Job
 from knowngood_smoke.peers import Peers
+from knowngood_smoke.reach import Project
 from knowngood_smoke.settings import Settings, UserCheck
 from knowngood_smoke.workspace import Workspace
 
@@ -18,6 +19,8 @@ _WATCHDOG = "knowngood_smoke.watchdog"
 class Launcher:
     def __init__(self, settings: Settings, installed: Dict[str, str], peers: Peers) -> None:
         self._settings, self._peers = settings, peers
+        self.project: Optional[Project] = None
+        """If set, the ranks of the suite's own checks are watched for imports of it."""
         self._has_torchrun = versions.satisfies(installed, "torch>=1.10")
         self._has_module_option = versions.satisfies(installed, "torch>=1.4")
 
@@ -47,6 +50,7 @@ class Launcher:
             env.update(RANK=str(settings.ranks[0]), LOCAL_RANK="0", WORLD_SIZE=str(settings.world_size))
             command = [sys.executable, "-m", _WATCHDOG, folder, ".", *worker]
             return Job(command, env, folder, settings.ranks[:1], self._peers)
+        env = self.project.watching(env) if self.project else env
         command = [*self._torchrun(folder), _WATCHDOG, folder, ".", *worker]
         return Job(command, env, folder, settings.ranks, self._peers)
 

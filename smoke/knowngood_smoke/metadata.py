@@ -51,6 +51,16 @@ def find(name: str) -> Optional[Distribution]:
     return None
 
 
+def all_infos() -> List[str]:
+    return list(_infos())
+
+
+def infos_of(names: Sequence[str]) -> List[str]:
+    """The dist-info or egg-info of each distribution that has one of these names."""
+    stated = ((info, re.search(r"^Name: *(\S+)", _text(info), re.MULTILINE)) for info in _infos())
+    return [info for info, name in stated if name and _canonical(name.group(1)) in map(_canonical, names)]
+
+
 def built() -> List[str]:
     """The distributions whose wheels knowngood has built."""
     texts = (_text(info) for info in _infos() if os.path.exists(os.path.join(info, BUILT)))

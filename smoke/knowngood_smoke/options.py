@@ -34,6 +34,8 @@ def parse() -> Tuple[List[Settings], bool]:
     )
     add("--fail-fast", action="store_true", help="start with imports and your checks; stop after a failure")
     add("--require", action="append", default=[], metavar="NAME", help="--fail-fast stops for this check too")
+    add("--project", action="append", default=[], metavar="NAME", help="report whether checks reach it")
+    add("--carry", metavar="DIGEST", help="if --project has this digest, run only imports and your checks")
     add("--json", action="store_true", help="print one line of JSON for each level")
     given = parser.parse_args()
 

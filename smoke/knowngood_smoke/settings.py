@@ -53,6 +53,10 @@ class Settings(NamedTuple):
     fail_fast: bool = False
     require: Sequence[str] = ()
     """The checks besides the core ones whose failure ends a level under ``fail_fast``."""
+    project: Sequence[str] = ()
+    """The distributions that were built from the user's own folders."""
+    carry: Optional[str] = None
+    """If the project has this digest, the host has the outcomes of the suite's checks but ``imports``."""
 
     @property
     def on_gpu(self) -> bool:

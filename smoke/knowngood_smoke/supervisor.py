@@ -15,6 +15,7 @@ from knowngood_smoke.launch import Launcher
 from knowngood_smoke.outcomes import TIMED_OUT, Outcome, Problem
 from knowngood_smoke.output import log
 from knowngood_smoke.peers import Peers
+from knowngood_smoke.reach import Project
 from knowngood_smoke.settings import Settings, UserCheck
 from knowngood_smoke.workspace import Workspace
 
@@ -58,12 +59,15 @@ class _Supervisor:
         self.decided_by: Optional[AnyCheck] = None
         """Under ``fail_fast``, the first check that had to pass and failed."""
         self.unreached: List[str] = []
+        self.project: Optional[Project] = None
+        self.has_carried = False
         self.interconnect: Optional[Dict[str, Any]] = None
         self.room = transfer.TOTAL_LIMIT
 
     def run(self) -> Report:
         settings, problem = self.settings, None
         try:
+            self.project = self.launcher.project = Project(settings.project) if settings.project else None
             self.run_checks()
         except Problem as raised:
             problem = raised
@@ -72,6 +76,9 @@ class _Supervisor:
         finally:
             self.stop()
             self.peers.close()
+            if self.project and not self.has_carried:
+                self.project.look()
+            reach = self.project.close() if self.project else None
         if problem:
             log(f"{settings.level}: {problem.status}: {problem.reason}")
         facts = {rank: self.facts.get(rank, {}) for rank in settings.ranks}
@@ -89,6 +96,7 @@ class _Supervisor:
             "checks": self.runs,
             **({"interconnect": self.interconnect} if self.interconnect else {}),
             **({"unreached": self.unreached} if self.unreached else {}),
+            **({"project": reach, "carried": self.has_carried} if reach else {}),
             "problem": problem.as_json() if problem else None,
             "complete": True,
         }
@@ -100,8 +108,7 @@ class _Supervisor:
         ]
         users = [check for check in settings.user_checks if settings.wants(check.name)]
         self.peers.connect()
-        in_order = _in_order(checks, users, settings.fail_fast)
-        names = [check.name for check in in_order]
+        names = [check.name for check in _in_order(checks, users, settings.fail_fast)]
         plans = self.peers.exchange([suite_hash(), settings.level, settings.nnodes, settings.nproc, names])
         if any(plan != plans[0] for plan in plans):
             raise Problem("error", "the nodes differ in their suite, options or packages")
@@ -115,11 +122,16 @@ class _Supervisor:
         if settings.on_gpu or (checks and not settings.fail_fast):
             self.workers()  # Even for a user's check alone, since the workers test whether the GPU is usable.
 
+        if self.may_carry():
+            self.has_carried = True
+            checks = [check for check in checks if check.name == "imports"]
+
+        in_order = _in_order(checks, users, settings.fail_fast)
         for number, check in enumerate(in_order, 1):
             if not self.is_still_wanted(check):
                 self.unreached.append(check.name)
                 continue
-            log(f"{settings.level}: starting {check.name}, {number} of {len(names)}")
+            log(f"{settings.level}: starting {check.name}, {number} of {len(in_order)}")
             if isinstance(check, UserCheck):
                 self.shut_down()
                 self.run_user_check(check)
@@ -130,6 +142,21 @@ class _Supervisor:
         self.shut_down()
         if self.unreached:
             log(f"{settings.level}: not run after that failure: {', '.join(self.unreached)}")
+
+    def may_carry(self) -> bool:
+        """Whether the project is, on every node, the one for which the host has outcomes."""
+        project, level = self.project, self.settings.level
+        if project is None or self.settings.carry is None:
+            return False
+        project.look()
+        reason = project.reached
+        if project.digest != self.settings.carry:
+            reason = reason or "more has changed than the Python files of its modules"
+        for each in filter(None, self.peers.exchange(reason)):
+            log(f"{level}: nothing carries over from before the edit of the project: {each}")
+            return False
+        log(f"{level}: the suite's checks but imports carry over from before the edit of the project")
+        return True
 
     def has_decided(self, run: Dict[str, Any]) -> bool:
         """Whether the check had to pass, and failed on any node."""
@@ -208,7 +235,10 @@ class _Supervisor:
             return self.run_imports(self.settings.timeout or check.timeout)
         self.workers()
         limit = self.settings.timeout or check.timeout * self.time_factor
-        outcomes = self.run_step(check.name, limit, check.distributed, check.core)
+        with contextlib.ExitStack() as stack:
+            if self.project and check.name == "imports":
+                stack.enter_context(self.project.unwatched())
+            outcomes = self.run_step(check.name, limit, check.distributed, check.core)
         alive = all(each.alive for each in outcomes)
         unsuccessful = any(each.status in ("failed", "victim") for each in outcomes)
         if not alive or (unsuccessful and not _all_passed(self.run_step(":probe", _PROBE_LIMIT))):

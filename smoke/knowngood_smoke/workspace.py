@@ -16,7 +16,6 @@ from knowngood_smoke.hooks import records
 from knowngood_smoke.outcomes import Problem
 from knowngood_smoke.settings import UserCheck
 
-_STARTUP = os.path.join(os.path.dirname(os.path.abspath(hooks.__file__)), "startup")
 _START_SECONDS = 15
 # These would come from a run around this one.
 _NOT_INHERITED = (
@@ -81,7 +80,7 @@ class Workspace:
         check = self._check
         env = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED}
         paths = [self.moved(each) for each in env.get("PYTHONPATH", "").split(os.pathsep) if each]
-        env.update({"PYTHONPATH": os.pathsep.join([_STARTUP, *paths]), hooks.RECORDS: self.records})
+        env.update({"PYTHONPATH": os.pathsep.join([hooks.STARTUP, *paths]), hooks.RECORDS: self.records})
         env["KNOWNGOOD_OUT"] = self.out
         if check.start:
             env[hooks.START] = str(min(_START_SECONDS, self._limit / 4))
@@ -113,7 +112,7 @@ class Workspace:
         for name in ("python", "python3", "torchrun", "accelerate", "deepspeed"):
             program = shutil.which(name, path=path)
             if program:
-                words = map(shlex.quote, (_STARTUP, program, self.records))
+                words = map(shlex.quote, (hooks.STARTUP, program, self.records))
                 (folder / name).write_text(_STAND_IN.format(*words))
                 (folder / name).chmod(0o755)
         return f"{folder}{os.pathsep}{path}"

@@ -11,6 +11,7 @@ from knowngood.backends.building import claims, steps, tags
 from knowngood.backends.building.base import ensure_image
 from knowngood.backends.building.builder import Builder
 from knowngood.backends.building.engine import Engine
+from knowngood.backends.building.foundation import foundation_of
 from knowngood.backends.oci import as_existing, image_content
 from knowngood.core.errors import HostError, NotRunnable
 from knowngood.core.model import Cell, Indexes, is_sif
@@ -158,7 +159,11 @@ class EngineBackend(Backend):
                 return replace(self.fetch(pushed), pushed=None), time.monotonic() - began
             except HostError as error:
                 progress.log(f"{error.message}; building it instead\n")
-        return self.builder.build(recipe, progress.show, progress.log), time.monotonic() - began
+        image = self.builder.build(recipe, progress.show, progress.log)
+        if recipe.lock.from_paths():
+            last = self.builder.steps(recipe, progress.show)["image"]
+            image = replace(image, foundation=foundation_of(self.store.engine, image.id, last, recipe.lock))
+        return image, time.monotonic() - began
 
     def existing(self, name: str, folder: Path, progress: Progress) -> Existing:
         if is_sif(name):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import click
 from msgspec.structs import replace
 
-from knowngood.backends.folder.backend import is_intact, open_folder, path_of
+from knowngood.backends.folder.backend import open_folder, path_of
+from knowngood.backends.folder.seal import is_intact
 from knowngood.backends.held import as_named_here, as_tested, reference
 from knowngood.cli.answer import first_available, run_again, safe_line
 from knowngood.cli.filters import check_names, filter_options, nothing_proven, want_of

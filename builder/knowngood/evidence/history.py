@@ -128,6 +128,11 @@ class History:
                 return replace(made, image=replace(made.image, pushed=self.pushed[content]))
         return None
 
+    def on_foundation(self, image: Image) -> list[Result]:
+        """The tests of all images with this one's foundation, standing or not, oldest first."""
+        tests = (result for result in self._all if result.stage == "smoke" and image.foundation)
+        return [it for it in tests if it.image and it.image.foundation == image.foundation]
+
     def tests_of(self, image: Image | None, level: str, host: Host) -> list[LevelTest]:
         """The tests of this image at this level on this host and GPU: one for each driver, oldest first."""
         tests = [test for test in self.tests if image and test.newest.content == image.content]
@@ -153,7 +158,7 @@ class History:
                 host = result.host
                 hardware = (host.gpu, host.sm, host.driver) if is_gpu_level(result.level or "") else None
                 groups[result.level, host.id, hardware, result.content].append(result)
-        return [join(results, self.criteria, self._objection, self._withheld) for results in groups.values()]
+        return [join(results, self.criteria, self.objection, self._withheld) for results in groups.values()]
 
     @cached_property
     def shown(self) -> list[LevelTest]:
@@ -182,7 +187,7 @@ class History:
             return result.image.content in self.images
         return self._is_current(result)
 
-    def _objection(self, result: Result) -> Conclusion | None:
+    def objection(self, result: Result) -> Conclusion | None:
         """Why the passes in this result must be withheld, if they must."""
         if result.subject != "found" and not (result.image and (result.recipe or self.cell.image)):
             return Conclusion("error", "the result does not say which image it tested")

@@ -23,7 +23,7 @@ from knowngood.evidence.outcomes import (
     read_result,
     shortfall,
 )
-from knowngood.evidence.record import Attempt, CheckRun, Interconnect, Result
+from knowngood.evidence.record import Attempt, Carried, CheckRun, Interconnect, Result
 
 Objection = Callable[[Result], Conclusion | None]
 """Gives any outside reason to withhold the passes in a result, such as a damaged record after it."""
@@ -59,6 +59,8 @@ class LevelTest(Struct, frozen=True):
     """The checks that have no outcome yet. ``None``: all must be run."""
     unreached: list[str] = []
     """Those of them that were left out because of a failure, while a failure still decides the level."""
+    carried: list[Carried] = []
+    """The outcomes that come from before an edit of the project."""
     passed_since: Result | None = None
     """For a pass, the oldest result that it rests on."""
     flaky: tuple[Conclusion, Result] | None = None
@@ -314,11 +316,21 @@ class _LevelState:
             flaky=self._flaky(),
             to_run=to_run,
             unreached=[it for it in to_run or () if it in self.unreached] if is_decided else [],
+            carried=self._carried(),
             runs=runs,
             interconnect=measured[-1] if measured else None,
             passed_since=min(passes, key=attrgetter("time"), default=result),
             logs={name: source.log for name, source in sources.items() if source.log},
         )
+
+    def _carried(self) -> list[Carried]:
+        """Without those that have since been run."""
+        found = []
+        for result in self.counted:
+            for origin in result.attempts[-1].carried if result.attempts else ():
+                names = [it for it in origin.checks if it in self.outcomes and self.outcomes[it][1] is result]
+                found += [replace(origin, checks=names)] if names else []
+        return found
 
     def _to_run(self, have_outcome: Collection[str]) -> list[str] | None:
         """As ``LevelTest.to_run``."""

@@ -6,7 +6,14 @@ from msgspec import Struct
 
 from knowngood.core.migration import FORMAT
 from knowngood.core.model import Extension, Level, OpsKind, Status, SubjectKind
-from knowngood.evidence.record import BinaryKernels, Interconnect, Measures, RunSettings, TestOutcomes
+from knowngood.evidence.record import (
+    BinaryKernels,
+    Carried,
+    Interconnect,
+    Measures,
+    RunSettings,
+    TestOutcomes,
+)
 
 TROUBLE: tuple[Status, ...] = ("failed", "flaky", "error")
 WORKING: tuple[Status, ...] = ("passed", "cpu-only")
@@ -126,6 +133,8 @@ class Row(Struct, frozen=True, kw_only=True):
     """Why each level that has not passed has its status."""
     unreached: dict[Level, list[str]] = {}
     """The checks that were not run, because a failure had decided their level."""
+    carried: dict[Level, list[Carried]] = {}
+    """The outcomes that come from a test before an edit of the project."""
     required: dict[str, list[Level]] = {}
     """The checks that the user requires, and the levels at which this cell runs each."""
     unproven_gpus: list[str] = []

@@ -43,6 +43,8 @@ class Image(Struct, frozen=True):
     """``repository@sha256:...``, once a registry holds it."""
     builder: str | None = None
     """The version of the knowngood that built it."""
+    foundation: str | None = None
+    """If it has packages from the user's own folders, what stands for all the bytes beneath those."""
 
     @property
     def is_existing(self) -> bool:
@@ -133,6 +135,25 @@ class Interconnect(Struct, frozen=True):
     """Of an all-reduce, in GB/s."""
 
 
+class ProjectReach(Struct, frozen=True):
+    """What the suite's own checks could reach of the packages from the user's own folders."""
+
+    digest: str
+    """Of all that those install, except for the Python files in their modules."""
+    reached: str | None = None
+    """How the checks could reach those Python files, if they could."""
+
+
+class Carried(Struct, frozen=True):
+    """Runs that were copied from a test before an edit of the project."""
+
+    result: str
+    """The id of the record in which they really ran."""
+    time: str
+    content: str
+    checks: list[str]
+
+
 class Attempt(Struct, frozen=True):
     world_size: int
     checks: list[CheckRun] = []
@@ -144,6 +165,8 @@ class Attempt(Struct, frozen=True):
     """For a retry of only some checks, their names. The other runs are those of the first try."""
     unreached: list[str] = []
     """The checks that were not run, because a failure had decided the level."""
+    project: ProjectReach | None = None
+    carried: list[Carried] = []
 
     def excuses(self, name: str) -> bool:
         """Whether it says why this check has no run."""

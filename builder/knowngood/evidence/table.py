@@ -11,7 +11,7 @@ from knowngood.core.model import FOUND, LEVELS, Cell, Level, Plan, Status, Subje
 from knowngood.core.redact import redactor
 from knowngood.core.text import printable
 from knowngood.core.versions import numbers
-from knowngood.evidence import early_stop
+from knowngood.evidence import carry, early_stop
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.found import cell_of
 from knowngood.evidence.gather import check_statuses, gather_evidence, logs_of_failures
@@ -123,6 +123,8 @@ def row_of(plan: Plan, history: History) -> Row:
     untested = {level: held.get(level) or _untested(plan, history, row, level) for level in LEVELS}
     if unreached := early_stop.unreached(history.shown):
         row = replace(row, unreached=unreached, notes=[*row.notes, *early_stop.notes(unreached)])
+    if carried := carry.by_level(history.shown):
+        row = replace(row, carried=carried, notes=[*row.notes, carry.note(carried)])
     cell, tests = gather_evidence(
         [early_stop.saying_why(test, held) for test in history.shown] if held else history.shown,
         history.criteria,

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from knowngood.core import threads
 from knowngood.core.model import is_gpu_level
+from knowngood.evidence import carry
 from knowngood.evidence.early_stop import SINGLE_RANK, failed_on_import
 from knowngood.evidence.history import History
 from knowngood.evidence.levels import LevelTest
@@ -94,6 +95,18 @@ def _what_is_left(trial: Trial, known: LevelTest | None, options: Options) -> Tr
     return replace(trial, only=left) if left else None
 
 
+def _offer(session: Session, journal: Journal, subject: Subject, trial: Trial) -> carry.Offer | None:
+    """A scheduler's next job may get another machine, so nothing carries over under one."""
+    options, image = session.options, subject.image
+    if options.retest or options.all_checks or session.is_scheduled or trial.blocked:
+        return None
+    if image is None or image.foundation is None:
+        return None
+    found = carry.offer(journal.history(), image, subject.versions, trial.level, trial.host)
+    is_of_use = found and (trial.only is None or any(run.name in trial.only for run in found.runs))
+    return found if is_of_use else None
+
+
 def _says_nothing_new(result: Result, known: list[Result]) -> bool:
     """Whether no check ran, for want of the same data as the last time."""
 
@@ -125,6 +138,7 @@ def test(
         if not trial.blocked and (needing := [it for it in own_checks(plan.smoke, trial) if it.models]):
             journal.show("fetching models")  # Here, since a scheduler's nodes may have no network.
             inputs.of_checks(needing, plan.folder)
+        trial = replace(trial, offer=_offer(session, journal, subject, trial))
         log = journal.new_log(trial.level)
         with following(log, lambda check: journal.show(f"testing {trial.level}, {check}")):
             result = runner.test(subject, trial, plan.smoke, plan.folder, log, journal.show)

@@ -9,8 +9,9 @@ from msgspec import Struct, structs
 
 from knowngood.core.model import is_gpu_level, suite_level
 from knowngood.core.redact import hide
+from knowngood.evidence.carry import Offer
 from knowngood.evidence.outcomes import joined_tests
-from knowngood.evidence.record import Attempt, CheckRun, Interconnect, Problem, Static
+from knowngood.evidence.record import Attempt, CheckRun, Interconnect, Problem, ProjectReach, Static
 from knowngood.trials.job import Job, Node
 from knowngood.trials.nvidia import Gpu
 from knowngood.trials.output import PEER_ENDED, NodeOutput
@@ -51,6 +52,9 @@ class Report(Struct, frozen=True, kw_only=True):
     interconnect: Interconnect | None = None
     checks: list[ReportedRun]
     unreached: list[str] = []
+    project: ProjectReach | None = None
+    carried: bool = False
+    """It has accepted ``Job.offer``, and so left those checks out."""
     problem: Problem | None
     complete: bool
 
@@ -108,7 +112,7 @@ def _flaw(report: Report, job: Job, node: Node, code: int) -> str | None:
         return None
     if not report.complete:
         return "is not complete"
-    if not report.checks:
+    if not report.checks and not report.carried:
         return "holds no checks"
     if len({check.name for check in report.checks}) != len(report.checks):
         return "holds a check twice"
@@ -196,13 +200,41 @@ def join(job: Job, parts: Sequence[tuple[Node, NodeOutput]]) -> Joined:
     first = reports[0]
     if has_failure:  # Without one, nothing excuses a check that is missing.
         attempt = structs.replace(attempt, unreached=[name for name in first.unreached if name not in runs])
+    attempt, static = structs.replace(attempt, project=_project(reports)), first.static
+    if job.offer and not problem and all(it.carried for it in reports):
+        attempt, static = _with_offer(attempt, job.offer, job.only), job.offer.static
     sm = first.devices[0].sm if first.devices else None
     failed_tests = {
         name: [test for test, found in joined_tests(it.tests for it in each).items() if found == "failed"]
         for name, each in runs.items()
         if all(it.all_tests_ran for it in each)
     }
-    return Joined(attempt, first.versions, first.static, sm, first.installed, failed_tests, kept)
+    return Joined(attempt, first.versions, static, sm, first.installed, failed_tests, kept)
+
+
+def _project(reports: Sequence[Report]) -> ProjectReach | None:
+    """What the checks could reach on any node."""
+    found = [report.project for report in reports if report.project]
+    if len(found) != len(reports) or len({each.digest for each in found}) != 1:
+        return None
+    return max(found, key=lambda each: each.reached is not None)
+
+
+def _with_offer(attempt: Attempt, offer: Offer, only: Sequence[str] | None) -> Attempt:
+    """The attempt with the runs from before the edit, if it has found the project that they hold for."""
+    if attempt.project != ProjectReach(offer.digest):
+        return attempt
+    ran = {run.name for run in attempt.checks}
+    runs = {it.name: it for it in offer.runs if it.name not in ran and (only is None or it.name in only)}
+    origins = (
+        structs.replace(it, checks=[name for name in it.checks if name in runs]) for it in offer.origins
+    )
+    return structs.replace(
+        attempt,
+        checks=[*attempt.checks, *runs.values()],
+        interconnect=offer.interconnect if runs else None,
+        carried=[origin for origin in origins if origin.checks],
+    )
 
 
 def _whole_files(name: str, sizes: dict[str, int], node: Node, output: NodeOutput) -> dict[str, bytes]:
@@ -264,6 +296,7 @@ def after_retry(first: Attempt, retry: Attempt, job: Job) -> Attempt:
         checks=[*map(whole, first.checks), *(run for name, run in again.items() if name not in ran)],
         not_run=first.not_run | retry.not_run,
         interconnect=retry.interconnect or first.interconnect,
+        carried=first.carried,
         repeated=[name for name in names if name not in retry.unreached],
         unreached=[name for name in retry.unreached if name not in ran],
     )

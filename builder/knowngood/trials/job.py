@@ -16,6 +16,7 @@ from knowngood.core.model import SHARED_GPU, Level, SmokeSettings, UserCheck, is
 from knowngood.core.redact.shapes import secrets_in
 from knowngood.core.redact.variables import is_withheld
 from knowngood.core.text import warn
+from knowngood.evidence.carry import Offer
 from knowngood.evidence.record import Problem
 from knowngood.project.files import of_check
 from knowngood.trials.inputs import Inputs, outermost
@@ -74,6 +75,8 @@ class Job(Struct, frozen=True):
     """The image may have a PYTHONPATH of its own, so ``python`` adds the suite to it from inside."""
     fail_fast: bool = False
     """As ``Trial.fail_fast``."""
+    offer: Offer | None = None
+    """As ``Trial.offer``."""
 
     @property
     def world_size(self) -> int:
@@ -95,7 +98,7 @@ class Job(Struct, frozen=True):
         """The job for only these checks and, in those that ``tests`` has, only those tests."""
         checks = [check for check in self.user_checks if check["name"] in names]
         narrowed = [it | {"only_tests": tests[it["name"]]} if it["name"] in tests else it for it in checks]
-        return structs.replace(self, only=tuple(names), user_checks=tuple(narrowed))
+        return structs.replace(self, only=tuple(names), user_checks=tuple(narrowed), offer=None)
 
     def share_out(self, gpus: Sequence[Gpu]) -> list[tuple[Gpu, ...]]:
         """The GPUs of each node, where all nodes are on one machine."""
@@ -124,6 +127,8 @@ class Job(Struct, frozen=True):
             words += ["--master-addr", node.master_addr, "--master-port", str(node.master_port)]
         if self.fail_fast:
             words.append("--fail-fast")
+        if self.offer:
+            words.append(f"--carry={self.offer.digest}")
         return [*words, *self.options, *(f"--only={name}" for name in self.only or ()), "--json"]
 
 
@@ -169,6 +174,8 @@ def make_job(
     if trial.fail_fast:
         required = (*smoke.require, *(check.name for check in own if check.required))
         options += [f"--require={name}" for name in required]
+    if not trial.observe:
+        options += [f"--project={name}" for name in subject.project]
     level = suite_level(trial.level)
     limits = [smoke.timeout or check.timeout for check in catalogue.CHECKS if level in check.levels]
     limits += [check.timeout or smoke.timeout or _USERS_CHECK_SECONDS for check in own]
@@ -191,6 +198,7 @@ def make_job(
         not_run,
         subject.is_found,
         trial.fail_fast,
+        trial.offer,
     )
 
 

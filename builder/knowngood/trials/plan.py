@@ -8,6 +8,7 @@ from knowngood import facts
 from knowngood.core.faults import NO_RUNTIME
 from knowngood.core.model import LEVELS, SHARED_GPU, Level, SmokeSettings, SubjectKind, is_gpu_level
 from knowngood.core.versions import numbers
+from knowngood.evidence.carry import Offer
 from knowngood.evidence.hardware import CPU_BUILD, CPU_OPS, LEFT_OUT
 from knowngood.evidence.record import Host, Image, Problem, Result
 from knowngood.facts.gpus import gpu_mismatches, serves
@@ -36,6 +37,8 @@ class Subject(Struct, frozen=True):
     """Those of ``extensions`` that it does not hold, since they have only CUDA ops."""
     lacks_pytest: bool = False
     """Only an existing image can, since a lock gets pytest if a check needs it."""
+    project: tuple[str, ...] = ()
+    """Its packages from the user's own folders."""
 
     @property
     def is_found(self) -> bool:
@@ -58,6 +61,7 @@ class Subject(Struct, frozen=True):
             environment=recipe.environment,
             apt=lock.own.apt,
             left_out=lock.own.left_out,
+            project=tuple(pin.name for pin in lock.from_paths()),
         )
 
 
@@ -93,6 +97,8 @@ class Trial(Struct, frozen=True):
     """Set for a run of a comparison, which is never retried and is no test of the cell."""
     fail_fast: bool = False
     """The imports and the user's checks come first, and a failure that decides the level ends it."""
+    offer: Offer | None = None
+    """Outcomes from before an edit of the project, for the suite to accept if it finds that they hold."""
 
     @property
     def key(self) -> tuple[Level, str | None, str | None]:

@@ -26,6 +26,10 @@ ONLY_TESTS = "KNOWNGOOD_ONLY_TESTS"
 """Names a file with a JSON list of the only tests that pytest is to run."""
 OBSERVE = "KNOWNGOOD_OBSERVE"
 """Set under ``knowngood compare``, to an ``observe.trace.Request`` as JSON."""
+WATCHED = "KNOWNGOOD_WATCHED"
+"""Set for the suite's own checks, to a folder with an empty file for each of the project's modules."""
+STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+"""The folder that must lead PYTHONPATH for any of these to work."""
 
 _waiting: "dict[str, list[Callable[[ModuleType], None]]]" = {}
 
@@ -71,6 +75,28 @@ class _Finder:
 
         spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
         return spec
+
+
+class _Tripwire:
+    """Removes the file of each watched module that is asked for, whether or not it then imports."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.names = set(os.listdir(folder) if os.path.isdir(folder) else ())
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> None:
+        if name in self.names:
+            try:  # noqa: SIM105 (contextlib may be a watched name)
+                os.unlink(os.path.join(self.folder, name))
+            except FileNotFoundError:
+                pass
+
+
+def watch(folder: str) -> None:
+    tripwire = _Tripwire(folder)
+    for name in list(sys.modules):
+        tripwire.find_spec(name)
+    sys.meta_path.insert(0, tripwire)
 
 
 def _append(records: str, line: str) -> None:

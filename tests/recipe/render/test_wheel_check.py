@@ -49,3 +49,15 @@ def test_a_folder_of_packages_that_only_an_editable_install_would_find_is_instal
     assert finish(tmp_path, source, []) == ["ldm"]
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as archive:
         assert {name for name in archive.namelist() if name.endswith(".py")} == set(source[:2])
+
+
+def test_a_file_that_the_build_did_not_list_is_added_to_the_record(tmp_path):
+    name, data = wheel("my-lib", "1.0", {"my_lib.py": ""})
+    (tmp_path / name).write_bytes(data)
+    with zipfile.ZipFile(tmp_path / name, "a") as archive:
+        archive.writestr("hidden.pth", "import my_lib")
+    SCRIPT["finish"](tmp_path / name, tmp_path, SETTINGS, {})
+    with zipfile.ZipFile(tmp_path / name) as archive:
+        record = "my_lib-1.0.dist-info/RECORD"
+        listed = [row.partition(",")[0] for row in archive.read(record).decode().splitlines()]
+    assert listed.count("hidden.pth") == 1 and {record, *listed} == set(archive.namelist())

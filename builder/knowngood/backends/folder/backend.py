@@ -1,20 +1,18 @@
 """The ``Backend`` that keeps each lock in a folder of the user's cache, under the lock's content."""
 
 import contextlib
-import hashlib
-import math
-import os
-import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock
+from msgspec.structs import replace
 
-from knowngood.backends.folder import uv_cache
+from knowngood.backends.folder import foundation, seal, uv_cache
 from knowngood.backends.folder.install import check_host, install
 from knowngood.backends.folder.sandbox import InFolder
+from knowngood.backends.folder.seal import is_intact
 from knowngood.backends.folder.tools import Tools
 from knowngood.backends.local.runner import LocalBackend, tidy_on_interrupt
 from knowngood.backends.local.sandbox import Sandbox
@@ -23,13 +21,9 @@ from knowngood.core.files import OUTPUT_MARK, cache_dir
 from knowngood.core.model import Cell, Indexes, SubjectKind
 from knowngood.core.release import VERSION
 from knowngood.evidence.record import Image
-from knowngood.recipe.lock import conda
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Progress, Say
 from knowngood.trials.plan import Subject
-
-_SEAL = "knowngood-seal"
-_CODE = re.compile(r"\.(pyc?|pth|so[.\d]*)$|/bin/[^/]+$|-info/")
 
 
 @contextlib.contextmanager
@@ -52,23 +46,25 @@ class FolderBackend(LocalBackend):
         self._say(f"folders go in {cache_dir('folders')}, where {free:.0f} GB are free")
 
     def find(self, recipe: Recipe, image: Image) -> Image | None:
-        return image if is_intact(path_of(image.content)) else None
+        venv = path_of(image.content)
+        # Another project with the same lock may have made it again since.
+        return replace(image, foundation=foundation.id_of(venv, recipe.lock)) if is_intact(venv) else None
 
     def provide(self, recipe: Recipe, pushed: Image | None, progress: Progress) -> tuple[Image, float]:
         began, content = time.monotonic(), recipe.lock.content()
         venv, tools = path_of(content), Tools(self._indexes, progress)
         with FileLock(cache_dir("locks") / f"folder-{venv.name}.lock"):
             if not is_intact(venv):
-                if (venv / _SEAL).exists():
+                if (venv / seal.SEAL).exists():
                     progress.log(f"{venv} may not be as it was installed, so it is made again\n")
                 shutil.rmtree(venv, ignore_errors=True)
                 venv.mkdir(exist_ok=True)
                 (venv / OUTPUT_MARK).touch()
                 install(tools, recipe.lock, recipe.carried, venv)
-                (venv / _SEAL).write_text(_state(venv))
-        size = sum(status.st_size for _, status in _files(venv))
+                seal.put(venv)
+        size = sum(status.st_size for _, status in seal.files(venv))
         image = Image(f"folder:{recipe.cell.id}-{content[:12]}", content, content, size, builder=VERSION)
-        return image, time.monotonic() - began
+        return replace(image, foundation=foundation.id_of(venv, recipe.lock)), time.monotonic() - began
 
     def sandbox(self, subject: Subject, progress: Progress) -> Sandbox:
         assert subject.image
@@ -95,35 +91,3 @@ def path_of(content: str) -> Path:
 def _distributions(venv: Path) -> set[str]:
     """Each as ``name-version``."""
     return {path.stem for path in venv.glob("lib/python*/site-packages/*.dist-info")}
-
-
-def _files(venv: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Without bytecode, which Python writes as it goes."""
-    for parent, folders, files in os.walk(venv):
-        folders[:] = sorted(name for name in folders if name != "__pycache__")
-        paths = (f"{parent}/{name}" for name in sorted(files) if name not in (_SEAL, ".lock"))
-        yield from ((path, os.lstat(path)) for path in paths)
-
-
-def _state(venv: Path) -> str:
-    """Some packages, such as gradio, write data and type stubs beside their code as they are imported.
-
-    So a file that is newer than the seal is passed over unless it is code. An edit of an installed one
-    still shows, as a gap in the list.
-    """
-    sealed = (venv / _SEAL).stat().st_mtime_ns if (venv / _SEAL).exists() else math.inf
-    listing = [
-        (path, status.st_size, status.st_mtime_ns)
-        for path, status in _files(venv)
-        if not path.endswith(".pyi") and (status.st_mtime_ns <= sealed or _CODE.search(path))
-    ]
-    # No seal of knowngood 0.2 starts so. Its folders share all their files, which may have been edited.
-    return f"copied {hashlib.sha256(repr(listing).encode()).hexdigest()}"
-
-
-def is_intact(venv: Path) -> bool:
-    """Whether it still holds what was installed. If not, a test would not be about the lock."""
-    seal, python = venv / _SEAL, venv / "bin/python"
-    if not (seal.exists() and python.exists() and seal.read_text() == _state(venv)):
-        return False
-    return conda.is_as_installed(python.resolve().parents[1])  # Folders share Python's standard library.

@@ -6,12 +6,13 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from filelock import FileLock
 from packaging.utils import canonicalize_name
 
-from knowngood.backends.folder import uv_cache
+from knowngood.backends.folder import foundation, uv_cache
 from knowngood.backends.folder.build import built_wheel, hosts_toolkit, toolkit_folders
 from knowngood.backends.folder.tools import Tools, plain_environment
 from knowngood.core import threads
@@ -50,10 +51,20 @@ def install(
     check_host(lock)
     tools.progress.show("installing Python")
     folder = VenvInstaller(tools, lock, carried, venv, is_alone)
-    tools.make_venv(venv, tools.conda(lock.layer("python"), folder.prefix("python")))
-    folder.add_torch()
-    tools.progress.show("installing packages")
-    folder.do(actions.package_actions(lock))
+    python = tools.conda(lock.layer("python"), folder.prefix("python"))
+    wanted, edited = list(actions.package_actions(lock)), {pin.name for pin in lock.from_paths()}
+    below = list(
+        takewhile(lambda it: not (isinstance(it, actions.InstallPackage) and it.name in edited), wanted)
+    )
+    has_foundation = bool(edited) and not is_alone
+    if not (has_foundation and foundation.take_over(venv, lock)):
+        tools.make_venv(venv, python)
+        folder.add_torch()
+        tools.progress.show("installing packages")
+        folder.do(below)
+        if has_foundation:
+            foundation.note(venv, lock)
+    folder.do(wanted[len(below) :])
 
 
 @dataclass(frozen=True)

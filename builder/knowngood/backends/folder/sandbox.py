@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from knowngood.backends.folder.programs import SYSTEM_FOLDERS, link_programs
+from knowngood.backends.folder.seal import is_intact
 from knowngood.backends.folder.tools import CODE_PATHS, plain_environment
 from knowngood.backends.launch import Command, driver_folders, gpu_variables, has_driver, jit_variables
 from knowngood.backends.local.sandbox import Sandbox, Scratch
-from knowngood.core.errors import NotRunnable
+from knowngood.core.errors import HostError, NotRunnable
 from knowngood.trials.job import MOUNT, SUITE, Job, Node
 
 _SYSTEM_LIBRARIES = re.compile(r"(/usr)?/lib(64)?(/x86_64-linux-gnu)?(/[^/]+\.so[.\d]*)?")
@@ -45,6 +46,11 @@ class InFolder(Sandbox):
         env.setdefault("BASH_ENV", str(startup))
         # By its path: if the folder is missing on this node, the host's own Python must not stand in.
         yield Command([str(self.venv / "bin/python"), *job.command(node, str(scratch.files))[1:]], env)
+        if job.fail_fast and job.user_checks and not is_intact(self.venv):
+            raise HostError(
+                "its folder was changed during the test, so the suite's checks were not those of the lock",
+                "If a check of yours installs something, name that in the matrix, or pass --all-checks.",
+            )
 
     def remarks(self, job: Job) -> list[str]:
         return [

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from knowngood.core.migration import FORMAT
 from knowngood.core.model import Cell, Extension, KernelsKind, OpsKind, Pairs, Source, fingerprint
@@ -110,6 +111,10 @@ class Lock(Struct, frozen=True, kw_only=True):
     def pin_of(self, build: Build) -> Pin:
         return next(pin for pin in self.layer("own") if pin.name == build.name)
 
+    def from_paths(self) -> tuple[Pin, ...]:
+        """The packages from the user's own folders, whose code changes with each edit."""
+        return tuple(pin for pin in self.layer("own") if pin.source == "path")
+
     def marks(self) -> dict[str, tuple[str, ...]]:
         """The wheels from elsewhere that the suite must treat as it does built ones, with their modules."""
         wheels = (each for each in self.builds if self.pin_of(each).is_wheel and (each.imports or each.archs))
@@ -192,6 +197,13 @@ class Lock(Struct, frozen=True, kw_only=True):
         """A hash of what a folder holds. Unlike ``environment``, it leaves out the system around it."""
         pins = sorted((pin.name, pin.version, pin.sha256) for pin in self.installed())
         return fingerprint(["folder", pins, self.mmcv_ops, sorted(self.archs), *self._how_built()])
+
+    def content_but_for_edits(self) -> str:
+        """As ``content``, but the same whatever the code in ``from_paths`` is."""
+        edited = self.from_paths()
+        return replace(
+            self, pins=tuple(replace(it, sha256="") if it in edited else it for it in self.pins)
+        ).content()
 
     def versions(self, cell: Cell) -> dict[str, str]:
         """What the image must hold: the cell's own versions, and those that decide which checks apply."""

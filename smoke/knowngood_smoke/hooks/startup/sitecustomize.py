@@ -1,4 +1,4 @@
-"""Python runs this as it starts, since the suite puts this folder on the PYTHONPATH of a user's check.
+"""Python runs this as it starts, since the suite puts this folder on the PYTHONPATH of a check.
 
 Any Python that the check starts reads it, so it holds only what Python 2 can parse.
 """
@@ -16,6 +16,8 @@ if sys.version_info >= (3, 6):
     del sys.path[0]
     if hooks.RECORDS in os.environ:
         hooks.install(os.environ[hooks.RECORDS])
+    if hooks.WATCHED in os.environ:
+        hooks.watch(os.environ[hooks.WATCHED])
 
 # This file hides the environment's own sitecustomize, if it has one, so that is run now.
 _this = sys.modules.pop("sitecustomize")

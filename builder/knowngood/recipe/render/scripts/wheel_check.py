@@ -123,9 +123,15 @@ def finish(wheel: Path, source: Path, settings: Dict[str, Any], before: Dict[str
         added[record.replace("/RECORD", "/" + SOURCES)] = json.dumps(sources, sort_keys=True).encode()
         added["knowngood-editable-{}.pth".format(name)] = EDITABLE
     added[record.replace("/RECORD", "/" + MARK)] = "\n".join(imports).encode()
+    # The suite learns from RECORD what the package can reach, so that must lack no file.
+    listed = {row[0] for row in csv.reader(entries[record][1].decode().splitlines()) if row}
+    unlisted = set(entries) - listed - set(added) - {record}
+    added.update({file: entries[file][1] for file in unlisted if not file.endswith("/")})
     rows = io.StringIO()
     for file, data in sorted(added.items()):
         csv.writer(rows, lineterminator="\n").writerow([file, digest(data), len(data)])
+        if file in unlisted:
+            continue
         entries[file] = (zipfile.ZipInfo(file), data)
         entries[file][0].external_attr = 0o100644 << 16
     entries[record] = (entries[record][0], rows.getvalue().encode() + entries[record][1])
