@@ -118,3 +118,15 @@ def test_in_a_folder_a_system_library_goes_under_apt_with_the_command_that_insta
     file = write(project, "import ctypes; ctypes.CDLL('libzbar.so.0')")
     assert "apt-get install libzbar0" in project.run("fix", "--write", status=1).stderr
     assert 'apt = ["libzbar0"]' in file.read_text()
+
+
+def test_a_folders_result_holds_only_for_the_programs_that_apt_gave_it(project):
+    project = project()
+    file = write(project, "import subprocess\nsubprocess.run(['git', '--version'])")
+    before = file.read_text()
+    assert edits(project.answer("fix", "--write")) == {"apt": "git"}
+    assert [row["status"] for row in project.tiny.rows()] == ["cpu-only"]
+
+    file.write_text(before)
+    project.run("run")
+    assert [row["status"] for row in project.tiny.rows()] == ["failed"]

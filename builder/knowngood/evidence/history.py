@@ -184,7 +184,9 @@ class History:
 
     def _stands(self, result: Result) -> bool:
         if result.image and result.recipe:
-            return result.image.content in self.images
+            # One folder serves every `apt`, which decides what programs its tests are given.
+            is_alike = result.subject != "folder" or self._is_current(result)
+            return is_alike and result.image.content in self.images
         return self._is_current(result)
 
     def objection(self, result: Result) -> Conclusion | None:
