@@ -58,7 +58,8 @@ def read(index, tmp_path, monkeypatch):
         )
         space = SearchSpace(file)
         versions = {"torch": "2.1.2", "gears": "2.0", "widget": "1.0", "lens": "1.0", "cogs": "2.0"}
-        lock = SimpleNamespace(packages=lambda: versions, kernels=dict, date="2024-01-01")
+        own = SimpleNamespace(left_out=("flash-attn",))
+        lock = SimpleNamespace(packages=lambda: versions, kernels=dict, date="2024-01-01", own=own)
         moves = Moves(space, space.of_matrix(())[0], gpu)
         return Remedies(failure, moves, lock, space, Code(file), space.plan.smoke)
 
@@ -173,3 +174,9 @@ def test_a_listed_package_that_linux_lacks_is_left_out_unless_it_is_imported(rea
 
     assert tried(read(failure, keys))[0] == edit
     assert edit not in tried(read(failure, keys, code=f"def late():\n    import {name.replace('-', '_')}"))
+
+
+def test_a_package_with_only_cuda_kernels_is_not_asked_for_again_in_a_cell_without_them(read):
+    remedies = read(traceback("ModuleNotFoundError: No module named 'flash_attn'", "import flash_attn"))
+    assert list(remedies) == []
+    assert remedies.advice()[-1].startswith("flash-attn has no CPU ops, so this cell leaves it out")

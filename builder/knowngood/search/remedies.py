@@ -290,6 +290,8 @@ class Remedies:
             if self._is_own(missing.name):
                 yield from self._own_module(missing.name)
                 return
+        if self._left_out_of_lock:
+            return
         yield from self._asserted_version()
         caller = self._caller
         if caller and caller[0] not in self._moves.pins and self._provider_is_authors:
@@ -350,6 +352,13 @@ class Remedies:
             ):
                 return provider, missing
         return None
+
+    @cached_property
+    def _left_out_of_lock(self) -> str | None:
+        """The package that is imported, and that the lock lacks because it has only CUDA kernels."""
+        absent = (it.name for it in self._missing[:1] if it.kind == "module")
+        names = (distribution_of(it) or canonicalize_name(it.partition(".")[0]) for it in absent)
+        return next((it for it in names if self._lock and it in self._lock.own.left_out), None)
 
     @property
     def _provider_is_authors(self) -> bool:
@@ -574,6 +583,9 @@ class Remedies:
             if file := self._code.file_of(frame):
                 lines.append(f"{file}:{frame.line_number}: {frame.source}")
                 break
+        if name := self._left_out_of_lock:
+            how = 'Remove ops = "cpu" from the matrix, which --pypi-builds writes, and name a CUDA and `gpus`'
+            return [*lines, f"{name} has no CPU ops, so this cell leaves it out. {how}."]
         for missing in [it for it in self._missing if it.kind == "module" and not self._provider(it.name)][
             :1
         ]:
