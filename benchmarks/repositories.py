@@ -34,7 +34,9 @@ LEAST_FREE_BYTES = 20 * 10**9
 # What keeps a script from starting in any environment on a host with no GPU and no internet.
 APART = {
     "needs a GPU": r"Found no NVIDIA driver|No CUDA GPUs are available|libcuda\.so|0 active drivers"
-    r"|imported without a GPU|Torch not compiled with CUDA|has no CPU ops|no CUDA-capable device",
+    r"|imported without a GPU|Torch not compiled with CUDA|no CUDA-capable device",
+    # --pypi-builds compiles none, and takes no wheel from a package's own site.
+    "needs CUDA kernels": r"has no CPU ops|has no CPU-only build",
     "needs a download": r"URLError|ConnectionError|Max retries exceeded|LocalEntryNotFoundError"
     r"|couldn't connect to|Could not resolve host|is unreachable|tried to download|without the network",
 }
@@ -126,8 +128,10 @@ def measure(checkout: Path, options: argparse.Namespace) -> dict[str, Any]:
     result = {"minutes": minutes, "rounds": len(re.findall(r"^\[[\d:]+\] round \d", text, re.M))}
     result |= {"id": found.get("id"), "edits": [edit["key"] for edit in found.get("edits", ())]}
     result |= {"apt": installed}
+    if status is None:
+        return result | {"outcome": "no end in time"}
     if status != 0:
-        reason = "no end in time" if status is None else text.rpartition("\nerror: ")[2][-800:]
+        reason = text.rpartition("\nerror: ")[2][-800:]
         return result | {"outcome": apart(reason) or "red", "reason": reason}
     scripts = dict(each.split("=", 1) for each in options.script)
     command = ["python", scripts[name]] if name in scripts else main_script(copy / "matrix.toml")
