@@ -180,3 +180,12 @@ def test_a_package_with_only_cuda_kernels_is_not_asked_for_again_in_a_cell_witho
     remedies = read(traceback("ModuleNotFoundError: No module named 'flash_attn'", "import flash_attn"))
     assert list(remedies) == []
     assert remedies.advice()[-1].startswith("flash-attn has no CPU ops, so this cell leaves it out")
+
+
+def test_an_own_module_in_other_letters_is_named_whatever_warnings_come_before(read, tmp_path):
+    (tmp_path / "net").mkdir()
+    (tmp_path / "net/Head.py").touch()
+    failure = traceback("ModuleNotFoundError: No module named 'net.head'", "import net.head")
+    warning = "UserWarning: The installed version of bitsandbytes was compiled without GPU support.\n"
+    remedies = read(failure._replace(text=warning + failure.text))
+    assert remedies.is_of_code and "rename net/Head.py" in remedies.advice()[-1]

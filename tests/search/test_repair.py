@@ -32,6 +32,9 @@ class Workshop:
     def remedies(self, changes, failure):
         return ([it if isinstance(it, Change) else change(it)] for it in self.cures(failure.reason))
 
+    def is_of_code(self, changes, failure):
+        return failure.reason == "typo"
+
 
 def names(changes):
     return [each.edits[0].key[-1] for each in changes]
@@ -67,6 +70,12 @@ def test_it_turns_back_from_a_dead_end_and_never_reports_where_a_guess_led():
     workshop = Workshop(lambda it: errors[frozenset(it)], cures.get)
     found = repair((), workshop)
     assert (names(found.changes), found.failure.reason, workshop.built[-1]) == (["a"], "y", {"b"})
+
+
+def test_it_does_not_turn_back_from_a_fault_of_the_code():
+    workshop = Workshop(lambda it: "typo" if it else "x", {"x": "ab", "typo": ""}.get)
+    found = repair((), workshop)
+    assert (names(found.changes), found.failure.reason, workshop.built) == (["a"], "typo", [set(), {"a"}])
 
 
 def test_it_ends_although_each_edit_brings_a_new_failure():

@@ -39,6 +39,12 @@ class Code:
             found.add(top)  # A git submodule that is not checked out.
         return sorted(found, key=lambda place: (place.count("/"), place))
 
+    def in_other_case(self, module: str) -> str | None:
+        """The file that Windows and macOS would take for this module."""
+        ends = [f"/{module.replace('.', '/')}{it}" for it in (".py", "/__init__.py")]
+        alike = (it for it in self._files for end in ends if f"/{it}".lower().endswith(end.lower()))
+        return next((it for it in alike if not f"/{it}".endswith(tuple(ends))), None)
+
     def foreign_imports(self, checks: Iterable[UserCheck]) -> list[str]:
         """What the checks import as they load, other than the standard library and the project itself."""
         found: set[str] = set()

@@ -115,6 +115,11 @@ class Remedies:
     def is_hosts_fault(self) -> bool:
         return any(finding.blame == "host" for finding in self.findings[:1])
 
+    @property
+    def is_of_code(self) -> bool:
+        """Whether a line of the project imports a module of its own that is not found."""
+        return bool(self._unfound_own and any(map(self._code.file_of, self._frames[-1:])))
+
     def _change(
         self, edits: Iterable[Edit], reason: str, *evidence: str | None, is_guess: bool = False
     ) -> Remedy:
@@ -286,10 +291,9 @@ class Remedies:
 
     def _of_check(self) -> Iterator[Remedy]:
         absent = [it for it in self._missing if it.kind == "module" and not self._provider(it.name)]
-        for missing in [it for it in self._missing if it.kind == "module"][:1]:
-            if self._is_own(missing.name):
-                yield from self._own_module(missing.name)
-                return
+        if self._unfound_own:
+            yield from self._own_module(self._unfound_own)
+            return
         if self._left_out_of_lock:
             return
         yield from self._asserted_version()
@@ -306,8 +310,8 @@ class Remedies:
         yield from self._newer_syntax()
         if self._lacked or any(finding.wants for finding in self.findings):
             yield from self._other_caller()
-        is_of_code = any(finding.blame == "code" for finding in self.findings[:1])
-        if not (absent or is_of_code or "FileNotFoundError" in self.line):
+        blames_code = any(finding.blame == "code" for finding in self.findings[:1])
+        if not (absent or blames_code or "FileNotFoundError" in self.line):
             yield from self._guesses()
 
     def _provider(self, module: str) -> str | None:
@@ -354,6 +358,12 @@ class Remedies:
         return None
 
     @cached_property
+    def _unfound_own(self) -> str | None:
+        """The module that a check does not find, if it is the project's own. No other release has that."""
+        absent = [it.name for it in self._missing if it.kind == "module" and self._failure.stage == "check"]
+        return next(filter(self._is_own, absent[:1]), None)
+
+    @cached_property
     def _left_out_of_lock(self) -> str | None:
         """The package that is imported, and that the lock lacks because it has only CUDA kernels."""
         absent = (it.name for it in self._missing[:1] if it.kind == "module")
@@ -384,7 +394,8 @@ class Remedies:
         if check and (path := left_out(module, check, self._code.folder)):
             edit = Edit(("smoke", "check", check.name, "files"), None, path)
             yield self._change([edit], f"{module} is the project's own, and the check's files lack it", None)
-        for place in self._code.places_of(module)[:1]:
+        is_installed = self._provider(top) in self._moves.sourced
+        for place in [] if is_installed else self._code.places_of(module)[:1]:
             root = re.sub(r"(^|/)(src|python)$", "", posixpath.dirname(place)) or "."
             if any((self._code.folder / root / it).is_file() for it in ("setup.py", "pyproject.toml")):
                 edit = Edit(("package", canonicalize_name(top), "path"), None, root)
@@ -586,17 +597,16 @@ class Remedies:
         if name := self._left_out_of_lock:
             how = 'Remove ops = "cpu" from the matrix, which --pypi-builds writes, and name a CUDA and `gpus`'
             return [*lines, f"{name} has no CPU ops, so this cell leaves it out. {how}."]
-        for missing in [it for it in self._missing if it.kind == "module" and not self._provider(it.name)][
-            :1
-        ]:
+        if module := self._unfound_own:
+            top = module.partition(".")[0]
+            how = "Correct the import, check out the git submodule, or put its folder on sys.path."
+            if file := self._code.in_other_case(module):
+                how = f"Linux tells capitals from small letters: rename {file}, or correct the import."
+            place = self._code.places_of(top)[0]
+            return [*lines, f"{top} is the project's own, at {place}, and {module} is not found. {how}"]
+        absent = [it for it in self._missing if it.kind == "module" and not self._provider(it.name)]
+        for missing in absent[:1]:
             top = missing.name.partition(".")[0]
-            if self._is_own(missing.name):
-                place = self._code.places_of(top)[0]
-                how = "Correct the import, check out the git submodule, or put its folder on sys.path."
-                return [
-                    *lines,
-                    f"{top} is the project's own, at {place}, and {missing.name} is not found. {how}",
-                ]
             if not self._distribution(missing.name):
                 said = f"No package that is known, or is older than {self._written}, holds {top}."
                 return [*lines, f"{said} Correct the import, or name its source under [package.NAME]."]
