@@ -302,6 +302,8 @@ def test_a_torch_that_only_an_extra_pins_is_the_authors(imported):
 
 
 def test_the_projects_own_nightly_build_is_not_installed_over_it(imported):
-    matrix, notes = imported({"setup.py": SETUP.format("net", ""), "README.md": readme("pip install net-nightly einops")})
+    matrix, notes = imported(
+        {"setup.py": SETUP.format("net", ""), "README.md": readme("pip install net-nightly einops")}
+    )
     assert [*matrix["packages"]] == ["einops"]
     assert "the repository itself is installed in its place: net-nightly" in notes
