@@ -1,5 +1,6 @@
 """When a cell needs a new image, and when its image is dropped."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -28,12 +29,17 @@ def must_build(options: Options, history: History, subject: SubjectKind) -> bool
     return options.rebuild or options.retest or failed.source != source_hash()
 
 
-def prepare(session: Session, backend: Backend, journal: Journal) -> tuple[Recipe | None, Result | None]:
-    """The cell's recipe, of which an existing image has none, and what ``provide`` gives."""
+def prepare(
+    session: Session,
+    backend: Backend,
+    journal: Journal,
+    own_provide: Callable[[Journal, Recipe], Result] | None = None,
+) -> tuple[Recipe | None, Result | None]:
+    """The cell's recipe, which an existing image lacks, and what ``own_provide`` or else ``provide`` gives."""
     if journal.cell.image:
         return None, existing.provide(session, backend, journal)
     recipe = session.recipe(journal)
-    return recipe, provide(session, backend, journal, recipe)
+    return recipe, own_provide(journal, recipe) if own_provide else provide(session, backend, journal, recipe)
 
 
 def provide(session: Session, backend: Backend, journal: Journal, recipe: Recipe) -> Result | None:

@@ -6,7 +6,7 @@ from knowngood.core.errors import HostError
 from knowngood.core.model import Cell, Plan
 from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Image, Problem, Result
-from knowngood.flow import existing, images, testing
+from knowngood.flow import images, testing
 from knowngood.flow.display import Display
 from knowngood.flow.journal import Journal
 from knowngood.flow.session import Options, Session
@@ -88,14 +88,11 @@ class Prober:
         prepared: list[tuple[Recipe | None, Result | None]] = [(None, None)]
 
         def work(journal: Journal) -> None:
-            recipe = None if cell.image else self.session.recipe(journal)
-            prepared.append((recipe, self._provide(journal, recipe)))
+            prepared.append(images.prepare(self.session, self.backend, journal, self._provide))
 
         return self._work_on(cell, work), *prepared[-1]
 
-    def _provide(self, journal: Journal, recipe: Recipe | None) -> Result:
-        if recipe is None:
-            return existing.provide(self.session, self.backend, journal)
+    def _provide(self, journal: Journal, recipe: Recipe) -> Result:
         was_there = self._has_folder(recipe)
         made = images.provide(self.session, self.backend, journal, recipe)
         assert made and made.image
