@@ -44,7 +44,7 @@ def tidying(client: docker.DockerClient) -> Iterator[None]:
 
 def write_context(folder: Path, locks: Mapping[str, Lock]) -> None:
     shutil.copytree(Path(__file__).parent / "baseline", folder, dirs_exist_ok=True)
-    for name in ("conda_install.py", "tools.txt"):
+    for name in ("bytecode.py", "conda_install.py", "tools.txt"):
         (folder / name).write_bytes(script(name).data)
     for python, lock in locks.items():
         (folder / f"python-{python}.txt").write_text(conda.listing(lock.layer("python")))

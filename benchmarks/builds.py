@@ -1,6 +1,5 @@
 """Four images from empty caches, then a fifth: by knowngood, at the limit, and by bake with pip and uv."""
 
-import os
 import re
 import subprocess
 import sys
@@ -12,15 +11,11 @@ import bake
 import limit
 from cpu_profile import profiled
 from disk import engine_bytes, folder_bytes
+from empty import CAN_START_ENGINE, empty_cache, empty_engine, require_empty_build_cache, storage_driver
 from figures import Figures
 
-from knowngood.backends.building.base import BOOTSTRAPPED, ensure_base
-from knowngood.backends.docker.client import connect, inspect_image
-from knowngood.backends.docker.images import cache
-from knowngood.backends.docker.images.buildx import ensure_buildx
-from knowngood.backends.docker.images.engine import DockerEngine
+from knowngood.backends.docker.client import connect
 from knowngood.core.files import cache_dir
-from knowngood.core.model import DEFAULT_BASE_IMAGE, Indexes
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.stored import read_lock
@@ -49,15 +44,6 @@ def knowngood(*arguments: str) -> tuple[float, str]:
     return time.monotonic() - start, done.stdout
 
 
-def require_empty_caches() -> None:
-    """Old engines hold on to some records until they restart. None can match a base that is made afresh."""
-    client = connect()
-    may_pull = os.environ.get("KNOWNGOOD_PULL") != "never"
-    has_base = any(inspect_image(client, name) for name in (DEFAULT_BASE_IMAGE, BOOTSTRAPPED))
-    if cache.own_records(client) and (may_pull or has_base):
-        raise SystemExit("The engine still holds some of knowngood's build cache. Restart it, and try again.")
-
-
 def ours(file: Path) -> dict[str, float]:
     client = connect()
 
@@ -78,23 +64,24 @@ def ours(file: Path) -> dict[str, float]:
 
 
 def measure() -> Figures:
-    require_empty_caches()
-    # No side is charged for the base image or for buildx.
-    base = ensure_base(DockerEngine(connect(), Indexes()), DEFAULT_BASE_IMAGE, Indexes(), print)
-    ensure_buildx(Indexes())
-    figures: dict[str, dict[str, float]] = {}
+    if not CAN_START_ENGINE:
+        require_empty_build_cache()
+    figures: dict[str, dict[str, float | str]] = {}
 
     def take(side: str, measured: dict[str, float]) -> None:
         print(side, measured, flush=True)
         for name, value in measured.items():
             figures.setdefault(name, {})[side] = value
 
-    with tempfile.TemporaryDirectory() as folder:
+    with empty_cache(), empty_engine(), tempfile.TemporaryDirectory() as folder:
         take("ours", ours(file := Path(folder, "matrix.toml")))
-        locks = mmcv_locks(file)
+        locks, driver = mmcv_locks(file), storage_driver()
     take("limit", limit.measure(locks))
-    take("baseline", bake.measure(base, locks, "pip"))
-    take("baseline_uv", bake.measure(base, locks, "uv"))
+    for side, installer in (("baseline", "pip"), ("baseline_uv", "uv")):
+        with empty_engine() as base:
+            take(side, bake.measure(base, locks, installer))
+    for name in ("cold_build", "add_cell", "disk"):
+        figures[name]["driver"] = driver
     return figures
 
 

@@ -6,9 +6,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from builds import knowngood, require_empty_caches
+from builds import knowngood
 from cpu_profile import profiled
 from disk import engine_bytes, folder_bytes, layer_bytes
+from empty import require_empty_build_cache, storage_driver
+from figures import Figures
 
 from knowngood.backends.docker import space, storage
 from knowngood.backends.docker.client import connect
@@ -19,8 +21,8 @@ from knowngood.matrix.plan import load_plan
 ROOT = Path(__file__).parents[1]
 
 
-def measure() -> dict[str, float]:
-    require_empty_caches()
+def measure() -> Figures:
+    require_empty_build_cache()
     client = connect()
     before = engine_bytes(client)
     with tempfile.TemporaryDirectory() as folder:
@@ -38,7 +40,7 @@ def measure() -> dict[str, float]:
         images = {r.cell: r.image.tag for r in store.load(Path(folder, "results")) if r.image}
         cells = [cell for cell in load_plan(Path(folder, "matrix.toml")).cells if cell.id in images]
         figures = {
-            "matrix_cold": cold,
+            "matrix_cold": {"ours": cold, "driver": storage_driver()},
             "matrix_disk": on_engine + folder_bytes(cache_dir(), Path(folder)),
             "matrix_engine_disk": on_engine,
             "matrix_layers": layer_bytes(client, images.values()),

@@ -6,8 +6,8 @@ from pathlib import Path
 
 LATEST = Path(__file__).with_name("latest.json")
 
-Figures = Mapping[str, float | Mapping[str, float]]
-"""By name: knowngood's figure alone, or each side's."""
+Figures = Mapping[str, float | Mapping[str, float | str]]
+"""By name: knowngood's figure alone, or each side's. A build's also has the engine's storage ``driver``."""
 
 
 def save(measured: Figures) -> None:
@@ -15,6 +15,7 @@ def save(measured: Figures) -> None:
     figures = json.loads(LATEST.read_text())
     for name, value in measured.items():
         sides = value if isinstance(value, Mapping) else {"ours": value}
-        figures[name] = {"ours": None, "baseline": None} | {side: round(it, 2) for side, it in sides.items()}
+        rounded = {side: it if isinstance(it, str) else round(it, 2) for side, it in sides.items()}
+        figures[name] = {"ours": None, "baseline": None} | rounded
         print(f"{name}: {figures[name]}", flush=True)
     LATEST.write_text(json.dumps(figures, indent=2) + "\n")

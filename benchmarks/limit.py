@@ -17,6 +17,7 @@ from knowngood.core.model import Indexes
 from knowngood.facts import packages
 from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.render.actions import hook_build
+from knowngood.recipe.render.installers import requirements, script
 from knowngood.trials.backend import Progress
 
 
@@ -26,7 +27,12 @@ def install(lock: Lock, python: str, work: Path) -> None:
     toolchain = tools.conda(lock.layer("toolchain"), work / "toolchain")
     tools.make_venv(venv, interpreter)
     pins = {pin.name: pin for layer in ("build", "nvidia", "torch", "packages") for pin in lock.layer(layer)}
-    tools.install(venv, [*pins.values()], "--compile-bytecode", f"--cache-dir={work / 'uv'}")
+    # Not as in a folder, whose files are copied and hashed again.
+    (listing := work / "pins.txt").write_bytes(requirements("pins", [*pins.values()]).data)
+    options = ("--no-deps", "--require-hashes", "--link-mode=hardlink", f"--cache-dir={work / 'uv'}")
+    tools.uv("pip", "install", f"--python={venv}", *options, "-r", listing)
+    (bytecode := work / "bytecode.py").write_bytes(script("bytecode.py").data)
+    tools.run([venv / "bin/python", "-I", "-S", bytecode, venv / "lib"], plain_environment(venv))
     source, hook = sdist(tools, interpreter, lock.layer("mmcv")[0]), packages.get("mmcv").folder / "compile"
     # Paths are part of the key of an object file, so each Python compiles under the same one.
     (scratch := work / "scratch").mkdir()

@@ -1,7 +1,8 @@
 """Measure, and write benchmarks/latest.json. docs/performance.md gives the method.
 
-Name parts to run only those; the figures of the others are kept. `builds` and `matrix` start from empty
-caches, so they begin with `knowngood clean`, which removes knowngood's images. They ask first.
+Name parts to run only those; the figures of the others are kept. `matrix` starts from empty caches on
+the host's engine, so it begins with `knowngood clean`, which removes knowngood's images, and asks first.
+So does `builds` where it cannot start an engine of its own, which takes root.
 """
 
 import importlib
@@ -9,12 +10,14 @@ import importlib
 import click
 import figures
 from builds import knowngood
+from empty import CAN_START_ENGINE
 
-COLD = ("builds", "matrix")
+COLD = ("matrix",) if CAN_START_ENGINE else ("builds", "matrix")
 PARTS = {
     "cuda": "cuda_compile",
     "builds": "builds",
     "matrix": "default_matrix",
+    "first-answer": "first_answer",
     "plan": "plan_speed",
     "table": "table_speed",
     "explain": "explain_speed",
