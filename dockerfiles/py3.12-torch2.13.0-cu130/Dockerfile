@@ -79,23 +79,29 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.12-torch2.13.0-cu130/torch.txt,target=/knowngood/torch.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
  && for path in /opt/nvidia/*; do case $path in *.dist-info) cp -r $path /opt/python/lib/python3.12/site-packages ;; *) ln -s $path /opt/python/lib/python3.12/site-packages ;; esac; done \
- && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt --compile-bytecode
+ && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.12/site-packages
 
 FROM torch AS image
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.12-torch2.13.0-cu130/basics.txt,target=/knowngood/basics.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/basics.txt --compile-bytecode
+ && uv pip install --no-deps --require-hashes -r /knowngood/basics.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.12/site-packages
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.12-torch2.13.0-cu130/packages.txt,target=/knowngood/packages.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt --compile-bytecode
+ && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.12/site-packages
 ENV LANG="C.UTF-8" \
     NVIDIA_VISIBLE_DEVICES="all" \
     NVIDIA_DRIVER_CAPABILITIES="compute,utility"

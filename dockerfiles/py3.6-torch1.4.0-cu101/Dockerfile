@@ -63,24 +63,28 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.6-torch1.4.0-cu101/torch.txt,target=/knowngood/torch.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt
+ && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.6/site-packages
 
 FROM torch AS image
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.6-torch1.4.0-cu101/basics.txt,target=/knowngood/basics.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/basics.txt
+ && uv pip install --no-deps --require-hashes -r /knowngood/basics.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.6/site-packages
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.6-torch1.4.0-cu101/packages.txt,target=/knowngood/packages.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt
-# uv cannot compile bytecode for this Python. As with uv, a faulty file is left as it is.
-RUN python -m compileall -qq -j 0 /opt/python/lib/python3.6/site-packages || true
+ && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.6/site-packages
 ENV LANG="C.UTF-8" \
     NVIDIA_VISIBLE_DEVICES="all" \
     NVIDIA_DRIVER_CAPABILITIES="compute,utility"

@@ -63,8 +63,10 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/torch.txt,target=/knowngood/torch.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt --compile-bytecode
+ && uv pip install --no-deps --require-hashes -r /knowngood/torch.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.8/site-packages
 
 FROM tools AS toolchain
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
@@ -112,21 +114,27 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/basics.txt,target=/knowngood/basics.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/basics.txt --compile-bytecode
+ && uv pip install --no-deps --require-hashes -r /knowngood/basics.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.8/site-packages
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.8-torch1.12.1-cu102-mmcv2.0.1-cpuops/packages.txt,target=/knowngood/packages.txt \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt --compile-bytecode
+ && uv pip install --no-deps --require-hashes -r /knowngood/packages.txt \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.8/site-packages
 RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,from=mmcv-build,source=/wheel,target=/knowngood/wheel \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
+    --mount=type=bind,source=_shared/ef0ef10c508f/bytecode.py,target=/knowngood/bytecode.py \
     . /knowngood/network.sh \
- && uv pip install --no-deps --no-index --compile-bytecode /knowngood/wheel/*.whl \
- && python -c "import torch, mmcv._ext"
+ && uv pip install --no-deps --no-index /knowngood/wheel/*.whl \
+ && python -c "import torch, mmcv._ext" \
+ && python -I -S /knowngood/bytecode.py /opt/python/lib/python3.8/site-packages
 ENV LANG="C.UTF-8" \
     NVIDIA_VISIBLE_DEVICES="all" \
     NVIDIA_DRIVER_CAPABILITIES="compute,utility"

@@ -144,6 +144,9 @@ class EngineBackend(Backend):
         """``ImageStore.fetch``, with this engine's way to pull."""
         raise NotImplementedError
 
+    def begin(self, cell: Cell) -> None:
+        self.builder.begin(cell)
+
     def find(self, recipe: Recipe, image: Image) -> Image | None:
         local = self.store.id_of(image, [image.tag])
         return replace(image, id=local, pushed=None) if local else None

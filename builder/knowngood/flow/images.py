@@ -35,7 +35,7 @@ def prepare(
     journal: Journal,
     own_provide: Callable[[Journal, Recipe], Result] | None = None,
 ) -> tuple[Recipe | None, Result | None]:
-    """The cell's recipe, which an existing image lacks, and what ``own_provide`` or else ``provide`` gives."""
+    """The cell's recipe, of which an existing image has none, and what either ``provide`` gives."""
     if journal.cell.image:
         return None, existing.provide(session, backend, journal)
     recipe = session.recipe(journal)

@@ -67,6 +67,7 @@ class Session:
         self, plan: Plan, options: Options, machine: Machine, backend: Backend | None = None
     ) -> None:
         capacity = backend.capacity() if backend else None
+        self._backend = backend
         self._place = (backend.name, backend.subject) if backend else ()
         self.plan, self.options, self.machine = plan, options, machine
         for model in (model for check in plan.smoke.checks for model in check.models):
@@ -139,6 +140,8 @@ class Session:
                 reason = earlier and why_untrusted(earlier, cell)
                 journal.show(f"locking again, since {reason}" if reason else "locking")
                 lock = earlier and refreshed(earlier, cell, self.plan.file)
+                if not lock and self._backend:
+                    self._backend.begin(cell)
                 lock = lock or make_lock(cell, self.plan.indexes, progress.log, self.plan.file)
         lock = secrets.for_cell(brought_up_to_date(lock, cell, recipes_dir), cell)
         tested = {result.environment for result in journal.results if result.knowngood == VERSION}

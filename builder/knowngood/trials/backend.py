@@ -80,6 +80,10 @@ class Backend(Runner, Protocol):
     def announce(self, cells: Sequence[Cell], drop: bool) -> None:
         """Tells the user, before any work starts, what it has for these cells."""
 
+    def begin(self, cell: Cell) -> None:
+        """Starts in the background what ``provide`` can do with no lock, while the cell is locked."""
+        return
+
     def find(self, recipe: Recipe, image: Image) -> Image | None:
         """The recorded image, if that very content can be tested with no build."""
 

@@ -2,18 +2,21 @@
 
 import re
 import subprocess
+import threading
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from containers import output_of
 from knowngood.backends.building import steps
 from knowngood.backends.oci import image_content
 from knowngood.matrix.plan import load_plan
 from knowngood.recipe.render import build_stages
 from knowngood.recipe.render.steps import Run
 from knowngood.recipe.stored import read_files, read_lock
+from tiny import finish, wait_for
 
 PLAN = load_plan(Path(__file__).parents[3] / "matrix.toml")
 CELLS = {cell.id: cell for cell in PLAN.cells if (PLAN.recipes_dir / cell.id).exists()}
@@ -122,7 +125,16 @@ def test_cells_that_build_at_once_on_an_empty_engine_run_each_step_once(tiny, st
     tiny.env |= engine.env | {"KNOWNGOOD_PYPI_INDEX": ""}
     versions = [tiny.release(requires=["nvidia-nvtx-cu12==12.1.105"]) for _ in range(2)]
     tiny.matrix(*versions, python='["3.10", "3.11"]', more='resolve_as_of = "2024-01-01"')
-    said = tiny.run("run", "--jobs", "3").stderr
+    # No lock can be made until a step is built, so the first steps must not wait for one.
+    has_step = threading.Event()
+    tiny.index.mishap = lambda _: None if has_step.wait(600) else 500
+    process = tiny.start("run", "--jobs", "3")
+    try:
+        wait_for(lambda: engine.client.api.images(steps.REPOSITORY), process)
+        assert not list(tiny.folder.glob("dockerfiles/*/lock.json"))
+    finally:
+        has_step.set()
+    said = finish(process).stderr
     assert runs(tiny.folder.glob("results/logs/*/*-build.log")) == {
         "tools.txt": 1,
         "ca-certificates libgl1 libglib2.0-0": 1,
@@ -140,6 +152,8 @@ def test_cells_that_build_at_once_on_an_empty_engine_run_each_step_once(tiny, st
     assert [(each["Id"], image_content(each)) for each in found] == [(i.id, i.content) for i in images]
     assert len({tuple(each["RootFS"]["Layers"][:3]) for each in found}) == 1  # Base, system and NVIDIA's.
     assert len({each["RootFS"]["Layers"][3] for each in found}) == 2  # The Pythons.
+    compiled = output_of(engine.client, images[0].tag, "find", "/opt/python", "-path", "*/torch/*.pyc")
+    assert b"torch/__pycache__/__init__." in compiled
     assert disk(f"{engine.data}/") < int(re.search(r"up to about (\d+) GB", said)[1]) * 1e9
     if containerd:
         assert large_records(engine) == []

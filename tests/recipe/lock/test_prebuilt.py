@@ -161,9 +161,7 @@ def test_xformers_comes_from_pytorchs_index_where_pypis_is_for_another_cuda(inde
     index.add("torch/cu118/xformers/", *wheel("xformers", "0.0.23.post1+cu118"))
     pins, files = lock("xformers", "11.8")
     assert pins["xformers"] == ("0.0.23.post1+cu118", "torch:cu118")
-    assert (
-        b'packages-index.txt --compile-bytecode --default-index "$TORCH_INDEX/cu118"' in files["Dockerfile"]
-    )
+    assert b'packages-index.txt --default-index "$TORCH_INDEX/cu118"' in files["Dockerfile"]
     index.add("pypi/xformers/", *wheel("xformers", "0.0.23.post2", {"xformers/_C.so": extension(80)}))
     with pytest.raises(CellFailure, match="linked to CUDA 12, and PyTorch's index has no cu118 wheel"):
         lock("xformers", "11.8")

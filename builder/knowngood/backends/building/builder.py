@@ -17,11 +17,13 @@ from knowngood.backends.oci import image_content
 from knowngood.core import net, threads
 from knowngood.core.errors import HostError
 from knowngood.core.files import scratch_dir
-from knowngood.core.model import LABEL, Indexes
+from knowngood.core.model import LABEL, Cell, Indexes
 from knowngood.core.release import VERSION
 from knowngood.evidence.record import Image
+from knowngood.recipe.lock.make import system_packages
 from knowngood.recipe.render import build_stages, render
 from knowngood.recipe.render.actions import COMPILED
+from knowngood.recipe.render.stages import first_stages
 from knowngood.recipe.render.steps import SCRATCH, BaseImage, Configure, Run
 from knowngood.recipe.stored import Recipe
 from knowngood.trials.backend import Say
@@ -39,6 +41,18 @@ class Builder:
         self._secrets = Secrets(indexes)
         self._bases: dict[str, str] = {}
         self._finding_base = threading.Lock()
+        self._early_logs: dict[str, list[str]] = {}
+
+    def begin(self, cell: Cell) -> None:
+        """Starts on the base image and the steps that need no lock. ``build`` repeats any that fail."""
+        lines = self._early_logs[cell.id] = []
+
+        def work() -> None:
+            first = list(steps.link(first_stages(cell, system_packages(cell)), self._find_base).values())
+            with claims.using(step.tag for last in first for step in last.with_all_needs()):
+                self.make(first, lambda _: None, lines.append)
+
+        threads.start(work)
 
     def base_digest(self, recipe: Recipe) -> str:
         return base.digest_of(self._engine, self._base(recipe.cell.base_image))
@@ -57,7 +71,10 @@ class Builder:
         labelled = replace(last.step, labels=(*last.step.labels, *labels.items()))
         last = StepImage(last.stage, labelled, last.parent, last.sources)
         with claims.using(step.tag for step in last.with_all_needs()):
-            self.make([last], show, log)
+            try:
+                self.make([last], show, log)
+            finally:
+                log("".join(self._early_logs.pop(recipe.cell.id, ())))
             return self._tag(last.tag, recipe.cell.id, base_digest)
 
     def export_wheel(self, recipe: Recipe, target: Path, show: Say, log: Say) -> None:
@@ -118,7 +135,7 @@ class Builder:
             show(step.stage.activity)
         with claims.making(step.tag):
             if self._engine.inspect(step.tag):
-                log(f"{step.tag} was built for another cell\n")
+                log(f"{step.tag} was built meanwhile\n")
                 return
             self._build(step, step.tag, show, log)
 

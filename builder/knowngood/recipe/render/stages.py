@@ -1,8 +1,10 @@
 """The stages that build a cell's image: the lock's actions, as shell commands on shared layers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from knowngood.core.model import DEFAULT_BASE_IMAGE, LABEL, Cell
 from knowngood.facts.tables import minor
@@ -27,17 +29,22 @@ _CUDA = Mount("cuda", "/usr/local/cuda", "/opt/cuda")
 _INSTALL_FILES = "uv pip install --no-deps --no-index"
 
 
-def build_stages(cell: Cell, lock: Lock) -> Iterator[BuildStage]:
-    """Every stage, after those that it uses. The last is the cell's image.
-
-    The image's layers go from the most widely shared to the least.
-    """
+def first_stages(cell: Cell, packages: Sequence[str]) -> Iterator[BuildStage]:
+    """Those that need no pin. ``packages`` are Debian's."""
     base = BaseImage(cell.base_image, "BASE_IMAGE")
     is_default = cell.base_image == DEFAULT_BASE_IMAGE
     yield installers.tools_stage(base if is_default else BaseImage(DEFAULT_BASE_IMAGE, "TOOLS_IMAGE"))
     comment = "The installers need some Python. This one is the same in every cell, and is only mounted."
     yield conda_stage(installers.script("any-python.txt"), comment=comment)
-    yield BuildStage("system", base, tuple(_system_steps(cell, lock)), "installing system packages")
+    yield BuildStage("system", base, tuple(_system_steps(packages)), "installing system packages")
+
+
+def build_stages(cell: Cell, lock: Lock) -> Iterator[BuildStage]:
+    """Every stage, after those that it uses. The last is the cell's image.
+
+    The image's layers go from the most widely shared to the least.
+    """
+    yield from first_stages(cell, lock.apt)
     parent = "system"
     if lock.layer("nvidia"):
         yield _nvidia_stage(lock)
@@ -52,13 +59,12 @@ def build_stages(cell: Cell, lock: Lock) -> Iterator[BuildStage]:
     if lock.own.apt:
         install = apt(lock.own.apt, failure="the packages under `apt` do not install")
         yield BuildStage("apt", "torch", (install,), "installing system packages")
-    last = (*renderer.steps(actions.package_actions(lock)), *renderer.finish())
+    last = (*renderer.steps(actions.package_actions(lock)), renderer.finish())
     yield from renderer.stages.values()
     yield BuildStage("image", renderer.parent, last, "installing packages")
 
 
-def _system_steps(cell: Cell, lock: Lock) -> Iterator[Step]:
-    packages = lock.apt
+def _system_steps(packages: Sequence[str]) -> Iterator[Step]:
     libraries = [name for name in packages if name not in ("g++", *VERBS)]
     add_user = "useradd --create-home --non-unique --uid 1000 knowngood"
     yield apt(libraries, add_user, comment="OpenCV needs libGL and glib.")
@@ -95,7 +101,6 @@ class _Renderer:
     def __post_init__(self) -> None:
         self.site = f"/opt/python/lib/python{minor(self.cell.python)}/site-packages"
         self.parent = "apt" if self.lock.own.apt else "torch"
-        self.bytecode = () if self.cell.python == "3.6" else ("--compile-bytecode",)
 
     def steps(self, wanted: Iterable[Action], first: tuple[str, ...] = ()) -> Iterator[Step]:
         """``first`` holds commands that share a layer with the first wheels."""
@@ -103,7 +108,7 @@ class _Renderer:
             match action:
                 case actions.InstallWheels(name, pins, torch_path):
                     index = [f'--default-index "$TORCH_INDEX/{torch_path}"'] if torch_path else []
-                    yield uv(requirements(name, pins), *self.bytecode, *index, first=first)
+                    yield self._with_bytecode(uv(requirements(name, pins), *index, first=first))
                     first = ()
                 case actions.InstallSdists(pins, options, failure):
                     compiler = [] if "g++" in self.lock.apt else [apt(["g++"])]
@@ -129,14 +134,16 @@ class _Renderer:
                     lines = (" ".join(["python", program.path, name, *it]) for name, it in modules.items())
                     yield Run(tuple(lines), (program,))
 
-    def finish(self) -> Iterator[Step]:
-        if not self.bytecode:
-            reason = "uv cannot compile bytecode for this Python. As with uv, a faulty file is left as it is."
-            yield Run((f"python -m compileall -qq -j 0 {self.site} || true",), comment=reason)
+    def _with_bytecode(self, install: Run) -> Run:
+        program = script("bytecode.py")
+        command = f"python -I -S {program.path} {self.site}"
+        return replace(install, commands=(*install.commands, command), files=(*install.files, program))
+
+    def finish(self) -> Configure:
         env = {"LANG": "C.UTF-8"}
         if self.lock.cuda != "cpu":
             env |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
-        yield Configure(tuple(env.items()), tuple(_labels(self.cell, self.lock).items()), ("python",))
+        return Configure(tuple(env.items()), tuple(_labels(self.cell, self.lock).items()), ("python",))
 
     def _add(self, stage: BuildStage) -> str:
         return self.stages.setdefault(stage.name, stage).name
@@ -163,20 +170,24 @@ class _Renderer:
         )
 
     def _install(self, action: actions.InstallPackage) -> Iterator[Run]:
-        name, wheel, install = action.name, action.wheel, " ".join([_INSTALL_FILES, *self.bytecode])
+        name, wheel = action.name, action.wheel
         load = [f'python -c "import torch, {action.extension}"'] if action.extension else []
         failure = f"{name}'s compiled ops do not load" if load else f"the wheel of {name} does not install"
         if isinstance(wheel, WheelBuild):
             built = Mount(self._build(wheel), "/wheel", f"{INPUTS}/wheel")
-            yield online(f"{install} {built.target}/*.whl", *load, mounts=(TOOLS, built), failure=failure)
+            install = f"{_INSTALL_FILES} {built.target}/*.whl"
+            yield self._with_bytecode(online(install, *load, mounts=(TOOLS, built), failure=failure))
         elif action.page:
             index, path = action.page
             links = f'--find-links "${{{index.index.upper()}_INDEX:-{index.url}}}/{path}"'
-            yield uv(requirements(name, [wheel]), "--no-index", *self.bytecode, "--only-binary :all:", links)
+            yield self._with_bytecode(
+                uv(requirements(name, [wheel]), "--no-index", "--only-binary :all:", links)
+            )
             yield from (Run((command,), failure=failure) for command in load)
         else:
             file = _carried(wheel)
-            yield online(f"{install} {file.path}", files=(file,), mounts=(TOOLS,), failure=failure)
+            install = f"{_INSTALL_FILES} {file.path}"
+            yield self._with_bytecode(online(install, files=(file,), mounts=(TOOLS,), failure=failure))
 
     def _build(self, build: WheelBuild) -> str:
         """Adds the stages that make the wheel, and returns the name of the one that has it in ``/wheel``."""
