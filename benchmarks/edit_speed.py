@@ -119,6 +119,8 @@ def on_backend(project: Project) -> Figures:
         broken.append(project.run(works=False))
         project.edit()
         good.append(project.run(works=True))
+        if not load_table(load_plan(project.folder / "matrix.toml")).cells[0].carried:
+            print("nothing was carried over the edit", file=sys.stderr)
         by_hand.append(project.by_hand())
     with (project.folder / "matrix.toml").open("a") as matrix:
         matrix.write('[smoke]\nlevels = ["cpu"]\n')

@@ -23,6 +23,7 @@ PARTS = {
     "explain": "explain_speed",
     "page": "page_speed",
     "bisect": "bisect_speed",
+    "edits": "edit_speed",
     "steps": "steps_overhead",
     "compare": "compare_releases",
 }

@@ -89,7 +89,7 @@ def test_a_check_that_changes_its_folder_before_the_suites_checks_earns_no_pass(
     assert row["status"] == "error" and "its folder was changed during the test" in row["reason"]
 
 
-MATRIX = f'{PATH}\n[matrix]\npython = "3.8"\ntorch = "1.8.1"\ntorchvision = "none"\n[smoke]\nlevels = ["cpu"]'
+MATRIX = f'{PATH}\n[matrix]\npython = "3.8"\ntorch = "1.8.0"\ntorchvision = "none"\n[smoke]\nlevels = ["cpu"]'
 # torch asks for tqdm as it is imported. The fault spares the process in which `imports` runs.
 FAULT = """
 import sys, torch.nn.functional as functional

@@ -95,7 +95,7 @@ def test_any_other_change_runs_everything(tmp_path, carry, edit):
         ({"usercustomize/__init__.py": ""}, "Python runs its usercustomize"),
         ({"torch/version.py": "cuda = None"}, "its torch/version.py hides a file of another package"),
         ({"torch/plugin.py": ""}, "its torch/plugin.py hides"),
-        ({"os.py": ""}, "os is imported before any check runs"),
+        ({"time.py": ""}, "time is imported before any check runs"),
         ({"../include/stdio.h": None}, "it installs ../include/stdio.h outside site-packages"),
         ({f"{INFO}entry_points.txt": "[torch.backends]\nmine = mine:load\n"}, "in torch.backends"),
     ],
