@@ -179,7 +179,7 @@ def test_a_listed_package_that_linux_lacks_is_left_out_unless_it_is_imported(rea
 def test_a_package_with_only_cuda_kernels_is_not_asked_for_again_in_a_cell_without_them(read):
     remedies = read(traceback("ModuleNotFoundError: No module named 'flash_attn'", "import flash_attn"))
     assert list(remedies) == []
-    assert remedies.advice()[-1].startswith("flash-attn has no CPU ops, so this cell leaves it out")
+    assert remedies.advice()[-1].startswith("flash-attn has no CPU ops")
 
 
 def test_an_own_module_in_other_letters_is_named_whatever_warnings_come_before(read, tmp_path):
@@ -188,4 +188,13 @@ def test_an_own_module_in_other_letters_is_named_whatever_warnings_come_before(r
     failure = traceback("ModuleNotFoundError: No module named 'net.head'", "import net.head")
     warning = "UserWarning: The installed version of bitsandbytes was compiled without GPU support.\n"
     remedies = read(failure._replace(text=warning + failure.text))
-    assert remedies.is_of_code and "rename net/Head.py" in remedies.advice()[-1]
+    assert remedies.is_final and "rename net/Head.py" in remedies.advice()[-1]
+
+
+def test_a_cell_with_cpu_ops_does_without_a_package_that_needs_nvcc_unless_a_check_imports_it(read):
+    failure = build("OSError: CUDA_HOME environment variable is not set.")
+    keys = 'ops = "cpu"\npackages.lens = "*"'
+    assert tried(read(failure, keys)) == [{"packages.lens": "none"}]
+    needed = read(failure, keys, code="import lens")
+    assert (tried(needed), needed.is_final) == ([], True)
+    assert needed.advice()[-1].startswith("lens has no CPU ops")

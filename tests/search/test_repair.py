@@ -32,7 +32,7 @@ class Workshop:
     def remedies(self, changes, failure):
         return ([it if isinstance(it, Change) else change(it)] for it in self.cures(failure.reason))
 
-    def is_of_code(self, changes, failure):
+    def is_final(self, changes, failure):
         return failure.reason == "typo"
 
 

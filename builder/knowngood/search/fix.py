@@ -224,8 +224,8 @@ class Fixer:
             if self.text((*changes, *remedy)) != self.text(changes):
                 yield remedy
 
-    def is_of_code(self, changes: Changes, failure: Failure) -> bool:
-        return self.reading(changes, failure).is_of_code
+    def is_final(self, changes: Changes, failure: Failure) -> bool:
+        return self.reading(changes, failure).is_final
 
     def write(self, changes: Changes) -> tuple[Cell, Failure | None]:
         """Writes the file, and proves its own cell with the lock that passed.

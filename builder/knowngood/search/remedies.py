@@ -10,7 +10,7 @@ from itertools import chain, groupby, islice, takewhile
 from packaging.utils import canonicalize_name
 
 from knowngood import facts
-from knowngood.core.model import SmokeSettings, UserCheck
+from knowngood.core.model import Project, SmokeSettings, UserCheck
 from knowngood.core.text import headline
 from knowngood.core.versions import nearest_first, numbers, parsed
 from knowngood.explain import debian, examine
@@ -24,6 +24,7 @@ from knowngood.matrix.plan.nearest import nearest_cell
 from knowngood.matrix.plan.runtime import Runtime, Stack, released_torches
 from knowngood.recipe.lock.dating import ERA
 from knowngood.recipe.lock.model import Lock
+from knowngood.recipe.lock.needs import has_cpu_ops_only
 from knowngood.recipe.lock.releases import Release
 from knowngood.search import blocks
 from knowngood.search.code import Code
@@ -75,6 +76,10 @@ def _ranges_needed(name: str, text: str) -> list[str]:
     )
 
 
+def _likely_distribution(module: str) -> str:
+    return distribution_of(module) or canonicalize_name(module.partition(".")[0])
+
+
 def _failed_package(failure: Failure) -> str | None:
     """The one that does not build, or of which the lock cannot work out how to build it."""
     found = re.search(
@@ -116,9 +121,11 @@ class Remedies:
         return any(finding.blame == "host" for finding in self.findings[:1])
 
     @property
-    def is_of_code(self) -> bool:
-        """Whether a line of the project imports a module of its own that is not found."""
-        return bool(self._unfound_own and any(map(self._code.file_of, self._frames[-1:])))
+    def is_final(self) -> bool:
+        """Whether no choice of releases bears on it: the project lacks a module, or the cell CUDA kernels."""
+        lacks_own = self._unfound_own and any(map(self._code.file_of, self._frames[-1:]))
+        is_needed = _failed_package(self._failure) in (*self._moves.listed, *self._moves.sourced)
+        return bool(lacks_own or self._left_out_of_lock or (self._has_no_cpu_ops and is_needed))
 
     def _change(
         self, edits: Iterable[Edit], reason: str, *evidence: str | None, is_guess: bool = False
@@ -245,6 +252,13 @@ class Remedies:
 
         allowed = [it for it in older if is_in_range(it.version, moves.asked.get(name, ""))]
         yield from with_wheel(allowed[:1])
+        if self._has_no_cpu_ops:
+            checks = (check for check in self._smoke.checks if check.required)
+            imported = map(_likely_distribution, self._code.foreign_imports(checks))
+            if name not in (*moves.sourced, *imported):
+                reason = f"{name} has no CPU ops, and this cell compiles no others"
+                yield self._change([moves.edit(name, NONE)], reason, name)
+            return
         yield from self._build_tools(name)
         yield from self._system_packages(("header", "library"), name)
         yield from self._python_with_wheels({name: release})
@@ -257,6 +271,12 @@ class Remedies:
             for other in moves.around(name, version)[1][-1:]:
                 reason = f"{name} {version} does not build, and {other.version} may"
                 yield self._change([moves.to_release(name, other.version, version)], reason, is_guess=True)
+
+    @property
+    def _has_no_cpu_ops(self) -> bool:
+        """Whether a build asks for nvcc or a GPU in a cell that compiles no CUDA kernels."""
+        wants_cuda = any(it.id in ("cuda-toolkit-missing", "no-gpu-at-build") for it in self.findings)
+        return wants_cuda and self._failure.stage == "build" and has_cpu_ops_only(self._cell)
 
     def _likely_version(self, name: str) -> dict[str, str]:
         """For a lock that failed: the newest release of the cell's time that would have to be built."""
@@ -367,7 +387,7 @@ class Remedies:
     def _left_out_of_lock(self) -> str | None:
         """The package that is imported, and that the lock lacks because it has only CUDA kernels."""
         absent = (it.name for it in self._missing[:1] if it.kind == "module")
-        names = (distribution_of(it) or canonicalize_name(it.partition(".")[0]) for it in absent)
+        names = map(_likely_distribution, absent)
         return next((it for it in names if self._lock and it in self._lock.own.left_out), None)
 
     @property
@@ -594,9 +614,9 @@ class Remedies:
             if file := self._code.file_of(frame):
                 lines.append(f"{file}:{frame.line_number}: {frame.source}")
                 break
-        if name := self._left_out_of_lock:
+        if name := _failed_package(self._failure) if self._has_no_cpu_ops else self._left_out_of_lock:
             how = 'Remove ops = "cpu" from the matrix, which --pypi-builds writes, and name a CUDA and `gpus`'
-            return [*lines, f"{name} has no CPU ops, so this cell leaves it out. {how}."]
+            return [*lines, f"{name} has no CPU ops, and this cell compiles no others. {how}."]
         if module := self._unfound_own:
             top = module.partition(".")[0]
             how = "Correct the import, check out the git submodule, or put its folder on sys.path."
@@ -607,6 +627,8 @@ class Remedies:
         absent = [it for it in self._missing if it.kind == "module" and not self._provider(it.name)]
         for missing in absent[:1]:
             top = missing.name.partition(".")[0]
+            if (name := _likely_distribution(top)) in (self._cell.project or Project()).without:
+                return [*lines, f'The code needs {name}, which the matrix sets to "{NONE}".']
             if not self._distribution(missing.name):
                 said = f"No package that is known, or is older than {self._written}, holds {top}."
                 return [*lines, f"{said} Correct the import, or name its source under [package.NAME]."]

@@ -24,7 +24,7 @@ class Workshop(Protocol):
     def remedies(self, changes: Changes, failure: Failure) -> Iterator[Sequence[Change]]:
         """The ways to mend the failure, least first. Each may have several changes."""
 
-    def is_of_code(self, changes: Changes, failure: Failure) -> bool:
+    def is_final(self, changes: Changes, failure: Failure) -> bool:
         """Whether the failure would be the same after any other remedy of an earlier one."""
 
 
@@ -69,7 +69,7 @@ def repair(start: Changes, workshop: Workshop) -> Repair:
         while waiting:
             _, _, step, remedies = waiting[0]
             if (remedy := next(remedies, None)) is None:
-                if workshop.is_of_code(step.changes, step.failure):
+                if workshop.is_final(step.changes, step.failure):
                     return Repair(step.changes, step.failure)
                 heapq.heappop(waiting)
                 continue
