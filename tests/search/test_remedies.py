@@ -179,7 +179,7 @@ def test_a_listed_package_that_linux_lacks_is_left_out_unless_it_is_imported(rea
 def test_a_package_with_only_cuda_kernels_is_not_asked_for_again_in_a_cell_without_them(read):
     remedies = read(traceback("ModuleNotFoundError: No module named 'flash_attn'", "import flash_attn"))
     assert list(remedies) == []
-    assert remedies.advice()[-1].startswith("flash-attn has no CPU ops")
+    assert remedies.advice()[-1].startswith("The project needs flash-attn, which has no CPU ops")
 
 
 def test_an_own_module_in_other_letters_is_named_whatever_warnings_come_before(read, tmp_path):
@@ -197,4 +197,4 @@ def test_a_cell_with_cpu_ops_does_without_a_package_that_needs_nvcc_unless_a_che
     assert tried(read(failure, keys)) == [{"packages.lens": "none"}]
     needed = read(failure, keys, code="import lens")
     assert (tried(needed), needed.is_final) == ([], True)
-    assert needed.advice()[-1].startswith("lens has no CPU ops")
+    assert needed.advice()[-1].startswith("The project needs lens, which has no CPU ops")

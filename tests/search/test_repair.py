@@ -27,7 +27,7 @@ class Workshop:
         if (added := set(names(changes))) not in self.built:
             self.built.append(added)
         error = self.fails(added)
-        return error and Failure(error, stage="lock" if error == "conflict" else "check", signature=error)
+        return error and Failure(error, stage="lock" if "conflict" in error else "check", signature=error)
 
     def remedies(self, changes, failure):
         return ([it if isinstance(it, Change) else change(it)] for it in self.cures(failure.reason))
@@ -62,6 +62,14 @@ def test_another_remedy_comes_before_mending_the_lock_that_the_first_one_broke()
     errors = {(): "x", ("a",): "conflict"}
     workshop = Workshop(lambda it: errors.get(tuple(it)), {"x": "ab", "conflict": "c"}.get)
     assert names(repair((), workshop).changes) == ["b"]
+
+
+def test_a_lock_that_an_edit_broke_is_mended_from_its_latest_failure():
+    errors = {"": "x", "a": "conflict", "ab": "second conflict"}
+    cures = {"x": "a", "conflict": "bz", "second conflict": "c"}
+    workshop = Workshop(lambda it: errors.get("".join(sorted(it))), cures.get)
+    repair((), workshop)
+    assert workshop.built[:4] == [set(), set("a"), set("ab"), set("abc")]
 
 
 def test_it_turns_back_from_a_dead_end_and_never_reports_where_a_guess_led():

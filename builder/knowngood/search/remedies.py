@@ -253,9 +253,7 @@ class Remedies:
         allowed = [it for it in older if is_in_range(it.version, moves.asked.get(name, ""))]
         yield from with_wheel(allowed[:1])
         if self._has_no_cpu_ops:
-            checks = (check for check in self._smoke.checks if check.required)
-            imported = map(_likely_distribution, self._code.foreign_imports(checks))
-            if name not in (*moves.sourced, *imported):
+            if name not in (*moves.sourced, *map(_likely_distribution, self._imported)):
                 reason = f"{name} has no CPU ops, and this cell compiles no others"
                 yield self._change([moves.edit(name, NONE)], reason, name)
             return
@@ -385,10 +383,17 @@ class Remedies:
 
     @cached_property
     def _left_out_of_lock(self) -> str | None:
-        """The package that is imported, and that the lock lacks because it has only CUDA kernels."""
-        absent = (it.name for it in self._missing[:1] if it.kind == "module")
-        names = map(_likely_distribution, absent)
-        return next((it for it in names if self._lock and it in self._lock.own.left_out), None)
+        """A package that the checks import, and that the lock lacks because it has only CUDA kernels."""
+        if not (self._lock and self._lock.own.left_out and self._failure.stage == "check"):
+            return None
+        absent = [it.name for it in self._missing[:1] if it.kind == "module"]
+        names = map(_likely_distribution, [*absent, *self._imported])
+        return next((it for it in names if it in self._lock.own.left_out), None)
+
+    @cached_property
+    def _imported(self) -> list[str]:
+        """The modules of other packages that the required checks load."""
+        return self._code.foreign_imports(check for check in self._smoke.checks if check.required)
 
     @property
     def _provider_is_authors(self) -> bool:
@@ -440,7 +445,7 @@ class Remedies:
         if not seen:
             return
         further: dict[str, Change] = {}
-        for module in self._code.foreign_imports(check for check in self._smoke.checks if check.required):
+        for module in self._imported:
             known, top = distributions_of(module), module.partition(".")[0]
             if any(packages.main_name(it) in self._versions for it in known or [canonicalize_name(top)]):
                 continue
@@ -616,7 +621,7 @@ class Remedies:
                 break
         if name := _failed_package(self._failure) if self._has_no_cpu_ops else self._left_out_of_lock:
             how = 'Remove ops = "cpu" from the matrix, which --pypi-builds writes, and name a CUDA and `gpus`'
-            return [*lines, f"{name} has no CPU ops, and this cell compiles no others. {how}."]
+            return [f"The project needs {name}, which has no CPU ops, and this cell compiles no others. {how}."]
         if module := self._unfound_own:
             top = module.partition(".")[0]
             how = "Correct the import, check out the git submodule, or put its folder on sys.path."

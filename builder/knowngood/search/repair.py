@@ -44,22 +44,26 @@ class _Step(NamedTuple):
     """The furthest one that it, or a step before it, has reached."""
     progress: int
     """How many failures lie behind it."""
+    detour: int
+    """How many failures in a row have come before that stage, as when an added package does not build."""
 
 
 def repair(start: Changes, workshop: Workshop) -> Repair:
     """Goes on from the failure that lies furthest ahead, and turns back when that has no remedy left."""
     order = count()
-    waiting: list[tuple[int, int, _Step, Iterator[Sequence[Change]]]] = []
+    waiting: list[tuple[tuple[int, ...], _Step, Iterator[Sequence[Change]]]] = []
     furthest: _Step | None = None
 
     def enter(changes: Changes, failure: Failure, parent: _Step | None) -> _Step:
-        stage, earlier, progress = STAGES.index(failure.stage), frozenset[object](), 0
+        stage, earlier, progress, detour = STAGES.index(failure.stage), frozenset[object](), 0, 0
         if parent:
             # An edit that breaks the lock has not mended a check, so the check's other remedies come first.
-            earlier, progress = parent.earlier, parent.progress + (stage >= parent.stage)
+            detour = parent.detour + 1 if stage < parent.stage else 0
+            earlier, progress = parent.earlier, parent.progress + (not detour)
             stage = max(stage, parent.stage)
-        step = _Step(changes, failure, earlier | {failure.signature}, stage, progress)
-        heapq.heappush(waiting, (-progress, next(order), step, workshop.remedies(changes, failure)))
+        step = _Step(changes, failure, earlier | {failure.signature}, stage, progress, detour)
+        rank = -progress, detour > 0, -detour, next(order)
+        heapq.heappush(waiting, (rank, step, workshop.remedies(changes, failure)))
         return step
 
     try:
@@ -67,7 +71,7 @@ def repair(start: Changes, workshop: Workshop) -> Repair:
             return Repair(_without_unneeded(start, workshop), None)
         furthest, rounds = enter(start, failure, None), 1
         while waiting:
-            _, _, step, remedies = waiting[0]
+            _, step, remedies = waiting[0]
             if (remedy := next(remedies, None)) is None:
                 if workshop.is_final(step.changes, step.failure):
                     return Repair(step.changes, step.failure)
