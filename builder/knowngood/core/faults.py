@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import Literal, NamedTuple
 
 from knowngood.core.errors import CellFailure, HostError, KnowngoodError, NotRunnable
@@ -27,7 +28,8 @@ _FAILED_WRITE = (
 )
 # The redactor puts the index's role in place of its URL, as "[conda index]".
 _INDEX_ROLE = re.compile(r"\[(\w+ index)\]")
-_DOWNLOAD_REFUSED = "may use only what is in the lock"
+# A build is told so by Python, or by git or curl, which name the proxy that stands for the refusal.
+_DOWNLOAD_REFUSED = re.compile("may use only what is in the lock|only-what-is-in-the-lock")
 """What ``wheel_build.py`` tells a setup.py. The libraries that it called then speak of a broken network."""
 _DECISIVE = re.compile(r"\berror\b|Error\b|undefined|fatal", re.IGNORECASE)
 
@@ -159,11 +161,12 @@ def blame_step(lines: Sequence[str], failure: str | None, whole: str = "") -> Kn
     own = [line.rstrip()[:400] for line in lines if line.strip()]
     decisive = [line for line in own if _DECISIVE.search(line) and not line.startswith("ERROR: process")]
     excerpt = "\n".join(dict.fromkeys([*decisive[:6], *own[-8:]]))
-    if failure and any(_DOWNLOAD_REFUSED in line for line in own[-30:]):
+    if failure and any(map(_DOWNLOAD_REFUSED.search, own[-30:])):
         return CellFailure(
             f"{failure}: it tried to download something that is not in the lock", None, excerpt
         )
-    if fault := host_fault(whole or "\n".join(lines), excerpt):
+    said = whole.split("\n") if whole else lines
+    if fault := host_fault("\n".join(filterfalse(_DOWNLOAD_REFUSED.search, said)), excerpt):
         return fault
     if failure:
         return CellFailure(f"{failure}: {decisive[0]}" if decisive else failure, None, excerpt)
