@@ -38,7 +38,8 @@ APART = {
     # --pypi-builds compiles none, and takes no wheel from a package's own site.
     "needs CUDA kernels": r"has no CPU ops|has no CPU-only build",
     "needs a download": r"URLError|ConnectionError|Max retries exceeded|LocalEntryNotFoundError"
-    r"|couldn't connect to|Could not resolve host|is unreachable|tried to download|without the network",
+    r"|couldn't connect to|Could not resolve host|is unreachable|tried to download|without the network"
+    r"|Hub either",
 }
 ASKS_FOR_APT = re.compile(r"apt-get install ([\w.+ -]+)`")
 APT_INSTALL = ["apt-get", "install", "-qq", "--no-install-recommends"]

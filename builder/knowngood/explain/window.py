@@ -14,6 +14,7 @@ _LEVEL = re.compile(
     rb"(?<!nccl )warning\b|(?<!nccl )(?<![\w.])warn\b|(?<![\w./-])(?:info|debug)\b(?![./=_])"
     rb"|\[w\d* |: [iw] (?:tensorflow|external)/|(?<!\S)[iw]\d{4} \d\d:|\b(?:note|hint|tip):"
 )
+_IN_PROSE = re.compile(rb"(?<=[a-z] )(?:info|debug) ")
 _RAISED = re.compile(
     rb"\b[\w.]{0,80}(?:error|exception) ?:|what\(\):|\b(?:error|critical|fatal)\b(?= *[]|-])"
 )
@@ -101,8 +102,8 @@ class Window:
         """Whether the words are in a warning or a notice, after which the program went on."""
         start, stop = self.bounds(at)
         floor = max(start, at - _LEAD)
-        levels = list(_LEVEL.finditer(self.folded, floor, at))
-        flattened = stop - start > _LONGEST_LINE or len(_LEVEL.findall(self.folded, start, stop)) > 1
+        levels = self._levels(floor, at)
+        flattened = stop - start > _LONGEST_LINE or len(self._levels(start, stop)) > 1
         tail = b"" if flattened else self.folded[end:stop]
         excuse = harmless().search(self.folded, max(floor, at - 100), min(stop, end + 100))
         # Where line ends are lost, words well after the match belong to the next message.
@@ -124,6 +125,11 @@ class Window:
         if raised:
             return warned and bool(_QUOTING.search(message))
         return not flattened or len(message) < (120 if warned else 25)
+
+    def _levels(self, start: int, stop: int) -> list[re.Match[bytes]]:
+        """The words that give a log record's level. In "error fetching version info" there is none."""
+        found = _LEVEL.finditer(self.folded, start, stop)
+        return [it for it in found if not _IN_PROSE.match(self.text, it.start())]
 
     def quote(self, at: int, end: int) -> str:
         """The line of a match; of a very long line, the part around it."""
