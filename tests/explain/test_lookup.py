@@ -43,6 +43,11 @@ def server(tmp_path, monkeypatch):
         ("OSError: sndfile library not found", ("library", "sndfile", "")),
         ("ImportError: Failed to initialize: Bad git executable.", ("program", "git", "")),
         ("RuntimeError: No ffmpeg executable could be found", ("program", "ffmpeg", "")),
+        (
+            "RuntimeError: ffmpeg or ffprobe could not be found! Please install them",
+            ("program", "ffmpeg", ""),
+        ),
+        ("RuntimeError: espeak not installed on your system", ("program", "espeak", "")),
         ("a.c:1:10: fatal error: portaudio.h: No such file or directory", ("header", "portaudio.h", "")),
         ("No module named 'caught'\nModuleNotFoundError: No module named 'last'", ("module", "last", "")),
     ],

@@ -36,6 +36,8 @@ def packages_with(missing: Missing, mirror: str | None) -> list[str]:
     for pattern in patterns:
         listed = re.findall(rf"\n{pattern} (\S+)", _contents(mirror))
         names = (each.rpartition("/")[2] for line in listed for each in line.split(","))
+        # Those are for the system's Python, and the cell has its own.
+        names = (each for each in names if missing.kind != "program" or not each.startswith("python3-"))
         found += sorted(names, key=lambda each: (len(each), each))[:1]
     return [*dict.fromkeys(found)]
 

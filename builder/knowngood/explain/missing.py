@@ -52,6 +52,13 @@ _FORMS: list[tuple[Kind, re.Pattern[str]]] = [
     ("program", re.compile(r"No such file or directory: '(?P<name>[a-z][\w+-]*)'")),
     ("program", re.compile(r"\b(?P<name>[a-z][\w+-]*)(: (command )?| executable )not found")),
     ("program", re.compile(r"\b(Bad|[Nn]o|find( the)?) (?P<name>[a-z][\w+-]*) (executable|binary)\b")),
+    (
+        "program",
+        re.compile(
+            r"Error: (?!file |module )(?P<name>[a-z][\w+-]*)( or \w+)? "
+            r"((is )?not installed|(could not be|was not|not) found(?=[^\n]{0,80}(install|PATH)))"
+        ),
+    ),
     ("program", re.compile(r"command '(?P<name>[a-z][\w+-]*)' failed: No such file")),
     ("program", re.compile(r"\b(?P<name>[\w+-]+) must be installed to build")),
 ]

@@ -321,7 +321,7 @@ class Remedies:
         yield from self._known_causes()
         yield from self._missing_packages(absent)
         # A missing file of data is reported in the same words as a missing program.
-        is_program = re.search("subprocess|executable|binary", self._failure.text)
+        is_program = "No such file" not in self.line or re.search("subprocess|executable", self._failure.text)
         kinds = ("library", "header", *(["program"] if is_program else []))
         yield from self._system_packages(kinds, caller and caller[0])
         yield from self._release_with_name()
@@ -621,7 +621,9 @@ class Remedies:
                 break
         if name := _failed_package(self._failure) if self._has_no_cpu_ops else self._left_out_of_lock:
             how = 'Remove ops = "cpu" from the matrix, which --pypi-builds writes, and name a CUDA and `gpus`'
-            return [f"The project needs {name}, which has no CPU ops, and this cell compiles no others. {how}."]
+            return [
+                f"The project needs {name}, which has no CPU ops, and this cell compiles no others. {how}."
+            ]
         if module := self._unfound_own:
             top = module.partition(".")[0]
             how = "Correct the import, check out the git submodule, or put its folder on sys.path."
