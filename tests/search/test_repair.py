@@ -86,6 +86,11 @@ def test_it_does_not_turn_back_from_a_fault_of_the_code():
     assert (names(found.changes), found.failure.reason, workshop.built) == (["a"], "typo", [set(), {"a"}])
 
 
+def test_such_a_fault_is_not_reported_once_an_edit_has_mended_it():
+    workshop = Workshop(lambda it: "y" if it else "typo", {"typo": "a", "y": ""}.get)
+    assert repair((), workshop).failure.reason == "y"
+
+
 def test_it_ends_although_each_edit_brings_a_new_failure():
     workshop = Workshop(lambda it: f"e{len(it)}", lambda error: [error])
     assert repair((), workshop).is_cut_short

@@ -73,7 +73,7 @@ def repair(start: Changes, workshop: Workshop) -> Repair:
         while waiting:
             _, step, remedies = waiting[0]
             if (remedy := next(remedies, None)) is None:
-                if workshop.is_final(step.changes, step.failure):
+                if step.progress >= furthest.progress and workshop.is_final(step.changes, step.failure):
                     return Repair(step.changes, step.failure)
                 heapq.heappop(waiting)
                 continue
