@@ -14,7 +14,8 @@ def run_check(matrix, folder, tmp_path):
     """In a folder that holds only what the check names."""
     check, place = matrix["smoke"]["check"][0], tmp_path / "mounted"
     place.mkdir(exist_ok=True)
-    for name in check.get("files", ()):
+    named = check.get("files", [])
+    for name in [each.name for each in folder.iterdir()] if named == ["."] else named:
         (place / name).parent.mkdir(parents=True, exist_ok=True)
         (place / name).symlink_to(folder / name)
     return subprocess.run([sys.executable, *check["command"][1:]], cwd=place, capture_output=True, text=True)
@@ -358,3 +359,8 @@ def test_cpu_ops_leave_out_an_extension_that_needs_cuda(imported, setup, pypi_bu
     matrix, notes = imported(files, pypi_builds=pypi_builds)
     assert ("my-ops" in matrix.get("package", {})) == is_installed
     assert ("my-ops is commented out" in notes) != is_installed
+
+
+def test_a_module_of_a_small_project_finds_the_files_that_it_reads_on_import(imported):
+    files = {"train.py": "import net", "net.py": "import torch\nopen('static/a.qss')", "static/a.qss": ""}
+    assert [check["files"] for check in imported(files)[0]["smoke"]["check"]] == [["."], ["."]]

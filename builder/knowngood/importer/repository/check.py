@@ -90,7 +90,8 @@ def make_checks(
         name = "start-" + re.sub(r"[^a-z0-9_]+", "-", entry.name.lower())[:50]
         counts[name] += 1
         keys = _how_to_start(entry, modules, installed)
-        keys |= {"start": True, "files": _files_to_start(survey, files, modules, installed)}
+        compiled = [top for top, folder in installed.items() if folder.compiles]
+        keys |= {"start": True, "files": _files_without(survey, files, modules, compiled)}
         why = f"{entry.where} starts {entry.file}" if entry.where else f"{entry.file} is a script by its name"
         checks.add(name + (f"-{counts[name]}" if counts[name] > 1 else ""), why, keys, entry is startable[0])
     if left := [entry.file for entry in entries if entry not in startable]:
@@ -132,11 +133,9 @@ def _how_to_start(
     return {"script": entry.file}
 
 
-def _files_to_start(
-    survey: Survey, files: list[str], modules: Modules, installed: dict[str, PackageFolder]
-) -> list[str]:
-    """All of them, but for a package whose source would hide its compiled modules, and for too much data."""
-    hidden = {top for top, folder in installed.items() if folder.compiles and modules.roots[top] == "."}
+def _files_without(survey: Survey, files: list[str], modules: Modules, installed: Iterable[str]) -> list[str]:
+    """All of them, but for source that would hide these installed packages, and for too much data."""
+    hidden = {top for top in installed if modules.roots[top] == "."}
     is_too_large = _size(survey, files) > project_files.MAX_BYTES or len(files) > project_files.MAX_FILES
     if not (hidden or is_too_large):
         return ["."]
@@ -173,6 +172,8 @@ def _add_import_check(
             mounted.remove(top)  # Its source would hide the installed package, and any extension in it.
     places = (modules.files[top].removesuffix("/__init__.py") for top in sorted(mounted))
     paths = [path for place in places for path in _without_data(survey, files, place)]
+    if not installed and _size(survey, files) <= MAX_BYTES:
+        paths = _files_without(survey, files, modules, ())  # A module may read any file as it is imported.
     further = sorted({modules.roots[top] for top in mounted} - {"."})
     code = f"import sys; sys.path[:0] = {further!r}; " if further else ""
     command = ["python", "-c", f"{code}import {', '.join(chosen)}"]
