@@ -38,7 +38,7 @@ APART = {
     # --pypi-builds compiles none, and takes no wheel from a package's own site.
     "needs CUDA kernels": r"has no CPU ops|has no CPU-only build",
     "needs a download": r"URLError|ConnectionError|Max retries exceeded|LocalEntryNotFoundError"
-    r"|couldn't connect to|Could not resolve host|is unreachable|tried to download|without the network"
+    r"|couldn't connect to|Could not resolve host|is unreachable|without the network"
     r"|Hub either",
 }
 ASKS_FOR_APT = re.compile(r"apt-get install ([\w.+ -]+)`")
@@ -92,6 +92,7 @@ def main_script(matrix: Path) -> list[str] | None:
 def start(command: list[str], copy: Path, log: Path) -> str:
     """The outcome of a repository whose cell is green."""
     shell = ["shell", "--backend", "folder", "--level", "cpu", "--"]
+    shell += ["env", "QT_QPA_PLATFORM=offscreen"]  # This host has no display.
     if call([*shell, "python", "-c", "pass"], copy, log, log, 900) != 0:
         return "green, with no shell"
     log.write_bytes(b"")

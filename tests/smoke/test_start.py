@@ -133,6 +133,7 @@ RUNS = {
         "passed",
         "reached the start of its server",
     ),
+    "window": ("import tkinter\ntkinter.Tk()\n" + NEVER, "passed", "reached its first window"),
     "endless": ("import time\ntime.sleep(1000)", "passed", "was still running 2 s after its imports"),
     "dash-m": ([PYTHON, "-m", "pkg.good"], *PARSER),
     "dash-m-bad": ([PYTHON, "-m", "pkg.bad"], "failed", "exited with status 1: ImportError"),

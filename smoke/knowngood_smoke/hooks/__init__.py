@@ -8,7 +8,7 @@ import atexit
 import importlib
 import os
 import sys
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every process.
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def wrap(owner: "Any", name: str, around: "Callable[..., Any]") -> None:
 class _Finder:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         spec = PathFinder.find_spec(name, path) if name in _waiting else None
-        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+        if spec is None or not isinstance(spec.loader, (SourceFileLoader, ExtensionFileLoader)):
             return None
         execute = spec.loader.exec_module
 

@@ -22,7 +22,7 @@ from typing import Any, Dict, Iterable, List, NoReturn, Optional, Sequence, Set,
 from knowngood_smoke.hooks import after_import, lacks, source, wrap
 from knowngood_smoke.hooks.records import Writer
 
-_PARSER, _TRAINING = "its argument parser", "its first backward pass"
+_PARSER, _TRAINING, _WINDOW = "its argument parser", "its first backward pass", "its first window"
 _STOPS = {
     # Hydra, Fire, jsonargparse, ConfigArgParse and HfArgumentParser go through argparse.
     "argparse:ArgumentParser.parse_args": _PARSER,
@@ -50,6 +50,11 @@ _STOPS = {
     "torch.autograd:backward": _TRAINING,
     "socket:getaddrinfo": "its first use of the network",
     "socket:socket.listen": "the start of its server",
+    # With no display, Qt would abort the process. PySide2 is missing, since it crashes once it is wrapped.
+    "PyQt5.QtWidgets:QApplication.__init__": _WINDOW,
+    "PyQt6.QtWidgets:QApplication.__init__": _WINDOW,
+    "PySide6.QtWidgets:QApplication.__init__": _WINDOW,
+    "tkinter:Tk.__init__": _WINDOW,
 }
 # Their parsers are not the script's, which they go on to start.
 _LAUNCHERS = re.compile(
