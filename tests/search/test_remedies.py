@@ -198,3 +198,11 @@ def test_a_cell_with_cpu_ops_does_without_a_package_that_needs_nvcc_unless_a_che
     needed = read(failure, keys, code="import lens")
     assert (tried(needed), needed.is_final) == ([], True)
     assert needed.advice()[-1].startswith("The project needs lens, which has no CPU ops")
+
+
+def test_a_dependency_whose_name_was_taken_after_the_code_is_never_reached_by_a_later_date(read, monkeypatch):
+    reason = "no resolution: Because there are no versions of cogs and widget depends on cogs"
+    failure, keys = Failure(reason, stage="lock", text=reason), 'resolve_as_of = "2001-01-01"'
+    assert "resolve_as_of" in tried(read(failure, keys))[0]
+    monkeypatch.setattr(Code, "written", "2001-01-01")
+    assert tried(read(failure, keys)) == [{"packages.cogs": "none"}]

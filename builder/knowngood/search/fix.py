@@ -13,7 +13,7 @@ from knowngood.explain.missing import missing_in
 from knowngood.facts.gpus import find_gpu, gpu_name
 from knowngood.flow.prober import Prober
 from knowngood.matrix.parse import parse_spec
-from knowngood.matrix.parse.model import Block
+from knowngood.matrix.parse.model import NONE, Block
 from knowngood.matrix.plan import ids, plan_of, plan_text
 from knowngood.matrix.plan.expand import Planner
 from knowngood.recipe.render import render
@@ -225,7 +225,10 @@ class Fixer:
                 yield remedy
 
     def is_final(self, changes: Changes, failure: Failure) -> bool:
-        return self.reading(changes, failure).is_final
+        reading = self.reading(changes, failure)
+        # A package is dropped only if it cannot be installed, so it is no use to ask for it again.
+        dropped = [edit.key[-1] for change in changes for edit in change.edits if edit.after == NONE]
+        return reading.is_final or reading.unfound_package in dropped
 
     def write(self, changes: Changes) -> tuple[Cell, Failure | None]:
         """Writes the file, and proves its own cell with the lock that passed.

@@ -175,6 +175,12 @@ class Remedies:
         yield [change for name in words if name in moves.listed for change in self._left_out(name)]
         if unfit:
             return
+        for name in re.findall(r"there are no versions of ([\w.-]*\w)", text):
+            if name not in moves.listed and not self._index.older_than(name, self._written):
+                # It was removed from the index. A later date would bring whoever has taken the name since.
+                reason = f"a package needs {name}, of which the index has no release as old as the code"
+                yield self._change([moves.edit(name, NONE)], reason, None)
+                return
         # The one that uv names last is usually the dependency, whose move changes least for the user's code.
         for name in reversed(named):
             reason = f"{name}{moves.asked[name]} conflicts with another requirement"
@@ -386,9 +392,13 @@ class Remedies:
         """A package that the checks import, and that the lock lacks because it has only CUDA kernels."""
         if not (self._lock and self._lock.own.left_out and self._failure.stage == "check"):
             return None
-        absent = [it.name for it in self._missing[:1] if it.kind == "module"]
-        names = map(_likely_distribution, [*absent, *self._imported])
+        names = (self.unfound_package, *map(_likely_distribution, self._imported))
         return next((it for it in names if it in self._lock.own.left_out), None)
+
+    @property
+    def unfound_package(self) -> str | None:
+        """The likely package of the module that is not found."""
+        return next((_likely_distribution(it.name) for it in self._missing[:1] if it.kind == "module"), None)
 
     @cached_property
     def _imported(self) -> list[str]:
@@ -635,7 +645,7 @@ class Remedies:
         for missing in absent[:1]:
             top = missing.name.partition(".")[0]
             if (name := _likely_distribution(top)) in (self._cell.project or Project()).without:
-                return [*lines, f'The code needs {name}, which the matrix sets to "{NONE}".']
+                return [*lines, f'The code needs {name}, which is set to "{NONE}".']
             if not self._distribution(missing.name):
                 said = f"No package that is known, or is older than {self._written}, holds {top}."
                 return [*lines, f"{said} Correct the import, or name its source under [package.NAME]."]
