@@ -27,6 +27,7 @@ from knowngood.recipe.lock import secrets
 from knowngood.recipe.lock.make import make_lock
 from knowngood.recipe.lock.refresh import refreshed
 from knowngood.recipe.lock.request import why_untrusted
+from knowngood.recipe.lock.resolver import Answers
 from knowngood.recipe.render import render, write_recipe
 from knowngood.recipe.stored import Recipe, any_lock, brought_up_to_date, read_lock, recipe_hash, stored_files
 from knowngood.trials.backend import CORES_PER_TEST, Backend, Say
@@ -76,6 +77,7 @@ class Session:
         self.is_scheduled = capacity is not None
         tests = max(1, min(options.jobs, len(os.sched_getaffinity(0)) // CORES_PER_TEST))
         self._workers = capacity or (1 if options.drop else options.jobs + tests)
+        self._answers = Answers()
         self._locking = threading.Semaphore(options.jobs)
         self.building = threading.Semaphore(capacity) if capacity else self._locking
         self.testing = threading.Semaphore(capacity or tests)
@@ -142,7 +144,7 @@ class Session:
                 lock = earlier and refreshed(earlier, cell, self.plan.file)
                 if not lock and self._backend:
                     self._backend.begin(cell)
-                lock = lock or make_lock(cell, self.plan.indexes, progress.log, self.plan.file)
+                lock = lock or make_lock(cell, self.plan.indexes, progress.log, self.plan.file, self._answers)
         lock = secrets.for_cell(brought_up_to_date(lock, cell, recipes_dir), cell)
         tested = {result.environment for result in journal.results if result.knowngood == VERSION}
         if not self.options.images and lock.environment(cell) not in tested:

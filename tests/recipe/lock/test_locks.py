@@ -12,6 +12,7 @@ from knowngood.facts import packages
 from knowngood.matrix.plan import plan_text
 from knowngood.recipe.lock import constraints
 from knowngood.recipe.lock.make import make_lock
+from knowngood.recipe.lock.resolver import Answers
 from knowngood.recipe.render import render
 
 pytestmark = pytest.mark.slow
@@ -269,3 +270,23 @@ def test_the_rules_of_a_pinned_package_hold_when_it_comes_from_git(index, lock, 
         index.add(f"pypi/{name}/", *wheel(name, version))
     made = lock('torch = "2.1.2"\ncuda = "cpu"\ntorchvision = "none"\npackages = { detectron2 = "0.6" }')
     assert pins(made)["pillow"].version == "9.5.0"
+
+
+def test_a_command_asks_the_index_nothing_twice_and_gets_the_same_locks(index, tmp_path):
+    add_torch(index)
+    index.add("pypi/gears/", *wheel("gears", "1.0"))
+    indexes, answers = Indexes(index.url("pypi"), index.url("torch")), Answers()
+
+    def locked(packages, answers):
+        text = f'resolve_as_of = "latest"\n[matrix]\npython = "3.10"\n{CU118}\npackages = {{ {packages} }}'
+        return make_lock(plan_text(text, tmp_path / "matrix.toml").cells[0], indexes, print, answers=answers)
+
+    without, first = locked("", answers), locked('gears = "*"', answers)
+    with pytest.raises(CellFailure, match="no resolution"):
+        locked('gears = ">1"', answers)
+    asked = index.requests.count("/pypi/gears/")
+    with pytest.raises(CellFailure, match="no resolution"):
+        locked('gears = ">1"', answers)
+    assert locked('gears = "*"', answers) == first
+    assert index.requests.count("/pypi/gears/") == asked > 0
+    assert "gears" not in pins(without) and first == locked('gears = "*"', Answers())

@@ -16,7 +16,7 @@ from knowngood.recipe.lock.dating import Dating
 from knowngood.recipe.lock.model import HOOKED, VERBS, Layer, Lock, Pin, ProjectLock
 from knowngood.recipe.lock.prebuilt import Platform
 from knowngood.recipe.lock.private import ProjectResolver
-from knowngood.recipe.lock.resolver import Resolver
+from knowngood.recipe.lock.resolver import Answers, Resolver
 from knowngood.recipe.lock.wheels import PackageFile, Target
 from knowngood_smoke.versions import without_checks
 
@@ -26,14 +26,18 @@ _BUILD_TOOLS = ("setuptools", "wheel", "numpy", "packaging", "cython", "pybind11
 
 
 def make_lock(
-    cell: Cell, indexes: Indexes, log: Callable[[str], object], matrix_file: Path = Path("matrix.toml")
+    cell: Cell,
+    indexes: Indexes,
+    log: Callable[[str], object],
+    matrix_file: Path = Path("matrix.toml"),
+    answers: Answers | None = None,
 ) -> Lock:
     """Resolves in turn torch with NVIDIA's libraries, the whole cell, and what each build needs.
 
     Each is dated by its own pins alone, so that cells share all the layers that they can.
     """
     with private.blaming_indexes():
-        locking = _Locking(cell, indexes, log, matrix_file)
+        locking = _Locking(cell, indexes, log, matrix_file, answers or Answers())
         files = locking.resolve()
         if "torchaudio" in files and "torchaudio" not in locking.own.versions:
             # Some package depends on it, and it must come from where torch does.
@@ -44,13 +48,19 @@ def make_lock(
 
 
 class _Locking:
-    def __init__(self, cell: Cell, indexes: Indexes, log: Callable[[str], object], matrix_file: Path) -> None:
+    def __init__(
+        self, cell: Cell, indexes: Indexes, log: Callable[[str], object], matrix_file: Path, answers: Answers
+    ) -> None:
         self.cell, self.indexes, self.matrix_file = cell, indexes, matrix_file
         self.project = cell.project or Project()
         self.python = conda.solve(conda.python_specs(cell.python), "python", indexes.conda)
         interpreter = conda.install_on_host(self.python, indexes.conda) / "bin/python"
         target = Target(cell.python, glibc=36 if cell.base_image == DEFAULT_BASE_IMAGE else 28)
-        self.plain = Resolver(target, interpreter, indexes.pypi, log)
+        # Only where these are the same is a release without a wheel sure to have none again.
+        day = cell.inputs() if cell.resolve_as_of == "era" else cell.resolve_as_of
+        alike = target, day, self.project.indexes, self.project.find_links
+        described = answers.described[alike] = dict(answers.described.get(alike, {}))
+        self.plain = Resolver(target, interpreter, indexes.pypi, log, described=described, answers=answers)
         for page in self.project.find_links:
             private.expanded(page)
         self.with_indexes = ProjectResolver.of(self.project, self.plain, ())

@@ -100,6 +100,15 @@ def environment(index: str | None) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
+class Answers:
+    """What uv and the sdists have said during one command, whose locks ask much the same."""
+
+    resolutions: dict[str, dict[str, PackageFile] | Unsolvable] = field(default_factory=dict)
+    described: dict[object, dict[tuple[str, str], list[Dependency]]] = field(default_factory=dict)
+    """The ``described`` of the last lock with each Python, date and indexes."""
+
+
+@dataclass(frozen=True)
 class Resolver:
     target: Target
     interpreter: Path
@@ -118,6 +127,7 @@ class Resolver:
     described: dict[tuple[str, str], list[Dependency]] = field(default_factory=dict)
     """The dependencies of each release with no wheel that has come up, as read from its sdist."""
     listed: dict[str, dict[str, str]] = field(default_factory=dict)
+    answers: Answers = field(default_factory=Answers)
 
     def __post_init__(self) -> None:
         redact.learn(Indexes(pypi=self.index))
@@ -217,8 +227,26 @@ class Resolver:
         self, requirements: Iterable[str], limits: Iterable[str], flags: list[str], opaque: Iterable[str]
     ) -> dict[str, PackageFile]:
         """``opaque`` names the packages whose dependencies are left out."""
-        wanted = list(requirements)
+        wanted, limits, known = list(requirements), list(limits), self.answers.resolutions
         self.log(redact.hide(f"resolving {' '.join(wanted)} {' '.join(flags)}\n"))
+        sources = self.index, self.further, self.is_closed, dict(self.places), self.pages, self.excluded
+        key = repr((self.target, sources, wanted, limits, flags, sorted(opaque)))
+        if isinstance(answer := known.get(key), Unsolvable):
+            self.log(answer.output)
+            again = Unsolvable(answer.message, answer.fix, answer.excerpt)
+            again.resolver, again.output = self, answer.output
+            raise again
+        if answer is None:
+            try:
+                known[key] = answer = self._ask_uv(wanted, limits, flags, opaque)
+            except Unsolvable as failure:
+                known[key] = failure
+                raise
+        return dict(answer)
+
+    def _ask_uv(
+        self, wanted: list[str], limits: list[str], flags: list[str], opaque: Iterable[str]
+    ) -> dict[str, PackageFile]:
         with tempfile.TemporaryDirectory(dir=scratch_dir()) as name:
             folder = Path(name)
             (folder / "in.txt").write_text("\n".join(wanted))
@@ -228,7 +256,7 @@ class Resolver:
             if self.places:
                 (folder / "pyproject.toml").write_text(self._placed(wanted))
                 flags = ["pyproject.toml", *flags]
-            for option, lines in (("constraints", list(limits)), ("excludes", list(self.excluded))):
+            for option, lines in (("constraints", limits), ("excludes", list(self.excluded))):
                 if lines:
                     (folder / f"{option}.txt").write_text("\n".join(lines))
                     flags = [*flags, f"--{option}={option}.txt"]
