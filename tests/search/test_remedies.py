@@ -205,4 +205,5 @@ def test_a_dependency_whose_name_was_taken_after_the_code_is_never_reached_by_a_
     failure, keys = Failure(reason, stage="lock", text=reason), 'resolve_as_of = "2001-01-01"'
     assert "resolve_as_of" in tried(read(failure, keys))[0]
     monkeypatch.setattr(Code, "written", "2001-01-01")
-    assert tried(read(failure, keys)) == [{"packages.cogs": "none"}]
+    assert tried(read(failure, keys)) == []
+    assert "may be a stranger's" in read(failure, keys).advice()[0]

@@ -175,12 +175,6 @@ class Remedies:
         yield [change for name in words if name in moves.listed for change in self._left_out(name)]
         if unfit:
             return
-        for name in re.findall(r"there are no versions of ([\w.-]*\w)", text):
-            if name not in moves.listed and not self._index.older_than(name, self._written):
-                # It was removed from the index. A later date would bring whoever has taken the name since.
-                reason = f"a package needs {name}, of which the index has no release as old as the code"
-                yield self._change([moves.edit(name, NONE)], reason, None)
-                return
         # The one that uv names last is usually the dependency, whose move changes least for the user's code.
         for name in reversed(named):
             reason = f"{name}{moves.asked[name]} conflicts with another requirement"
@@ -197,12 +191,19 @@ class Remedies:
             for wanted in _ranges_needed("torch", text)[:1]:
                 yield from self._wanted({"torch": wanted}, f"a package needs torch{wanted}")
         asked = self._cell.resolve_as_of
-        if asked != "latest" and _TOO_EARLY.search(text):
+        if asked != "latest" and _TOO_EARLY.search(text) and not self._removed:
             start = asked if asked != "era" else self._day_of("torch", self._cell.torch)
             for days in (365, 3 * 365) if start else ():
                 if (day := _after(str(start), days)) < datetime.date.today().isoformat():
                     yield self._change([Edit(("resolve_as_of",), asked, day)], "no releases of that time fit")
             yield self._change([Edit(("resolve_as_of",), asked, "latest")], "no releases of that time fit")
+
+    @cached_property
+    def _removed(self) -> str | None:
+        """A library's dependency that the index has lost. A later date brings whoever took its name since."""
+        names = re.findall(r"there are no versions of ([\w.-]*\w)", self._failure.reason)
+        indirect = (it for it in names if it not in self._moves.listed)
+        return next((it for it in indirect if not self._index.older_than(it, self._written)), None)
 
     def _left_out(self, name: str) -> Remedy:
         """A frozen list names what only Windows, conda or Ubuntu has. The code may not need it."""
@@ -259,7 +260,7 @@ class Remedies:
         allowed = [it for it in older if is_in_range(it.version, moves.asked.get(name, ""))]
         yield from with_wheel(allowed[:1])
         if self._has_no_cpu_ops:
-            if name not in (*moves.sourced, *map(_likely_distribution, self._imported)):
+            if name in moves.listed and name not in map(_likely_distribution, self._imported):
                 reason = f"{name} has no CPU ops, and this cell compiles no others"
                 yield self._change([moves.edit(name, NONE)], reason, name)
             return
@@ -634,6 +635,9 @@ class Remedies:
             return [
                 f"The project needs {name}, which has no CPU ops, and this cell compiles no others. {how}."
             ]
+        if name := self._removed:
+            said = f"The index has no {name} as old as the code, and a later one may be a stranger's."
+            return [f"{said} Name its source under [package.{name}], or move the package that needs it."]
         if module := self._unfound_own:
             top = module.partition(".")[0]
             how = "Correct the import, check out the git submodule, or put its folder on sys.path."
