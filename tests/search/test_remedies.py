@@ -207,3 +207,10 @@ def test_a_dependency_whose_name_was_taken_after_the_code_is_never_reached_by_a_
     monkeypatch.setattr(Code, "written", "2001-01-01")
     assert tried(read(failure, keys)) == []
     assert "may be a stranger's" in read(failure, keys).advice()[0]
+
+
+def test_a_library_that_is_written_for_pydantic_1_gets_it(read):
+    said = (
+        "If you use `@root_validator` with pre=False (the default) you MUST specify `skip_on_failure=True`."
+    )
+    assert tried(read(traceback(f"PydanticUserError: {said}")))[0] == {"packages.pydantic": "<2"}
