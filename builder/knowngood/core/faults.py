@@ -28,9 +28,11 @@ _FAILED_WRITE = (
 )
 # The redactor puts the index's role in place of its URL, as "[conda index]".
 _INDEX_ROLE = re.compile(r"\[(\w+ index)\]")
-# A build is told so by Python, or by git or curl, which name the proxy that stands for the refusal.
 _DOWNLOAD_REFUSED = re.compile("may use only what is in the lock|only-what-is-in-the-lock")
-"""What ``wheel_build.py`` tells a setup.py. The libraries that it called then speak of a broken network."""
+"""What ``wheel_build.py`` tells a setup.py, and the proxy that it gives git and curl.
+
+The libraries and programs that were refused then speak of a broken network.
+"""
 _DECISIVE = re.compile(r"\berror\b|Error\b|undefined|fatal", re.IGNORECASE)
 
 

@@ -9,7 +9,6 @@ from knowngood.core.model import SubjectKind
 from knowngood.core.release import source_hash
 from knowngood.evidence.archive import keep_recipe
 from knowngood.evidence.history import History
-from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Result
 from knowngood.flow import existing, exported, tags
 from knowngood.flow.journal import Journal
@@ -113,8 +112,7 @@ def _is_finished(session: Session, backend: Backend, history: History, recipe: R
 
 def drop_if_asked(session: Session, backend: Backend, journal: Journal, made: Result) -> None:
     # After an error the image stays, or the next run would have to build it anew to try again.
-    statuses = (judge(result, session.criteria).status for result in journal.added)
-    if session.options.drop and made.image and "error" not in statuses:
+    if session.options.drop and made.image and not journal.has_error():
         journal.show("dropping the image")
         backend.discard(journal.cell, made.image)
         tags.update(session, backend, journal, made)  # It goes back to an earlier pass, if one is left.

@@ -15,6 +15,7 @@ from knowngood.core.release import source_hash
 from knowngood.evidence import store
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.history import History
+from knowngood.evidence.levels import judge
 from knowngood.evidence.record import Host, Image, Problem, Result, now
 from knowngood.recipe.stored import Recipe, stored_recipe
 from knowngood.trials.backend import Progress, Say
@@ -61,6 +62,10 @@ class Journal:
         """All results so far, read against the recipe that is now on disk."""
         recipe = stored_recipe(self._recipes_dir, self.cell)
         return History(self.cell, recipe, self._records, self._criteria)
+
+    def has_error(self) -> bool:
+        """Whether a result of this run is an error, which says nothing about the cell."""
+        return any(judge(result, self._criteria).status == "error" for result in self.added)
 
     def new_log(self, name: str) -> Path:
         stamp = "".join(filter(str.isalnum, now()))

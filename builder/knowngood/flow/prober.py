@@ -67,7 +67,7 @@ class Prober:
                     made = self._provide(journal, recipe)
                     self.tested.add(cell.id)
                 testing.test(self.session, self.backend, journal, recipe, made, narrow)
-                if any(judge(result, self.session.criteria).status == "error" for result in journal.added):
+                if journal.has_error():
                     return
 
         return self._work_on(cell, work)

@@ -315,7 +315,6 @@ class Remedies:
     # A check
 
     def _of_check(self) -> Iterator[Remedy]:
-        absent = [it for it in self._missing if it.kind == "module" and not self._provider(it.name)]
         if self._unfound_own:
             yield from self._own_module(self._unfound_own)
             return
@@ -326,7 +325,7 @@ class Remedies:
         if caller and caller[0] not in self._moves.pins and self._provider_is_authors:
             yield from self._other_caller()
         yield from self._known_causes()
-        yield from self._missing_packages(absent)
+        yield from self._missing_packages()
         # A missing file of data is reported in the same words as a missing program.
         is_program = "No such file" not in self.line or re.search("subprocess|executable", self._failure.text)
         kinds = ("library", "header", *(["program"] if is_program else []))
@@ -336,7 +335,7 @@ class Remedies:
         if self._lacked or any(finding.wants for finding in self.findings):
             yield from self._other_caller()
         blames_code = any(finding.blame == "code" for finding in self.findings[:1])
-        if not (absent or blames_code or "FileNotFoundError" in self.line):
+        if not (self._absent or blames_code or "FileNotFoundError" in self.line):
             yield from self._guesses()
 
     def _provider(self, module: str) -> str | None:
@@ -381,6 +380,11 @@ class Remedies:
             ):
                 return provider, missing
         return None
+
+    @cached_property
+    def _absent(self) -> list[Missing]:
+        """The modules that are not found, and that belong to no installed package."""
+        return [it for it in self._missing if it.kind == "module" and not self._provider(it.name)]
 
     @cached_property
     def _unfound_own(self) -> str | None:
@@ -437,10 +441,10 @@ class Remedies:
                 edit = Edit(("package", canonicalize_name(top), "path"), None, root)
                 yield self._change([edit], f"{top} is the project's own, and is not installed")
 
-    def _missing_packages(self, absent: Sequence[Missing]) -> Iterator[Remedy]:
+    def _missing_packages(self) -> Iterator[Remedy]:
         """The one that the error names, with all others that the checks import and the lock lacks."""
         caller, found = self._caller and self._caller[0], {}
-        for missing in absent[:1]:
+        for missing in self._absent[:1]:
             # Of google.protobuf, the error names only google.
             whole = re.findall(rf"(?:from|import) ({missing.name}\.[\w.]+)", self._failure.text)[-1:]
             if name := next(map(distribution_of, whole), None) or self._distribution(missing.name):
@@ -540,7 +544,7 @@ class Remedies:
                     r"(?m)^(?:from|import) (\w+)", wheel.source(frame.module or "") if wheel else ""
                 )
             tops = dict.fromkeys(it.partition(".")[0] for it in imported)
-            known = (distribution_of(top) or canonicalize_name(top) for top in tops)
+            known = map(_likely_distribution, tops)
             for name in dict.fromkeys(chain((it for it, _ in self._libraries), known)):
                 if name in self._versions and name not in (*_OF_TORCH, *self._moves.sourced):
                     yield from self._part_of(name, missing)
@@ -645,8 +649,7 @@ class Remedies:
                 how = f"Linux tells capitals from small letters: rename {file}, or correct the import."
             place = self._code.places_of(top)[0]
             return [*lines, f"{top} is the project's own, at {place}, and {module} is not found. {how}"]
-        absent = [it for it in self._missing if it.kind == "module" and not self._provider(it.name)]
-        for missing in absent[:1]:
+        for missing in self._absent[:1]:
             top = missing.name.partition(".")[0]
             if (name := _likely_distribution(top)) in (self._cell.project or Project()).without:
                 return [*lines, f'The code needs {name}, which is set to "{NONE}".']

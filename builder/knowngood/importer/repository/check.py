@@ -85,13 +85,14 @@ def make_checks(
     # The modules of a script that sets its own path may import only under that script.
     if installed or not any(map(modules.path_changes, scripts)):
         _add_import_check(checks, survey, files, documents, modules, installed, scripts)
+    compiled = [top for top, folder in installed.items() if folder.compiles]
+    to_start = _files_without(survey, files, modules, compiled) if startable else []
     counts = Counter[str]()
     for entry in startable:
         name = "start-" + re.sub(r"[^a-z0-9_]+", "-", entry.name.lower())[:50]
         counts[name] += 1
         keys = _how_to_start(entry, modules, installed)
-        compiled = [top for top, folder in installed.items() if folder.compiles]
-        keys |= {"start": True, "files": _files_without(survey, files, modules, compiled)}
+        keys |= {"start": True, "files": to_start}
         why = f"{entry.where} starts {entry.file}" if entry.where else f"{entry.file} is a script by its name"
         checks.add(name + (f"-{counts[name]}" if counts[name] > 1 else ""), why, keys, entry is startable[0])
     if left := [entry.file for entry in entries if entry not in startable]:
@@ -170,10 +171,11 @@ def _add_import_check(
             )
         else:
             mounted.remove(top)  # Its source would hide the installed package, and any extension in it.
-    places = (modules.files[top].removesuffix("/__init__.py") for top in sorted(mounted))
-    paths = [path for place in places for path in _without_data(survey, files, place)]
     if not installed and _size(survey, files) <= MAX_BYTES:
         paths = _files_without(survey, files, modules, ())  # A module may read any file as it is imported.
+    else:
+        places = (modules.files[top].removesuffix("/__init__.py") for top in sorted(mounted))
+        paths = [path for place in places for path in _without_data(survey, files, place)]
     further = sorted({modules.roots[top] for top in mounted} - {"."})
     code = f"import sys; sys.path[:0] = {further!r}; " if further else ""
     command = ["python", "-c", f"{code}import {', '.join(chosen)}"]

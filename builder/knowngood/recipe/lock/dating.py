@@ -67,12 +67,15 @@ class Dating:
             self._exempt_late(oldest)
         if self._asked != "era" and max(days).isoformat() <= self._asked:
             return self._asked
-        return min(max(days) + ERA, self._today).isoformat()
+        return self._era_of(days)
 
     def of_torch(self, files: Mapping[str, PackageFile]) -> str:
         """The day that torch gets in a cell which names none. ``files`` has its own packages."""
         uploads = (None if name in self._own.files else files[name].uploaded for name in self._own.versions)
         days = (datetime.date.fromisoformat(day) if day else self._torch_released for day in uploads)
+        return self._era_of(days)
+
+    def _era_of(self, days: Iterable[datetime.date]) -> str:
         return min(max(days) + ERA, self._today).isoformat()
 
     def resolve(
