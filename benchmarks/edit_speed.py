@@ -1,24 +1,24 @@
 """Wall time from an edit of one Python file of a `path` package to the verdict, in an image and in a folder.
 
 `edit_good` is set against one run of the project's check by hand in that image or folder, although knowngood
-runs it at each level; its side `one_level` is with `levels = ["cpu"]`.
-`edit_broken` is set against a whole passing test, with no build. Each figure is the
-median of three edits, and every verdict is checked.
+runs it at each level; its side `one_level` is with `levels = ["cpu"]`. `edit_broken` is set against a whole
+passing test, with no build. Each figure is the median of three edits, and every verdict is checked.
 
-    python benchmarks/edit_speed.py [PYTHON TORCH [BACKEND...]]
+The names end in `_folder` for a folder, and in `_host` for the host's engine. The plain ones are from a new
+engine on overlay2, without `multi-node-cpu`, since its containers cannot reach each other.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
+from empty import CAN_START_ENGINE, empty_engine, storage_driver
 from figures import Figures
+from timing import timed
 
 from knowngood.backends.folder.backend import path_of
 from knowngood.cli.backends import opener
@@ -28,10 +28,11 @@ from knowngood.evidence.table import load_table
 from knowngood.matrix.plan import load_plan
 
 ROUNDS = 3
+LEVELS = ("cpu", "multi-cpu", "multi-node-cpu")
 MATRIX = """
 [matrix]
-python = "{}"
-torch = "{}"
+python = "3.10"
+torch = "2.1.2"
 
 [package.mylib]
 path = "lib"
@@ -59,22 +60,16 @@ assert loss.item() < 0.01, loss
 """
 
 
-def timed(folder: Path, *command: str) -> float:
-    started = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stdout + done.stderr)
-    return time.perf_counter() - started
-
-
 class Project:
-    def __init__(self, folder: Path, backend: str, python: str, torch: str) -> None:
+    def __init__(self, folder: Path, backend: str) -> None:
         self.folder, self.backend = folder, backend
         (folder / "lib/mylib").mkdir(parents=True)
         (folder / "lib/setup.py").write_text(SETUP)
         (folder / "lib/mylib/__init__.py").write_text("from mylib.models import model\n")
         (folder / "train.py").write_text(TRAIN)
-        (folder / "matrix.toml").write_text(MATRIX.format(python, torch))
+
+    def set_levels(self, *levels: str) -> None:
+        (self.folder / "matrix.toml").write_text(f"{MATRIX}\n[smoke]\nlevels = {json.dumps(levels)}\n")
 
     def edit(self, line: str = "") -> None:
         """No cache has seen the new text."""
@@ -86,7 +81,7 @@ class Project:
         )
         plan = load_plan(self.folder / "matrix.toml")
         (row,) = load_table(plan).cells
-        is_right = all(row.levels[level] == "passed" for level in plan.smoke.levels if level.endswith("cpu"))
+        is_right = all(row.levels[level] == "passed" for level in plan.smoke.levels)
         if not (is_right if works else row.status == "failed" and "absent" in (row.reason or "")):
             raise RuntimeError(f"the verdict is wrong: {row.status}: {row.reason}")
         return seconds
@@ -109,7 +104,8 @@ class Project:
                 backend.discard(plan.cells[0], image)
 
 
-def on_backend(project: Project) -> Figures:
+def on_backend(project: Project, levels: Sequence[str]) -> dict[str, dict[str, float]]:
+    project.set_levels(*levels)
     project.edit()
     project.run(works=True)
     whole = project.run("--retest", works=True)
@@ -122,8 +118,7 @@ def on_backend(project: Project) -> Figures:
         if not load_table(load_plan(project.folder / "matrix.toml")).cells[0].carried:
             print("nothing was carried over the edit", file=sys.stderr)
         by_hand.append(project.by_hand())
-    with (project.folder / "matrix.toml").open("a") as matrix:
-        matrix.write('[smoke]\nlevels = ["cpu"]\n')
+    project.set_levels("cpu")
     for _ in range(ROUNDS):
         project.edit()
         one_level.append(project.run(works=True))
@@ -133,20 +128,20 @@ def on_backend(project: Project) -> Figures:
     }
 
 
-def measure(python: str = "3.10", torch: str = "2.1.2", backends: Sequence[str] = ()) -> Figures:
-    figures = {}
-    for backend in backends or ("docker", "folder"):
-        with tempfile.TemporaryDirectory() as folder:
-            project = Project(Path(folder), backend, python, torch)
-            try:
-                found = on_backend(project)
-            finally:
-                project.discard()
-        suffix = "" if backend == "docker" else f"_{backend}"
-        figures |= {name + suffix: sides for name, sides in found.items()}
+def in_place(suffix: str, backend: str, levels: Sequence[str]) -> dict[str, dict[str, float | str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder), backend)
+        try:
+            found = on_backend(project, levels)
+        finally:
+            project.discard()
+    driver = {"driver": storage_driver()} if backend == "docker" else {}
+    return {name + suffix: {**sides, "levels": len(levels), **driver} for name, sides in found.items()}
+
+
+def measure() -> Figures:
+    figures = in_place("_folder", "folder", LEVELS) | in_place("_host", "docker", LEVELS)
+    if CAN_START_ENGINE:
+        with empty_engine():
+            figures |= in_place("", "docker", LEVELS[:2])
     return figures
-
-
-if __name__ == "__main__":
-    versions, backends = sys.argv[1:3], sys.argv[3:]
-    print(json.dumps(measure(*versions, backends=backends), indent=2))

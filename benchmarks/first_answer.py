@@ -1,16 +1,14 @@
 """`init` of a small project in a folder, from empty caches, against uv and one start of its script."""
 
 import contextlib
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from empty import empty_cache
 from figures import Figures
+from timing import timed
 
 from knowngood.core.files import cache_dir
 from knowngood.evidence import store
@@ -48,18 +46,10 @@ def new_project() -> Iterator[Path]:
         yield Path(name)
 
 
-def timed(folder: Path, env: dict[str, str], *commands: list[str]) -> float:
-    start = time.monotonic()
-    for command in commands:
-        subprocess.run(command, cwd=folder, env=env, check=True)
-    return time.monotonic() - start
-
-
 def ours() -> tuple[float, float]:
     """Its seconds, and those of them in which tests ran."""
     with new_project() as project, empty_cache():
-        init = [sys.executable, "-m", "knowngood", "init", "--backend=folder"]
-        seconds = timed(project, dict(os.environ), init)
+        seconds = timed(project, sys.executable, "-m", "knowngood", "init", "--backend=folder")
         tests = [result for result in store.load(project / "results") if result.stage == "smoke"]
         checks = (check for result in tests for attempt in result.attempts for check in attempt.checks)
         if not any(check.name == "start-train" for check in checks):
@@ -71,13 +61,13 @@ def baseline() -> float:
     """It is given its Python. With --help the script ends at its parser, as in the check of `init`."""
     with new_project() as project, empty_cache():
         python = conda.install_on_host(conda.solve(conda.python_specs(PYTHON), "python", None), None)
-        return timed(
-            project,
-            resolver.environment(None) | {"UV_NO_CONFIG": "1"},
+        env = resolver.environment(None) | {"UV_NO_CONFIG": "1"}
+        commands = (
             [resolver.UV, "venv", f"--python={python}/bin/python", ".venv"],
             [resolver.UV, "pip", "install", "--python=.venv", "-r", "requirements.txt"],
             [str(project / ".venv/bin/python"), "train.py", "--help"],
         )
+        return sum(timed(project, *command, env=env) for command in commands)
 
 
 def measure() -> Figures:

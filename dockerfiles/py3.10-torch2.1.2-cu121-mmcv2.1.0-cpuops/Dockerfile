@@ -113,7 +113,7 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=network \
     --mount=type=bind,from=mmcv-source,source=/sdist.tar.gz,target=/knowngood/sdist.tar.gz \
     --mount=type=bind,source=_shared/893a91635dfc/network.sh,target=/knowngood/network.sh \
     --mount=type=bind,source=py3.10-torch2.1.2-cu121-mmcv2.1.0-cpuops/build.txt,target=/knowngood/build.txt \
-    --mount=type=bind,source=_shared/0a9487e2db9d/mmcv_compile.py,target=/knowngood/mmcv_compile.py \
+    --mount=type=bind,source=_shared/2418090be6e2/mmcv_compile.py,target=/knowngood/mmcv_compile.py \
     --mount=type=bind,source=_shared/14de1fe7fef1/mmcv_cuda_units.py,target=/knowngood/mmcv_cuda_units.py \
     --mount=type=bind,source=_shared/a01aec92dfc8/mmcv_setup.py,target=/knowngood/mmcv_setup.py \
     --mount=type=bind,source=_shared/559294807d61/mmcv_units.py,target=/knowngood/mmcv_units.py \

@@ -128,3 +128,15 @@ def test_a_file_gets_torchs_whole_header_only_if_it_needs_it(tmp_path, monkeypat
     command = ["g++", f"-I{tmp_path}", "-c", f"{tmp_path}/op.cpp", "-o", "op.o"]
     (made,) = script.compile_all([command], tmp_path)
     assert holds + b"\0" in Path(made).read_bytes()
+
+
+def test_only_the_bindings_are_optimised_less(tmp_path, monkeypatch):
+    script = importlib.import_module("mmcv_compile")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pybind").mkdir()
+    files = ("pybind/nms.cpp", "pybind/pybind.cpp", "pybind/nms.cu")
+    for name in files:
+        (tmp_path / name).write_text("int f();")
+    units = script.plan_units([["cc", "-O2", "-c", name, "-o", "out.o"] for name in files])
+    levels = {script.names(it): [flag for flag in it.flags if flag.startswith("-O")][-1] for it in units}
+    assert levels == {"nms.cpp": "-O2", "pybind.cpp": "-O1", "nms.cu": "-O2"}

@@ -33,6 +33,10 @@ LINKS = {
 }
 # Stand-ins for two of torch's headers, of which mmcv uses little. A unit that needs more gets the real ones.
 LIGHT_HEADERS = {"script.h": "#include <torch/types.h>\n", "extension.h": "#include <torch/python.h>\n"}
+# gcc then collects its garbage first at 1.8 GB, which saves a fifth of its time. The object is the same.
+LAZY_GC = "--param=ggc-min-heapsize=900000"
+# The bindings only convert arguments, and each further Python waits for them on one core.
+FOR_BINDINGS = "-O1"
 
 
 class Unit(NamedTuple):
@@ -88,9 +92,12 @@ def lists_headers(compiler: str) -> bool:
     return not nvcc or (int(nvcc.group(1)), int(nvcc.group(2))) >= (10, 2)
 
 
+def is_bindings(source: str) -> bool:
+    return os.path.basename(source) == "pybind.cpp"
+
+
 def is_plain(source: str) -> bool:
-    """Whether the file is C++ and is not the Python bindings."""
-    return source.endswith(".cpp") and "pybind" not in source
+    return source.endswith(".cpp") and not is_bindings(source)
 
 
 def is_cuda(unit: Unit) -> bool:
@@ -110,8 +117,9 @@ def plan_units(commands: List[List[str]]) -> List[Unit]:
     for flags, paths in sources.items():
         joinable = {path: Path(path).read_text("utf-8", "replace") for path in paths if is_plain(path)}
         cuda = [path for path in paths if path.endswith(".cu")]
-        groups = group(joinable) + [[path] for path in paths if path not in joinable and path not in cuda]
-        units += [Unit(flags, tuple(members)) for members in groups]
+        units += [Unit((*flags, LAZY_GC), tuple(members)) for members in group(joinable)]
+        for path in sorted(set(paths).difference(joinable, cuda)):
+            units.append(Unit((*flags, LAZY_GC, FOR_BINDINGS) if is_bindings(path) else flags, (path,)))
         folders = [os.path.abspath(flag[2:]) for flag in flags if flag.startswith("-I")]
         own = Sources([folder for folder in folders if folder.startswith(os.getcwd() + os.sep)])
         units += [Unit(flags, tuple(it), tuple(own.torch_headers(it))) for it in own.group(cuda)]
@@ -121,7 +129,7 @@ def plan_units(commands: List[List[str]]) -> List[Unit]:
 def likely_time(unit: Unit) -> Tuple[int, bool, int]:
     """A rank by which the longest units start first, so that no core is left waiting at the end."""
     largest = max(map(os.path.getsize, unit.sources)) if is_cuda(unit) else 0
-    return largest, "pybind" in unit.sources[0], len(unit.sources)
+    return largest, is_bindings(unit.sources[0]), len(unit.sources)
 
 
 def names(unit: Unit) -> str:
