@@ -22,7 +22,9 @@ from knowngood.trials.backend import Progress
 
 
 def install(lock: Lock, python: str, work: Path) -> None:
-    tools, venv = Tools(Indexes(), Progress()), work / f"venv-{python}"
+    # Paths are part of the key of an object file, so each Python compiles under the same ones.
+    venv, scratch, said = work / "venv", work / "scratch", list[str]()
+    tools, is_first = Tools(Indexes(), Progress(log=said.append)), not any((work / "objects").iterdir())
     interpreter = tools.conda(lock.layer("python"), work / f"python-{python}")
     toolchain = tools.conda(lock.layer("toolchain"), work / "toolchain")
     tools.make_venv(venv, interpreter)
@@ -34,12 +36,14 @@ def install(lock: Lock, python: str, work: Path) -> None:
     (bytecode := work / "bytecode.py").write_bytes(script("bytecode.py").data)
     tools.run([venv / "bin/python", "-I", "-S", bytecode, venv / "lib"], plain_environment(venv))
     source, hook = sdist(tools, interpreter, lock.layer("mmcv")[0]), packages.get("mmcv").folder / "compile"
-    # Paths are part of the key of an object file, so each Python compiles under the same one.
-    (scratch := work / "scratch").mkdir()
+    scratch.mkdir()
     env = plain_environment(venv) | hook_build(lock, *lock.extensions).env(str(toolchain), None)
     command = [venv / "bin/python", "-B", hook / "mmcv_setup.py", source, venv, work / "objects"]
     tools.run(command, env | {"TMPDIR": str(scratch)})
+    if not is_first and "compiled 1/1 " not in "".join(said):
+        raise SystemExit("A further Python compiled more than the bindings, so this is not the limit.")
     shutil.rmtree(scratch)
+    shutil.rmtree(venv)
 
 
 def measure(locks: Mapping[str, Lock]) -> dict[str, float]:
