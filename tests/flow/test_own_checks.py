@@ -14,6 +14,7 @@ from huggingface_hub import constants
 from evidence.lab import Lab, edited
 from flow.test_decisions import CELL, ROOT, Shelf
 from knowngood.core import data, hub, redact
+from knowngood.core.errors import InputError
 from knowngood.evidence import merge, store
 from knowngood.evidence.criteria import PassCriteria
 from knowngood.evidence.table import load_table
@@ -394,3 +395,36 @@ def test_the_token_is_looked_for_where_the_hubs_library_keeps_it(monkeypatch):
     for name in ("UNRELATED", "XDG_CACHE_HOME", "HF_HOME", "HF_TOKEN_PATH"):
         monkeypatch.setenv(name, "other" if name == "UNRELATED" else f"~/$UNRELATED/{name}")
         assert hub.token_file() == Path(runpy.run_path(constants.__file__)["HF_TOKEN_PATH"]).resolve()
+
+
+@pytest.mark.parametrize(("package", "runs"), [("torchvision", True), ("timm", False)])
+def test_a_check_with_only_with_runs_just_in_the_cells_that_have_its_package(project, package, runs):
+    project.write(TRAIN + f'only_with = "{package}"\n[[matrix]]\ntorch = "2.1.2"\npackages.timm = "1.0.9"')
+    project.answer = lambda job: dict(FAILED)
+    row = project.run()
+    assert any(job.user_checks for job in project.jobs) == runs
+    assert (row.status, "mine" in row.required) == ("failed" if runs else "cpu-only", runs)
+
+
+def test_a_cell_that_has_the_package_is_not_proven_until_the_check_has_passed(tmp_path):
+    cells = '[[matrix]]\ntorch = "2.1.2"\npackages.timm = ["none", "1.0.9"]\n'
+    lab = Lab(tmp_path, cells)
+    lab.add(*(lab.smoke(cell=cell) for cell in lab.plan.cells))
+    lab.write(cells + '[[smoke.check]]\nname = "mine"\ncommand = "true"\nonly_with = "Timm"')
+    assert {bool(row.packages): row.status for row in lab.table().cells} == {False: "cpu-only", True: "stale"}
+
+
+@pytest.mark.parametrize(
+    ("names", "more", "said"),
+    [
+        ('"tim"', "", "Did you mean 'timm'"),
+        ('"mmcv"', "", "no .* names the package"),
+        ('["timm", "einops"]', '[[matrix]]\ntorch = "2.1.2"\npackages.einops = "*"', "would never run"),
+        ('"timm"', '[[matrix]]\nimage = "ours:1"', "an existing image has none"),
+    ],
+)
+def test_an_only_with_that_could_leave_the_check_unrun_is_refused(tmp_path, names, more, said):
+    check = f'[[smoke.check]]\nname = "mine"\ncommand = "true"\nonly_with = {names}\n'
+    (tmp_path / "matrix.toml").write_text(f'[[matrix]]\ntorch = "2.1.2"\npackages.timm = "*"\n{check}{more}')
+    with pytest.raises(InputError, match=said):
+        load_plan(tmp_path / "matrix.toml")

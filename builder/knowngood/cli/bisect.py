@@ -83,7 +83,7 @@ def command(
     smoke, line = space.plan.smoke, ReleaseRange(space, name, (first, last))
     compared = own_checks([check], space.plan) if compare else []
     levels = _levels(check, level, smoke, place)
-    base = line.base(only, partial(_may_have, check), is_gpu_level(levels[0]))
+    base = line.base(only, partial(_may_have, check, smoke), is_gpu_level(levels[0]))
     points = line.points(base)
     if compare and parsed(first) > parsed(last):
         points.reverse()  # A is the baseline, also if it is the later release.
@@ -152,9 +152,10 @@ def _levels(check: str, asked: Level | None, smoke: SmokeSettings, place: Place)
     return usable
 
 
-def _may_have(check: str, cell: Cell) -> bool:
+def _may_have(check: str, smoke: SmokeSettings, cell: Cell) -> bool:
     """Whether the cell may have the packages that the check needs. Only its lock can tell for sure."""
     needs = {need.partition(">")[0] for each in catalogue.CHECKS if each.name == check for need in each.needs}
+    needs.update(name for each in smoke.checks if each.name == check for name in each.only_with)
     return needs <= {"numpy", "torchvision", *choices.pins(cell)} or cell.project is not None
 
 

@@ -135,6 +135,10 @@ def _refuse_mistakes(require: tuple[str, ...], report: Path | None, plan: Plan) 
         if name not in known:
             nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
             raise InputError(f"--require {name}: no such check", f"Did you mean {nearest}?")
+    for check in plan.smoke.checks:
+        if check.only_with:
+            fix = "Use `knowngood run`, or a matrix file without that key."
+            raise InputError(f"the check {check.name!r} has only_with, which needs a cell's lock", fix)
     if report:
         folder = next(parent for parent in report.absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):

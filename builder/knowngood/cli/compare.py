@@ -21,6 +21,7 @@ from knowngood.facts.gpus import find_gpu
 from knowngood.matrix.parse.reader import show, suggest
 from knowngood.matrix.plan import load_plan, select
 from knowngood.publish.wording import listed
+from knowngood.search.choices import pins
 
 
 def comparison_options(function: F) -> F:
@@ -82,7 +83,9 @@ def command(
     if lack := place.lack(level or "gpu", plan.smoke) if level or place.gpu else None:
         raise InputError(f"the cells cannot be compared here: {lack}")
     sm = find_gpu(place.gpu).sm if place.gpu else None
-    question = Question(own_checks(check, plan), kinds_of(kind), level, sm, budget)
+    checks = own_checks(check, plan)
+    of_either = [it for it in checks if any(it.applies_to(_packages(cell)) for cell in (baseline, candidate))]
+    question = Question(checks if check else of_either or checks, kinds_of(kind), level, sm, budget)
     with place.prober(plan, named=True) as prober:
         found = compare_cells(prober, baseline, candidate, question)
     if as_json:
@@ -106,6 +109,10 @@ def own_checks(names: Sequence[str], plan: Plan) -> list[UserCheck]:
                 f"--check {show(name)} is not a [[smoke.check]] of {plan.file}", suggest(name, known)
             )
     return [known[name] for name in asked or known]
+
+
+def _packages(cell: Cell) -> set[str]:
+    return {*pins(cell), *(["torchvision"] if cell.torchvision else [])}
 
 
 def _cell(glob: str, own: Sequence[Cell], plan: Plan) -> Cell:

@@ -113,6 +113,8 @@ class Comparer:
 
     def _trials(self, check: UserCheck, candidate: Ready, question: Question) -> tuple[Trial, Trial]:
         """The simplest level that both cells can run, on one kind of GPU if there is any."""
+        if not all(check.applies_to(ready.subject.versions) for ready in (self._baseline, candidate)):
+            raise NotRunnable(f"it runs only with {' and '.join(check.only_with)}, which a cell lacks")
         smoke = self._session.plan.smoke
         of_a, of_b = (
             {

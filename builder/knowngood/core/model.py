@@ -1,6 +1,7 @@
 """The frozen values that the stages share: a parsed matrix file, and the cells planned from it."""
 
 import hashlib
+from collections.abc import Container
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -92,6 +93,13 @@ class UserCheck(Struct, frozen=True):
     """Repositories on the Hugging Face hub."""
     tolerance: tuple[tuple[str, float], ...] = ()
     """For a comparison, the relative change that counts as none, by kind or by metric."""
+    only_with: tuple[str, ...] = ()
+    """Packages that the matrix names. It is no check of a cell that lacks one of them."""
+    about: str = ""
+    """A line on what it does, for the page."""
+
+    def applies_to(self, packages: Container[str]) -> bool:
+        return all(name in packages for name in self.only_with)
 
 
 class SmokeSettings(Struct, frozen=True):

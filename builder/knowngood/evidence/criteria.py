@@ -109,32 +109,34 @@ class PassCriteria:
         key = (level, *versions.items())
         if (found := self._expected.get(key)) is None:
             built_in = catalogue.applicable(suite_level(level), versions)
+            own = [it for it in self.smoke.checks if level in it.levels and it.applies_to(versions)]
             # Most cells have the same checks, and so share one answer.
-            by_names = (level, *[check.name for check in built_in])
-            found = self._expected.get(by_names) or self._with_own(level, built_in)
+            by_names = (level, *[check.name for check in built_in], *[check.name for check in own])
+            found = self._expected.get(by_names) or self._with_own(level, built_in, own)
             self._expected[key] = self._expected[by_names] = found
         return found
 
-    def _with_own(self, level: str, built_in: list[catalogue.Check]) -> dict[str, ExpectedCheck]:
+    def _with_own(
+        self, level: str, built_in: list[catalogue.Check], users: list[UserCheck]
+    ) -> dict[str, ExpectedCheck]:
         checks = {}
         for check in built_in:
             if self.release and numbers(check.added_in) > numbers(self.release):
                 continue
             core, required = check.core, check.name in self.smoke.require
             checks[check.name] = ExpectedCheck(check.revision, core, required, core or required, check)
-        for own in self.smoke.checks:
-            if level in own.levels:
-                required = own.required or own.name in self.smoke.require
-                alone = suite_level(level).startswith("multi") and (own.start or not own.script)
-                revision = self.revisions[own.name]
-                checks[own.name] = ExpectedCheck(
-                    revision, False, required, required, None, user=True, may_be_one_process=alone
-                )
+        for own in users:
+            required = own.required or own.name in self.smoke.require
+            alone = suite_level(level).startswith("multi") and (own.start or not own.script)
+            checks[own.name] = ExpectedCheck(
+                self.revisions[own.name], False, required, required, None, user=True, may_be_one_process=alone
+            )
         return checks
 
     def required(self, versions: Mapping[str, str], can_use_gpu: bool) -> dict[str, list[Level]]:
         """Each check that the user requires, with the levels, if any, at which this cell runs it."""
-        names = [*self.smoke.require, *(check.name for check in self.smoke.checks if check.required)]
+        own = (check.name for check in self.smoke.checks if check.required and check.applies_to(versions))
+        names = [*self.smoke.require, *own]
         asked = [level for level in LEVELS if level in self.smoke.levels]
         if {"cpu", "gpu"}.isdisjoint(asked):  # As under `check --level multi-gpu`.
             alone = [check for check in self.smoke.checks if check.start or check.pytest is not None]

@@ -135,7 +135,8 @@ def test(
     plan, subject = session.plan, subject_of(recipe, made, runner.name)
 
     def run(trial: Trial) -> None:
-        if not trial.blocked and (needing := [it for it in own_checks(plan.smoke, trial) if it.models]):
+        needing = [check for check in own_checks(plan.smoke, subject, trial) if check.models]
+        if needing and not trial.blocked:
             journal.show("fetching models")  # Here, since a scheduler's nodes may have no network.
             inputs.of_checks(needing, plan.folder)
         trial = replace(trial, offer=_offer(session, journal, subject, trial))

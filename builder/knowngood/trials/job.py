@@ -141,9 +141,9 @@ def suite_snapshot() -> tuple[str, dict[str, bytes]]:
     return catalogue.suite_hash(), files
 
 
-def own_checks(smoke: SmokeSettings, trial: Trial) -> list[UserCheck]:
+def own_checks(smoke: SmokeSettings, subject: Subject, trial: Trial) -> list[UserCheck]:
     """The user's checks that the trial runs."""
-    at_level = (check for check in smoke.checks if trial.level in check.levels)
+    at_level = (it for it in smoke.checks if trial.level in it.levels and it.applies_to(subject.versions))
     return [check for check in at_level if trial.only is None or check.name in trial.only]
 
 
@@ -157,7 +157,7 @@ def make_job(
 ) -> Job:
     """``inputs`` holds each check's data and models. A check that has a problem there is left out."""
     redact.learn(env=smoke.env)  # A check may print them.
-    wanted = {check: (inputs or {}).get(check.name, Inputs()) for check in own_checks(smoke, trial)}
+    wanted = {check: (inputs or {}).get(check.name, Inputs()) for check in own_checks(smoke, subject, trial)}
     if subject.lacks_pytest:
         wanted |= {check: _NO_PYTEST for check in wanted if check.pytest is not None}
     own = {check: given for check, given in wanted.items() if isinstance(given, Inputs)}

@@ -40,7 +40,7 @@ def run_trial(
     """Launches the job, once more if it fails, and then with each remedy that may tell why."""
     threads.pause()
     began = time.monotonic()
-    given = {} if trial.blocked else inputs.of_checks(own_checks(smoke, trial), folder)
+    given = {} if trial.blocked else inputs.of_checks(own_checks(smoke, subject, trial), folder)
     criteria = PassCriteria.of(smoke, folder)  # Only now, since that may have locked a model.
     tries: list[Joined] = []
     problem = trial.blocked
@@ -107,7 +107,7 @@ def run_trial(
                 tries.append(joined)
                 problem = diagnose(job, joined) if status == "failed" else None
             # A pass is of the files that were hashed only if they are still the same.
-            ran = structs.replace(smoke, checks=tuple(own_checks(smoke, trial)))
+            ran = structs.replace(smoke, checks=tuple(own_checks(smoke, subject, trial)))
             revisions = PassCriteria.of(ran, folder).revisions
             if any(revisions[check["name"]] != check["revision"] for check in job.user_checks):
                 problem = Problem("error", _CHANGED)

@@ -16,7 +16,7 @@ PACKAGE = (
 SMOKE = ("require", "env", "gpu_count", "timeout", "levels", "share_gpus", "check")
 CHECK = (
     *("name", "script", "command", "pytest", "args", "files", "levels", "required", "timeout"),
-    *("start", "steps", "metrics", "data", "models", "tolerance"),
+    *("start", "steps", "metrics", "data", "models", "tolerance", "only_with", "about"),
 )
 
 _AT_THE_TOP = "at the top of the file, above the first [table]."

@@ -30,14 +30,15 @@ def parse_spec(text: str, file: Path, visited: Path | None = None) -> Spec:
     if not tables and not mistakes.found:
         top.fail(None, "there is no [[matrix]]", 'Add one, with at least torch = "2.1.2" under it.')
     block = partial(read_block, settings=settings, project=partial(projects.settings, inherited=project))
+    blocks = tuple(map(block, tables))
     spec = Spec(
-        blocks=tuple(map(block, tables)),
+        blocks=blocks,
         visited=_visited(visited, block) if visited and visited.exists() else (),
         settings=settings,
         project=project,
         exclusions=tuple(map(read_exclusion, top.tables("exclude"))),
         gpus=top.many("gpus", _gpu),
-        smoke=read_smoke(top.table("smoke"), file.parent),
+        smoke=read_smoke(top.table("smoke"), file.parent, blocks),
         indexes=read_indexes(top.table("indexes")),
         packages=projects.packages(top.table("package")),
         locals=projects.locals,

@@ -5,14 +5,17 @@ import os
 import posixpath
 import re
 import shlex
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import ALL_LEVELS, LEVELS, Level, Pairs, SmokeSettings, UserCheck, is_gpu_level
 from knowngood.matrix.parse import keys, values
+from knowngood.matrix.parse.model import AUTO, NONE, Block
 from knowngood.matrix.parse.reader import TomlTable, show, suggest
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
@@ -20,19 +23,21 @@ _ADVICE = {
     **keys.ADVICE,
     **dict.fromkeys(("rtol", "atol", "tol"), "Write tolerance = { value = 0.01 }."),
     "require": "Did you mean 'required'?",
+    "description": "Did you mean 'about'?",
+    **dict.fromkeys(("needs", "when", "packages"), "Did you mean 'only_with'?"),
     **dict.fromkeys(("dataset", "datasets", "mounts", "volumes"), "Did you mean 'data'?"),
 }
 _RECORDED = ("step_seconds", "peak_memory", "peak_gpu_memory")
 _HUB_NAME = r"\w(?:[\w.-]{0,94}\w)?"
 
 
-def read_smoke(table: TomlTable, folder: Path) -> SmokeSettings:
+def read_smoke(table: TomlTable, folder: Path, blocks: Sequence[Block]) -> SmokeSettings:
     table.expect(keys.SMOKE, {**keys.ADVICE, "checks": "Did you mean [[smoke.check]]?"})
     levels = _levels(table, ALL_LEVELS)
     names = _built_in() if "require" in table or "check" in table else []
     checks = []
     for entry in table.tables("check"):
-        check = _read_check(entry, folder, levels)
+        check = replace(_read_check(entry, folder, levels), only_with=_only_with(entry, blocks))
         if check.name in names:
             owner = "a built-in check" if check.name in _built_in() else "another check"
             entry.fail("name", f"{check.name!r} is the name of {owner}", "Choose another.")
@@ -85,9 +90,38 @@ def _read_check(table: TomlTable, folder: Path, tested: tuple[Level, ...]) -> Us
         metrics=_metrics(table.table("metrics")),
         data=_data(table.table("data")),
         models=table.many("models", _model),
+        about=" ".join(table.one("about", values.text, "").split()),
     )
     _refuse_contradictions(table, check)
     return replace(check, tolerance=_tolerance(table.table("tolerance"), check))
+
+
+def _only_with(table: TomlTable, blocks: Sequence[Block]) -> tuple[str, ...]:
+    """A name that no cell has would leave the check unrun, and every cell green."""
+    if "only_with" not in table:
+        return ()
+    if any(block.images for block in blocks):
+        fix = "Put the images in a matrix file of their own."
+        table.fail("only_with", "only_with needs a lock, and an existing image has none", fix)
+        return ()
+    named = [_packages_of(block) for block in blocks]
+    known = sorted(set().union(*named))
+
+    def package(value: object) -> str:
+        if (name := canonicalize_name(values.word(value))) not in known:
+            raise InputError(f"no [[matrix]] names the package {show(name)}", suggest(name, known))
+        return name
+
+    names = table.many("only_with", package)
+    if blocks and not any(each.issuperset(names) for each in named):
+        table.fail("only_with", "this check would never run: no [[matrix]] has all of these packages")
+    return names
+
+
+def _packages_of(block: Block) -> set[str]:
+    axes = {"mmcv": block.mmcv, **dict(block.packages)}
+    named = {name for name, versions in axes.items() if set(versions) - {NONE, AUTO}}
+    return named | {"torchvision" for each in block.torchvision if each.version != NONE}
 
 
 def _tolerance(table: TomlTable, check: UserCheck) -> tuple[tuple[str, float], ...]:
