@@ -9,13 +9,22 @@ PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 COMPILE := $(BIN)/python -m compileall -q builder smoke tools
 GPU_CELL ?= py3.10-torch2.1.2-cu121-mmcv2.1.0
 
-.PHONY: matrix publish verify-gpu clean quick test lint bench lock
+.PHONY: matrix publish catalogue catalogue-site verify-gpu clean quick test lint bench lock
 
 matrix: .venv/run.stamp
 	@$(BIN)/knowngood run $(ARGS)
 
 publish: .venv/run.stamp
 	@$(BIN)/knowngood publish --out site --include contributed $(if $(REGISTRY),--registry '$(REGISTRY)') $(ARGS)
+
+# One --host for every machine, so that each tests only what none has tested.
+catalogue: .venv/run.stamp
+	@$(BIN)/knowngood run -f catalogue/matrix.toml --backend folder --host catalogue --drop $(ARGS)
+
+catalogue-site: .venv/run.stamp
+	@rm -f .venv/wheel/*.whl
+	@$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir .venv/wheel .
+	@$(BIN)/knowngood publish -f catalogue/matrix.toml --out site --include contributed --wheel .venv/wheel/*.whl $(ARGS)
 
 verify-gpu: .venv/run.stamp
 	@$(BIN)/python -m tools.verify_gpu '$(GPU_CELL)' $(ARGS)

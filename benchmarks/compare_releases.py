@@ -114,6 +114,7 @@ def busy_core() -> Iterator[None]:
 def measure(parts: tuple[str, ...] = tuple(PARTS)) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as top:
         folder = Path(shutil.copytree(Path(__file__).with_name("upgrades"), os.path.join(top, "upgrades")))
+        shutil.copytree(Path(__file__).parents[1] / "catalogue/checks", folder / "checks")
         return {name: value for part in parts for name, value in PARTS[part](folder).items()}
 
 

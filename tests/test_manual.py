@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 from knowngood.cli import COMMANDS, cli
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("benchmarks", "builder", "contributed", "docs", "examples", "smoke", "tests", "tools")
+FOLDERS = ("benchmarks", "builder", "catalogue", "contributed", "docs", "examples", "smoke", "tests", "tools")
 PAGES = sorted([*ROOT.glob("*.md"), *(page for name in FOLDERS for page in (ROOT / name).rglob("*.md"))])
 
 

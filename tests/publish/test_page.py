@@ -283,7 +283,7 @@ def test_a_visitor_gets_commands_that_need_only_the_site(page, tmp_path):
     site = lab.folder / "site"
     replace_site(site, site_files(lab.plan, lab.table()))
     page.goto(f"{(site / 'index.html').as_uri()}#cell={lab.cell.id}")
-    install, pip, block = page.locator(".command code").all_text_contents()
+    install, pip, block, _ = page.locator(".command code").all_text_contents()
     recipe, into = site / "cells" / lab.cell.id, f"venv-{lab.cell.id}"
     assert shlex.split(install) == [
         "knowngood",

@@ -18,6 +18,7 @@ from knowngood.explain.missing import missing_in
 
 if TYPE_CHECKING:
     from knowngood.explain.images import Suggestion
+    from knowngood.publish.offers import Offer
 
 _BLAME = {"environment": "the environment", "code": "your code, config or data", "host": "the host"}
 
@@ -30,22 +31,28 @@ _BLAME = {"environment": "the environment", "code": "your code, config or data",
 def command(log: str, file: Path, only: tuple[str, ...], as_json: bool, offline: bool) -> None:
     """Name the cause of a failure from its log, and the fix. LOG may be - for standard input.
 
-    With a matrix file and its results at hand, also name the nearest verified image.
+    With a matrix file and its results at hand, also name the nearest verified image. With no matrix file,
+    offer a cell that is proven elsewhere.
     """
     source = LogFile(log)
     diagnosis = source.diagnose()
     diagnosis = diagnosis if offline else _looked_up(diagnosis)
     image = _nearest_image(file, only, diagnosis, source)
+    offer = None if file.exists() else _offer(diagnosis, source)
     if as_json:
         keys = ("cause", "blame", "line", "line_number", "fix", "source", "wants")
         answer = {
             "findings": [{key: getattr(finding, key) for key in keys} for finding in diagnosis.findings],
             "first_error": diagnosis.first_error and diagnosis.first_error.line,
             "image": image,
+            "elsewhere": offer,
         }
         click.echo(msgspec.json.format(msgspec.json.encode(answer)))
     else:
         click.echo("\n".join(_text(diagnosis, image)))
+        if offer:
+            click.echo("\n" + "\n".join(wrap("", f"{offer.cell} has the fix, and is {offer.note}:", 100)))
+            click.echo(f"\n{offer.matrix}\n\nTo prove it here, save that as {file} and run `knowngood run`.")
 
 
 def _looked_up(diagnosis: Diagnosis) -> Diagnosis:
@@ -88,6 +95,15 @@ def _nearest_image(
             "`knowngood import` makes a matrix to find one."
         )
     return image
+
+
+def _offer(diagnosis: Diagnosis, source: LogFile) -> "Offer | None":
+    if not diagnosis.findings or diagnosis.findings[0].blame != "environment":
+        return None
+    from knowngood.explain.images import nearest_offer
+    from knowngood.importer.reports.environment import read_environment
+
+    return nearest_offer(diagnosis.findings, read_environment(source.kept()))
 
 
 def _text(diagnosis: Diagnosis, image: "Suggestion | None") -> Iterator[str]:

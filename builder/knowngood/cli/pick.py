@@ -22,7 +22,7 @@ from knowngood.core.redact import redactor
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.redaction import without_secrets
 from knowngood.evidence.table import load_table
-from knowngood.matrix.plan import load_plan
+from knowngood.matrix.plan import load_plan, visited_file
 from knowngood.pick import report
 from knowngood.pick.choose import Choice, Miss, Want, choose
 from knowngood.publish.table.files import read_table, site_of
@@ -98,6 +98,8 @@ def command(
         )
 
     want = want_of(**filters)
+    if source is None and context.get_parameter_source("file") is ParameterSource.DEFAULT and not only:
+        _offer_if_there_is_no_matrix(file, visited, want)
     plan = as_named_here(load_plan(file, only, visited), backend) if source is None else None
     table = load_table(plan) if plan else _published(str(source), only)
     check_names(want.needs, table, plan)
@@ -137,6 +139,20 @@ def command(
     if source is not None and needs_image and not choice.pushed:
         note("  note:     the image was never pushed, so it is only on the host that built it")
     click.echo(text)
+
+
+def _offer_if_there_is_no_matrix(file: Path, visited: bool, want: Want) -> None:
+    """Nothing is proven here, so it is still an error, and a script gets nothing to run."""
+    if file.exists() or (visited and visited_file(file).exists()):
+        return
+    from knowngood.publish.offers import offer_for
+
+    if offer := offer_for(want):
+        raise InputError(
+            f"{file}: no such file, so nothing is proven here",
+            f"To prove it here, save that as {file} and run `knowngood run`. -f names another file.",
+            f"{offer.cell} is {offer.note}:\n\n{offer.matrix}\n",
+        )
 
 
 def _document(

@@ -15,7 +15,7 @@ from knowngood.explain.table import with_causes
 from knowngood.flow.pushes import proven_contents, push_passed
 from knowngood.matrix.plan import load_plan_or_found
 from knowngood.publish.folder import check_folder, replace_site
-from knowngood.publish.site import check_size, site_files
+from knowngood.publish.site import check_size, check_wheel, site_files
 
 
 @click.command()
@@ -33,6 +33,12 @@ from knowngood.publish.site import check_size, site_files
 @click.option(
     "--registry", metavar="REPO", help="First push the images that passed, as to ghcr.io/team/images."
 )
+@click.option(
+    "--wheel",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="knowngood's own wheel, for the site to carry. The page's commands then install it first.",
+)
 def command(
     file: Path,
     only: tuple[str, ...],
@@ -41,14 +47,17 @@ def command(
     backend: str,
     out: Path,
     registry: str | None,
+    wheel: Path | None,
 ) -> None:
     """Write the table as a static site, and push the verified images."""
     if registry is not None:
         check_repository(registry)
+    if wheel:
+        check_wheel(wheel)
     plan, included = as_named_here(load_plan_or_found(file, only, visited)), list(read_reports(include))
     check_size(plan)
     table = with_causes(load_table(plan, included=included))
-    files = site_files(plan, table)
+    files = site_files(plan, table, wheel)
     if registry is not None:
         # Whatever would stop the site is found before gigabytes are sent.
         check_folder(out, files)
@@ -61,6 +70,6 @@ def command(
                 pushed = push_passed(engine, plan, table, registry, note)
         if pushed:
             del table, files  # So that a large site is not in memory twice.
-            files = site_files(plan, with_causes(load_table(plan, included=included)))
+            files = site_files(plan, with_causes(load_table(plan, included=included)), wheel)
     replace_site(out, files)
     click.echo(out / "index.html")

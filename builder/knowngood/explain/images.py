@@ -1,4 +1,4 @@
-"""The verified image nearest to the environment of a log."""
+"""The verified image, or the catalogue's cell, that is nearest to the environment of a log."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +16,7 @@ from knowngood.facts.gpus import find_gpu, gpu_mismatches
 from knowngood.importer.reports.environment import Environment
 from knowngood.matrix.plan import load_plan
 from knowngood.pick.choose import Choice, nearest_verified
+from knowngood.publish import offers
 
 # These checks pass on a CPU whether or not the fault is there.
 _SHOWN_ONLY_ON_GPU = ("randperm-large",)
@@ -44,8 +45,7 @@ def nearest_image(
     Proof on the log's GPU comes first, and a deleted image is skipped.
     """
     finding, gpu, fix = findings[0], _capability(environment.gpu), fit.fix_ranges(findings)
-    ranges = fix + fit.stack_ranges(environment, fix)
-    near = {name: getattr(environment, name) for name in ("python", "torch", *EXTENSIONS)}
+    ranges, near = fix + fit.stack_ranges(environment, fix), _versions(environment)
     rows = [
         it
         for it in table.cells
@@ -59,6 +59,31 @@ def nearest_image(
                 return _suggestion(choice, finding, sm, fix)
             left = [row for row in left if row is not choice.row]
     return None
+
+
+def nearest_offer(findings: Sequence[Finding], environment: Environment) -> offers.Offer | None:
+    """A cell of the catalogue that holds every version that the fix wants, and passed the fault's check."""
+    finding, gpu, fix = findings[0], _capability(environment.gpu), fit.fix_ranges(findings)
+    if not fix:
+        return None
+    ranges, sms = fix + fit.stack_ranges(environment, fix), [gpu] if gpu else []
+    rows = [
+        row
+        for row in offers.summary().cells
+        if fit.satisfies(row, ranges)
+        and all(row.version_of(name) for name, _ in fix)
+        and offers.can_serve(row, sms, environment.driver)
+    ]
+    # Cells that bring a library which the log lacks are the last resort.
+    named = [row for row in rows if offers.libraries(row) <= {*dict(ranges), *environment.packages}]
+    choice = nearest_verified(
+        Table(cells=named or rows), finding.check, _versions(environment), None, "folder"
+    )
+    return offers.Offer.of(choice.row, sms) if choice else None
+
+
+def _versions(environment: Environment) -> dict[str, str | None]:
+    return {name: getattr(environment, name) for name in ("python", "torch", *EXTENSIONS)}
 
 
 def _is_proof(finding: Finding, sm: str | None) -> bool:

@@ -84,14 +84,20 @@ def choose(table: Table, want: Want) -> tuple[list[Choice], list[Miss]]:
 
 
 def nearest_verified(
-    table: Table, check: str | None, near: Mapping[str, str | None], sm: str | None = None
+    table: Table,
+    check: str | None,
+    near: Mapping[str, str | None],
+    sm: str | None = None,
+    subject: SubjectKind = "image",
 ) -> Choice | None:
     """The proven image that passed ``check`` and is closest to the versions in ``near``.
 
     With ``sm`` the proof must be from that GPU; without, from the CPU. Whether a local image is still
     there is not looked at.
     """
-    choices, _ = choose(table, Want(sms=(sm,) if sm else (), needs=(check,) if check else ()))
+    choices, _ = choose(
+        table, Want(sms=(sm,) if sm else (), needs=(check,) if check else (), subject=subject)
+    )
     known = {name: version for name, version in near.items() if version}
     names = sorted(known, key=lambda name: (name != "torch", name not in EXTENSIONS, name))
 

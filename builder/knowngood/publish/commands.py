@@ -2,12 +2,31 @@
 
 import shlex
 
+from msgspec.structs import replace
+
 from knowngood import facts
 from knowngood.core.model import Cell
 from knowngood.evidence.model import Row
+from knowngood.facts.gpus import gpu_mismatches, serves
 from knowngood.matrix import write
 from knowngood.recipe.lock.model import Lock
 from knowngood.recipe.lock.torch import TORCH_INDEX
+
+
+def cuda_for(row: Row, sm: str) -> str | None:
+    """The CUDA in which the row's torch has machine code for the GPU: its own, or else the oldest."""
+    release = facts.torch_release(row.torch)
+    for cuda in dict.fromkeys([row.cuda, *(release.cudas if release else ())]):
+        kernels = facts.torch_kernels(row.torch, cuda)
+        if kernels and serves(kernels, sm) == "native":
+            return None if gpu_mismatches(row.torch, cuda, sm=sm, versions=row.packages) else cuda
+    return None
+
+
+def gpu_block(row: Row, cuda: str | None) -> str:
+    """The block for the same versions in this CUDA, with CUDA ops where the row has only CPU ops."""
+    settings = {key: value for key, value in row.settings.items() if value != "cpu"}
+    return matrix_block(replace(row, cuda=cuda, settings=settings))
 
 
 def matrix_block(row: Row) -> str:

@@ -4,10 +4,12 @@ import base64
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 import msgspec
 
+from knowngood.core.model import UserCheck
 from knowngood.evidence.comparison import Comparison
 from knowngood.evidence.model import Table
 from knowngood.evidence.redaction import redact
@@ -34,28 +36,36 @@ _SCRIPTS = (
     "commands.js",
     "chart.js",
     "project.js",
+    "readings.js",
     "compare.js",
+    "questions.js",
     "cell.js",
     "app.js",
 )
 
 
+class Site(NamedTuple):
+    """What the page knows only when it is part of a site."""
+
+    files: Mapping[str, Sequence[str]]
+    """Each cell's paths below ``cells/``."""
+    pip: Mapping[str, str]
+    """The command that installs each cell's lock."""
+    checks: Sequence[UserCheck]
+    wheel: str | None
+    """The path of knowngood's own wheel."""
+
+
 def render_page(table: Table, bounds: Sequence[Bound] = (), comparisons: Sequence[Comparison] = ()) -> str:
     """The page by itself, with no link to another file."""
-    return render_index(redact(table), None, {}, bounds, comparisons)
+    return render_index(redact(table), None, bounds, comparisons)
 
 
 def render_index(
-    table: Table,
-    files: Mapping[str, Sequence[str]] | None,
-    pip: Mapping[str, str],
-    bounds: Sequence[Bound],
-    comparisons: Sequence[Comparison] = (),
+    table: Table, site: Site | None, bounds: Sequence[Bound], comparisons: Sequence[Comparison]
 ) -> str:
-    """The page of a site, from a redacted table.
-
-    ``files`` gives each cell's paths below ``cells/``, and ``pip`` the command that installs its lock.
-    """
+    """The page, from a redacted table."""
+    files, pip, checks, wheel = site or Site({}, {}, (), None)
     table = Table(cells=[for_visitors(row) for row in table.cells])
     style = (_ASSETS / "page.css").read_text(encoding="utf-8")
     script = "\n".join((_ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
@@ -64,14 +74,14 @@ def render_index(
         count=len(table.cells),
         newest=max(times, default="")[:10],
         has_checks=any(row.checks for row in table.cells),
-        is_site=files is not None,
+        is_site=site is not None,
         style=style,
         script=script,
         style_hash=_hash(style),
         script_hash=_hash(script),
-        overview=_embed(overview(table)),
+        overview=_embed(overview(table, checks) | {"wheel": wheel}),
         project=_embed(project(table, bounds) | {"comparisons": list(page_data(comparisons))}),
-        details=_embed(details(table, files or {}, pip)),
+        details=_embed(details(table, files, pip)),
     )
 
 

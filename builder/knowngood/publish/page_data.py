@@ -11,7 +11,7 @@ import tomli
 from msgspec.structs import replace
 
 from knowngood import facts
-from knowngood.core.model import is_gpu_level
+from knowngood.core.model import UserCheck, is_gpu_level
 from knowngood.core.text import headline
 from knowngood.core.versions import numbers, parsed
 from knowngood.evidence.hardware import (
@@ -23,9 +23,10 @@ from knowngood.evidence.hardware import (
 )
 from knowngood.evidence.model import EXTENSIONS, TROUBLE, WORKING, CheckStatus, Evidence, Row, Table
 from knowngood.evidence.verdict import Query, Verdict, level_status, verdict
+from knowngood.facts import packages
 from knowngood.facts.tables import rows
 from knowngood.publish.bounds import Bound
-from knowngood.publish.commands import matrix_block
+from knowngood.publish.commands import cuda_for, gpu_block, matrix_block
 from knowngood.publish.neighbours import find_neighbours
 from knowngood.publish.table.summary import levels_of, shown_status, subject_note, where_it_applies
 from knowngood.publish.training import curves, describe_measures, measured_checks, rounded
@@ -56,7 +57,7 @@ class _Pool(dict[Any, int]):
         return self.setdefault(value, len(self))
 
 
-def overview(table: Table) -> dict[str, Any]:
+def overview(table: Table, own: Sequence[UserCheck] = ()) -> dict[str, Any]:
     cells = sorted(table.cells, key=lambda row: natural(row.id))
     cells.sort(key=lambda row: natural(row.torch), reverse=True)
     axes, gpus = _axes(cells), _gpus(cells)
@@ -66,7 +67,8 @@ def overview(table: Table) -> dict[str, Any]:
     for row in cells:
         passed_on = [item.sm for item in row.evidence if item.status == "passed"]
         compiled = [(each.name, each.ops) for each in row.extensions]
-        build = msgspec.json.encode([row.torch, row.cuda, row.kernels, compiled, passed_on])
+        limited = [packages.refusing(row.packages, gpu["sm"]) for gpu in gpus] if row.packages else []
+        build = msgspec.json.encode([row.torch, row.cuda, row.kernels, compiled, passed_on, limited])
         if build not in limits_by_build:
             limits_by_build[build] = limits.number(msgspec.json.encode(_limits(row, gpus)))
         summaries.append(
@@ -85,7 +87,8 @@ def overview(table: Table) -> dict[str, Any]:
             [*(each.version for each in facts.torch_releases()), *(row.torch for row in cells)]
         ),
         "gpus": gpus,
-        "checks": _describe_checks(cells),
+        "drivers": {cuda: facts.required_driver(cuda) for cuda in _cudas(cells)},
+        "checks": _describe_checks(cells, own),
         "verdicts": [*map(msgspec.Raw, verdicts)],
         "limits": [*map(msgspec.Raw, limits)],
         "outcomes": list(results),
@@ -107,6 +110,8 @@ def details(table: Table, files: Mapping[str, Sequence[str]], pip: Mapping[str, 
             "neighbours": neighbours.get(row.id, []),
             "files": files.get(row.id, []),
             "block": matrix_block(row),
+            # The page puts a CUDA in place of the mark.
+            **({"gpuBlock": gpu_block(row, "<cuda>")} if row.id in files else {}),
             "pip": pip.get(row.id, ""),
             "sources": [name for name, version in row.installed.items() if version == "*"],
         }
@@ -123,6 +128,7 @@ def project(table: Table, bounds: Sequence[Bound]) -> dict[str, Any]:
     training = [
         {
             "cell": row.id,
+            "check": check.name,
             "title": f"{check.name} at {place_name(check.level, check.sm)}",
             "level": check.level,
             "sm": check.sm,
@@ -168,6 +174,7 @@ def _limits(row: Row, gpus: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """What the cell's binaries say of each GPU, or with ``""`` of any.
 
     ``barred`` has why it cannot run, and whether its torch is the reason. ``kernels`` has the other GPUs.
+    ``cudas`` has the CUDA in which its versions can be built for each.
     """
     barred = {"": (reason, False)} if (reason := why_no_gpu(row)) else {}
     kernels = {}
@@ -177,7 +184,16 @@ def _limits(row: Row, gpus: Sequence[dict[str, Any]]) -> dict[str, Any]:
         else:
             how, words = kernels_for(row, sm)
             kernels[sm] = words if how else "not known whether it has kernels for this GPU"
-    return {"barred": barred, "kernels": kernels}
+    cudas = {gpu["sm"]: cuda for gpu in gpus if (cuda := cuda_for(row, gpu["sm"]))}
+    return {"barred": barred, "kernels": kernels, "cudas": cudas}
+
+
+def _cudas(cells: Iterable[Row]) -> list[str]:
+    """Those of the cells, and of the other builds of their torch."""
+    releases = filter(None, map(facts.torch_release, {row.torch for row in cells}))
+    return sorted(
+        {*(cuda for each in releases for cuda in each.cudas), *(row.cuda or "cpu" for row in cells)}
+    )
 
 
 def _verdicts(row: Row) -> dict[str, dict[str, Any]]:
@@ -259,14 +275,15 @@ def _check_outcomes(row: Row) -> list[CheckAtPlace]:
     return found
 
 
-def _describe_checks(rows: Iterable[Row]) -> dict[str, dict[str, Any]]:
+def _describe_checks(rows: Iterable[Row], own: Sequence[UserCheck]) -> dict[str, dict[str, Any]]:
     """For each check that has run: what it does, which packages it is about, and whether it is optional."""
-    needs = {check.name: check.needs for check in catalogue.CHECKS}
+    needs = {check.name: check.needs for check in catalogue.CHECKS} | {it.name: it.only_with for it in own}
+    about = {check.name: check.about.removesuffix(".") for check in own}
     distributed = {check.name for check in catalogue.CHECKS if check.distributed}
     checks = {check.name: check for row in rows for check in row.checks}
     return {
         name: {
-            "about": "" if check.user else _topics().get(name, ""),
+            "about": (about if check.user else _topics()).get(name, ""),
             "packages": [need.partition(">=")[0] for need in needs.get(name, ())],
             "optional": not (check.core or check.required),
             "distributed": name in distributed,

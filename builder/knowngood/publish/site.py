@@ -1,9 +1,13 @@
 """The files of the static site."""
 
+import zipfile
+from pathlib import Path
+
 import msgspec
 
 from knowngood.core.errors import InputError
 from knowngood.core.model import Cell, Plan
+from knowngood.core.release import VERSION
 from knowngood.evidence.archive import kept_recipe
 from knowngood.evidence.model import Row, Table
 from knowngood.evidence.redaction import redact
@@ -11,7 +15,7 @@ from knowngood.publish import comparisons, sbom
 from knowngood.publish.badge import render_badge, render_range_badge
 from knowngood.publish.bounds import find_bounds
 from knowngood.publish.commands import pip_command
-from knowngood.publish.page import render_index
+from knowngood.publish.page import Site, render_index
 from knowngood.publish.recipes import for_others
 from knowngood.publish.table.formats import to_csv, to_json
 from knowngood.publish.table.markdown import to_markdown
@@ -32,8 +36,17 @@ def check_size(plan: Plan) -> None:
         )
 
 
-def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
-    """Every file by its path in the site. The same table and recipes give the same bytes."""
+def check_wheel(wheel: Path) -> None:
+    """Another release might not read this one's locks, or give them other hashes."""
+    if wheel.name != f"knowngood-{VERSION}-py3-none-any.whl" or not zipfile.is_zipfile(wheel):
+        raise InputError(
+            f"--wheel {wheel} is not the wheel of knowngood {VERSION}",
+            "`pip wheel --no-deps .` makes it in a clone of knowngood. Keep the file's name.",
+        )
+
+
+def site_files(plan: Plan, table: Table, wheel: Path | None = None) -> dict[str, bytes]:
+    """Every file by its path in the site. The same table, recipes and wheel give the same bytes."""
     compared, table = comparisons.current(plan, table), redact(table, plan)
     rows = {row.id: row for row in table.cells}
     cells, pip = {}, {}
@@ -42,10 +55,10 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
             cells[cell.id] = _cell_files(plan, cell, lock, rows[cell.id])
             pip[cell.id] = pip_command(cell, lock)
     bounds = find_bounds(plan, table.cells)
+    paths = {cell: list(files) for cell, files in cells.items()}
+    site = Site(paths, pip, plan.smoke.checks, wheel.name if wheel else None)
     texts = {
-        "index.html": render_index(
-            table, {cell: list(files) for cell, files in cells.items()}, pip, bounds, compared
-        ),
+        "index.html": render_index(table, site, bounds, compared),
         "table.md": to_markdown(table, bounds),
         "table.csv": to_csv(table),
         "badge.svg": render_badge(table),
@@ -56,6 +69,7 @@ def site_files(plan: Plan, table: Table) -> dict[str, bytes]:
     return {
         **{name: text.encode() for name, text in texts.items()},
         "table.json": to_json(table),
+        **({wheel.name: wheel.read_bytes()} if wheel else {}),
         **({"comparisons.json": _json(compared)} if compared else {}),
         "table.schema.json": _json({"$schema": _SCHEMA_DIALECT, **msgspec.json.schema(Table)}),
         **{f"cells/{path}": data for files in cells.values() for path, data in files.items()},

@@ -53,7 +53,6 @@ function readState() {
 const withoutPanel = (state) => ({ ...state, ...Object.fromEntries(PANEL_KEYS.map((key) => [key, ""])) });
 
 function fillMenus() {
-  const option = (value, text = value) => h("option", { value }, text);
   const gpuGroup = ({ sm, tested, names, cards }) =>
     h(
       "optgroup",
@@ -108,6 +107,7 @@ function fillSection(id, children) {
 function drawFindings(state) {
   found = search(state.query, data);
   fillSection("own", projectFindings(project, found.cells, state));
+  fillSection("readings", readingFindings(project, found, state));
   fillSection("compared", comparisonFindings(project, found.cells, state, (a, b) => go({ ...typed(), a, b })));
   fillSection("checks", checkFindings(found, data, state));
   fillSection("packages", packageFindings(found, data, state));
@@ -135,11 +135,7 @@ function drawCombinations(state) {
 
 function drawForms(state) {
   if (byId("q").value !== state.q) byId("q").value = state.q;
-  for (const key of ["gpu", ...MENUS]) {
-    const [menu, value] = [byId(key), key === "gpu" ? state.gpuOption : state[key]];
-    if (![...menu.options].some((option) => option.value === value)) menu.append(h("option", { value }, value));
-    menu.value = value;
-  }
+  for (const key of ["gpu", ...MENUS]) showIn(byId(key), key === "gpu" ? state.gpuOption : state[key]);
   byId("clear").hidden = address(state) === "#";
 }
 
@@ -168,9 +164,8 @@ function drawPanel(state) {
   let [title, body] = [name, null];
   if (state.cell) {
     const cell = data.cells.find((each) => each.id === state.cell);
-    details ??= readJson("details");
     title = h("code", {}, state.cell);
-    body = cell ? cellBody(cell, details, project, data, state) : h("p", {}, "This table has no such cell.");
+    body = cell ? cellBody(cell, project, data, state) : h("p", {}, "This table has no such cell.");
   }
   const back = state.cell && members.length > 0 && h("a", { href: address({ ...state, cell: "" }) }, `← ${name}`);
   const heading = h("h2", { id: "panel-title", tabindex: -1 }, title);
@@ -188,6 +183,7 @@ function draw() {
   // Opening a cell leaves the page alone, so that focus can return to its square.
   if (address(page) !== drawn) {
     drawForms(page);
+    if (hasQuestions) drawQuestions(page);
     drawFindings(page);
     drawCombinations(page);
   }
@@ -209,6 +205,17 @@ const submit = () => go(typed(), readState().q ? "replaceState" : "pushState");
 
 fillMenus();
 fillLegend();
+const hasQuestions = Boolean(byId("questions")) && fillQuestions();
+if (hasQuestions) {
+  byId("questions").hidden = false;
+  byId("questions").addEventListener("change", ({ target }) => {
+    const question = target.form?.dataset.question;
+    if (!question) return;
+    const key = target.id.replace("ask-", "");
+    const { gpu, rest } = parseQuery(byId("q").value, data);
+    go(asking(question, { ...typed(), ...(gpu && key === "gpu" && { q: rest }) }, { [key]: target.value }));
+  });
+}
 byId("q").addEventListener("input", () => {
   clearTimeout(typing);
   typing = setTimeout(submit, 120);

@@ -4,8 +4,14 @@ const section = (title, ...body) => h("section", {}, h("h3", {}, title), body);
 const cellLink = (id, state, text = h("code", {}, id)) => h("a", { href: address({ ...state, cell: id }) }, text);
 const gpuName = (run) => run.sm && `${run.gpu ?? "GPU"} (${smName(run.sm)})`;
 
-function cellBody(cell, details, project, data, state) {
-  const more = { evidence: [], notes: [], level_reasons: {}, kernels: {}, ...details.cells[cell.id] };
+/** The details are large, and are read when they are first needed. */
+function detailsOf(cell) {
+  details ??= readJson("details");
+  return { evidence: [], notes: [], level_reasons: {}, kernels: {}, ...details.cells[cell.id] };
+}
+
+function cellBody(cell, project, data, state) {
+  const more = detailsOf(cell);
   const checks = details.checkLists[more.checks].map((number) => details.checks[number]);
   const shown = view(cell, state);
   const { status } = shown;

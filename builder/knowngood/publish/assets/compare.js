@@ -7,7 +7,7 @@ const FIRST_CHANGES = 8;
 function comparisonFindings({ comparisons, training }, cells, state, choose) {
   const ids = new Set(cells.map((cell) => cell.id));
   const stored = comparisons.filter((each) => isOnChosenGpu(each, state));
-  const runs = training.filter((run) => isOnChosenGpu(run, state) && run.curves.length);
+  const runs = training.filter((run) => isOnChosenGpu(run, state) && run.curves.length && !isReading(run));
   const known = new Set([...stored.flatMap((each) => [each.baseline, each.candidate]), ...runs.map((run) => run.cell)]);
   const offered = [...ids].filter((id) => known.has(id));
   const listed = stored.filter((each) => ids.has(each.baseline) || ids.has(each.candidate));

@@ -1,7 +1,7 @@
 // Pieces that all parts of the page share. Data is never parsed as HTML: it becomes text nodes and attributes.
 
 const PAGE_SIZE = 50;
-const PAGE_KEYS = ["q", "gpu", "python", "mmcv", "level", "rows", "columns", "a", "b"];
+const PAGE_KEYS = ["q", "gpu", "python", "mmcv", "level", "rows", "columns", "a", "b", "need", "with", "since", "from", "to"];
 const PANEL_KEYS = ["where", "check", "on", "cell"];
 
 const h = (tag, ...rest) => filled(document.createElement(tag), ...rest);
@@ -32,6 +32,7 @@ const passOn = (level, status) => (status === "passed" && !isGpuLevel(level) ? "
 const varyingAxes = (cells, data) =>
   Object.keys(data.axes).filter((axis) => cells.some((cell) => cell.versions[axis] !== cells[0].versions[axis]));
 const pill = (status, text = label(status)) => h("span", { class: "pill", "data-status": status }, icon(status), text);
+const option = (value, text = value) => h("option", { value }, text);
 const spoken = (text) => h("span", { class: "spoken" }, text);
 
 function groupBy(items, keyOf) {
@@ -42,6 +43,12 @@ function groupBy(items, keyOf) {
     else groups.set(key, [item]);
   }
   return groups;
+}
+
+/** A value from the URL that the menu lacks is added to it. */
+function showIn(menu, value) {
+  if (![...menu.options].some((each) => each.value === value)) menu.append(option(value));
+  menu.value = value;
 }
 
 /** Makes the links in an element one stop for Tab, between which the arrow keys move. */

@@ -9,7 +9,7 @@ const isOnChosenGpu = ({ sm }, state) => !state.sm || !sm || sm === state.sm;
 /** The cards for the search. `cells` are those that it leaves. */
 function projectFindings({ bounds, grids, training }, cells, state) {
   const ids = new Map(cells.map((cell, at) => [cell.id, at]));
-  const runs = training.filter((run) => ids.has(run.cell) && isOnChosenGpu(run, state));
+  const runs = training.filter((run) => ids.has(run.cell) && isOnChosenGpu(run, state) && !isReading(run));
   runs.sort((a, b) => ids.get(a.cell) - ids.get(b.cell));
   return [
     bounds.length > 0 && !state.q && !state.sm && boundsCard(bounds),
@@ -96,9 +96,9 @@ function trainingCard(title, runs, state) {
 }
 
 function cellTraining({ id }, { training }) {
-  const draw = (run) => h("div", { class: "run" }, h("b", {}, run.title), runSummary(run), runCharts([run]));
+  const draw = (run) => h("div", { class: "run" }, h("b", {}, run.title), runSummary(run), !isReading(run) && runCharts([run]));
   const runs = training.filter((run) => run.cell === id);
-  return runs.length > 0 && section("Training", runs.map(draw));
+  return runs.length > 0 && section(runs.every(isReading) ? "Values" : "Training", runs.map(draw));
 }
 
 function cellTests({ id }, { grids }) {
