@@ -124,7 +124,7 @@ def test_from_which_release_a_check_passes_or_a_value_holds(page, ask):
     expect(answer).to_contain_text("Fails on torch 1.12.1")
     assert steps(answer)[-1][-1] == "venv-py3.10-torch1.13.0-cu117"
     # torch 2.0 was not tested, so the page cannot say that it changed there.
-    expect(ask("since=adam")).to_contain_text("weight changed after torch 1.13.1, by 2.1.2")
+    expect(ask("since=adam")).to_contain_text("weight changed between torch 1.13.1 and 2.1.2")
     expect(answer).to_contain_text("A <b>weight</b> after ten steps")
 
 

@@ -88,7 +88,7 @@ function proveOnGpu(cell, more, { sm }) {
     const what = h("p", {}, "This installs the lock, and tests it on your GPU.");
     return [title, what, chained(installing(cell, proof), check(`venv-${cell.id}`)), needs];
   }
-  const folder = quoted([cell.id.replace(/-(cpuops|cpu|cu\d+)(?=-|$)/g, ""), sm && smName(sm)].filter(Boolean).join("-"));
+  const folder = quoted([sm ? smName(sm) : "gpu", more.recipe?.slice(0, 8) ?? cell.id].join("-"));
   const matrix = gpusLine(sm) + more.gpuBlock.replace("<cuda>", cuda);
   const steps = [
     `mkdir -p ${folder}`,

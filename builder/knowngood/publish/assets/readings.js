@@ -34,7 +34,7 @@ function spansOf(points, axis) {
 const changedAt = (axis, before, after) =>
   axis === "torch" && !between(axis, before, after, data)
     ? `in torch ${after}`
-    : `after ${versionName(axis, before)}, by ${after}`;
+    : `between ${versionName(axis, before)} and ${after}`;
 
 const changesOf = ({ axis, spans }) =>
   spans.slice(1).map((span, at) => changedAt(axis, spans[at].versions.at(-1), span.versions[0]));
@@ -43,7 +43,7 @@ function readingCard(reading, state) {
   const { check, title, metric, axis, spans } = reading;
   const line = ({ value, versions, cells }) => {
     const range = versions.length > 1 ? `${versions[0]} to ${versions.at(-1)}` : versions[0];
-    const count = versions.length > 2 && `, in ${versions.length} tested versions`;
+    const count = versions.length > 2 && ` (${versions.length} tested)`;
     return h("li", {}, h("b", {}, value), h("span", {}, cellLink(cells[0].id, state, `${axisName(axis)} ${range}`), count));
   };
   const changes = changesOf(reading);
