@@ -276,7 +276,9 @@ def needed_ranges(versions: Mapping[str, str]) -> dict[str, str]:
 
 def refusing(versions: Mapping[str, str], sm: str) -> dict[str, str]:
     """Each package that does not run on this compute capability, with the reason."""
-    return {name: rule.reason for name, rule in _platform_rules(versions) if rule.refuses(sm)}
+    # Few rules are about GPUs, and reading a rule's ranges is slow, so that comes last.
+    rules = ((name, rule) for name in versions for rule in get(name).platform if rule.refuses(sm))
+    return {name: rule.reason for name, rule in rules if rule.applies(versions)}
 
 
 def release_name(name: str, versions: Mapping[str, str]) -> str:

@@ -203,6 +203,12 @@ const typed = () => ({ ...withoutPanel(readState()), q: byId("q").value });
 // Only the first letter makes an entry in the history, so that Back leaves the search in one step.
 const submit = () => go(typed(), readState().q ? "replaceState" : "pushState");
 
+/** A GPU in the search would win over the one that a menu has just chosen. */
+function typedWithoutGpu() {
+  const { gpu, rest } = parseQuery(byId("q").value, data);
+  return { ...typed(), ...(gpu && { q: rest }) };
+}
+
 fillMenus();
 fillLegend();
 const hasQuestions = Boolean(byId("questions")) && fillQuestions();
@@ -212,8 +218,7 @@ if (hasQuestions) {
     const question = target.form?.dataset.question;
     if (!question) return;
     const key = target.id.replace("ask-", "");
-    const { gpu, rest } = parseQuery(byId("q").value, data);
-    go(asking(question, { ...typed(), ...(gpu && key === "gpu" && { q: rest }) }, { [key]: target.value }));
+    go(asking(question, key === "gpu" ? typedWithoutGpu() : typed(), { [key]: target.value }));
   });
 }
 byId("q").addEventListener("input", () => {
@@ -224,10 +229,7 @@ byId("ask").addEventListener("submit", (event) => {
   event.preventDefault();
   submit();
 });
-byId("gpu").addEventListener("change", () => {
-  const { gpu, rest } = parseQuery(byId("q").value, data);
-  go({ ...typed(), ...(gpu && { q: rest }), gpu: byId("gpu").value });
-});
+byId("gpu").addEventListener("change", () => go({ ...typedWithoutGpu(), gpu: byId("gpu").value }));
 byId("filters").addEventListener("change", ({ target }) => go({ ...typed(), [target.id]: target.value }));
 byId("clear").addEventListener("click", () => {
   go({});

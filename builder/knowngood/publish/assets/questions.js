@@ -8,7 +8,6 @@ const rankOn = (axis, cell) => data.axes[axis].indexOf(cell.versions[axis]);
 /** A sort order: by each of these versions in turn, the newest first, and then the fewest libraries. */
 const newestBy = (...axes) => (a, b) =>
   axes.map((axis) => rankOn(axis, b) - rankOn(axis, a)).find(Boolean) ?? librariesOf(a).length - librariesOf(b).length;
-const worksOnCpu = (cell) => works(viewAt(cell, CPU).status);
 /** What was only found somewhere cannot be had. */
 const ownCells = () => data.cells.filter((cell) => cell.subject !== "found");
 const hasRun = (cell) => works(cell.status) || fails(cell.status);
@@ -183,17 +182,14 @@ function whatChanges(state) {
 const changeLine = (name, before, after, ...remarks) =>
   h("li", {}, h("b", {}, name), h("span", {}, before, " → ", after, remarks.filter(Boolean).map((text) => h("small", {}, text))));
 const checkLink = (name, state) => h("a", { href: address(asking("since", state, { since: name })) }, name);
-const whenItChanged = (spans) => {
-  const changes = changesOf({ axis: "torch", spans });
-  return changes.length > 3 ? `It changes ${changes.length} times.` : `It changed ${listed(changes)}.`;
-};
+const whenItChanged = (points) => `It ${howItChanged("torch", spansOf(points, "torch"))}.`;
 
 function changedReadings(a, b, way, state) {
   return readingsOf(project, way, {}).flatMap(({ check, metric, points }) => {
     const [before, after] = [a, b].map((cell) => points.find((each) => each.cell === cell)?.value);
     if (before === undefined || after === undefined || before === after) return [];
     const { about } = data.checks[check];
-    const when = whenItChanged(spansOf(points, "torch"));
+    const when = whenItChanged(points);
     return changeLine(checkLink(check, state), `${metric} ${before}`, String(after), `${about && `${about}. `}${when}`);
   });
 }
@@ -205,7 +201,7 @@ function changedChecks(a, b, way, state) {
     const points = way.map((cell) => checkViewAt(cell, name, CPU)).filter((each) => each.levels)
       .map(({ cell, status }) => ({ cell, value: status }));
     const why = [before, after].find((each) => fails(each.status))?.why;
-    return changeLine(checkLink(name, state), pill(before.status), pill(after.status), whenItChanged(spansOf(points, "torch")), why);
+    return changeLine(checkLink(name, state), pill(before.status), pill(after.status), whenItChanged(points), why);
   });
 }
 

@@ -36,25 +36,26 @@ const changedAt = (axis, before, after) =>
     ? `in torch ${after}`
     : `between ${versionName(axis, before)} and ${after}`;
 
-const changesOf = ({ axis, spans }) =>
-  spans.slice(1).map((span, at) => changedAt(axis, spans[at].versions.at(-1), span.versions[0]));
+/** The words that follow the name of what has these spans. */
+function howItChanged(axis, spans) {
+  const changes = spans.slice(1).map((span, at) => changedAt(axis, spans[at].versions.at(-1), span.versions[0]));
+  if (!changes.length) return "is the same wherever it ran";
+  return changes.length > 3 ? `changes ${changes.length} times` : `changed ${listed(changes)}`;
+}
 
-function readingCard(reading, state) {
-  const { check, title, metric, axis, spans } = reading;
+function readingCard({ check, title, metric, axis, spans }, state) {
   const line = ({ value, versions, cells }) => {
     const range = versions.length > 1 ? `${versions[0]} to ${versions.at(-1)}` : versions[0];
     const count = versions.length > 2 && ` (${versions.length} tested)`;
     return h("li", {}, h("b", {}, value), h("span", {}, cellLink(cells[0].id, state, `${axisName(axis)} ${range}`), count));
   };
-  const changes = changesOf(reading);
-  const finding = changes.length > 3 ? `changes ${changes.length} times` : `changed ${listed(changes)}`;
   const list = h("ul", { class: "spans" });
   return h(
     "article",
     { class: "card finding", "data-reading": `${check} ${metric}` },
     h("h3", {}, title),
     data.checks[check].about && h("small", {}, `${data.checks[check].about}.`),
-    h("p", {}, h("b", {}, h("code", {}, metric), ` ${changes.length ? finding : "is the same wherever it ran"}.`)),
+    h("p", {}, h("b", {}, h("code", {}, metric), ` ${howItChanged(axis, spans)}.`)),
     list,
     paged(list, spans, line, FIRST_SPANS),
   );

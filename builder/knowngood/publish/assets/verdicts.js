@@ -69,6 +69,8 @@ function viewAt(cell, place, axis) {
   return hasRunOn(cell, place) ? view(cell, { sm: place }) : untested(cell, place, axis);
 }
 
+const worksOnCpu = (cell) => works(viewAt(cell, CPU).status);
+
 /** What one check did in the cell at one place. */
 function checkViewAt(cell, name, place, axis) {
   const outcome = cell.outcomes.get(name)?.get(place);
