@@ -140,6 +140,15 @@ def test_mistakes_are_refused_before_anything_runs(knowngood, arguments, said):
     assert (done.returncode, done.stdout) == (2, "") and said in done.stderr
 
 
+def test_a_check_with_only_with_is_refused_and_not_left_out(knowngood, tmp_path):
+    (file := tmp_path / "own.toml").write_text(
+        '[[matrix]]\ntorch = "2.1.2"\npackages.timm = "*"\n'
+        '[[smoke.check]]\nname = "mine"\ncommand = "true"\nonly_with = "timm"'
+    )
+    done = knowngood("check", "-f", str(file))
+    assert (done.returncode, done.stdout) == (2, "") and "'mine' has only_with" in done.stderr
+
+
 def test_sigterm_ends_the_suite_too(tmp_path):
     python, mark = tmp_path / "python", tmp_path / "pid"
     python.write_text(f"#!/bin/sh\nsleep 600 & echo $! > {mark}.new; mv {mark}.new {mark}; wait\n")

@@ -96,6 +96,13 @@ def test_values_outcomes_and_noise_are_told_apart_stored_merged_and_published(pl
     assert published() == ["saves", "chance"]
 
 
+def test_a_check_that_one_cell_cannot_run_is_undecided(place):  # noqa: F811
+    project = Project(place("folder"), {"1.0": {}})
+    project.write("prints", versions=["1.0", "none"], more='only_with = "widget"')
+    answer = project.answer("compare", "*widget1.0*", "*notorchvision", status=1)
+    assert answer["differences"] == [] and "runs only with widget" in answer["undecided"][0]["reason"]
+
+
 def test_bisect_names_the_first_release_that_differs_and_remembers_it(place):  # noqa: F811
     slow = {"sleep": 0.2, "megabytes": 100}
     project = Project(place("folder"), {"1.0": {}, "2.0": {}, "3.0": slow})

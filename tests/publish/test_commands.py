@@ -26,6 +26,7 @@ LOCK = Lock(inputs="", date=None, cuda="11.8", pins=PINS)
         'mmcv = "2.1.0"\nmmcv_ops = "source"\nops = "prebuilt"',
         'packages = { mmdet = "3.3.0", "ruamel.yaml" = "0.18.6" }\nresolve_as_of = "2024-02-12"',
         'resolve_as_of = "latest"',
+        'packages = { "ray[tune,data]" = "2.9.0", timm = "*" }',
     ],
 )
 def test_a_rows_block_plans_that_very_cell(tmp_path, keys):
@@ -34,6 +35,12 @@ def test_a_rows_block_plans_that_very_cell(tmp_path, keys):
     for row in load_table(load_plan(file)).cells:
         file.write_text(matrix_block(row))
         assert [cell.id for cell in load_plan(file).cells] == [row.id]
+
+
+def test_a_block_holds_a_range_at_the_version_that_was_locked(tmp_path):
+    (file := tmp_path / "matrix.toml").write_text('[[matrix]]\ntorch = "2.1.2"\npackages."ray[tune]" = ">=2"')
+    (row,) = load_table(load_plan(file)).cells
+    assert '"ray[tune]" = "===2.9.0"' in matrix_block(replace(row, installed={"ray": "2.9.0"}))
 
 
 def test_pip_gets_the_locked_versions_and_torchs_index():

@@ -30,6 +30,10 @@ packages.mmdet = "3.3.0"
 python = "3.10"
 torch = "2.1.2"
 packages.timm = ["0.9.2", "1.0.1", "1.0.9"]
+[[matrix]]
+python = "3.10"
+torch = "2.0.1"
+packages.torchaudio = "2.0.2"
 [[smoke.check]]
 name = "adam"
 about = "A <b>weight</b> after ten steps"
@@ -106,9 +110,23 @@ def test_a_cell_that_failed_or_has_no_build_for_the_gpu_is_never_the_answer(ask)
     expect(ask("need=constructor")).to_contain_text("No combination here has constructor")
 
 
+def test_a_package_whose_name_starts_with_torch_is_a_library_too(page, ask):
+    answer = ask()
+    page.get_by_label("I need").select_option("torchaudio")
+    expect(answer.locator("h3")).to_have_text("torchaudio 2.0.2, with torch 2.0.1 and Python 3.10")
+
+
+@pytest.mark.parametrize(("gpu", "cuda"), [("3090", "11.7"), ("4090", "11.8")])
+def test_a_cuda_that_is_older_than_the_gpu_is_offered_only_if_there_is_no_other(ask, gpu, cuda):
+    expect(ask(f"need=torch&with=2.0.1&gpu={gpu}")).to_contain_text(f"It is for CUDA {cuda}")
+    expect(ask(f"need=torch&with=1.13.1&gpu={gpu}")).to_contain_text("It is for CUDA 11.7")
+
+
 def test_a_pass_on_a_gpu_counts_for_that_kind_alone(ask):
     expect(ask("need=torch&gpu=H100").locator(".pills")).to_have_text("Passed")
     expect(ask("need=torch&gpu=A100").locator(".pills")).to_contain_text("Not proven on A100")
+    # It is an sm_90 too, but its CPU is an Arm.
+    expect(ask("need=torch&gpu=GH200")).to_contain_text("is known to have a build that works on GH200")
 
 
 def test_it_names_the_newest_version_that_passes_and_the_first_that_does_not(ask):
@@ -123,8 +141,8 @@ def test_from_which_release_a_check_passes_or_a_value_holds(page, ask):
     assert page.url.endswith(f"#since={CAPABILITY}")
     expect(answer).to_contain_text("Fails on torch 1.12.1")
     assert steps(answer)[-1][-1] == "venv-py3.10-torch1.13.0-cu117"
-    # torch 2.0 was not tested, so the page cannot say that it changed there.
-    expect(ask("since=adam")).to_contain_text("weight changed between torch 1.13.1 and 2.1.2")
+    # torch 2.0.0 was not tested, so the page cannot say that it changed there.
+    expect(ask("since=adam")).to_contain_text("weight changed between torch 1.13.1 and 2.0.1")
     expect(answer).to_contain_text("A <b>weight</b> after ten steps")
 
 
@@ -135,6 +153,7 @@ def test_what_changes_from_one_torch_to_another(page, ask):
     assert page.url.endswith("#from=1.12.1&to=2.1.2")
     for said in ("weight 0.29 → 0.508", "Failed → CPU passIt changed in torch 1.13.0", "CUDA10.2 → 12.1"):
         expect(answer).to_contain_text(said)
+    expect(answer).to_contain_text("GPUs gainedsm_80, sm_86, sm_89, sm_90")
     expect(answer).to_contain_text("timmnot tested → 0.9.2")
     assert steps(answer)[-1][-1] == "venv-py3.10-torch2.1.2-cu121"
     expect(ask("from=1.13.0&to=1.13.1")).not_to_contain_text("weight")

@@ -67,6 +67,17 @@ def test_releases_that_give_no_outcome_are_listed_and_widen_the_answer(project):
     assert "3.0  failed in another way" in text and "5.0  flaky" in text
 
 
+def test_a_check_with_only_with_is_bisected_in_a_cell_that_has_its_package(project):
+    project = project()
+    project.releases("good", "bad")
+    project.release("1.0", "", "helper")
+    project.write('widget = "*", helper = ["none", "1.0"]')
+    file = project.tiny.folder / "matrix.toml"
+    file.write_text(file.read_text().replace('name = "works"', 'name = "works"\nonly_with = "helper"'))
+    answer = project.answer("bisect", "widget", "1.0", "2.0", "--check", "works")
+    assert sides(answer) == [("1.0", "passed"), ("2.0", "failed")] and "helper" in answer["after"]["id"]
+
+
 def test_ends_that_agree_are_a_negative_answer(project):
     project = project()
     project.releases(*["good"] * 8)

@@ -129,6 +129,8 @@ class Row(Struct, frozen=True, kw_only=True):
     """As ``mmcv_ops``, for the other packages that have compiled ops."""
     settings: dict[str, str] = {}
     """The keys that its block needs beside the versions, such as ``ops`` and ``resolve_as_of``."""
+    extras: dict[str, list[str]] = {}
+    """Each package that is asked for by a range or with extras, and those extras."""
     level_reasons: dict[Level, str] = {}
     """Why each level that has not passed has its status."""
     unreached: dict[Level, list[str]] = {}

@@ -101,6 +101,7 @@ def _bare_row(cell: Cell, status: Status) -> Row:
         checks=[],
         mmcv_ops=cell.mmcv_ops,
         settings=_settings(cell),
+        extras=_extras(cell),
         nearest=cell.nearest,
         notes=list(cell.notes),
         existing=cell.image,
@@ -114,6 +115,17 @@ def _settings(cell: Cell) -> dict[str, str]:
     keys = {"torchvision": None if cell.torchvision else "none", "mmcv_ops": cell.mmcv_ops, "ops": cell.ops}
     keys["resolve_as_of"] = None if cell.resolve_as_of == "era" else cell.resolve_as_of
     return {key: value for key, value in keys.items() if value and key not in cell.derived}
+
+
+def _extras(cell: Cell) -> dict[str, list[str]]:
+    if not cell.project:
+        return {}
+    named = {*cell.project.ranged, *dict(cell.packages)}
+    needs = [need for need in cell.project.needs if need.name in named and not need.source]
+    return {
+        name: sorted({extra for need in needs if need.name == name for extra in need.extras})
+        for name in sorted({*cell.project.ranged, *(need.name for need in needs if need.extras)})
+    }
 
 
 def row_of(plan: Plan, history: History) -> Row:

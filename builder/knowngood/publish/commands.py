@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from knowngood import facts
 from knowngood.core.model import Cell
 from knowngood.evidence.model import Row
+from knowngood.facts.cuda import toolkit
 from knowngood.facts.gpus import gpu_mismatches, serves
 from knowngood.matrix import write
 from knowngood.recipe.lock.model import Lock
@@ -14,9 +15,14 @@ from knowngood.recipe.lock.torch import TORCH_INDEX
 
 
 def cuda_for(row: Row, sm: str) -> str | None:
-    """The CUDA in which the row's torch has machine code for the GPU: its own, or else the oldest."""
+    """The CUDA in which the row's torch has machine code for the GPU: its own, or else the oldest.
+
+    One that is older than the GPU comes last. Its kernels run, but its libraries may not: cuFFT 11.7 fails on
+    an RTX 4090 (pytorch#88038).
+    """
     release = facts.torch_release(row.torch)
-    for cuda in dict.fromkeys([row.cuda, *(release.cudas if release else ())]):
+    cudas = dict.fromkeys([row.cuda, *(release.cudas if release else ())])
+    for cuda in sorted(cudas, key=lambda each: bool((kit := toolkit(each)) and sm not in kit.all_sm)):
         kernels = facts.torch_kernels(row.torch, cuda)
         if kernels and serves(kernels, sm) == "native":
             return None if gpu_mismatches(row.torch, cuda, sm=sm, versions=row.packages) else cuda
@@ -37,7 +43,12 @@ def matrix_block(row: Row) -> str:
     is_usual = release and release.torchvision == (row.torchvision or "").partition("+")[0]
     keys = {"python": row.python, "torch": row.torch, "cuda": row.cuda}
     keys |= {"torchvision": None if is_usual else row.torchvision, "mmcv": row.mmcv}
-    return write.matrix_block({**keys, **row.settings, "packages": row.packages})
+    packages = dict(row.packages)
+    for name, extras in row.extras.items():
+        locked = row.installed.get(name, "*")
+        version = packages.pop(name, "*" if locked == "*" else f"==={locked}")
+        packages[f"{name}[{','.join(extras)}]" if extras else name] = version
+    return write.matrix_block({**keys, **row.settings, "packages": packages})
 
 
 def pip_command(cell: Cell, lock: Lock) -> str:

@@ -174,18 +174,20 @@ def _limits(row: Row, gpus: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """What the cell's binaries say of each GPU, or with ``""`` of any.
 
     ``barred`` has why it cannot run, and whether its torch is the reason. ``kernels`` has the other GPUs.
-    ``cudas`` has the CUDA in which its versions can be built for each.
+    ``native`` lists those that it has machine code for. ``cudas`` has the CUDA in which its versions
+    can be built for each.
     """
     barred = {"": (reason, False)} if (reason := why_no_gpu(row)) else {}
-    kernels = {}
+    kernels, native = {}, []
     for sm in (gpu["sm"] for gpu in gpus):
         if reason := why_it_cannot_run(row, sm):
             barred[sm] = reason, "torch" in without_kernels(row, sm)
         else:
             how, words = kernels_for(row, sm)
             kernels[sm] = words if how else "not known whether it has kernels for this GPU"
+            native += [sm] if how == "native" else []
     cudas = {gpu["sm"]: cuda for gpu in gpus if (cuda := cuda_for(row, gpu["sm"]))}
-    return {"barred": barred, "kernels": kernels, "cudas": cudas}
+    return {"barred": barred, "kernels": kernels, "native": native, "cudas": cudas}
 
 
 def _cudas(cells: Iterable[Row]) -> list[str]:
@@ -231,10 +233,14 @@ def _best(row: Row, proof: list[Evidence]) -> int:
 
 
 def _gpus(cells: Sequence[Row]) -> list[dict[str, Any]]:
-    """Every compute capability, also those with no evidence: "unknown" is an answer too."""
+    """Every compute capability, also those with no evidence: "unknown" is an answer too.
+
+    No cell runs on an Arm CPU, so a card that comes with one is left out: an H100's pass is not a GH200's.
+    """
     known: defaultdict[str, list[str]] = defaultdict(list)
     for card in rows("gpus"):
-        known[card["compute_capability"]].append(card["name"])
+        if card["host"] != "arm":
+            known[card["compute_capability"]].append(card["name"])
     tested: defaultdict[str, set[str]] = defaultdict(set)
     for row in cells:
         for evidence in row.evidence:

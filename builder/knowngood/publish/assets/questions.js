@@ -2,8 +2,8 @@
 
 const QUESTIONS = { install: ["need", "with"], since: ["since"], upgrade: ["from", "to"] };
 
-const librariesOf = (cell) =>
-  Object.keys(data.axes).filter((axis) => isPackage(axis) && !axis.startsWith("torch") && cell.versions[axis] !== "none");
+const isLibrary = (axis) => isPackage(axis) && !["torch", "torchvision"].includes(axis);
+const librariesOf = (cell) => Object.keys(data.axes).filter((axis) => isLibrary(axis) && cell.versions[axis] !== "none");
 const rankOn = (axis, cell) => data.axes[axis].indexOf(cell.versions[axis]);
 /** A sort order: by each of these versions in turn, the newest first, and then the fewest libraries. */
 const newestBy = (...axes) => (a, b) =>
@@ -216,9 +216,8 @@ function changedBuild(a, b) {
   const lines = Object.keys(before).filter((name) => before[name] && after[name] && before[name] !== after[name])
     .map((name) => changeLine(name, before[name], after[name]));
   const lacks = (cell, sm) => Boolean(barred(cell, sm)?.[1]);
-  const has = (cell, sm) => lookUp(cell.limits.cudas, sm) === cell.versions.cuda;
   const gpus = (name, from, to) => {
-    const codes = data.gpus.filter(({ sm }) => has(from, sm) && lacks(to, sm)).map(({ sm }) => smName(sm));
+    const codes = data.gpus.filter(({ sm }) => from.limits.native.includes(sm) && lacks(to, sm)).map(({ sm }) => smName(sm));
     return codes.length > 0 && h("li", {}, h("b", {}, name), h("span", {}, codes.join(", "), h("small", {}, "By the kernels in these two builds, which is no test.")));
   };
   return [...lines, gpus("GPUs lost", a, b), gpus("GPUs gained", b, a)].filter(Boolean);
