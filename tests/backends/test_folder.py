@@ -127,6 +127,16 @@ def test_dropping_a_folder_frees_its_wheels_and_spares_other_releases(tiny_witho
     assert (torch_file(tiny.results("build")[-1]).parents[1] / "nvidia/libbig.so.1").read_text() == LIBRARY
 
 
+def test_a_wheel_that_was_compiled_here_installs_again_after_a_drop(tiny_without_docker):
+    mirror = with_build_tools(tiny_without_docker)
+    mirror.env["KNOWNGOOD_CACHE_DIR"] = str(mirror.folder / "cache")
+    mirror.matrix(mirror.release(files=SUITE), more='mmcv = "2.1.0"\nmmcv_ops = "cpu"')
+    offer_mmcv(mirror)
+    mirror.run("run", "--backend=folder", "--require-level=cpu", "--drop")
+    mirror.run("run", "--backend=folder", "--require-level=cpu", "--retest")
+    assert [row["status"] for row in mirror.rows()] == ["passed"]
+
+
 def test_a_folder_of_the_last_release_is_made_again(tiny_without_docker):
     tiny = tiny_without_docker
     tiny.matrix(tiny.release(files=SUITE))

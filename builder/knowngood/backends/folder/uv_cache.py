@@ -26,7 +26,12 @@ def remove(releases: Collection[str]) -> None:
     # Every running uv holds this lock as a shared one.
     with (cache_dir("uv") / ".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for wheel in {info.parent for info in unpacked() if info.stem in releases}:
+        wheels = {info.parent.resolve() for info in unpacked() if info.stem in releases}
+        # For a wheel from a local file, such as one compiled here, uv trusts this pointer without a look.
+        for pointer in list(cache_dir("uv").glob("wheels-v*/*/*/*/*.rev")):
+            if (wheel := pointer.with_suffix("").resolve()) in wheels or not wheel.exists():
+                pointer.unlink()
+        for wheel in wheels:
             # In two steps: uv fetches a missing wheel again, but would use what is left of one.
             shutil.rmtree(wheel.rename(wheel.with_name(f"{wheel.name}-removed")), ignore_errors=True)
 
