@@ -9,7 +9,7 @@ from knowngood.facts.gpus import gpu_mismatches
 from knowngood.importer.reports.environment import read_environment
 
 OLD = '[[matrix]]\npython = "3.8"\ntorch = "1.13.1"\nmmcv = "1.7.2"\n'
-NEW = '[[matrix]]\npython = "3.10"\ntorch = "2.1.2"\nmmcv = "2.1.0"\n'
+NEW = '[[matrix]]\npython = "3.9"\ntorch = "2.1.2"\nmmcv = "2.1.0"\n'
 INDEX_REDUCE = "RuntimeError: \"index_reduce_func_cuda_exclude_input_init\" not implemented for 'Long'\n"
 LIBGL = "ImportError: libGL.so.1: cannot open shared object file\n"
 

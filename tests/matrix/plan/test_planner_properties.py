@@ -13,7 +13,7 @@ from knowngood.facts import packages
 from knowngood.facts.gpus import find_gpu
 from knowngood.facts.tables import read_csv, rows
 from knowngood.matrix.plan import plan_text
-from knowngood.matrix.plan.nearest import nearest_runtime, nearest_stack
+from knowngood.matrix.plan.nearest import nearest_cell
 from knowngood.matrix.plan.runtime import Runtime, Stack
 from matrices import FILE
 from properties import examples
@@ -140,8 +140,8 @@ def test_the_nearest_cell_can_be_asked_for_and_is_possible(gpus, block):
     kept = {key: value for key, value in block.items() if isinstance(value, str)}
     for cell in [cell for cell in plan(gpus, block) if cell.nearest][:4]:
         lower = Runtime(cell.python, cell.torch, cell.torchvision, cell.cuda)
-        lower = nearest_runtime(lower, tuple(map(find_gpu, gpus)))
-        upper = nearest_stack(Stack(cell.mmcv, cell.packages), lower)
+        stack, cpu_ops = Stack(cell.mmcv, cell.packages), block["mmcv_ops"] == "cpu"
+        lower, upper = nearest_cell(lower, stack, tuple(map(find_gpu, gpus)), cpu_ops)
         (nearest,) = plan(gpus, kept | restated(replace(cell, **lower._asdict(), **upper._asdict())))
         assert (nearest.id, nearest.status) == (cell.nearest, "possible")
         assert not contradicts_the_data(nearest, gpus)

@@ -54,6 +54,14 @@ def test_mmcv_is_the_newest_that_the_packages_accept(packages, mmcv):
 
 
 @pytest.mark.parametrize(
+    ("package", "python"), [('mmrotate = "1.0.0rc1"', "3.9"), ('numpy = "1.24.4"', "3.11")]
+)
+def test_a_derived_python_is_one_that_the_packages_accept(package, python):
+    planned = cell(f'torch = "2.4.1"; packages = {{ {package} }}')
+    assert (planned.python, planned.status) == (python, "possible")
+
+
+@pytest.mark.parametrize(
     ("block", "reason", "nearest"),
     [
         ('python = 3.12; torch = "2.1.2"', "no wheel for Python 3.12", "py3.11-torch2.1.2-cu121"),
@@ -82,12 +90,17 @@ def test_mmcv_is_the_newest_that_the_packages_accept(packages, mmcv):
         (
             'torch = "2.1.2"; mmcv = "2.1.0"; packages.mmrotate = "1.0.0rc1"',
             "each of those refuses mmcv 2.1.0",
-            "py3.11-torch2.1.2-cu121-mmcv2.0.1-mmrotate1.0.0rc1",
+            "py3.9-torch2.1.2-cu121-mmcv2.0.1-mmrotate1.0.0rc1",
+        ),
+        (
+            'python = "3.10"; torch = "2.1.2"; packages.mmrotate = "1.0.0rc1"',
+            "its models import Sequence from collections",
+            "py3.9-torch2.1.2-cu121-mmcv2.0.1-mmrotate1.0.0rc1",
         ),
         (
             'torch = "2.1.2"; mmcv_ops = "cpu"; packages = { mmrotate = "1.0.0rc1", mmdet = "3.3.0" }',
             "refuses mmdet 3.3.0",
-            "py3.11-torch2.1.2-cu121-mmcv2.0.1-mmdet3.1.0-mmrotate1.0.0rc1-cpuops",
+            "py3.9-torch2.1.2-cu121-mmcv2.0.1-mmdet3.1.0-mmrotate1.0.0rc1-cpuops",
         ),
         (
             'torch = "2.1.2"; packages = { mmdet = "3.3.0", mmengine = "0.5.0" }',

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from packaging.specifiers import SpecifierSet
+
 from knowngood.core.model import Dependency, Pairs
 from knowngood.core.versions import numbers
 from knowngood.facts import packages
@@ -70,5 +72,8 @@ def _mmcv_accepted_by(need: Dependency) -> list[str]:
 
 
 def newest_python(stack: Stack) -> str | None:
+    """The limit of a derived Python: what each package prefers, and what the rules of its release accept."""
     limits = [limit for name, _ in stack.pins() if (limit := packages.get(name).newest_python)]
+    if accepted := packages.needed_ranges(dict(stack.pins())).get("python"):
+        limits += [*SpecifierSet(accepted).filter(f"3.{minor}" for minor in range(100))][-1:]
     return min(limits, key=numbers, default=None)
