@@ -11,7 +11,10 @@ from knowngood_smoke.processes import describe_status
 _SHOWN = 128 << 10
 _KEPT = 32 << 10
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in (\S+)$', re.MULTILINE)
-_ERROR = re.compile(r"^(?:\[rank\d+\]: )?\s*((?:[\w.]*(?:Error|Exception)\b|what\(\):).*)", re.MULTILINE)
+# A line that ends in a colon goes on in the next.
+_ERROR = re.compile(
+    r"^(?:\[rank\d+\]: )?\s*((?:[\w.]*(?:Error|Exception)\b|what\(\):)(?:.*:\s*\n){0,4}.*)", re.MULTILINE
+)
 _DUMP = "Fatal Python error: "
 _COLLECTIVE = re.compile(
     r"/torch/(distributed/|nn/parallel/distributed|autograd/|cuda/__init__|nn/modules/_func)"

@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -145,7 +144,7 @@ class Side:
         workers = {it.name: printed.expand(it.events, self.versions) for it in processes if it.is_worker}
         return Run(
             "failed" if worst.status == "victim" else worst.status,
-            worst.detail if worst.status == "passed" else _whole_error(worst.detail, log),
+            worst.detail if worst.status == "passed" else headline(worst.detail, 400),
             dict(found.tests or {}),
             keyed(events),
             keyed(workers),
@@ -155,16 +154,6 @@ class Side:
             None if processes or self.check.start else worst.seconds,
             is_whole,
         )
-
-
-def _whole_error(detail: str, log: Path) -> str:
-    """With the error's next line if it ends in a colon, as that of ``load_state_dict`` does."""
-    first = headline(detail, 400)
-    if first.endswith(":"):
-        lines = [each.strip() for each in _RANKS_LINE.findall(log.read_text(errors="replace"))]
-        rest = (b for a, b in pairwise(lines) if a.endswith(":") and first.endswith(a))
-        return headline(f"{first} {next(rest, '')}", 400)
-    return first
 
 
 def _written(folder: Path) -> Iterator[tuple[str, list[Event]]]:

@@ -42,9 +42,19 @@ def one_line(text: str) -> str:
 
 
 def headline(text: str, limit: int = 200) -> str:
-    """The line that says most: the first, or the last of a traceback."""
-    lines = printable(text).strip().splitlines() or [""]
-    line = lines[-1 if lines[0].startswith("Traceback") else 0].strip()
+    """The line that says most: the first, or the last of a traceback.
+
+    If it ends in a colon, the line that it leads up to is added, and gets at least half of the room.
+    """
+    lines = [line.strip() for line in printable(text).splitlines() if line.strip()] or [""]
+    line, *rest = lines[-1:] if lines[0].startswith("Traceback") else lines
+    if line.endswith(":") and rest and not rest[0].startswith("Traceback"):
+        end = next((each for each in rest if not each.endswith(":")), rest[-1])
+        line = f"{_shortened(line, max(limit // 2, limit - len(end) - 1))} {end}"
+    return _shortened(line, limit)
+
+
+def _shortened(line: str, limit: int) -> str:
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 
