@@ -39,7 +39,7 @@ def rows(plan):
 
 
 def outdated(plan):
-    """Each cell whose evidence no longer counts in full, with what it lacks."""
+    """Each cell whose evidence is missing or no longer counts in full, with what it lacks."""
     criteria, read, found = PassCriteria.of(plan.smoke, plan.folder), store.reader(plan.results_dir), {}
     for cell, row in zip(plan.cells, load_table(plan).cells, strict=True):
         history = History(cell, stored_recipe(plan.recipes_dir, cell), read(cell.ids), criteria)
@@ -48,7 +48,7 @@ def outdated(plan):
         lacks += [
             f"{item.level} is {item.status}" for item in row.evidence if item.status in ("stale", "error")
         ]
-        if row.status in ("stale", "error", "flaky"):
+        if row.status in ("not-run", "stale", "error", "flaky"):
             lacks.append(row.reason)
         if row.status in WORKING:
             lacks += [level for level in CPU_LEVELS if row.levels[level] != "passed"]
