@@ -1,5 +1,6 @@
 """The three questions at the top of a site, in a real browser. The results are made up."""
 
+import re
 import shlex
 import subprocess
 import zipfile
@@ -127,6 +128,13 @@ def test_a_pass_on_a_gpu_counts_for_that_kind_alone(ask):
     expect(ask("need=torch&gpu=A100").locator(".pills")).to_contain_text("Not proven on A100")
     # It is an sm_90 too, but its CPU is an Arm.
     expect(ask("need=torch&gpu=GH200")).to_contain_text("is known to have a build that works on GH200")
+
+
+def test_each_group_of_gpus_is_one_compute_capability(page, ask):
+    ask()
+    groups = page.get_by_label("My GPU").locator("optgroup").evaluate_all("all => all.map(it => it.label)")
+    assert "sm_50" in groups
+    assert [it for it in groups if not re.fullmatch(r"sm_\d+(, with evidence)?", it)] == []
 
 
 def test_it_names_the_newest_version_that_passes_and_the_first_that_does_not(ask):
