@@ -81,6 +81,11 @@ def has_arm_host(gpu: GpuModel) -> bool:
     return {row["host"] for row in cards if gpu.sm in items(row["compute_capability"])} == {"arm"}
 
 
+def unambiguous_cards() -> list[dict[str, str]]:
+    """The rows of ``gpus.csv``, without the cards that were sold with either of two chips."""
+    return [row for row in _rows() if len(items(row["compute_capability"])) == 1]
+
+
 def check_gpu(gpu: str) -> None:
     """Raises ``InputError`` if no cell can run on it."""
     if reason := why_unsupported(find_gpu(gpu)):

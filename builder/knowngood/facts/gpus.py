@@ -15,6 +15,7 @@ from knowngood.facts.gpu_names import (
     find_gpu,
     gpu_name,
     is_amd,
+    unambiguous_cards,
     why_unsupported,
 )
 from knowngood.facts.pytorch import Kernels, torch_kernels
@@ -38,6 +39,7 @@ __all__ = [
     "runs_on",
     "serves",
     "torch_may_serve",
+    "unambiguous_cards",
     "why_unsupported",
 ]
 

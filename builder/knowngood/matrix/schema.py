@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from knowngood import facts
-from knowngood.facts.tables import items, rows
+from knowngood.facts.gpus import unambiguous_cards
 from knowngood.matrix.plan.runtime import pythons
 from knowngood_smoke.catalogue import CHECKS
 
@@ -20,7 +20,7 @@ def schema() -> dict[str, Any]:
         "torchvision": [release.torchvision for release in newest_first],
         "python": [python for release in newest_first for python in pythons(release, None)[::-1]],
         "cuda": [cuda for release in newest_first for cuda in release.cudas[::-1]],
-        "gpu": [row["name"] for row in rows("gpus")[::-1] if len(items(row["compute_capability"])) == 1],
+        "gpu": [row["name"] for row in unambiguous_cards()[::-1]],
         "check_name": [check.name for check in CHECKS],
     }
     found: dict[str, Any] = json.loads(FILE.read_text(encoding="utf-8"))

@@ -24,7 +24,7 @@ from knowngood.evidence.hardware import (
 from knowngood.evidence.model import EXTENSIONS, TROUBLE, WORKING, CheckStatus, Evidence, Row, Table
 from knowngood.evidence.verdict import Query, Verdict, level_status, verdict
 from knowngood.facts import packages
-from knowngood.facts.tables import items, rows
+from knowngood.facts.gpus import unambiguous_cards
 from knowngood.publish.bounds import Bound
 from knowngood.publish.commands import cuda_for, gpu_block, matrix_block
 from knowngood.publish.neighbours import find_neighbours
@@ -236,11 +236,10 @@ def _gpus(cells: Sequence[Row]) -> list[dict[str, Any]]:
     """Every compute capability, also those with no evidence: "unknown" is an answer too.
 
     No cell runs on an Arm CPU, so a card that comes with one is left out: an H100's pass is not a GH200's.
-    So is a card that was sold with either of two chips, since its name does not say which.
     """
     known: defaultdict[str, list[str]] = defaultdict(list)
-    for card in rows("gpus"):
-        if card["host"] != "arm" and len(items(card["compute_capability"])) == 1:
+    for card in unambiguous_cards():
+        if card["host"] != "arm":
             known[card["compute_capability"]].append(card["name"])
     tested: defaultdict[str, set[str]] = defaultdict(set)
     for row in cells:
